@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,CAPACITY_CIRCUIT_LAB_CACHE env PATH="$$PATH" PYTHONDONTWRITEBYTECODE=1)
+QUICK := not (slurm or htcondor or cloud or terraform or install or browser)
+export NO_GCE_CHECK := true
+export CHECKPOINT_DISABLE := 1
+
+.PHONY: demo test check lint notice
+
+demo: notice .venv/ready  ## A job meets a stockout on a real Slurm.
+	@$(ROOT) $(BIN)/python -m lab.demo
+
+test: notice lint  ## Every check. ARGS goes to pytest.
+	@$(ROOT) $(BIN)/python -m lab.prepare
+	$(ROOT) $(BIN)/pytest -n 8 $(ARGS)
+
+check: lint  ## What needs no daemon.
+	$(BIN)/pytest -q -n 2 -m "$(QUICK)" $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=. $(BIN)/lint-imports
+
+notice:
+	@$(if $(ROOT),echo "The lab needs root for its namespaces and its Debian root: sudo will ask for it.",true)
+
+.venv/ready: pyproject.toml requirements.txt requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed: set PYTHON." if sys.version_info < (3, 11) else 0)'
+	@echo "Installing Python packages into .venv"
+	@$(PYTHON) -m venv .venv || { $(ROOT) apt-get update -qq; $(ROOT) apt-get install -y python3-venv && $(PYTHON) -m venv .venv; }
+	@$(BIN)/pip install -r requirements-dev.txt | grep --line-buffered -E '^(Collecting|Installing|ERROR)' | cut -c 1-60
+	@$(BIN)/pip install -q --no-build-isolation -r requirements-dev.txt -e .
+	@touch $@

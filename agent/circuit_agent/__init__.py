@@ -1,0 +1,1 @@
+"""The agent that runs beside a scheduler, and the command line."""

@@ -1,0 +1,24 @@
+"""Putting an agent together from a config."""
+
+import socket
+import time
+from zlib import crc32
+
+from circuit_agent.agent import Agent
+from circuit_agent.config import Config
+from circuit_agent.scheduler import Notes, Scheduler
+from circuit_agent.sharing import Link
+from circuit_agent.slurm.scheduler import Slurm
+from circuit_agent.state import State
+
+
+def scheduler_for(config: Config, notes: Notes) -> Scheduler:
+    owner = f"{socket.gethostname().partition('.')[0]}:{crc32(bytes(config.state_dir.resolve())):08x}"
+    return Slurm(config, notes, owner)
+
+
+def assemble(config: Config, state: State, link: Link | None = None) -> Agent:
+    nodesets = list(config.nodesets.values())
+    return Agent(
+        config, scheduler_for(config, state), state, nodesets=lambda: nodesets, clock=time.time, link=link
+    )

@@ -1,0 +1,126 @@
+"""The commands that only read."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+
+import click
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.events import Event
+from capacity_circuit.report import Report
+from circuit_agent import views
+from circuit_agent.cli import options
+from circuit_agent.config import Config
+
+
+def _fleet(config: Config) -> list[Report]:
+    if config.cloud is None:
+        raise Problem("--all reads the fleet from Firestore, and the config has no [cloud] section")
+    from circuit_agent.cloud import firestore
+
+    with firestore(config.cloud) as store:
+        return list(store.reports().values())
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--watch", is_flag=True, help="Refresh every 2 s, until Ctrl-C.")
+@click.option("--all", "fleet", is_flag=True, help="Every cluster that reports to the cloud.")
+@options.config_option
+def status(as_json: bool, watch: bool, fleet: bool) -> None:
+    """Show each nodeset's circuit, and the agent's health.
+
+    \b
+    Example:
+      capacity-circuit status --json
+    """
+    from circuit_agent import status
+
+    config, console = options.config(), views.console()
+    while True:
+        now = time.time()
+        reports = _fleet(config) if fleet else [status.local_report(config, now)]
+        if as_json:
+            found = [status.as_json(report, now) for report in reports]
+            click.echo(json.dumps({"clusters": found} if fleet else found[0], indent=None if watch else 2))
+        else:
+            if watch:
+                console.clear()
+            for report in reports:
+                console.print(*([f"\nCluster {report.cluster}"] if fleet else []), status.render(report, now))
+            if not reports:
+                console.print("No cluster has reported yet.")
+        if not watch:
+            return
+        try:
+            time.sleep(2)
+        except KeyboardInterrupt:
+            return
+
+
+def _events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[Event]:
+    """Every event, with a count on the terminal meanwhile."""
+    from circuit_agent.replay.sources import from_file
+
+    errors = views.console(stderr=True)
+
+    def warn(text: str) -> None:
+        errors.print(text, soft_wrap=True)
+
+    sources = [from_file(name, warn) for name in files]
+    if project:
+        from circuit_agent.replay.cloud_logging import from_project
+
+        sources.append(from_project(project, time.time() - since, warn))
+    number = 0
+    try:
+        for source in sources:
+            for number, event in enumerate(source, number + 1):  # noqa: B020
+                if number % 1000 == 0 and (errors.is_terminal or number % 250_000 == 0):
+                    click.echo(f"Read {number:,} events", err=True, nl=not errors.is_terminal)
+                    click.echo("\r" * errors.is_terminal, err=True, nl=False)
+                yield event
+    finally:
+        if number >= 1000 and errors.is_terminal:
+            click.echo("\x1b[K", err=True, nl=False)
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(allow_dash=True, readable=False))
+@click.option("--project", help="Read this project's Cloud Logging.")
+@click.option("--since", default="30d", show_default=True, callback=options.duration, help="With --project.")
+@click.option("--json", "as_json", is_flag=True, help="Print every event and circuit as JSON.")
+@options.config_option
+def replay(files: tuple[str, ...], project: str | None, since: int, as_json: bool) -> None:
+    """Show what happened in some logs, and what the circuit would have done. Needs no config.
+
+    FILES are audit entries as JSON, Operations, slurmctld.log or resume.log, gzipped or not. A - is
+    standard input.
+
+    \b
+    Examples:
+      capacity-circuit replay /var/log/slurm/resume.log*
+      capacity-circuit replay --project my-project --since 30d
+    """
+    from pydantic_core import to_json
+
+    from circuit_agent.replay import output
+    from circuit_agent.replay.ledger import Ledger
+
+    if not files and not project and sys.stdin.isatty():
+        raise click.UsageError("Name a file, or a project with --project.")
+    ledger, opening = Ledger(), b'{"events": [\n'
+    write, before = sys.stdout.buffer.write, opening
+    for event in _events(files or (() if project else ("-",)), project, since):
+        ledger.add(event)
+        if as_json:
+            write(before + to_json(output.event_json(event), ensure_ascii=True))
+            before = b",\n"
+    ledger.finish(time.time())
+    if as_json:
+        circuits = json.dumps(output.circuits_json(ledger), indent=2).encode()
+        write((opening if before is opening else b"\n") + b'], "circuits": ' + circuits + b"}\n")
+    else:
+        output.summarise(ledger, views.console())

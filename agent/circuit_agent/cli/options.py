@@ -1,0 +1,65 @@
+"""What the commands share: the config, durations, and how a problem is told."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.text import plain
+from circuit_agent.config import DEFAULT_PATH, Config, load
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+class Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Problem as problem:
+            raise click.ClickException(plain(str(problem))) from None
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] not in ("google", "grpc"):
+                raise
+            raise click.ClickException(
+                "this needs Google's clients: install the package with its [gcp] extra"
+            ) from None
+
+
+def _note_path(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
+    # It may come before the command or after it, and either outranks the variable.
+    if path and (
+        "config" not in ctx.meta
+        or ctx.get_parameter_source("config") is click.core.ParameterSource.COMMANDLINE
+    ):
+        ctx.meta["config"] = path
+
+
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path, readable=False),
+    envvar="CAPACITY_CIRCUIT_CONFIG",
+    show_envvar=True,
+    expose_value=False,
+    callback=_note_path,
+    help=f"The config file. [default: {DEFAULT_PATH}]",
+)
+
+
+def config_path() -> Path:
+    return Path(click.get_current_context().meta.get("config", DEFAULT_PATH))
+
+
+def config() -> Config:
+    return load(config_path())
+
+
+def duration(_: click.Context, __: click.Parameter, text: str) -> int:
+    """A callback that turns 1h30m into seconds."""
+    part = r"(\d{1,6}(?:\.\d+)?) ?(s|m|h|d|w)(?:ec(?:ond)?s?|in(?:ute)?s?|ours?|rs?|ays?|eeks?)? ?"
+    if re.fullmatch(f"(?:{part})+", text := text.strip().lower()):
+        seconds = round(sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text)))
+        if 0 < seconds <= 400 * 86400:
+            return seconds
+    raise click.BadParameter(f"{text!r} is not a duration from 1s to 400d; write it like 45m, 2h or 30d")

@@ -1,0 +1,90 @@
+"""The commands that change a scheduler."""
+
+import logging
+import time
+from contextlib import nullcontext
+
+import click
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.text import plain
+from circuit_agent.cli import options
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return plain(super().format(record))
+
+
+def _start_logging() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("circuit_agent").setLevel(logging.INFO)
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Make one pass and exit, with 1 if anything went wrong.")
+@click.option("--dry-run", is_flag=True, help="Say what would be done. Change nothing, and record nothing.")
+@options.config_option
+def agent(once: bool, dry_run: bool) -> None:
+    """Run the agent, on the scheduler's controller.
+
+    \b
+    Example:
+      capacity-circuit agent --once --dry-run
+    """
+    from circuit_agent import loop
+    from circuit_agent.assembly import assemble
+    from circuit_agent.state import open_state, read_state, sole_agent
+
+    config = options.config()
+    _start_logging()
+    link = None
+    if config.cloud:
+        from circuit_agent.cloud import CloudLink
+
+        link = CloudLink(config.cloud, mute=dry_run)
+    if dry_run:
+        config = config.model_copy(update={"observe_only": True})
+    with nullcontext() if dry_run else sole_agent(config.state_dir):
+        state = read_state(config.state_dir) if dry_run else open_state(config.state_dir, repair=True)
+        running = assemble(config, state, link)
+        if not once:
+            logging.getLogger(__name__).info("watching cluster %s", config.cluster)
+            if link:
+                link.start()
+            loop.run(running)
+            logging.getLogger(__name__).info(
+                "stopped; any exclusion lapses within its lease of %d s", config.lease
+            )
+            return
+        if link:
+            link.exchange()
+        running.run_pass()
+        if link:
+            link.exchange()
+        if running.problems or (link and link.problem):
+            raise Problem(running.problems[0] if running.problems else link and link.problem)
+
+
+@click.command()
+@options.config_option
+def release() -> None:
+    """Undo every exclusion now. Stop the agent first: this is for uninstalling it.
+
+    \b
+    Example:
+      systemctl stop capacity-circuit && capacity-circuit release
+    """
+    from circuit_agent.assembly import scheduler_for
+    from circuit_agent.state import read_state, sole_agent
+
+    config = options.config()
+    with sole_agent(config.state_dir):
+        scheduler = scheduler_for(config, read_state(config.state_dir))
+        scheduler.observe(list(config.nodesets.values()), time.time())
+        for action in scheduler.release():
+            scheduler.apply(action)
+            click.echo(plain(f"{action.verb} {action.subject}"))
+    click.echo("Nothing is excluded.")

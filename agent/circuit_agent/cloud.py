@@ -1,0 +1,131 @@
+"""The link to Firestore and Pub/Sub. It has a thread of its own, so the cloud can never hold up a pass."""
+
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import inf
+
+import grpc
+from google.api_core.exceptions import GoogleAPIError
+from google.auth.exceptions import GoogleAuthError
+from google.cloud.firestore_v1.watch import Watch
+from google.pubsub_v1 import PublisherClient, PubsubMessage
+from google.pubsub_v1.services.publisher.transports import PublisherGrpcTransport
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.firestore_store import FirestoreStore
+from capacity_circuit.model import Circuit
+from capacity_circuit.report import HEARTBEAT, SILENCE, Report
+from circuit_agent.config import Cloud
+from circuit_agent.sharing import Shared
+
+REREAD = 30
+RETRY = 5
+CLOUD_ERRORS = (GoogleAPIError, GoogleAuthError, Problem, ValueError)
+
+
+def pubsub_channel() -> grpc.Channel | None:
+    """Pub/Sub's plain clients, which start no threads, do not look for the emulator themselves."""
+    host = os.environ.get("PUBSUB_EMULATOR_HOST")
+    return grpc.insecure_channel(host) if host else None
+
+
+def publish(client: PublisherClient, topic: str, data: bytes) -> None:
+    client.publish(topic=topic, messages=[PubsubMessage(data=data)], retry=None, timeout=10)
+
+
+def publisher() -> PublisherClient:
+    channel = pubsub_channel()
+    return PublisherClient(transport=PublisherGrpcTransport(channel=channel) if channel else None)
+
+
+@contextmanager
+def firestore(cloud: Cloud) -> Iterator[FirestoreStore]:
+    """The cloud's store, for a command."""
+    try:
+        yield FirestoreStore(cloud.project, cloud.database)
+    except CLOUD_ERRORS as error:
+        raise Problem(f"cannot read database {cloud.database} of {cloud.project}: {error}") from None
+
+
+class CloudLink:
+    def __init__(self, cloud: Cloud, *, mute: bool = False) -> None:
+        self.cloud, self.mute = cloud, mute
+        self.shared: Shared | None = None
+        self.problem = ""
+        self._clients: tuple[FirestoreStore, PublisherClient] | None = None
+        self._watch: Watch | None = None
+        self._report: Report | None = None
+        self._sent: Report | None = None
+        self._sent_at = self._pulled_at = -inf
+        self._wake = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def send(self, report: Report) -> None:
+        self._report = report
+        self._wake.set()
+
+    def exchange(self, *, listen: bool = False) -> None:
+        """Publish and re-read, each if it is due. A failure of one does not prevent the other."""
+        problems = []
+        for step in (self._publish, self._pull, *([self._listen] if listen else [])):
+            try:
+                self._clients = self._clients or (
+                    FirestoreStore(self.cloud.project, self.cloud.database),
+                    publisher(),
+                )
+                step(*self._clients)
+            except CLOUD_ERRORS as error:
+                problems.append(f"the cloud is out of reach, so only local evidence is new: {error}")
+        self.problem = problems[0] if problems else ""
+
+    def _run(self) -> None:
+        while True:
+            self._wake.clear()
+            self.exchange(listen=True)
+            self._wake.wait(RETRY)
+
+    def _publish(self, _: FirestoreStore, client: PublisherClient) -> None:
+        report, sent = self._report, self._sent
+        if report is None or report is sent or self.mute:
+            return
+        if sent and _news(sent) == _news(report) and time.monotonic() - self._sent_at < HEARTBEAT:
+            return
+        # History is sent once. It is stored locally too, and a later report does not depend on it.
+        records = [record for record in report.records if not sent or record not in sent.records]
+        data = report.model_copy(update={"records": records}).model_dump_json().encode()
+        publish(client, client.topic_path(self.cloud.project, self.cloud.topic), data)
+        self._sent, self._sent_at = report, time.monotonic()
+
+    def _pull(self, store: FirestoreStore, _: PublisherClient) -> None:
+        if time.monotonic() - self._pulled_at < REREAD:
+            return
+        demand = defaultdict(list)
+        for report in store.reports().values():
+            if abs(time.time() - report.time) < SILENCE and not report.observe_only:
+                for pool in {
+                    pool for row in report.rows if row.wanted for pool in row.nodeset.pools.values()
+                }:
+                    demand[pool].append(report.cluster)
+        self.shared = Shared(store.circuits(), dict(demand))
+        self._pulled_at = time.monotonic()
+
+    def _listen(self, store: FirestoreStore, _: PublisherClient) -> None:
+        if self._watch is None or not self._watch.is_active:
+            if self._watch:
+                self._watch.unsubscribe()
+            self._watch = store.watch(self._heard)
+
+    def _heard(self, circuits: dict[str, Circuit]) -> None:
+        self.shared = Shared(circuits, self.shared.demand if self.shared else {})
+
+
+def _news(report: Report) -> object:
+    """The parts of a report that others should hear of without waiting for the heartbeat."""
+    rows = [(row.nodeset, row.decision.state, row.wanted) for row in report.rows]
+    return rows, report.circuits, report.records, report.stranded

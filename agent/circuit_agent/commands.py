@@ -1,0 +1,47 @@
+"""Running a scheduler's own tools. No shell is involved, so every argument stays text."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from capacity_circuit.errors import Problem
+
+TIMEOUT = 30
+# A user's defaults for these tools would filter or reshape what they print.
+_DEFAULTS = ("SINFO_", "SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS")
+
+
+class CommandFailed(Problem):
+    pass
+
+
+@dataclass(frozen=True)
+class Commands:
+    bin_dir: Path | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def __call__(self, tool: str, *args: str) -> str:
+        env = {key: value for key, value in os.environ.items() if not key.startswith(_DEFAULTS)}
+        try:
+            done = subprocess.run(
+                [self.bin_dir / tool if self.bin_dir else tool, *args],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env={**env, **self.env},
+                timeout=TIMEOUT,
+                check=False,
+            )
+        except FileNotFoundError:
+            raise CommandFailed(
+                f"{tool} is not in {self.bin_dir or 'PATH'}; set bin_dir in the config"
+            ) from None
+        except subprocess.TimeoutExpired:
+            raise CommandFailed(f"{tool} did not answer in {TIMEOUT} s") from None
+        except (OSError, ValueError) as error:
+            raise CommandFailed(f"{tool} could not be run: {error}") from None
+        if done.returncode:
+            said = (done.stderr.strip() or done.stdout.strip()).decode(errors="replace")
+            raise CommandFailed(f"{tool} failed: {said[-300:] or f'exit code {done.returncode}'}")
+        return done.stdout.decode(errors="replace")

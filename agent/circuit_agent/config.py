@@ -1,0 +1,107 @@
+"""The config file."""
+
+import tomllib
+from difflib import get_close_matches
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from capacity_circuit.errors import Problem, first_error
+from capacity_circuit.model import Name, Nodeset
+
+DEFAULT_PATH = Path("/etc/capacity-circuit/config.toml")
+MAX_SIZE = 1_000_000
+
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, keys: Any) -> Any:
+        for key in keys if isinstance(keys, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"{key} is not a key; {suggest(key, list(cls.model_fields))}")
+        return keys
+
+
+class NodesetSection(Nodeset, Section):
+    pass
+
+
+class Cloud(Section):
+    project: str
+    database: str = "capacity-circuit"
+    topic: str
+    shared_evidence: bool = True
+
+
+class Config(Section):
+    cluster: Name
+    platform: Annotated[Literal["cluster-toolkit", "parallelcluster", "soperator"], AnyCase] = (
+        "cluster-toolkit"
+    )
+    state_dir: Path = Path("/var/lib/capacity-circuit")
+    bin_dir: Path | None = None
+    lease: int = Field(default=300, ge=20, le=3600)
+    probe: Annotated[Literal["node", "job"], AnyCase] = "node"
+    observe_only: bool = False
+    nodesets: dict[Name, NodesetSection] = Field(default={}, max_length=500)
+    cloud: Cloud | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_nodesets(cls, keys: Any) -> Any:
+        tables = keys.get("nodesets", {})
+        if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+            raise ValueError("nodesets: write each one as a table, [nodesets.NAME]")
+        return {**keys, "nodesets": {name: {**table, "name": name} for name, table in tables.items()}}
+
+    @model_validator(mode="after")
+    def _check_nodesets(self) -> Self:
+        for name, nodeset in self.nodesets.items():
+            if not nodeset.nodes:
+                raise ValueError(
+                    f'nodesets.{name}.nodes: missing; add it, like nodes = "{self.cluster}-{name}-[0-9]"'
+                )
+            if nodeset.machine_type and not nodeset.zones:
+                raise ValueError(f'nodesets.{name}.zones: missing; add it, like zones = ["us-central1-a"]')
+        for one, other in combinations(self.nodesets.values(), 2):
+            if both := one.names & other.names:
+                raise ValueError(
+                    f"nodesets.{other.name}.nodes: {min(both)} is in {one.name} too; remove it from one"
+                )
+        return self
+
+
+def suggest(name: str, known: list[str]) -> str:
+    by_lower = {one.lower(): one for one in known}
+    close = get_close_matches(name.lower(), by_lower, n=1)
+    return (
+        f"did you mean {by_lower[close[0]]}?"
+        if close
+        else f"choose from: {', '.join(known[:30]) or '(none)'}"
+    )
+
+
+def load(path: Path) -> Config:
+    try:
+        if path.stat().st_size > MAX_SIZE:
+            raise Problem(f"{path}: larger than the limit of {MAX_SIZE:,} bytes; is it the right file?")
+        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except FileNotFoundError:
+        raise Problem(
+            f"{path}: no such file; write one with `capacity-circuit init`, or pass --config"
+        ) from None
+    except OSError as error:
+        raise Problem(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Problem(f"{path}: not UTF-8; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise Problem(f"{path}: not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise Problem(f"{path}: {first_error(error).replace('Field required', 'missing; add it')}") from None

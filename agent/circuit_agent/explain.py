@@ -1,0 +1,71 @@
+"""A decision in plain sentences. Times are absolute, so the text holds wherever it is left."""
+
+from capacity_circuit.model import Cause, Evidence
+from capacity_circuit.policy import Decision, State
+from capacity_circuit.text import count, plain, when
+
+# What went wrong, and whether waiting will help.
+_CAUSES = {
+    Cause.STOCKOUT: ("a stockout", "Waiting usually helps."),
+    Cause.DISK: ("a stockout of its disk type", "Waiting usually helps, and so may another disk type."),
+    Cause.QUOTA: ("a quota", "Waiting helps only if other VMs in the project stop."),
+    Cause.RESERVATION: (
+        "its Compute Engine reservation",
+        "Waiting helps only if the reservation is full: ask an administrator to check it.",
+    ),
+    Cause.NETWORK: ("a subnet with no free address", "Waiting is unlikely to help: the subnet has to grow."),
+    Cause.CONFIGURATION: ("its configuration", "Waiting will not help: an administrator has to fix it."),
+    Cause.UNKNOWN: (
+        "an unrecognised error that keeps recurring",
+        "Waiting may not help: tell an administrator.",
+    ),
+}
+
+
+def summary(decision: Decision) -> str:
+    """For a log line."""
+    if decision.evidence is None:
+        return decision.state.value
+    if decision.evidence.cause is Cause.OPENED:
+        return f"open: by {decision.evidence.source}"
+    return f"{decision.state}: {'' if decision.next_probe else 'recovering from '}{decision.evidence.cause}"
+
+
+def explain(name: str, decision: Decision) -> str:
+    evidence = decision.evidence
+    if evidence is None or decision.since is None:
+        return f"The circuit of {name} is closed: nothing is held back."
+    since = when(decision.since)
+    if evidence.cause is Cause.OPENED:
+        reason = f' The reason given: "{evidence.text}".' if evidence.text else ""
+        return plain(
+            f"The circuit of {name} is open: {evidence.source} opened it, until {when(evidence.until)}.{reason}"
+        )
+    what, outlook = _CAUSES.get(evidence.cause, _CAUSES[Cause.UNKNOWN])
+    what += f" in {evidence.zone}" if evidence.zone else ""
+    if decision.next_probe is None:
+        sentences = [
+            f"The circuit of {name} is half-open: after {what}, a launch succeeded at {since}.",
+            f"It may start {count(decision.allowance or 0, 'VM')} at a time for now.",
+        ]
+    else:
+        witness = f", which cluster {evidence.cluster} met" if decision.borrowed else ""
+        sentences = [
+            f"The circuit of {name} has been open since {since} because of {what}{witness}.",
+            f'The error was: "{evidence.text[:400]}".',
+            outlook,
+            f"The next probe is at {when(decision.next_probe)}."
+            if decision.state is State.OPEN
+            else "A probe is due, and runs when a job wants the nodeset.",
+        ]
+    if decision.refused and decision.refused_until:
+        sentences.append(
+            f"Jobs of {decision.refused} nodes or more wait until {when(decision.refused_until)}."
+        )
+    return plain(" ".join([*sentences, *_advice(evidence)]))
+
+
+def _advice(evidence: Evidence) -> list[str]:
+    zones = [f"Google says there is capacity in {', '.join(evidence.zones_available)}."]
+    quota = [f"The quota to raise is {evidence.quota}."]
+    return (zones if evidence.zones_available else []) + (quota if evidence.quota else [])

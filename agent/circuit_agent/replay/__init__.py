@@ -1,0 +1,1 @@
+"""`replay`: what happened in some logs, and what the circuit would have done."""

@@ -1,0 +1,42 @@
+"""Where `replay` reads from: files, standard input, or Cloud Logging."""
+
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.events import Event
+from capacity_circuit.text import plain
+from circuit_agent.replay.reader import Reader
+
+MAX_COMPLAINTS = 20
+
+
+def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Event]:
+    shown = "standard input" if name == "-" else name
+
+    def complain(line: int, what: str) -> None:
+        if reader.bad <= MAX_COMPLAINTS:
+            warn(plain(f"{shown}:{line}: {what}"))
+
+    try:
+        with io.BufferedReader(
+            io.FileIO(sys.stdin.fileno() if name == "-" else Path(name), closefd=name != "-")
+        ) as raw:
+            data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            reader = Reader(io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace"), complain)
+            yield from reader
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise Problem(f"{shown}: the gzip data is damaged ({error})") from None
+    except OSError as error:
+        raise Problem(f"{shown}: {error.strerror}") from None
+    if reader.bad > MAX_COMPLAINTS:
+        warn(plain(f"{shown}: {reader.bad - MAX_COMPLAINTS:,} more bad lines"))
+    if not reader.recognised:
+        raise Problem(
+            f"{shown}: nothing recognisable; expected UTF-8 text with log entries as JSON"
+            " (gcloud logging read --format=json), an Operation, slurmctld.log or resume.log"
+        )

@@ -1,0 +1,48 @@
+"""What the cloud has told the agent, and the decisions that follow from that and its own evidence."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from capacity_circuit.model import Circuit, Nodeset, nodeset_key
+from capacity_circuit.policy import JOB_PROBE_WAIT, Decision, decide_nodeset
+from capacity_circuit.report import Report
+from circuit_agent.config import Config
+
+
+@dataclass(frozen=True)
+class Shared:
+    circuits: dict[str, Circuit] = field(default_factory=dict)
+    demand: dict[str, list[str]] = field(default_factory=dict)  # The clusters that want each pool.
+
+
+class Link(Protocol):
+    """The agent's way to the cloud. No method waits for the network."""
+
+    shared: Shared | None
+    problem: str
+
+    def send(self, report: Report) -> None: ...
+
+
+def absorb(known: Shared, pulled: Shared, config: Config, nodesets: Iterable[Nodeset]) -> Shared:
+    """Keep what concerns these nodesets, so that it outlasts both a restart and the cloud's absence."""
+    keys = {key for one in nodesets for key in (nodeset_key(config.cluster, one.name), *one.pools.values())}
+    circuits = {key: known.circuits.get(key, Circuit()) | pulled.circuits.get(key, Circuit()) for key in keys}
+    return Shared(circuits, {key: clusters for key, clusters in pulled.demand.items() if key in keys})
+
+
+def decide_all(
+    config: Config, nodesets: Iterable[Nodeset], own: Mapping[str, Circuit], shared: Shared, now: float
+) -> dict[str, Decision]:
+    decisions = {}
+    for nodeset in nodesets:
+        keys = [nodeset_key(config.cluster, nodeset.name)]
+        keys += nodeset.pools.values() if config.cloud and config.cloud.shared_evidence else []
+        circuits = {key: own.get(key, Circuit()) | shared.circuits.get(key, Circuit()) for key in keys}
+        rivals = [cluster for key in keys for cluster in shared.demand.get(key, ())]
+        wait = JOB_PROBE_WAIT if config.probe == "job" else 0
+        decisions[nodeset.name] = decide_nodeset(
+            config.cluster, nodeset, circuits, now, rivals=rivals, least_wait=wait
+        )
+    return decisions

@@ -1,0 +1,1 @@
+"""Slurm: reading it, planning for it, and changing it."""

@@ -1,0 +1,110 @@
+"""Every command that the agent gives Slurm."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from capacity_circuit.hostlist import fold, ordered
+from circuit_agent.scheduler import Action
+from circuit_agent.slurm.snapshot import Nodes, Reservation
+
+PREFIX = "capacity-circuit-"
+BATCH = (
+    10_000  # The most scattered hostlist of this many nodes is still under Linux's 128 KiB for an argument.
+)
+JOB_BATCH = 500
+_YEAR = 365 * 86400
+_OWNER = re.compile(r" \[agent (\S+)\]$")
+_STATES = {"return": "power_down", "power down": "power_down", "resume": "resume", "probe": "power_up"}
+
+
+def batches(items: Sequence[str], size: int) -> Iterator[Sequence[str]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _brief(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:200]}..."
+
+
+def _on_nodes(verb: str, nodeset: str, nodes: Iterable[str], *settings: str) -> Iterator[Action]:
+    for batch in batches(ordered(nodes), BATCH):
+        hostlist = fold(batch)
+        argv = ("scontrol", "update", f"nodename={hostlist}", *settings)
+        yield Action(verb, _brief(hostlist), argv, nodeset, tuple(batch))
+
+
+def change_state(verb: str, nodeset: str, nodes: Iterable[str]) -> Iterator[Action]:
+    return _on_nodes(verb, nodeset, nodes, f"state={_STATES[verb]}")
+
+
+def set_reason(verb: str, nodes: Iterable[str], reason: str, *, drain: bool = False) -> Iterator[Action]:
+    # scontrol strips one pair of quotes, which would otherwise be the reason's own.
+    return _on_nodes(verb, "", nodes, *(["state=drain"] if drain else []), f'reason="{reason}"')
+
+
+def move(nodeset: str, jobs: Sequence[str], moved: int) -> Iterator[Action]:
+    for number, batch in enumerate(batches(jobs, JOB_BATCH)):
+        ids = ",".join(batch)
+        argv = ("scontrol", "update", f"jobid={ids}", "starttime=now")
+        yield Action("move", f"job {_brief(ids)}", argv, nodeset, tuple(batch), moved=0 if number else moved)
+
+
+def reservation_name(nodeset: str, block: int) -> str:
+    return f"{PREFIX}{nodeset}" + (f".{block + 1}" if block else "")
+
+
+def nodeset_of(reservation: str) -> str:
+    return reservation.removeprefix(PREFIX).partition(".")[0]
+
+
+def signed(comment: str, owner: str) -> str:
+    return f"{comment} [agent {owner}]"
+
+
+def unsigned(comment: str) -> tuple[str, str]:
+    """A reservation's text, and the agent that keeps it."""
+    match = _OWNER.search(comment)
+    return (comment[: match.start()], match[1]) if match else (comment, "")
+
+
+def release(name: str) -> Action:
+    return Action("release", name, ("scontrol", "delete", f"reservationname={name}"), nodeset_of(name))
+
+
+def exclude(
+    name: str, nodes: Nodes, comment: str, have: Reservation | None, lease: int, now: float
+) -> list[Action]:
+    """Bring one reservation into line. `purge_comp` is the lease: an end time would make backfill idle the fallback."""
+    if not nodes:  # Given an empty list, Slurm would pick nodes itself.
+        return [release(name)] if have else []
+    said = [f"comment={comment}"] if comment else []
+    if (
+        have is None
+        or not have.purge
+        or have.users != "root"
+        or have.start > now + 60
+        or have.end < now + _YEAR / 2
+    ):
+        hostlist = fold(nodes)
+        terms = ("starttime=now", "duration=365-00:00:00", "users=root", f"nodes={hostlist}")
+        flags = f"flags=ignore_jobs,overlap,purge_comp={_duration(lease)}"
+        argv = ("scontrol", "create", "reservation", f"reservationname={name}", *terms, flags, *said)
+        return [
+            *([release(name)] if have else []),
+            Action("exclude", _brief(hostlist), argv, nodeset_of(name), vital=True),
+        ]
+    renewal = f"flags+=purge_comp={_duration(max(0, now - have.start) + lease)}"
+    argv = ("scontrol", "update", f"reservationname={name}", renewal, *said)
+    if have.nodes != nodes:
+        hostlist = fold(nodes)
+        return [
+            Action("exclude", _brief(hostlist), (*argv, f"nodes={hostlist}"), nodeset_of(name), vital=True)
+        ]
+    if have.comment != comment or not lease * 2 / 3 < have.start + have.purge - now <= lease + 2:
+        return [Action("renew", name, argv, nodeset_of(name))]
+    return []
+
+
+def _duration(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours // 24}-{hours % 24:02}:{minute:02}:{second:02}"

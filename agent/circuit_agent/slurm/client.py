@@ -1,0 +1,47 @@
+"""Slurm's tools: three calls for a snapshot, and one for a change."""
+
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from math import inf
+from pathlib import Path
+
+from capacity_circuit.errors import Problem
+from circuit_agent.commands import Commands
+from circuit_agent.slurm import listings
+from circuit_agent.slurm.snapshot import Settings, Snapshot
+
+SETTINGS_AGE = 300
+
+
+class Client:
+    def __init__(self, bin_dir: Path | None) -> None:
+        self.run = Commands(bin_dir, {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"})
+        self._settings = Settings()
+        self._settings_read = -inf
+
+    def read(self, now: float) -> Snapshot:
+        mark = secrets.token_urlsafe(8).join("@@")
+        try:
+            if abs(now - self._settings_read) > SETTINGS_AGE:
+                self._settings = listings.parse_settings(self.run("scontrol", "show", "config"))
+                self._settings_read = now
+            with ThreadPoolExecutor(2) as pool:
+                nodes = pool.submit(
+                    self.run, "sinfo", "-ah", "-O", listings.columns(listings.NODE_FIELDS, mark)
+                )
+                reserved = pool.submit(self.run, "scontrol", "-o", "show", "reservations")
+                queue = self.run(
+                    "squeue", "-ah", "-t", "all", "-O", listings.columns(listings.JOB_FIELDS, mark)
+                )
+                jobs = listings.parse_jobs(queue, mark)
+                groups, partitions = listings.parse_nodes(nodes.result(), mark)
+                reservations = listings.parse_reservations(reserved.result())
+        except ValueError as error:
+            raise Problem(f"cannot understand Slurm's output: {error}") from None
+        except Problem as problem:
+            self.forget_settings()
+            raise Problem(f"cannot read Slurm (is slurmctld up?): {problem}") from None
+        return Snapshot(now, groups, partitions, jobs, reservations, self._settings)
+
+    def forget_settings(self) -> None:
+        self._settings_read = -inf

@@ -1,0 +1,122 @@
+"""Slurm's state at one moment."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+Nodes = frozenset[str]
+NO_NODES: Nodes = frozenset()
+
+
+class Group(NamedTuple):
+    """Nodes in one state, with one reason."""
+
+    nodes: Nodes
+    flags: frozenset[str]  # The base state and its flags, in lower case.
+    reason: str = ""
+    time: float = 0  # When the reason was set...
+    user: str = ""  # ...and by whom.
+    hostlist: str = ""
+
+
+class Job(NamedTuple):
+    id: str  # As people write it: 12, 12_3, 12+1.
+    state: str
+    partitions: str = ""  # Comma-separated.
+    size: int = 1  # The fewest nodes that it needs.
+    restarts: int = 0
+    submitted: float = 0  # A requeue resets this.
+    eligible: float = 0  # 0 if it is held or waits on a dependency.
+    started: float = 0
+    ended: float = 0
+    reason: str = ""
+    comment: str = ""  # AdminComment
+    nodes: str = ""
+    requested: str = ""  # Nodes that it asked for by name.
+
+
+class Reservation(NamedTuple):
+    nodes: Nodes
+    start: float = 0
+    purge: float = 0  # Seconds from its start to its lapse, or 0 if it will not lapse.
+    end: float = 0
+    users: str = "root"
+    comment: str = ""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What matters of slurm.conf."""
+
+    version: tuple[int, ...] = (24, 11)
+    requeue_delay: int = 121
+    static: Nodes = NO_NODES
+    values: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def has_comments(self) -> bool:
+        return self.version >= (23, 2)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    time: float  # Just before it was read.
+    groups: Sequence[Group]
+    partitions: Mapping[str, Nodes]
+    jobs: Sequence[Job] = ()
+    reservations: Mapping[str, Reservation] = field(default_factory=dict)
+    settings: Settings = Settings()
+
+    def having(self, *flags: str) -> Nodes:
+        return union(group.nodes for group in self.groups if not group.flags.isdisjoint(flags))
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        return union(self.partitions.values())
+
+    @cached_property
+    def warm(self) -> Nodes:
+        """Nodes with a working VM."""
+        lifeless = {
+            "powered_down",
+            "powering_down",
+            "powering_up",
+            "not_responding",
+            "down",
+            "unknown",
+            "future",
+        }
+        return union(group.nodes for group in self.groups if group.flags.isdisjoint(lifeless))
+
+    @cached_property
+    def booting(self) -> Nodes:
+        return self.having("powering_up", "power_up") - self.having("down")
+
+    @cached_property
+    def busy(self) -> Nodes:
+        return self.having("allocated", "mixed", "completing")
+
+    @cached_property
+    def withdrawn(self) -> Nodes:
+        """Nodes that someone has taken out of service."""
+        return self.having("drain", "fail", "maintenance", "reboot_requested", "reboot_issued")
+
+    @cached_property
+    def ready(self) -> Nodes:
+        """Nodes with no VM, which Slurm could launch now."""
+        idle = union(group.nodes for group in self.groups if {"idle", "powered_down"} <= group.flags)
+        unready = self.withdrawn | self.having("power_up", "powering_up", "power_down", "powering_down")
+        return idle - unready if unready else idle
+
+    @cached_property
+    def reasons(self) -> dict[str, Group]:
+        return {node: group for group in self.groups if group.reason for node in group.nodes}
+
+    def reason(self, node: str) -> str:
+        return self.reasons[node].reason if node in self.reasons else ""
+
+
+def union(sets: Iterable[Nodes]) -> Nodes:
+    distinct = list({id(one): one for one in sets}.values())
+    return distinct[0] if len(distinct) == 1 else NO_NODES.union(*distinct)

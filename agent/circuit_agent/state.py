@@ -1,0 +1,154 @@
+"""The agent's own evidence and notes. They live in memory, so a full disk does not stop the agent."""
+
+import fcntl
+import logging
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.history import Record
+from capacity_circuit.model import Circuit
+from capacity_circuit.report import Report
+from capacity_circuit.sqlite_store import SqliteStore
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+FILE = "state.db"
+_MAX_UNSAVED = 10_000
+
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class State:
+    def __init__(self, store: SqliteStore, path: Path | None = None) -> None:
+        self.store, self.path = store, path
+        self.circuits = store.circuits()
+        self._stored_notes = store.notes()
+        self._notes: dict[str, object] = {}
+        self._unsaved_notes: set[str] = set()
+        self._unsaved_records: list[Record] = []
+        self._stored = dict(self.circuits)
+        self._version = self._data_version()
+
+    def recall(self, name: str, sort: type[T]) -> T:
+        if name not in self._notes:
+            self._notes[name] = _adapter(sort).validate_json(self._stored_notes.get(name, "{}"))
+        return cast(T, self._notes[name])
+
+    def remember(self, name: str, value: object) -> None:
+        if self._notes.get(name) != value:
+            self._notes[name] = value
+            self._unsaved_notes.add(name)
+
+    def add(self, key: str, circuit: Circuit) -> None:
+        self.circuits[key] = self.circuits.get(key, Circuit()) | circuit
+
+    def record(self, records: list[Record]) -> None:
+        self._unsaved_records = [*self._unsaved_records, *records][-_MAX_UNSAVED:]
+
+    def last_report(self, cluster: str) -> Report | None:
+        return self.store.reports().get(cluster)
+
+    def changed_elsewhere(self) -> bool:
+        """Whether another process, such as `open`, has written to the file."""
+        try:
+            return self._data_version() != self._version
+        except sqlite3.Error:
+            return False
+
+    def refresh(self) -> None:
+        if self.changed_elsewhere():
+            self._version = self._data_version()
+            for key, circuit in self.store.circuits().items():
+                self.add(key, circuit)
+
+    def save(self, now: float, report: Report | None = None) -> None:
+        """Raises sqlite3.Error, and then keeps what is unsaved for the next try."""
+        with self.store.transaction():
+            for key, circuit in self.circuits.items():
+                if circuit != self._stored.get(key):
+                    self.store.merge(key, circuit, now)
+            for name in self._unsaved_notes:
+                value = self._notes[name]
+                self.store.note(name, _adapter(type(value)).dump_json(value).decode())
+            self.store.record(self._unsaved_records, now)
+            if report:
+                self.store.db.execute("DELETE FROM reports")  # This clock may have been set back.
+                self.store.register(report)
+        self._stored, self._unsaved_notes, self._unsaved_records = dict(self.circuits), set(), []
+
+    def _data_version(self) -> int:
+        return int(self.store.db.execute("PRAGMA data_version").fetchone()[0])
+
+
+@contextmanager
+def _explained(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error, ValidationError) as error:
+        said = error.strerror if isinstance(error, OSError) else str(error).splitlines()[0]
+        raise Problem(f"{directory / FILE}: {said}") from None
+
+
+def read_state(directory: Path) -> State:
+    """A copy, which any user may take and which changes nothing."""
+    with _explained(directory):
+        return State(SqliteStore(directory / FILE, scratch=True))
+
+
+def open_state(directory: Path, *, repair: bool = False) -> State:
+    path = directory / FILE
+    with _explained(directory):
+        _create(path)
+        try:
+            return _open(path)
+        except (sqlite3.DatabaseError, ValidationError) as error:
+            if not repair or isinstance(error, sqlite3.OperationalError):
+                raise
+        # Evidence is soon seen again, so starting afresh is safer than not starting.
+        kept = path.rename(path.with_suffix(f".corrupt-{path.stat().st_mtime:.0f}"))
+        log.error("%s is corrupt; starting afresh, and keeping it as %s", path, kept)
+        _create(path)
+        return _open(path)
+
+
+def _open(path: Path) -> State:
+    store = SqliteStore(path)
+    if store.db.execute("PRAGMA quick_check").fetchone()[0] != "ok":
+        raise sqlite3.DatabaseError("database disk image is malformed")
+    return State(store, path)
+
+
+def _create(path: Path) -> None:
+    """Make a file that anyone may read. Root makes it for the folder's owner, who runs the agent."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        path.touch(0o644)
+        if os.geteuid() == 0:
+            owner = path.parent.stat()
+            os.chown(path, owner.st_uid, owner.st_gid)
+
+
+@contextmanager
+def sole_agent(directory: Path) -> Iterator[None]:
+    """Hold the folder's lock. Only its owner can open the lock, so no other user can keep the agent out."""
+    path = directory / "agent.lock"
+    with _explained(directory):
+        _create(path)
+        path.chmod(0o600)
+        lock = path.open("a")
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Problem(f"another agent is using {directory}; stop it first") from None
+        yield

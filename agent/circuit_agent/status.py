@@ -1,0 +1,101 @@
+"""`status`: each nodeset's circuit, and the agent's own health."""
+
+from dataclasses import replace
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from capacity_circuit.model import Cause
+from capacity_circuit.policy import Decision
+from capacity_circuit.report import SILENCE, Report, Row
+from capacity_circuit.text import count, iso, plain, span
+from circuit_agent.config import Config
+from circuit_agent.sharing import Shared, decide_all
+from circuit_agent.state import read_state
+from circuit_agent.views import decision_json, table
+
+
+def local_report(config: Config, now: float) -> Report:
+    """The agent's last report, decided afresh: it may be old, and `open` may have been run since."""
+    state = read_state(config.state_dir)
+    report = state.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
+    known = {row.nodeset.name: row for row in report.rows}
+    rows = {
+        name: replace(known.get(name, Row(one, Decision())), nodeset=one)
+        for name, one in config.nodesets.items()
+    }
+    rows = known | rows
+    shared = state.recall("cloud", Shared) if config.cloud else Shared()
+    decisions = decide_all(config, [row.nodeset for row in rows.values()], state.circuits, shared, now)
+    return report.model_copy(
+        update={"rows": [replace(row, decision=decisions[name]) for name, row in rows.items()]}
+    )
+
+
+def health(report: Report, now: float) -> str:
+    if not report.time:
+        return "has never run"
+    if now - report.time > SILENCE:
+        return f"has been silent for {span(now - report.time)}"
+    mode = ", observing only" if report.observe_only else ""
+    state = f"has a problem: {report.problem}" if report.problem else "is healthy"
+    return f"{state} (last pass {span(now - report.time)} ago{mode})"
+
+
+def as_json(report: Report, now: float) -> dict[str, Any]:
+    agent = {
+        "healthy": bool(report.time) and now - report.time <= SILENCE and not report.problem,
+        "last_pass": iso(report.time or None),
+        "problem": report.problem or None,
+        "observe_only": report.observe_only,
+        "version": report.version or None,
+    }
+    nodesets = [
+        {
+            "name": row.nodeset.name,
+            **decision_json(row.decision),
+            "waiting_jobs": row.waiting,
+            "excluded_nodes": row.excluded,
+            "pools": [key.removeprefix("pool ") for key in row.nodeset.pools.values()],
+            "note": row.note or None,
+        }
+        for row in report.rows
+    ]
+    return {
+        "cluster": report.cluster,
+        "agent": agent,
+        "nodesets": nodesets,
+        "stranded_partitions": report.stranded,
+    }
+
+
+def render(report: Report, now: float) -> RenderableType:
+    headings = ("NODESET", "STATE", "CAUSE", "AGE", "ALLOW", "PROBE", "WAITING", "EVIDENCE")
+    notes = [f"{row.nodeset.name}: {note}" for row in report.rows for note in _notes(row)]
+    notes += [f"Partition {name} has no capacity left." for name in report.stranded]
+    notes.append(f"The agent of {report.cluster} {health(report, now)}.")
+    return Group(
+        table(headings, [_cells(row, now) for row in report.rows]), "", *(Text(plain(n)) for n in notes)
+    )
+
+
+def _cells(row: Row, now: float) -> list[str]:
+    decision, evidence = row.decision, row.decision.evidence
+    probe = decision.next_probe
+    return [
+        row.nodeset.name,
+        decision.state.value,
+        "-" if not evidence else "override" if evidence.cause is Cause.OPENED else evidence.cause.value,
+        span(now - decision.since) if decision.since else "-",
+        "all" if decision.allowance is None else str(decision.allowance),
+        "-" if probe is None else f"in {span(probe - now)}" if probe > now else "due",
+        str(row.waiting),
+        "-" if not evidence else f"cluster {evidence.cluster}" if decision.borrowed else evidence.source,
+    ]
+
+
+def _notes(row: Row) -> list[str]:
+    unknown = row.decision.unknown_errors
+    errors = f"{count(unknown, 'unrecognised error')} in the last two hours" if unknown else ""
+    return [note for note in (row.note, errors) if note]

@@ -1,0 +1,1 @@
+"""The Cloud Run functions."""

@@ -1,0 +1,66 @@
+"""Programs of this machine's that a lab runs: they end when it does."""
+
+import os
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from lab.wait import until
+
+# Google's clients must not look for a metadata server, nor Terraform for an update.
+OFFLINE = {"NO_GCE_CHECK": "true", "CHECKPOINT_DISABLE": "1", "TZ": "UTC"}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Process:
+    def __init__(
+        self, argv: Sequence[str | Path], env: Mapping[str, str], *, prefix: Sequence[str] = ()
+    ) -> None:
+        self._output = tempfile.TemporaryFile("ab+")  # noqa: SIM115
+        self.popen = subprocess.Popen(
+            [*prefix, "setpriv", "--pdeathsig=KILL", *argv],
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, **OFFLINE, **env},
+            start_new_session=True,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._output.close()
+
+    def output(self) -> str:
+        return os.pread(self._output.fileno(), 10**9, 0).decode(errors="replace")
+
+    def await_port(self, port: int) -> None:
+        until(lambda: listening(port) or self.popen.poll() is not None, f"port {port}", 180)
+        if self.popen.returncode is not None:
+            raise RuntimeError(self.output())
+
+    def await_output(self, text: str, timeout: float = 120) -> None:
+        until(lambda: text in self.output(), f"{text!r} in the output", timeout)
+
+    def stop(self) -> int:
+        self.popen.terminate()
+        return self.popen.wait(90)
+
+    def kill(self) -> None:
+        if self.popen.poll() is None:
+            os.killpg(self.popen.pid, 9)
+            self.popen.wait()

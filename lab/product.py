@@ -1,0 +1,51 @@
+"""The product as an operator runs it: its command, with a config and a lab's tools on PATH."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lab.processes import OFFLINE, Process
+from lab.sandbox import Sandbox, as_user
+from lab.wait import until
+
+COMMAND = Path(sys.executable).with_name("capacity-circuit")
+
+
+class Product:
+    def __init__(
+        self, box: Sandbox, config: str, env: Mapping[str, str] | None = None, name: str = "config"
+    ) -> None:
+        self.config = box.dir / f"{name}.toml"
+        self.config.write_text(config)
+        self.command = COMMAND
+        path = f"{box.bin}:{os.environ['PATH']}"
+        self.env = {**OFFLINE, "PATH": path, "CAPACITY_CIRCUIT_CONFIG": str(self.config), **(env or {})}
+
+    def run(self, *args: str, user: int = 0) -> subprocess.CompletedProcess[str]:
+        argv = [*as_user(user), str(self.command), *args]
+        return subprocess.run(
+            argv, env=os.environ | self.env, capture_output=True, text=True, timeout=180, check=False
+        )
+
+    def ok(self, *args: str, user: int = 0) -> str:
+        done = self.run(*args, user=user)
+        if done.returncode:
+            raise RuntimeError(f"{args} exited {done.returncode}: {done.stderr}{done.stdout}")
+        return done.stdout
+
+    def agent(self, *args: str, user: int = 0) -> Process:
+        process = Process([self.command, "agent", *args], self.env, prefix=as_user(user))
+        until(
+            lambda: "watching" in process.output() or process.popen.poll() is not None, "the agent to start"
+        )
+        return process
+
+    def status(self) -> dict[str, Any]:
+        return dict(json.loads(self.ok("status", "--json")))
+
+    def nodeset(self, name: str) -> dict[str, Any]:
+        return dict(next(one for one in self.status()["nodesets"] if one["name"] == name))

@@ -1,0 +1,200 @@
+"""A real slurmctld, whose cloud nodes are real slurmds that come and go."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from capacity_circuit.hostlist import expand, ordered
+from lab.compute import Compute
+from lab.sandbox import Sandbox
+from lab.toolkit import Toolkit
+from lab.wait import until
+
+_TOOLS = ("scontrol", "sinfo", "squeue", "sbatch", "srun", "scancel", "sdiag")
+_CONF = """
+ClusterName={name}
+SlurmctldHost=controller(127.0.0.1)
+SlurmUser={user}
+AuthInfo=socket={dir}/munge.socket
+StateSaveLocation={dir}/slurm-state
+SlurmctldPidFile={dir}/run/slurmctld.pid
+SlurmctldLogFile={dir}/log/slurmctld.log
+SlurmdPidFile={dir}/run/%n.pid
+SlurmdSpoolDir={dir}/spool/%n
+SlurmdLogFile={dir}/spool/%n.log
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+MaxJobCount=50000
+MaxNodeCount=60000
+# From here on, as Cluster Toolkit has them.
+PrivateData=cloud
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+SchedulerParameters=bf_continue,salloc_wait_nodes,ignore_prefer_validation
+SlurmctldParameters=cloud_dns,idle_on_node_suspend
+MessageTimeout=60
+ReturnToService=2
+TreeWidth=128
+ResumeProgram={dir}/resume
+SuspendProgram={dir}/suspend
+ResumeFailProgram={dir}/suspend
+ResumeRate=0
+SuspendRate=0
+PartitionName=DEFAULT DefMemPerCPU=100 {timers}
+"""
+
+
+@dataclass
+class Layout:
+    """Nodeset `a` is CLUSTER-a-N, in zone us-central1-a. Slurm prefers nodesets in the order given."""
+
+    name: str = "hpc"
+    project: str = "lab-project"
+    sizes: Mapping[str, int] = field(default_factory=lambda: {"a": 8, "b": 4})
+    partitions: Mapping[str, str] = field(default_factory=lambda: {"main": "ALL Default=YES", "only-a": "a"})
+    timers: str = "SuspendTime=300 SuspendTimeout=120 ResumeTimeout=300"
+    extra: str = ""  # More of slurm.conf.
+    suite: str = "trixie"
+    user: int = 0  # SlurmUser.
+    later_toolkit: bool = False
+    sync_every: float | None = 60
+
+    def hostlist(self, nodeset: str) -> str:
+        return f"{self.name}-{nodeset}-[0-{self.sizes[nodeset] - 1}]"
+
+    def zone(self, node: str) -> str:
+        return f"us-central1-{node.split('-')[-2][0]}"
+
+
+class Cluster:
+    def __init__(self, layout: Layout, compute: Compute) -> None:
+        self.layout, self.compute = layout, compute
+        hosts = [node for nodeset in layout.sizes for node in ordered(expand(layout.hostlist(nodeset)))[:200]]
+        self.box = Sandbox(
+            layout.suite, hosts, {"SLURM_CONF": "{dir}/slurm.conf", "SLURM_TIME_FORMAT": "%s"}, _TOOLS
+        )
+        self.dir, self.run = self.box.dir, self.box.run
+        for folder in ("slurm-state", "run", "log", "spool"):
+            (self.dir / folder).mkdir()
+            (self.dir / folder).chmod(0o777)
+        (self.dir / "slurm.conf").write_text(self._conf())
+        if layout.suite != "bookworm":
+            (self.dir / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        self.toolkit = Toolkit(self.box, compute, layout.project, layout.zone, layout.later_toolkit)
+
+    def __enter__(self) -> Self:
+        try:
+            self.run("mungekey", "--create", "--keyfile=munge.key")
+            files = (
+                "--key-file=munge.key",
+                "--pid-file=run/munge.pid",
+                "--log-file=log/munge.log",
+                "--seed-file=seed",
+            )
+            self.run(
+                "munged",
+                "--force",
+                f"--socket={self.dir}/munge.socket",
+                *(f.replace("=", f"={self.dir}/") for f in files),
+            )
+            self.start_controller()
+            self.toolkit.start(self.layout.sync_every)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.toolkit.stop()
+        self.box.close()
+
+    def _conf(self) -> str:
+        layout = self.layout
+        user = "nobody" if layout.user else "root"
+        lines = [_CONF.format(name=layout.name, user=user, dir=self.dir, timers=layout.timers)]
+        for rank, (nodeset, size) in enumerate(layout.sizes.items(), 1):
+            first = 6000 + 1000 * rank
+            ports = f"[{first}-{first + size - 1}]" if size <= 1000 else first
+            hardware = f"CPUs=2 RealMemory=1000 Weight={rank} Features=f{nodeset}"
+            lines.append(f"NodeName={layout.hostlist(nodeset)} State=CLOUD {hardware} Port={ports}")
+            lines.append(f"NodeSet={nodeset} Nodes={layout.hostlist(nodeset)}")
+        lines += [f"PartitionName={name} Nodes={terms}" for name, terms in layout.partitions.items()]
+        return "\n".join([*lines, layout.extra.format(dir=self.dir), ""])
+
+    def start_controller(self) -> None:
+        self.run("slurmctld")
+        try:
+            until(
+                lambda: " is UP" in self.run("timeout", "3", "scontrol", "ping", check=False), "slurmctld", 90
+            )
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}:\n{self.log()[-2000:]}") from None
+
+    def signal_controller(self, signal: str) -> None:
+        self.box.kill(self.dir / "run/slurmctld.pid", signal)
+
+    def stop_controller(self) -> None:
+        pid = (self.dir / "run/slurmctld.pid").read_text().strip()
+        self.signal_controller("TERM")
+        until(
+            lambda: "slurmctld" not in self.run("cat", f"/proc/{pid}/cmdline", check=False),
+            "slurmctld to stop",
+        )
+
+    def log(self) -> str:
+        with suppress(FileNotFoundError):
+            return (self.dir / "log/slurmctld.log").read_text(errors="replace")
+        return ""
+
+    def starts(self) -> int:
+        """How often slurmctld has started or been reconfigured."""
+        return len(re.findall(r"Running as primary controller|reconfigure_slurm: completed", self.log()))
+
+    def config(self, settings: str = "", nodesets: Mapping[str, Mapping[str, Any]] | None = None) -> str:
+        """The agent's config for this cluster. `nodesets` adds keys to some."""
+        layout = self.layout
+        lines = [f'cluster = "{layout.name}"', f'state_dir = "{self.dir}/agent-state"', settings]
+        for name in layout.sizes:
+            zones = [layout.zone(f"{name}-0")]
+            keys = {"nodes": layout.hostlist(name), "machine_type": self.compute.machine_type, "zones": zones}
+            keys |= (nodesets or {}).get(name, {})
+            lines += [f"[nodesets.{name}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
+        return "\n".join([*lines, ""])
+
+    # What follows reads Slurm with none of the product's parsers, so that it can check them.
+
+    def submit(self, *options: str, run: str = "sleep 600") -> str:
+        return self.run("sbatch", "--parsable", "--output=/dev/null", f"--wrap={run}", *options).strip()
+
+    def job(self, job: str) -> dict[str, str]:
+        return _fields(self.run("scontrol", "-o", "show", "job", job))
+
+    def allocated(self, job: str) -> set[str]:
+        """The nodes that a job holds, or held when it completed."""
+        found = self.job(job)
+        holding = found["JobState"] in ("CONFIGURING", "RUNNING", "COMPLETED")
+        return set(expand(found["NodeList"])) if holding else set()
+
+    def state(self, node: str) -> set[str]:
+        return set(_fields(self.run("scontrol", "-o", "show", "node", node))["State"].split("+"))
+
+    def reason(self, node: str) -> str:
+        text = self.run("sinfo", "-h", "-n", node, "-o", "%E")[:-1]
+        return "" if text == "none" else text
+
+    def update(self, nodes: str, *settings: str) -> None:
+        self.run("scontrol", "update", f"nodename={nodes}", *settings)
+
+    def reserved(self) -> set[str]:
+        lists = re.findall(r"(?m)^ +Nodes=(\S+)", self.run("scontrol", "show", "reservations"))
+        return {node for hostlist in lists for node in expand(hostlist)}
+
+
+def _fields(text: str) -> dict[str, str]:
+    return dict(reversed(re.findall(r"(?<!\S)([\w/:]+)=(\S*)", text)))

@@ -1,0 +1,49 @@
+"""Compute Engine's API. Its client takes seconds to import, so import this module only to use it."""
+
+import os
+from typing import Any
+
+from google.api_core.exceptions import GoogleAPIError
+from google.auth.credentials import AnonymousCredentials
+from google.auth.exceptions import GoogleAuthError
+
+from capacity_circuit.classify import Finding
+from capacity_circuit.entries import read_event
+from capacity_circuit.events import Event
+
+DEADLINE = 5
+# What a call can raise: the API's errors, missing credentials, and the network's (requests' are OSErrors).
+API_ERRORS = (GoogleAPIError, GoogleAuthError, OSError)
+
+
+def endpoint() -> dict[str, Any]:
+    """Client arguments. As with Google's emulators, a variable can name a stand-in that needs no login."""
+    if url := os.environ.get("CAPACITY_CIRCUIT_GOOGLE_ENDPOINT"):
+        return {"credentials": AnonymousCredentials(), "client_options": {"api_endpoint": url}}
+    return {}
+
+
+def client(name: str) -> Any:
+    from google.cloud import compute_v1
+
+    return getattr(compute_v1, f"{name}Client")(**endpoint())
+
+
+def as_json(message: Any) -> dict[str, Any]:
+    """A client's message as the REST API spells it."""
+    options = {"preserving_proto_field_name": False, "use_integers_for_enums": False}
+    return dict(type(message).to_dict(message, **options))
+
+
+class Operations:
+    def __init__(self) -> None:
+        self.zonal, self.regional = client("ZoneOperations"), client("RegionOperations")
+
+    def look_up(self, event: Event) -> Finding:
+        """What the event's Operation says, which is more than its audit entry does."""
+        call = {"project": event.project, "operation": event.operation, "timeout": DEADLINE, "retry": None}
+        if event.zone:
+            operation = self.zonal.get(zone=event.zone, **call)
+        else:
+            operation = self.regional.get(region=event.region, **call)
+        return read_event(as_json(operation)).finding

@@ -1,0 +1,15 @@
+"""The one exception that reaches a person, as a line of text."""
+
+from pydantic import ValidationError
+
+
+class Problem(Exception):
+    """Something that a person can fix. The message says what, and how."""
+
+
+def first_error(error: ValidationError) -> str:
+    """One line for a failed validation: the key, then what is wrong with it."""
+    first = error.errors()[0]
+    key = ".".join(str(part) for part in first["loc"])
+    message = first["msg"].removeprefix("Value error, ")
+    return f"{key}: {message}" if key else message

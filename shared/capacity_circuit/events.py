@@ -1,0 +1,69 @@
+"""An event is one thing that a log or an Operation says about a launch."""
+
+import re
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from capacity_circuit import hostlist
+from capacity_circuit.classify import SUCCESS, Finding, classify
+from capacity_circuit.model import Evidence
+
+
+class Event(NamedTuple):
+    time: float | None
+    finding: Finding
+    source: str
+    nodes: tuple[str, ...] = ()
+    zone: str = ""
+    project: str = ""
+    operation: str = ""
+    region: str = ""  # Set if Google was free to choose the zone.
+
+    def evidence(self, cluster: str, now: float, size: int | None = None) -> Evidence:
+        finding = self.finding
+        return Evidence(
+            # Whole seconds, as Slurm has them, so that a storm's entries repeat one another.
+            time=(now if self.time is None else self.time) // 1,
+            cause=finding.cause,
+            size=size or len(self.nodes) or 1,
+            zones_available=finding.zones_available,
+            quota=finding.quota,
+            text=finding.text,
+            zone=self.zone[:63],
+            source=self.source,
+            cluster=cluster,
+        )
+
+
+def parse_time(text: str, *, local: bool = False) -> float:
+    """Seconds since 1970. A time with no offset is this machine's if `local`, and otherwise UTC."""
+    try:
+        time = datetime.fromisoformat(text.strip().upper())
+        seconds = (time if time.tzinfo or local else time.replace(tzinfo=UTC)).timestamp()
+    except (ValueError, OverflowError):
+        seconds = -1
+    if not 0 <= seconds < 1e10:
+        raise ValueError(f"{text[:40]!r} is not a time; write it like 2026-07-01T10:00:00Z")
+    return seconds
+
+
+_RESUME_FAILED = re.compile(
+    r"(?:Marking nodes (\S+) as DOWN|Resetting nodes (\S+) to power_down)[.,] [Rr]eason: (.*)", re.DOTALL
+)
+_RESUME_CREATED = re.compile(r"created \d+ instances: nodes=(\S+)")
+LAUNCH_ERROR = re.compile(r"GCP (Error|Capacity Exhausted|Quota Exceeded)\b")
+
+
+def failure_event(time: float | None, text: str, source: str, nodes: frozenset[str]) -> Event:
+    finding = classify(text)
+    return Event(time, finding, source, tuple(hostlist.ordered(nodes)), finding.zone)
+
+
+def resume_event(time: float | None, message: str) -> Event | None:
+    """What a message in Cluster Toolkit's resume.log says about a launch, if anything."""
+    if failed := _RESUME_FAILED.match(message):
+        if LAUNCH_ERROR.match(failed[3]):
+            return failure_event(time, failed[3], "resume.log", hostlist.expand(failed[1] or failed[2]))
+    elif created := _RESUME_CREATED.match(message):
+        return Event(time, SUCCESS, "resume.log", tuple(hostlist.ordered(hostlist.expand(created[1]))))
+    return None

@@ -1,0 +1,180 @@
+"""Pools, nodesets, evidence, and the circuit that evidence merges into."""
+
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from functools import cached_property, reduce
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+
+from capacity_circuit import hostlist
+
+MAX_TEXT = 1000
+AUDIT = "audit log"  # The one source that a cluster cannot speak for.
+
+
+def _hostlist(text: str) -> str:
+    text = ",".join(part.strip() for part in text.split(","))
+    hostlist.expand(text)
+    return text
+
+
+Time = Annotated[float, Field(ge=0, le=1e10)]
+Text = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
+Hostlist = Annotated[str, AfterValidator(_hostlist)]
+GoogleName = Annotated[
+    str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[A-Za-z0-9:.-]{0,100}$")
+]
+Zone = Annotated[
+    str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[A-Za-z0-9-]{1,63}$")
+]
+
+
+class Cause(StrEnum):
+    STOCKOUT = "stockout"
+    DISK = "disk"  # A stockout of the disk type, not of the machine.
+    QUOTA = "quota"
+    RESERVATION = "reservation"
+    NETWORK = "network"
+    CONFIGURATION = "configuration"
+    TRANSIENT = "transient"
+    UNKNOWN = "unknown"
+    SUCCESS = "success"
+    IGNORED = "ignored"
+    OPENED = "opened"  # An operator's override, as is the next.
+    CLOSED = "closed"
+
+    @property
+    def kind(self) -> str:
+        return "stockout" if self is Cause.DISK else self.value
+
+
+class Nodeset(BaseModel):
+    """Nodes that are launched alike: a Slurm nodeset, or a managed instance group."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: Name
+    nodes: Hostlist = ""
+    instance_prefix: GoogleName = ""  # A managed instance group's VMs are PREFIX-xxxx.
+    machine_type: GoogleName = ""
+    accelerators: GoogleName = ""
+    local_ssds: int = Field(default=0, ge=0, le=1000)
+    zones: tuple[Zone, ...] = Field(default=(), max_length=20)
+    spot: bool = False
+    reservation: Text = ""
+    flex_start: bool = False
+    placement: bool = False
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return hostlist.expand(self.nodes)
+
+    def owns(self, instance: str) -> bool:
+        if self.instance_prefix:
+            return instance.rpartition("-")[0] == self.instance_prefix
+        return instance in self.names
+
+    @cached_property
+    def pools(self) -> dict[str, str]:
+        """The key of the pool that it draws on in each zone. Reserved and queued capacity is no pool's."""
+        if not self.machine_type or self.reservation or self.flex_start:
+            return {}
+        parts = (self.machine_type, self.accelerators, self.local_ssds and f"local-ssd:{self.local_ssds}")
+        shape = "+".join(part for part in parts if part)
+        return {zone: f"pool {zone} {shape} {'spot' if self.spot else 'standard'}" for zone in self.zones}
+
+
+def nodeset_key(cluster: str, name: str) -> str:
+    return f"nodeset {cluster} {name}"
+
+
+@dataclass(frozen=True, order=True)
+class Evidence:
+    """A launch that failed or succeeded, or an operator's override."""
+
+    time: Time
+    cause: Cause
+    size: Annotated[int, Field(ge=1, le=hostlist.MAX_NODES)] = 1  # How many VMs were asked for at once.
+    zones_available: Annotated[tuple[Zone, ...], Field(max_length=20)] = ()
+    quota: Text = ""
+    text: Text = ""
+    zone: Text = ""
+    source: Text = ""  # Where it was read, or the operator's name.
+    cluster: Text = ""
+    until: Time = 0  # When an override ends.
+
+
+@dataclass(frozen=True)
+class Track:
+    """Evidence of one sort: the latest in full, and a bounded sample of when the rest came."""
+
+    latest: Evidence | None = None
+    times: Annotated[tuple[Time, ...], Field(max_length=100)] = ()
+
+    @property
+    def last(self) -> float:
+        return max(self.times, default=0)
+
+    def after(self, time: float) -> list[float]:
+        return sorted(t for t in self.times if t > time)
+
+    def __or__(self, other: "Track") -> "Track":
+        if self.latest is None or other.latest is None or self == other:
+            return other if self.latest is None else self
+        return Track(max(self.latest, other.latest, key=_rank), _thin({*self.times, *other.times}))
+
+
+def _rank(evidence: Evidence) -> tuple[float, Evidence]:
+    # The controller sees a failure just after Google logs it, and knows less about the cause.
+    return evidence.time + (20 if evidence.source == AUDIT else 0), evidence
+
+
+def _thin(times: set[float]) -> tuple[float, ...]:
+    """Keep the last time, and the first in each of the latest 24 slots of four widths.
+
+    What survives depends only on the whole set, not on the order that it arrived in.
+    """
+    newest_first = sorted(times, reverse=True)
+    kept = set(newest_first[:1])
+    for width in (10, 300, 3600, 86400):
+        firsts = {time // width: time for time in newest_first}
+        kept.update(list(firsts.values())[:24])
+    return tuple(sorted(kept))
+
+
+@dataclass(frozen=True)
+class Circuit:
+    """Evidence, merged. `|` is associative, commutative and idempotent."""
+
+    failure: Track = Track()
+    refusal: Track = Track()  # The failures that were of several VMs at once.
+    unknown: Track = Track()
+    success: Track = Track()
+    opened: Track = Track()
+    closed: Track = Track()
+
+    @classmethod
+    def of(cls, *evidence: Evidence) -> "Circuit":
+        return reduce(cls.__or__, map(cls._of_one, evidence), cls())
+
+    @classmethod
+    def _of_one(cls, evidence: Evidence) -> Self:
+        track = Track(evidence, (evidence.time,))
+        match evidence.cause:
+            case Cause.TRANSIENT | Cause.IGNORED:
+                return cls()
+            case Cause.UNKNOWN | Cause.SUCCESS | Cause.OPENED | Cause.CLOSED:
+                return cls(**{evidence.cause.value: track})
+        return cls(failure=track, refusal=track if evidence.size > 1 else Track())
+
+    @property
+    def tracks(self) -> list[Track]:
+        return [getattr(self, name) for name in _TRACKS]
+
+    def __or__(self, other: "Circuit") -> "Circuit":
+        return Circuit(*(mine | theirs for mine, theirs in zip(self.tracks, other.tracks, strict=True)))
+
+
+_TRACKS = [field.name for field in fields(Circuit)]

@@ -1,0 +1,24 @@
+"""Which circuits an event is evidence for. The cause and the witness set the scope."""
+
+from capacity_circuit.events import Event
+from capacity_circuit.model import AUDIT, Cause, Nodeset, nodeset_key
+
+
+def counts(cause: Cause, nodeset: Nodeset) -> bool:
+    """A flex-start request reports an empty pool while it queues normally."""
+    waiting = nodeset.flex_start and cause is Cause.STOCKOUT
+    return not waiting and cause not in (Cause.IGNORED, Cause.TRANSIENT)
+
+
+def scope(event: Event, cluster: str, nodeset: Nodeset) -> list[str]:
+    """The keys of the circuits that an event of this nodeset's belongs in."""
+    finding, own = event.finding, nodeset_key(cluster, nodeset.name)
+    if not counts(finding.cause, nodeset):
+        return []
+    pool = nodeset.pools.get(event.zone) if event.source == AUDIT else None
+    if pool and finding.cause is Cause.SUCCESS:
+        return [pool, own]
+    # Google's word on the machine type outweighs what a cluster registered.
+    if pool and finding.machine and finding.machine_type in ("", nodeset.machine_type):
+        return [pool, own] if event.region or len(nodeset.zones) == 1 else [pool]
+    return [own]

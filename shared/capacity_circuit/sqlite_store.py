@@ -1,0 +1,90 @@
+"""The embedded store: one SQLite file, which anyone may read and only the agent's user may write."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.history import RETENTION, Record, ended
+from capacity_circuit.model import Circuit
+from capacity_circuit.report import Report
+from capacity_circuit.store import CIRCUIT, RECORD, registration
+
+FORMAT = 1
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS circuits (key TEXT PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS reports (cluster TEXT PRIMARY KEY, time REAL NOT NULL, json TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS history (id TEXT PRIMARY KEY, time REAL NOT NULL, json TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS history_by_time ON history (time);
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class SqliteStore:
+    def __init__(self, path: Path | None = None, *, scratch: bool = False) -> None:
+        """With `scratch`, work on a copy in memory and leave the file as it is."""
+        self.db = sqlite3.connect(":memory:" if scratch or not path else path, isolation_level=None)
+        if scratch and path and path.exists():
+            source = sqlite3.connect(path)
+            source.backup(self.db)
+            source.close()
+        version = self.db.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT:
+            raise Problem(f"{path} has format {version}, from a later release: upgrade capacity-circuit")
+        if version == 0:
+            self.db.executescript(_SCHEMA)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        if self.db.in_transaction:
+            yield
+            return
+        self.db.execute("BEGIN IMMEDIATE")
+        with self.db:
+            yield
+
+    def circuits(self) -> dict[str, Circuit]:
+        return {key: CIRCUIT.validate_json(text) for key, text in self.db.execute("SELECT * FROM circuits")}
+
+    def merge(self, key: str, circuit: Circuit, now: float) -> tuple[Circuit, Circuit]:
+        with self.transaction():
+            row = self.db.execute("SELECT json FROM circuits WHERE key = ?", (key,)).fetchone()
+            before = CIRCUIT.validate_json(row[0]) if row else Circuit()
+            after = before | circuit
+            if after != before:
+                text = CIRCUIT.dump_json(after, exclude_defaults=True).decode()
+                self.db.execute("REPLACE INTO circuits VALUES (?, ?)", (key, text))
+                self.record(ended(key, before, after), now)
+        return before, after
+
+    def reports(self) -> dict[str, Report]:
+        rows = self.db.execute("SELECT cluster, json FROM reports")
+        return {cluster: Report.model_validate_json(text) for cluster, text in rows}
+
+    def register(self, report: Report) -> None:
+        self.db.execute(
+            "INSERT INTO reports VALUES (?, ?, ?) ON CONFLICT (cluster) DO UPDATE"
+            " SET time = excluded.time, json = excluded.json WHERE excluded.time > time",
+            (report.cluster, report.time, registration(report)),
+        )
+
+    def record(self, records: Iterable[Record], now: float) -> None:
+        if rows := [(record.id, record.time, RECORD.dump_json(record).decode()) for record in records]:
+            with self.transaction():
+                self.db.executemany("REPLACE INTO history VALUES (?, ?, ?)", rows)
+                self.db.execute("DELETE FROM history WHERE time < ?", (now - RETENTION,))
+
+    def history(self, since: float) -> list[Record]:
+        rows = self.db.execute("SELECT json FROM history WHERE time >= ? ORDER BY time", (since,))
+        return [RECORD.validate_json(text) for (text,) in rows]
+
+    def notes(self) -> dict[str, str]:
+        """What the agent remembers between passes, as JSON by name."""
+        return dict(self.db.execute("SELECT name, json FROM notes"))
+
+    def note(self, name: str, text: str) -> None:
+        self.db.execute("REPLACE INTO notes VALUES (?, ?)", (name, text))

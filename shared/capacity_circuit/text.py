@@ -1,0 +1,36 @@
+"""Times, durations and outside text, as people read them."""
+
+from datetime import UTC, datetime
+
+
+def plain(text: str) -> str:
+    """Spell out control characters, so that outside text cannot start a line or drive a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def moment(time: float) -> datetime:
+    return datetime.fromtimestamp(time, UTC)
+
+
+def iso(time: float | None) -> str | None:
+    return None if time is None else f"{moment(time):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def when(time: float) -> str:
+    return f"{moment(time):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def span(seconds: float) -> str:
+    """A duration in its largest two units: 45s, 3m05s, 2h10m, 4d03h."""
+    minutes, second = divmod(max(0, round(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days:
+        return f"{days}d{hour:02}h"
+    if hours:
+        return f"{hour}h{minute:02}m"
+    return f"{minute}m{second:02}s" if minutes else f"{second}s"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,108 @@
+"""Fixtures for real daemons, and the rule about skipping."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from lab import tools
+from lab.compute import Compute
+from lab.processes import OFFLINE
+from lab.product import Product
+from lab.slurm import Cluster, Layout
+
+os.environ.update(OFFLINE)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"]
+)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.helpers")
+
+DAEMONS = ("slurm", "htcondor", "install", "terraform", "cloud")
+
+
+def pytest_collection_modifyitems(items):
+    missing = tools.missing()
+    for item in items:
+        for marker in missing.keys() & {mark.name for mark in item.iter_markers()}:
+            item.add_marker(pytest.mark.skip(reason=missing[marker]))
+    # The slow ones first, so that the workers finish together.
+    items.sort(key=lambda item: not any(item.get_closest_marker(name) for name in DAEMONS))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and not tools.missing().keys() & {mark.name for mark in item.iter_markers()}:
+        report.outcome, report.longrepr = (
+            "failed",
+            f"skipped, though its tools are installed: {report.longrepr}",
+        )
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    for marker, how in tools.missing().items():
+        if number := sum(marker in report.keywords for report in skipped):
+            terminalreporter.write_line(f"{number} {marker} tests were skipped: {how}.", yellow=True)
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def compute(stack):
+    return stack.enter_context(Compute())
+
+
+@pytest.fixture
+def slurm(stack, compute):
+    """Starts a real Slurm with these changes to the default layout."""
+
+    def start(**layout):
+        cluster = stack.enter_context(Cluster(Layout(**layout), compute))
+        stack.callback(lambda: print("--- slurmctld.log", cluster.log()[-5000:], sep="\n"))
+        return cluster
+
+    return start
+
+
+@pytest.fixture
+def agent(stack):
+    """Starts an agent on a cluster. The product that it returns has the process as `running`."""
+
+    def start(cluster, settings="", *, env=None, user=0, args=(), config=None, name="config", **nodesets):
+        product = Product(cluster.box, config or cluster.config(settings, nodesets), env, name)
+        product.running = running = stack.enter_context(product.agent(*args, user=user))
+        stack.callback(lambda: print("--- agent", running.output()[-5000:], sep="\n"))
+        return product
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def emulators():
+    from lab.cloud import Emulators
+
+    with Emulators() as emulators:
+        yield emulators
+
+
+@pytest.fixture
+def deploy(stack, emulators, compute):
+    """Serves the functions for these clusters, given with their projects."""
+    from lab.cloud import Deployment
+
+    def start(**clusters):
+        cloud = stack.enter_context(Deployment(emulators, compute, clusters or {"hpc": "lab-project"}))
+        stack.callback(
+            lambda: print("--- functions", cloud.entries.output()[-2000:], cloud.reports.output()[-2000:])
+        )
+        return cloud
+
+    return start

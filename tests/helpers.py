@@ -1,0 +1,77 @@
+"""Short ways to say what many tests say."""
+
+import base64
+import json
+
+from click.testing import CliRunner
+
+from capacity_circuit.model import Cause, Evidence, Nodeset
+from circuit_agent.cli import main
+from lab import shapes
+from lab.wait import until
+
+ZONE_A, ZONE_B = "us-central1-a", "us-central1-b"
+T = 1_800_000_000
+STOCKOUT = (
+    "GCP Error: ZONE_RESOURCE_POOL_EXHAUSTED: The zone 'projects/p/zones/us-central1-a' does not have enough"
+)
+POOL = f"pool {ZONE_A} {shapes.MACHINE_TYPE} standard"
+CONFIG = """cluster = "hpc"
+state_dir = "{dir}/state"
+
+[nodesets.a]
+nodes = "hpc-a-[0-7]"
+machine_type = "a2-highgpu-1g"
+zones = ["us-central1-a"]
+"""
+
+
+def nodeset(name="a", **keys):
+    defaults = {"nodes": f"hpc-{name}-[0-7]", "machine_type": shapes.MACHINE_TYPE, "zones": [ZONE_A]}
+    return Nodeset(name=name, **defaults | keys)
+
+
+def failed(seconds=0, cause=Cause.STOCKOUT, **fields):
+    return Evidence(T + seconds, cause, **{"cluster": "hpc", **fields})
+
+
+def succeeded(seconds, **fields):
+    return failed(seconds, Cause.SUCCESS, **fields)
+
+
+def cli(*args, input=None):
+    return CliRunner().invoke(main, [str(arg) for arg in args], input=input, catch_exceptions=False)
+
+
+def push(message, subscription="entries", published=T):
+    data = message if isinstance(message, bytes) else json.dumps(message).encode()
+    body = {"data": base64.b64encode(data).decode(), "publishTime": shapes.stamp(published)}
+    return json.dumps(
+        {"message": body, "subscription": f"projects/ops/subscriptions/{subscription}"}
+    ).encode()
+
+
+def lands(cluster, job, nodeset, timeout=120):
+    """Wait until a job holds nodes of this nodeset alone."""
+
+    def there():
+        nodes = cluster.allocated(job)
+        return nodes if nodes and all(f"-{nodeset}-" in node for node in nodes) else None
+
+    return until(there, f"job {job} to be allocated in nodeset {nodeset}", timeout, every=0.5)
+
+
+def reaches(cluster, job, state):
+    until(lambda: cluster.job(job)["JobState"] == state, f"job {job} to be {state}", every=0.5)
+
+
+def warm(cluster, *nodes):
+    cluster.update(",".join(nodes), "state=power_up")
+    until(lambda: all(cluster.state(node) == {"IDLE", "CLOUD"} for node in nodes), "nodes to boot", every=0.5)
+
+
+def a_pass(product):
+    """Wait until the agent has made a whole pass that began after now."""
+    for _ in range(2):
+        last = product.status()["agent"]["last_pass"]
+        until(lambda last=last: product.status()["agent"]["last_pass"] != last, "a pass", every=2)

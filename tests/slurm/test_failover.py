@@ -1,0 +1,156 @@
+"""The main job, on a real Slurm with its default timers."""
+
+import pytest
+
+from capacity_circuit.hostlist import expand
+from lab.product import Product
+from lab.wait import until
+from tests.helpers import ZONE_A, ZONE_B, a_pass, lands, reaches, warm
+
+pytestmark = pytest.mark.slurm
+NEVER = "AuthInfo=socket={dir}/munge.socket,cred_expire=3000"  # No job starts again unless it is moved.
+
+
+@pytest.mark.parametrize("suite", ["trixie", "bookworm"])
+def test_a_job_leaves_an_empty_nodeset_and_nothing_else_is_disturbed(slurm, compute, agent, suite):
+    cluster = slurm(suite=suite, sync_every=5)
+    warm(cluster, "hpc-a-6", "hpc-a-7")
+    running = cluster.submit("-w", "hpc-a-7", "--exclusive")
+    reaches(cluster, running, "RUNNING")
+    holder = cluster.submit("-w", "hpc-a-6", "--exclusive")
+    reaches(cluster, holder, "RUNNING")
+    cluster.update("hpc-a-5", "state=drain", "reason=GPU0 Xid 79")
+    product, starts = agent(cluster), cluster.starts()
+    compute.run_out(ZONE_A)
+
+    job = cluster.submit()
+    lands(cluster, job, "b")
+    (bounce,) = [
+        launch for launch in compute.failures() if launch.time < int(cluster.job(job)["SubmitTime"]) + 5
+    ]
+    assert cluster.job(job)["Restarts"] == "1"
+    assert f"move job {job}" in product.running.output()
+    assert cluster.reserved() == expand("hpc-a-[0-5]")
+    until(
+        lambda: cluster.state(bounce.nodes[0]) - {"RESERVED"} == {"IDLE", "CLOUD", "POWERED_DOWN"},
+        "the node's return",
+    )
+
+    cluster.run("scancel", holder)
+    assert lands(cluster, cluster.submit("-p", "only-a"), "a") == {"hpc-a-6"}
+    syncs = cluster.toolkit.syncs
+    until(lambda: cluster.toolkit.syncs > syncs, "the Toolkit's sync")
+    assert (cluster.job(running)["JobState"], cluster.job(running)["Restarts"]) == ("RUNNING", "0")
+    assert "DRAIN" in cluster.state("hpc-a-5")
+    assert cluster.reason("hpc-a-5") == "GPU0 Xid 79"
+    assert cluster.starts() == starts
+    assert product.running.stop() == 0
+
+
+@pytest.mark.parametrize("log", [True, False], ids=["resume.log", "AdminComment alone"])
+def test_failover_works_with_the_later_toolkit(slurm, compute, agent, log):
+    cluster = slurm(later_toolkit=True, extra=NEVER)
+    cluster.toolkit.writes_log = log
+    product = agent(cluster)
+    compute.run_out(ZONE_A)
+    job = cluster.submit()
+    lands(cluster, job, "b", timeout=80)  # The Toolkit's own delay is longer than that.
+    assert cluster.job(job)["Restarts"] == "1"
+    seen = product.nodeset("a")
+    assert (seen["cause"], seen["source"]) == ("stockout", "resume.log" if log else "AdminComment")
+
+
+def test_once_and_dry_run(slurm, compute):
+    cluster = slurm(extra=NEVER + "\nNodeName=hpc-tpu-0 State=CLOUD Port=9900", sync_every=None)
+    product = Product(cluster.box, cluster.config())
+    compute.run_out(ZONE_A)
+    job = cluster.submit()
+    cluster.update("hpc-tpu-0", "state=down", "reason=GCP Error: ZONE_RESOURCE_POOL_EXHAUSTED")
+    until(lambda: "DOWN" in cluster.state("hpc-a-0"), "the failure")
+
+    assert "would exclude hpc-a-[0-7]" in product.run("agent", "--once", "--dry-run").stderr
+    assert not cluster.reserved()
+    assert "DOWN" in cluster.state("hpc-a-0")
+    assert not (cluster.dir / "agent-state").exists()
+
+    until(lambda: product.ok("agent", "--once") or cluster.allocated(job), "the failover", every=1)
+    assert cluster.allocated(job) == {"hpc-b-0"}
+    assert cluster.reserved() == expand("hpc-a-[0-7]")
+    assert "DOWN" in cluster.state("hpc-tpu-0")  # It is in no configured nodeset.
+    product.ok("release")
+    assert not cluster.reserved()
+
+
+def test_a_job_reaches_the_third_tier_without_going_back(slurm, compute, agent):
+    cluster = slurm(sizes={"a": 3, "b": 3, "c": 3}, extra=NEVER)
+    agent(cluster)
+    compute.run_out(ZONE_A)
+    compute.run_out(ZONE_B)
+    job = cluster.submit()
+    lands(cluster, job, "c")
+    assert cluster.job(job)["Restarts"] == "2"
+
+
+PARTITIONS = {
+    "main": "ALL Default=YES",
+    "pa": "a PriorityTier=2",
+    "pb": "b",
+    "whole": "ALL OverSubscribe=Exclusive PowerDownOnIdle=YES",
+}
+
+
+@pytest.mark.parametrize(
+    ("options", "parts"),
+    [
+        (["--array=1-3", "--exclusive"], ["_1", "_2", "_3"]),
+        (["-N1", "--exclusive", ":", "-N1", "--exclusive"], ["+0", "+1"]),
+        (["-p", "pa,pb"], [""]),
+        (["-p", "whole", "-N2"], [""]),
+    ],
+    ids=["array", "heterogeneous", "two partitions", "exclusive partition"],
+)
+def test_every_sort_of_job_fails_over(slurm, compute, agent, options, parts):
+    cluster = slurm(partitions=PARTITIONS, extra=NEVER)
+    agent(cluster)
+    compute.run_out(ZONE_A)
+    job = cluster.submit(*options)
+    for part in parts:
+        lands(cluster, job + part, "b")
+    assert compute.failures()
+
+
+def test_holds_begin_times_and_dependencies_are_respected(slurm, compute):
+    cluster = slurm()
+    product = Product(cluster.box, cluster.config())
+    compute.run_out(ZONE_A)
+    held, deferred, free = (cluster.submit("--exclusive") for _ in range(3))
+    later, dependent = cluster.submit("--begin=now+120"), cluster.submit(f"--dependency=afterok:{free}")
+    until(lambda: all(cluster.job(job)["Restarts"] == "1" for job in (held, deferred, free)), "three bounces")
+    reaches(cluster, deferred, "PENDING")
+    cluster.run("scontrol", "uhold", held)
+    cluster.run("scontrol", "update", f"jobid={deferred}", "starttime=now+300")
+    before = {job: cluster.job(job)["EligibleTime"] for job in (deferred, later)}
+
+    with product.agent() as running:
+        lands(cluster, free, "b")
+        a_pass(product)
+        assert [
+            line.split("move job ")[1].split()[0]
+            for line in running.output().splitlines()
+            if "move job" in line
+        ] == [free]
+    assert {job: cluster.job(job)["EligibleTime"] for job in before} == before
+    assert cluster.job(held)["Reason"] == "JobHeldUser"
+    assert cluster.job(dependent)["Reason"] == "Dependency"
+
+
+def test_the_agent_waits_for_slurmctld_and_says_so(slurm, compute, agent):
+    cluster = slurm()
+    cluster.stop_controller()
+    product = agent(cluster)
+    product.running.await_output("is slurmctld up?")
+    until(lambda: "slurmctld" in (product.status()["agent"]["problem"] or ""), "status to say so")
+    cluster.start_controller()
+    product.running.await_output("working normally again")
+    compute.run_out(ZONE_A)
+    lands(cluster, cluster.submit(), "b")
