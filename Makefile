@@ -5,7 +5,7 @@ QUICK := not (slurm or htcondor or cloud or terraform or install or browser)
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: demo test check lint notice
+.PHONY: demo test check bench lint notice
 
 demo: notice .venv/ready  ## A job meets a stockout on a real Slurm.
 	@$(ROOT) $(BIN)/python -m lab.demo
@@ -16,6 +16,9 @@ test: notice lint  ## Every check. ARGS goes to pytest.
 
 check: lint  ## What needs no daemon.
 	$(BIN)/pytest -q -n 2 -m "$(QUICK)" $(ARGS)
+
+bench: notice .venv/ready  ## The benchmarks. ARGS names some, or gives --trace PATH.
+	$(ROOT) $(BIN)/python -m lab.bench $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

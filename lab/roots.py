@@ -10,7 +10,8 @@ from pathlib import Path
 CACHE = Path(os.environ.get("CAPACITY_CIRCUIT_LAB_CACHE", "/var/cache/capacity-circuit-lab"))
 _SLURM = "slurmctld,slurmd,slurm-client,munge,iproute2"
 # Debian 13 has Slurm 24.11 and HTCondor 23.9. Debian 12 has Slurm 22.05.
-PACKAGES = {"trixie": f"{_SLURM},condor", "bookworm": _SLURM}
+# debootstrap cannot work out for itself that condor needs the last package.
+PACKAGES = {"trixie": f"{_SLURM},condor,python3-cffi-backend", "bookworm": _SLURM}
 
 
 def obstacle() -> str:

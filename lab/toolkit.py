@@ -23,7 +23,7 @@ class Toolkit:
     ) -> None:
         self.box, self.compute, self.project, self.zone, self.later = box, compute, project, zone, later
         self.syncs = 0
-        self.writes_log = True
+        self.writes_log, self.paused = True, False
         self._vms: set[str] = set()
         self._stopped = threading.Event()
         # slurmctld's scripts only pass their nodes out to this process.
@@ -119,7 +119,8 @@ class Toolkit:
     def _keep_syncing(self, every: float) -> None:
         while not self._stopped.wait(every):
             with suppress(RuntimeError):
-                self.sync()
+                if not self.paused:
+                    self.sync()
 
     def sync(self) -> None:
         """What slurmsync does to a node with no VM, whatever its reason."""

@@ -104,4 +104,4 @@ def load(path: Path) -> Config:
     except tomllib.TOMLDecodeError as error:
         raise Problem(f"{path}: not valid TOML: {error}") from None
     except ValidationError as error:
-        raise Problem(f"{path}: {first_error(error).replace('Field required', 'missing; add it')}") from None
+        raise Problem(f"{path}: {first_error(error)}") from None

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from capacity_circuit.model import MAX_TEXT, Cause
+from capacity_circuit.model import MAX_TEXT, ZONE, Cause
 
 MAX_ERROR = 8000  # Characters judged. Google's longest errors have a few hundred.
 
@@ -22,7 +22,7 @@ TABLE = (
     (
         Cause.RESERVATION,
         r"",
-        r"(?<![\w-])reservations? [^.]{0,120}(not have (any )?(available|enough)|no available resources"
+        r"(?<![\w-])reservations?\W? [^.]{0,120}(not have (any )?(available|enough)|no available resources"
         r"|not (be )?found|not exist|not (yet )?(ready|active))|no available resources in [^.]{0,40}reservation",
     ),
     (
@@ -58,10 +58,9 @@ _ROWS = [
     for cause, codes, prose in TABLE
 ]
 
-_ZONE = r"[a-z]{2,20}-[a-z]{2,20}\d{1,2}-[a-z]\b"
 _PATH = re.compile(r"(?:https://|projects/|zones/|regions/)[^\s'\",]*")
 _QUOTED_NAME = re.compile(r"""['"][a-z][a-z0-9.-]{0,100}['"]""")
-_WHERE = re.compile(rf"zones/({_ZONE})|in the ({_ZONE}) zone|in the zone \W?({_ZONE})|\bzone=({_ZONE})")
+_WHERE = re.compile(rf"zones/({ZONE})|in the ({ZONE}) zone|in the zone \W?({ZONE})|\bzone=({ZONE})")
 _ELSEWHERE = re.compile(r"(?:zonesAvailable=|trying your request in the )([a-z0-9, -]{1,500})")
 _MACHINE = re.compile(r"vmType=([a-z0-9-]{1,63})|\bAn? ([a-z0-9-]{1,63}) VM instance")
 _MACHINE_IS_SHORT = re.compile(r"resource type: ?compute|reason=\w")
@@ -95,7 +94,7 @@ def _classify(text: str) -> Finding:
     cause = next((cause for cause, row in _ROWS if row.search(nameless)), Cause.UNKNOWN)
     machine_type = _first(_MACHINE, text)
     quota = _QUOTA.search(text) if cause is Cause.QUOTA else None
-    elsewhere = re.findall(_ZONE, " ".join(_ELSEWHERE.findall(text)))
+    elsewhere = re.findall(ZONE, " ".join(_ELSEWHERE.findall(text)))
     return Finding(
         cause,
         text[:MAX_TEXT].encode(errors="replace").decode(),  # JSON can carry half a surrogate pair.

@@ -2,6 +2,8 @@
 
 from pydantic import ValidationError
 
+_FIXES = {"missing": "missing; add it", "tuple_type": 'write it as a list, like ["one", "two"]'}
+
 
 class Problem(Exception):
     """Something that a person can fix. The message says what, and how."""
@@ -11,5 +13,5 @@ def first_error(error: ValidationError) -> str:
     """One line for a failed validation: the key, then what is wrong with it."""
     first = error.errors()[0]
     key = ".".join(str(part) for part in first["loc"])
-    message = first["msg"].removeprefix("Value error, ")
+    message = _FIXES.get(first["type"]) or first["msg"].removeprefix("Value error, ")
     return f"{key}: {message}" if key else message

@@ -1,15 +1,17 @@
 """Pools, nodesets, evidence, and the circuit that evidence merges into."""
 
+import re
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import cached_property, reduce
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from capacity_circuit import hostlist
 
 MAX_TEXT = 1000
+ZONE = r"[a-z]{2,20}(?:-[a-z]{2,20}){1,2}-?\d{1,2}-?(?:[a-z]|ai\d[a-z])\b"  # Google's or AWS's.
 AUDIT = "audit log"  # The one source that a cluster cannot speak for.
 
 
@@ -19,16 +21,26 @@ def _hostlist(text: str) -> str:
     return text
 
 
+def _spelled(pattern: str, fix: str, *, lower: bool = False) -> AfterValidator:
+    def check(text: str) -> str:
+        text = text.strip().lower() if lower else text.strip()
+        if not re.fullmatch(pattern, text):
+            raise ValueError(fix.format(repr(text[:70])))
+        return text
+
+    return AfterValidator(check)
+
+
 Time = Annotated[float, Field(ge=0, le=1e10)]
-Text = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
-Name = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$")]
+Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Hostlist = Annotated[str, AfterValidator(_hostlist)]
+Name = Annotated[
+    str, _spelled(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", "use only letters, digits, - and _, not {}")
+]
 GoogleName = Annotated[
-    str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[A-Za-z0-9:.-]{0,100}$")
+    str, _spelled(r"[a-z0-9:.-]{0,100}", "{} is not a name; write it as Google does", lower=True)
 ]
-Zone = Annotated[
-    str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^[A-Za-z0-9-]{1,63}$")
-]
+Zone = Annotated[str, _spelled(ZONE, "{} is not a zone; write one like us-central1-a", lower=True)]
 
 
 class Cause(StrEnum):

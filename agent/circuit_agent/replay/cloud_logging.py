@@ -29,7 +29,7 @@ class _PacedSession(AuthorizedSession):
     """The client hides its pages, and a page may be empty, so the calls themselves are spaced."""
 
     def __init__(self, credentials: object) -> None:
-        super().__init__(credentials)
+        AuthorizedSession.__init__(self, credentials)
         self._last = -GAP
 
     def request(self, *args: Any, **options: Any) -> Response:

@@ -5,7 +5,9 @@ import io
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
+from typing import cast
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event
@@ -23,9 +25,8 @@ def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Event]:
             warn(plain(f"{shown}:{line}: {what}"))
 
     try:
-        with io.BufferedReader(
-            io.FileIO(sys.stdin.fileno() if name == "-" else Path(name), closefd=name != "-")
-        ) as raw:
+        with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as stream:
+            raw = io.BufferedReader(cast(io.RawIOBase, stream))
             data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
             reader = Reader(io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace"), complain)
             yield from reader

@@ -1,0 +1,35 @@
+"""Timing, and tables of results."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from statistics import median
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (headings, ["---"] * len(headings), *rows):
+        print(f"| {' | '.join(map(str, row))} |")
+    print(flush=True)
+
+
+def medians(*works: Callable[[], object], rounds: int = 7) -> list[float]:
+    """Each one's median seconds. They take turns, so that the machine's moods fall on all alike."""
+
+    def timed(work: Callable[[], object]) -> float:
+        began = time.perf_counter()
+        work()
+        return time.perf_counter() - began
+
+    return [
+        median(times) for times in zip(*([timed(work) for work in works] for _ in range(rounds)), strict=True)
+    ]
+
+
+def peak_megabytes(pid: int) -> float:
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
+
+
+def cpu_seconds(pid: int) -> float:
+    """A process's own, and those of the commands that it has run."""
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15])) / 100

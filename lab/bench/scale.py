@@ -1,0 +1,84 @@
+"""The cost of a pass on large clusters, and of an agent that has nothing to do."""
+
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from capacity_circuit.model import Cause, Circuit, Evidence, nodeset_key
+from circuit_agent.assembly import assemble
+from circuit_agent.config import load
+from circuit_agent.state import open_state
+from lab import tools
+from lab.bench.measure import cpu_seconds, medians, peak_megabytes, table
+from lab.compute import Compute
+from lab.product import Product
+from lab.slurm import Cluster, Layout
+
+JOBS = 10_000
+IDLE_FOR = 120
+# Long intervals, so that Slurm's own scheduling of jobs that cannot start is not what is measured.
+_QUIET = "SchedulerParameters=defer,sched_interval=3600,bf_interval=3600,batch_sched_delay=3600"
+_SUBMIT = f"seq {JOBS} | xargs -P 4 -I N sbatch --quiet -p only-a -o /dev/null --wrap true"
+
+
+def _pass(size: int) -> tuple[str, ...]:
+    """The hard case: the nodeset is excluded, and every job waits for it."""
+    with (
+        Compute() as compute,
+        Cluster(Layout(sizes={"a": size - 4, "b": 4}, extra=_QUIET, sync_every=None), compute) as cluster,
+    ):
+        config = load(Product(cluster.box, cluster.config(f'bin_dir = "{cluster.box.bin}"')).config)
+        agent = assemble(config, open_state(config.state_dir))
+        agent.state.add(
+            nodeset_key("hpc", "a"), Circuit.of(Evidence(time.time(), Cause.OPENED, until=time.time() + 9000))
+        )
+        agent.run_pass()
+        cluster.run("sh", "-c", _SUBMIT, timeout=1800)
+        agent.run_pass()
+        ours, listing = medians(
+            agent.run_pass, lambda: cluster.run("sh", "-c", "scontrol -o show nodes >/dev/null"), rounds=11
+        )
+        if agent.problems or agent.report.rows[0].waiting != JOBS:
+            raise RuntimeError(f"the pass did not see every job: {agent.problems}")
+        return f"{size:,}", f"{ours * 1000:.0f} ms", f"{listing * 1000:.0f} ms", f"{ours / listing:.2f}"
+
+
+def _idle(cluster: Cluster, name: str, settings: str, env: Mapping[str, str]) -> tuple[str, ...]:
+    calls = cluster.dir / "calls"
+    calls.write_text("")
+    product = Product(cluster.box, cluster.config(settings), env)
+    with product.agent() as agent:
+        time.sleep(10)
+        cpu, made = cpu_seconds(agent.popen.pid), calls.stat().st_size
+        time.sleep(IDLE_FOR)
+        share = (cpu_seconds(agent.popen.pid) - cpu) / IDLE_FOR
+        rate = (calls.stat().st_size - made) * 60 / IDLE_FOR
+        if not product.status()["agent"]["healthy"]:
+            raise RuntimeError(agent.output())
+        return name, f"{share:.2%}", f"{peak_megabytes(agent.popen.pid):.0f} MB", f"{rate:g}"
+
+
+def run() -> None:
+    table(
+        ("Nodes", "A warm pass", "`scontrol -o show nodes`", "Ratio"),
+        [_pass(size) for size in (500, 5000, 50_000)],
+    )
+    with (
+        Compute() as compute,
+        Cluster(Layout(sizes={"a": 4996, "b": 4}), compute) as cluster,
+        ExitStack() as stack,
+    ):
+        for wrapper in cluster.box.bin.iterdir():
+            wrapper.write_text(wrapper.read_text().replace("exec ", f"echo >> {cluster.dir}/calls; exec ", 1))
+        rows = [_idle(cluster, "Embedded", "", {})]
+        if tools.emulator_jars():
+            from lab.cloud import Deployment, Emulators
+
+            cloud = stack.enter_context(
+                Deployment(stack.enter_context(Emulators()), compute, {"hpc": "lab-project"})
+            )
+            rows.append(_idle(cluster, "With the cloud", cloud.config("hpc"), cloud.env))
+    table(
+        ("Idle, 5,000 nodes", "Of one core, with its Slurm commands", "Peak memory", "Slurm calls a minute"),
+        rows,
+    )

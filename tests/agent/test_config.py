@@ -1,0 +1,62 @@
+import pytest
+
+from circuit_agent.config import load
+from tests.helpers import CONFIG, cli
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n\r\n"),
+        lambda text: text.replace("us-central1-a", " US-Central1-A").replace("a2-highgpu", "A2-HighGPU"),
+        lambda text: 'platform = "Cluster-Toolkit"\n' + text,
+    ],
+)
+def test_a_config_as_people_save_it_reads_the_same(tmp_path, saved):
+    (tmp_path / "clean").write_text(CONFIG)
+    (tmp_path / "saved").write_bytes(saved(CONFIG).encode())
+    assert load(tmp_path / "saved").model_dump() == load(tmp_path / "clean").model_dump()
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (
+            CONFIG.replace("machine_type", "machinetype"),
+            "nodesets.a: machinetype is not a key; did you mean machine_type?",
+        ),
+        (CONFIG.replace("cluster", "Cluster"), "did you mean cluster?"),
+        (CONFIG.replace('cluster = "hpc"', ""), "cluster: missing; add it"),
+        (CONFIG.replace('"hpc"', '"my cluster"'), "cluster: use only letters, digits"),
+        (CONFIG.replace('["us-central1-a"]', '"us-central1-a"'), "nodesets.a.zones: write it as a list"),
+        (CONFIG.replace("us-central1-a", "us-central1"), "nodesets.a.zones.0: 'us-central1' is not a zone"),
+        (CONFIG.replace("[0-7]", "[0-7"), "nodesets.a.nodes: 'hpc-a-[0-7' is not a hostlist"),
+        (CONFIG.replace("[0-7]", "[0-99999999]"), "200,000 nodes"),
+        (CONFIG + '[nodesets.b]\nnodes = "hpc-a-7"', "nodesets.b.nodes: hpc-a-7 is in a too"),
+        (CONFIG + "[nodesets.b]", "nodesets.b.nodes: missing"),
+        ('platform = "aws"\n' + CONFIG, "platform: Input should be 'cluster-toolkit'"),
+        ("lease = 1\n" + CONFIG, "lease: Input should be greater than or equal to 20"),
+        ('cluster = "x"\nnodesets = 3', "[nodesets.NAME]"),
+        ("cluster = hpc", "not valid TOML: Invalid value (at line 1"),
+        (CONFIG.encode("utf-16"), "save it as UTF-8"),
+        (None, "no such file"),
+    ],
+)
+def test_a_bad_config_gets_one_line_with_the_file_the_key_and_the_fix(tmp_path, text, said):
+    path = tmp_path / "config.toml"
+    if text:
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    result = cli("--config", path, "agent", "--once")
+    (line,) = result.output.splitlines()
+    assert result.exit_code == 1
+    assert line.startswith(f"Error: {path}: ")
+    assert said in line
+
+
+def test_the_option_outranks_the_variable_before_or_after_the_command(tmp_path, monkeypatch):
+    path = tmp_path / "config.toml"
+    path.write_text(CONFIG.format(dir=tmp_path))
+    monkeypatch.setenv("CAPACITY_CIRCUIT_CONFIG", "/nowhere.toml")
+    assert cli("--config", path, "status").exit_code == cli("status", "--config", path).exit_code == 0
+    assert "/nowhere.toml" in cli("status").output

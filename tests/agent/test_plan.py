@@ -1,0 +1,218 @@
+"""The Slurm plan: a snapshot goes in, and actions come out."""
+
+from dataclasses import replace
+
+import pytest
+
+from capacity_circuit.hostlist import expand
+from capacity_circuit.model import Cause, Circuit
+from capacity_circuit.policy import Decision, decide
+from circuit_agent.slurm.listings import node_flags
+from circuit_agent.slurm.memory import Memory, Probe, Touch
+from circuit_agent.slurm.plan import Site, plan
+from circuit_agent.slurm.platforms import PLATFORMS
+from circuit_agent.slurm.snapshot import Group, Job, Reservation, Snapshot
+from tests.helpers import STOCKOUT, T, failed, nodeset, succeeded
+
+SITE = Site(PLATFORMS["cluster-toolkit"])
+A, B = expand("hpc-a-[0-7]"), expand("hpc-b-[0-7]")
+OURS = "capacity-circuit-a"
+NOW = T + 50
+OPEN = decide(Circuit.of(failed(45)), NOW)
+PROBING = decide(Circuit.of(failed()), NOW)
+RETURNING = decide(Circuit.of(failed(), succeeded(45)), NOW)
+WAITING = Job("1", "PENDING", "p", eligible=T, reason="Resources")
+BOUNCED = Job("2", "PENDING", "p", 1, 1, T + 45, T + 166, reason="BeginTime", comment=STOCKOUT)
+FAILED = Memory(failures={"a": (T + 45,)})
+
+
+def node(number, state, reason=""):
+    return Group(expand(f"hpc-a-{number}"), node_flags(state), reason, T)
+
+
+def planned(
+    decision, *groups, jobs=(), memory=FAILED, site=SITE, reserved=None, partitions=None, now=NOW, **keys
+):
+    rest = (A | B).difference(*(group.nodes for group in groups))
+    groups = [*groups, Group(rest, node_flags("idle+cloud+powered_down"))]
+    snapshot = Snapshot(now, groups, partitions or {"p": A | B}, jobs, reserved or {})
+    return plan(
+        snapshot, memory, [nodeset(**keys), nodeset("b")], {"a": decision, "b": Decision()}, site, now
+    )
+
+
+def done(*args, **options):
+    return {action.verb: action.subject for action in planned(*args, **options).actions}
+
+
+def held(decision, now=NOW, **changes):
+    """The reservation that a plan for this decision leaves."""
+    (create,) = planned(decision).actions
+    comment = create.argv[-1].removeprefix("comment=")
+    return {OURS: Reservation(A, now, 300, now + 365 * 86400, comment=comment)._replace(**changes)}
+
+
+def test_a_state_may_be_a_string_or_a_list():
+    assert node_flags("IDLE+CLOUD") == node_flags(["IDLE", "CLOUD"]) == {"idle", "cloud"}
+
+
+def test_the_exclusion_comes_first_and_leaves_warm_nodes_out():
+    down = node(0, "down+powering_up+not_responding", STOCKOUT)
+    actions = done(OPEN, down, node(7, "mixed"), jobs=[BOUNCED])
+    assert list(actions.items()) == [("exclude", "hpc-a-[0-6]"), ("move", "job 2"), ("return", "hpc-a-0")]
+
+
+def test_a_settled_cluster_needs_nothing_but_its_lease():
+    assert done(Decision()) == done(OPEN, reserved=held(OPEN)) == {}
+    (renewal,) = planned(OPEN, reserved=held(OPEN, NOW - 110)).actions
+    assert (renewal.verb, renewal.argv[3]) == ("renew", "flags+=purge_comp=0-00:06:50")
+
+
+def test_an_empty_exclusion_is_deleted_and_never_sent():
+    assert done(OPEN, node("[0-7]", "idle"), reserved=held(OPEN)) == {"release": OURS}
+
+
+def test_names_that_slurm_does_not_know_are_never_sent():
+    assert done(OPEN, nodes="hpc-a-[0-99]") == {"exclude": "hpc-a-[0-7]"}
+
+
+def test_a_huge_nodeset_is_excluded_in_blocks():
+    nodes = expand("hpc-a-[0-24999]")
+    actions = planned(OPEN, partitions={"p": nodes | B}, nodes="hpc-a-[0-24999]").actions
+    assert [action.subject for action in actions] == [
+        "hpc-a-[0-9999]",
+        "hpc-a-[10000-19999]",
+        "hpc-a-[20000-24999]",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [
+        ("allocated+powering_up", STOCKOUT),
+        ("down+drain+powering_up", STOCKOUT),
+        ("down+powered_down", "bad disk"),
+        ("down+powered_down", "bad disk : ResumeTimeout reached"),
+        ("down+not_responding", STOCKOUT),
+        ("idle+powering_down", STOCKOUT),
+    ],
+)
+def test_only_a_node_that_is_down_from_a_launch_is_returned(state, reason):
+    assert done(Decision(), node(0, state, reason)) == {}
+
+
+def test_a_returned_node_is_resumed_once_its_suspend_script_has_had_time():
+    resting = node(0, "idle+powering_down", STOCKOUT)
+    assert done(Decision(), resting, memory=Memory(failed={"hpc-a-0": NOW - 2})) == {}
+    assert done(Decision(), resting, memory=Memory(failed={"hpc-a-0": NOW - 11})) == {"resume": "hpc-a-0"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"state": "COMPLETING"},
+        {"restarts": 0},
+        {"eligible": 0},
+        {"eligible": T + 145},
+        {"comment": ""},
+        {"partitions": "other"},
+        {"submitted": T + 49, "eligible": T + 170},
+        {"submitted": T - 10, "eligible": T + 111},
+    ],
+    ids=str,
+)
+def test_only_a_job_that_this_failure_bounced_is_moved(change):
+    assert "move" not in done(OPEN, jobs=[BOUNCED._replace(**change)])
+
+
+def test_a_job_keeps_its_delay_while_the_circuit_is_closed():
+    assert done(Decision(), jobs=[BOUNCED]) == {}
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        [],
+        [WAITING._replace(eligible=0)],
+        [WAITING._replace(reason="QOSMaxJobsPerUserLimit")],
+        [WAITING._replace(partitions="q")],
+    ],
+)
+def test_there_is_no_probe_without_demand(jobs):
+    assert "probe" not in done(PROBING, jobs=jobs)
+
+
+def test_a_job_that_has_just_started_elsewhere_is_demand():
+    running = Job("1", "RUNNING", "p", started=T, nodes="hpc-b-0")
+    assert done(PROBING, jobs=[running])["probe"] == "hpc-a-0"
+    assert "probe" not in done(PROBING, jobs=[running._replace(started=T - 3600)])
+
+
+def test_a_probe_is_never_a_node_that_someone_has_set_aside():
+    aside = (
+        node(0, "idle+drain+powered_down", "mine"),
+        node(1, "down+powered_down", "mine"),
+        node(3, "idle+powered_down", "old"),
+    )
+    actions = done(PROBING, *aside, jobs=[WAITING], reserved={"maintenance": Reservation(expand("hpc-a-2"))})
+    assert actions == {"exclude": "hpc-a-[0-7]", "probe": "hpc-a-4"}
+
+
+def test_a_probe_that_hangs_is_followed_by_another():
+    def again(age):
+        memory = Memory(probes={"hpc-a-0": Probe(NOW - age)}, probed={"a": NOW - age})
+        return done(PROBING, node(0, "idle+powering_up"), jobs=[WAITING], memory=memory).get("probe")
+
+    assert (again(100), again(181)) == (None, "hpc-a-1")
+
+
+@pytest.mark.parametrize(
+    ("jobs", "placement", "booted", "kept"),
+    [
+        ([WAITING._replace(size=2)], False, 1, True),
+        ([WAITING], True, 1, True),
+        ([WAITING._replace(size=2)], True, 1, False),
+        ([], False, 1, False),
+        ([WAITING], False, 31, False),
+    ],
+)
+def test_a_probes_vm_is_kept_only_for_a_job_that_it_suits(jobs, placement, booted, kept):
+    memory = Memory(probes={"hpc-a-0": Probe(T, NOW - booted)})
+    actions = done(RETURNING, node(0, "idle"), jobs=jobs, memory=memory, placement=placement)
+    assert ("power down" not in actions, "hpc-a-0" not in expand(actions["exclude"])) == (kept, kept)
+
+
+def test_the_allowance_counts_booting_nodes_and_fits_the_smallest_job():
+    assert done(RETURNING)["exclude"] == "hpc-a-[4-7]"
+    assert done(RETURNING, node("[5-7]", "allocated+powering_up"))["exclude"] == "hpc-a-[1-4]"
+    assert (
+        done(RETURNING, jobs=[WAITING._replace(size=6), WAITING._replace(size=8)])["exclude"] == "hpc-a-[6-7]"
+    )
+
+
+def test_a_job_over_quota_cannot_make_up_its_size_with_idle_vms():
+    decision = decide(Circuit.of(failed(-500, Cause.QUOTA, size=4), succeeded(-400)), NOW)
+    assert done(decision, node("[0-4]", "idle"), jobs=[WAITING._replace(size=6)])["exclude"] == "hpc-a-[5-7]"
+
+
+def test_a_job_probe_frees_nodes_but_not_for_a_job_on_its_way_down_the_tiers():
+    site, asking = replace(SITE, jobless_probes=False), WAITING._replace(size=2, requested="hpc-a-7")
+    assert done(PROBING, jobs=[asking], site=site) == {"exclude": "hpc-a-[1-6]"}
+    on_its_way = Job("3", "CONFIGURING", "p", restarts=1, nodes="hpc-b-0")
+    assert done(PROBING, jobs=[asking, on_its_way], site=site) == {"exclude": "hpc-a-[0-7]"}
+
+
+def test_anothers_evidence_leaves_a_partitions_last_nodeset_a_probes_worth():
+    borrowed, both = replace(OPEN, borrowed=True), {"p": A | B, "q": A}
+    assert done(borrowed, partitions={"p": A, "q": B})["exclude"] == "hpc-a-[1-7]"
+    assert done(borrowed, partitions=both)["exclude"] == "hpc-a-[0-7]"
+    assert (
+        done(borrowed, partitions=both, jobs=[WAITING._replace(partitions="q")])["exclude"] == "hpc-a-[1-7]"
+    )
+    assert planned(OPEN, partitions=both).stranded == ["q"]
+
+
+def test_a_drain_that_we_undid_is_put_back():
+    memory = Memory(failed={"hpc-a-0": T}, touched={"hpc-a-0": Touch(NOW - 2, STOCKOUT, NOW, "mine")})
+    (action,) = planned(Decision(), node(0, "idle+powering_down"), memory=memory).actions
+    assert action.argv[2:] == ("nodename=hpc-a-0", "state=drain", 'reason="mine"')

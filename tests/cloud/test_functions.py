@@ -1,0 +1,52 @@
+"""The functions on the emulators."""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+
+from capacity_circuit.policy import Decision, decide
+from capacity_circuit.report import Report, Row
+from lab import shapes
+from lab.wait import until
+from tests.helpers import POOL, ZONE_A, nodeset, push
+
+pytestmark = pytest.mark.cloud
+
+
+@pytest.fixture
+def cloud(deploy):
+    cloud = deploy()
+    report = Report(cluster="hpc", time=time.time(), rows=[Row(nodeset(nodes="hpc-a-[0-999]"), Decision())])
+    cloud.publish(report.model_dump(mode="json"), "agent-hpc")
+    until(cloud.store.reports, "the registration")
+    return cloud
+
+
+def test_a_storm_across_two_processes_loses_nothing(cloud, compute):
+    urls, began = [cloud.entries_url, cloud.function("on_entry")[1]], time.time() // 1 - 30
+    error = shapes.error("stockout", ZONE_A)
+    storm = [
+        compute.finish("lab-project", ZONE_A, f"hpc-a-{n}", error, began + n // 20) for n in range(300)
+    ] * 2
+    random.Random(1).shuffle(storm)
+    with ThreadPoolExecutor(40) as pool:
+        answers = pool.map(
+            lambda n: requests.post(urls[n % 2], push(storm[n]), timeout=120), range(len(storm))
+        )
+        assert {answer.status_code for answer in answers} == {204}
+    circuit = cloud.store.circuits()[POOL]
+    assert (decide(circuit, began).since, circuit.failure.last) == (began, began + 14)
+
+
+def test_a_message_that_could_not_be_stored_comes_again_and_a_malformed_one_does_not(cloud, compute):
+    document = cloud.store.client.document("circuits", POOL)
+    document.set({"format": 99})
+    cloud.publish("nonsense")
+    cloud.publish(compute.finish("lab-project", ZONE_A, "hpc-a-1", shapes.error("stockout", ZONE_A)))
+    until(lambda: len(cloud.logged("failed")) > 1, "a redelivery")
+    document.delete()
+    until(lambda: document.get().get("state"), "the entry to be stored")
+    assert len(cloud.logged("malformed")) == 1

@@ -1,0 +1,100 @@
+"""Every row of the taxonomy."""
+
+import pytest
+
+from capacity_circuit.classify import classify
+
+NO_ROOM = "The zone 'projects/p/zones/us-central1-a' does not have enough resources available to fulfill the request."
+TAXONOMY = {
+    "stockout": [
+        *(
+            f"{scope}RESOURCE_POOL_EXHAUSTED{more}"
+            for scope in ("ZONE_", "REGION_", "")
+            for more in ("", "_WITH_DETAILS")
+        ),
+        "INSUFFICIENT_CAPACITY",
+        "POOL_CAPACITY_INSUFFICIENT",
+        "[insufficientCapacity]",
+        "Region does not currently have sufficient capacity for the requested resources.",
+        NO_ROOM,
+        'There is no more capacity in the zone "us-east1-d"; you can try in another zone.',
+        "VM_MIN_COUNT_NOT_REACHED,ZONE_RESOURCE_POOL_EXHAUSTED",
+        f"GCP Capacity Exhausted: {NO_ROOM} Consider a reservation.",
+    ],
+    "disk": [
+        "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS reason=persistent_disk_availability",
+        f"{NO_ROOM} '(resource type:pd-ssd)'.",
+        "ZONE_RESOURCE_POOL_EXHAUSTED reason=cpu_availability,persistent_disk_availability",
+    ],
+    "configuration": [
+        "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS reason=configuration_availability",
+        "Required 'compute.instances.create' permission for 'projects/p/zones/z/instances/i'",
+        "CONDITION_NOT_MET: Constraint constraints/compute.vmExternalIpAccess violated for project 1.",
+        "INVALID_ARGUMENT",
+        "Invalid value for field 'resource.machineType'",
+        "The resource 'projects/p/global/images/reservation-image' was not found",
+    ],
+    "transient": [
+        "[rateLimitExceeded]",
+        "RATE_LIMIT_EXCEEDED",
+        "Quota exceeded for quota metric 'Queries' and limit 'Queries per minute' of service 'compute.googleapis.com'",
+        "RESOURCE_OPERATION_RATE_EXCEEDED",
+        "RESOURCE_NOT_READY",
+        "VM_MIN_COUNT_NOT_REACHED,TIMEOUT",
+        "[backendError]",
+        "GCP Capacity Exhausted: RATE_LIMIT_EXCEEDED: Rate Limit Exceeded",
+    ],
+    "quota": [
+        "QUOTA_EXCEEDED",
+        "[quotaExceeded]",
+        "Quota 'CPUS' exceeded.  Limit: 24.0 in region us-central1.",
+        "Quota GPUS_ALL_REGIONS exceeded. Limit: 0.0 globally.",
+        "VM_MIN_COUNT_NOT_REACHED,QUOTA_EXCEEDED",
+    ],
+    "reservation": [
+        "CONDITION_NOT_MET",
+        "Specified reservation 'gpus' does not have available resources for the request.",
+        "Specified reservations [gpus] do not exist.",
+        "The resource 'projects/p/zones/us-central1-a/reservations/gpus' was not found",
+        "The reservation gpus is not ready.",
+        "Reservation 'gpus' does not have enough resources.",
+    ],
+    "network": ["IP_SPACE_EXHAUSTED", "IP_SPACE_EXHAUSTED_WITH_DETAILS"],
+    "ignored": [
+        "RESOURCE_ALREADY_EXISTS",
+        "OPERATION_CANCELED_BY_USER",
+        "Instance was preempted.",
+        "A host error.",
+    ],
+    "unknown": ["VM_MIN_COUNT_NOT_REACHED", "SOMETHING_NEW: it broke", "", "GCP Capacity Exhausted:"],
+}
+
+
+@pytest.mark.parametrize(
+    ("cause", "text"), [(cause, text) for cause, texts in TAXONOMY.items() for text in texts]
+)
+def test_the_taxonomy(cause, text):
+    assert classify(text).cause == cause
+
+
+@pytest.mark.parametrize("name", ["quota-exceeded", "reservation", "timeout", "zone-resource-pool-exhausted"])
+def test_a_resources_name_is_never_judged(name):
+    assert classify(f"ODD: on {name} at 'projects/{name}/zones/z/instances/{name}'").cause == "unknown"
+    assert classify(f"The resource '{name}' was not found").cause == "configuration"
+
+
+def test_what_a_person_needs_is_kept():
+    text = (
+        "A n2-standard-8 VM instance is currently unavailable in the europe-west4-a zone."
+        " Consider trying your request in the europe-west4-b, europe-west4-c zone(s)."
+    )
+    found = classify(text)
+    assert (found.text, found.zone, found.machine_type) == (text, "europe-west4-a", "n2-standard-8")
+    assert found.zones_available == ("europe-west4-b", "europe-west4-c")
+    assert classify(TAXONOMY["quota"][2]).quota == "CPUS (limit 24 in region us-central1)"
+    assert classify(TAXONOMY["quota"][3]).quota == "GPUS_ALL_REGIONS (limit 0 globally)"
+
+
+def test_a_bare_stockout_does_not_say_that_the_machine_ran_out():
+    assert not classify(NO_ROOM).machine
+    assert classify(f"{NO_ROOM} '(resource type:compute)'.").machine

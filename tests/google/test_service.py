@@ -1,0 +1,150 @@
+"""The functions' logic. tests/cloud runs it on the emulators."""
+
+import json
+
+import pytest
+
+from capacity_circuit.compute import Operations
+from capacity_circuit.history import Record
+from capacity_circuit.model import AUDIT, Cause, Circuit
+from capacity_circuit.policy import Decision, failing
+from capacity_circuit.report import Report, Row
+from capacity_circuit.service.entries import EntryService
+from capacity_circuit.service.push import Settings, serve
+from capacity_circuit.service.reports import ReportService
+from capacity_circuit.sqlite_store import SqliteStore
+from lab import shapes
+from tests.helpers import POOL, ZONE_A, T, failed, nodeset, push
+
+OWN = "nodeset hpc a"
+SENDERS = {name: {"project": f"{name}-project", "subscription": f"agent-{name}"} for name in ("hpc", "far")}
+SETTINGS = Settings(project="ops", database="d", entries_subscription="entries", clusters=SENDERS)
+
+
+def report(cluster="hpc", time=T, **fields):
+    return Report(cluster=cluster, time=time, rows=[Row(nodeset(), Decision())], **fields).model_dump(
+        mode="json"
+    )
+
+
+@pytest.fixture
+def store():
+    store = SqliteStore()
+    store.register(Report.model_validate(report(time=T - 1)))
+    return store
+
+
+@pytest.fixture
+def entries(store, compute, monkeypatch):
+    monkeypatch.setenv("CAPACITY_CIRCUIT_GOOGLE_ENDPOINT", compute.url)
+    service = EntryService(SETTINGS, store, Operations().look_up)
+    return lambda body: serve(body, lambda: service)[1]
+
+
+@pytest.fixture
+def reports(store):
+    return lambda body: serve(body, lambda: ReportService(SETTINGS, store))[1]
+
+
+def launch(compute, sort="stockout", node="hpc-a-1", project="hpc-project", when=T):
+    return compute.finish(project, ZONE_A, node, shapes.error(sort, ZONE_A) if sort else None, when)
+
+
+def dropped(capsys):
+    (entry,) = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert (entry["event"], entry["severity"]) == ("malformed", "WARNING")
+    return entry["message"]
+
+
+def test_a_burst_opens_the_pool_after_one_look_up_and_a_success_closes_it(entries, store, compute):
+    assert {entries(push(launch(compute, node=f"hpc-a-{n}"))) for n in range(8)} == {204}
+    assert len(compute.requests) == 1
+    assert store.circuits()[POOL].failure.latest.zones_available == ("us-central1-f",)
+    entries(push(launch(compute, None, when=T + 40)))
+    assert [failing(circuit) for circuit in store.circuits().values()] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("sort", "cause"),
+    [("disk", "disk"), ("shape", "configuration"), ("bare", "stockout"), ("quota", "quota")],
+)
+def test_other_failures_stay_with_the_nodeset(entries, store, compute, sort, cause):
+    entries(push(launch(compute, sort)))
+    assert {key: circuit.failure.latest.cause for key, circuit in store.circuits().items()} == {OWN: cause}
+
+
+def test_when_the_look_up_fails_the_evidence_stays_with_the_nodeset(entries, store, compute):
+    entry = launch(compute)
+    compute.routes.clear()
+    assert entries(push(entry)) == 204
+    assert list(store.circuits()) == [OWN]
+
+
+def test_a_vm_of_no_registered_nodeset_or_another_project_opens_nothing(entries, store, compute):
+    assert (
+        entries(push(launch(compute, node="web-1")))
+        == entries(push(launch(compute, project="far-project")))
+        == 204
+    )
+    assert store.circuits() == {}
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"", "not a Pub/Sub push"),
+        (b'{"message": {}, "subscription": "entries"}', "message.data"),
+        (push(b"\xff not json"), "expected value"),
+        (push([1]), "not a log entry"),
+        (push({"protoPayload": {"status": 3, "methodName": "compute.instances.insert"}}), "wrong type"),
+        (push(shapes.audit_entry("hpc-a-1", T) | {"timestamp": "today"}), "not a time"),
+        (push(b" " * 2_000_000), "limit"),
+        (push(shapes.audit_entry("hpc-a-1", T + 3600, "ZONE_RESOURCE_POOL_EXHAUSTED")), "in the future"),
+        (push(shapes.audit_entry("hpc-a-1", T), "agent-hpc"), "not the sink's"),
+        (
+            push(shapes.audit_entry("hpc-a-1", T) | {"logName": "projects/p/logs/slurm_resume"}),
+            "not from the audit log",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_malformed_entry_is_logged_and_acknowledged(entries, store, capsys, body, cause):
+    assert entries(body) == 204
+    assert cause in dropped(capsys)
+    assert store.circuits() == {}
+
+
+def test_a_store_failure_is_not_acknowledged_and_the_redelivery_is_stored(entries, store, compute):
+    body = push(launch(compute))
+    store.db.execute("PRAGMA query_only = ON")
+    assert entries(body) == 503
+    store.db.execute("PRAGMA query_only = OFF")
+    assert entries(body) == 204
+    assert failing(store.circuits()[POOL])
+
+
+def test_a_report_registers_nodesets_and_opens_only_its_own_circuit(reports, store):
+    assert reports(push(report("far", circuits={"a": Circuit.of(failed(cluster="far"))}), "agent-far")) == 204
+    assert list(store.circuits()) == ["nodeset far a"]
+    assert set(store.reports()) == {"hpc", "far"}
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (report("far"), "cannot speak for cluster far"),
+        (report("stranger"), "cannot speak for"),
+        (shapes.audit_entry("hpc-a-1", T, "ZONE_RESOURCE_POOL_EXHAUSTED"), "not an agent's report"),
+        (report(circuits={"a": Circuit.of(failed(source=AUDIT))}), "not its own"),
+        (report(circuits={"a": Circuit.of(failed(cluster="far"))}), "not its own"),
+        (report(records=[Record(T, POOL, "outage")]), "not its own"),
+        (report(circuits={"a": Circuit.of(failed(86400, Cause.QUOTA))}), "in the future"),
+        (report(time=T + 86400), "in the future"),
+        (report() | {"format": 2}, "format"),
+    ],
+)
+def test_a_cluster_speaks_for_itself_and_the_present_only(reports, store, capsys, message, cause):
+    before = store.reports()
+    assert reports(push(message, "agent-hpc")) == 204
+    assert cause in dropped(capsys)
+    assert (store.circuits(), store.reports(), store.history(0)) == ({}, before, [])

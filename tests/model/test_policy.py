@@ -1,0 +1,160 @@
+import pytest
+
+from capacity_circuit.model import Cause, Circuit, nodeset_key
+from capacity_circuit.policy import LAPSE, State, decide, decide_nodeset
+from tests.helpers import POOL, ZONE_A, ZONE_B, T, failed, nodeset, succeeded
+
+OWN = nodeset_key("hpc", "a")
+POOL_B = POOL.replace(ZONE_A, ZONE_B)
+
+
+def at(seconds, *evidence, **options):
+    return decide(Circuit.of(*evidence), T + seconds, **options)
+
+
+def of_nodeset(seconds, circuits, cluster="hpc", rivals=(), **keys):
+    circuits = {key: Circuit.of(*evidence) for key, evidence in circuits.items()}
+    return decide_nodeset(cluster, nodeset(**keys), circuits, T + seconds, rivals=rivals)
+
+
+def test_a_circuit_opens_then_half_opens_for_a_probe():
+    assert (at(0).state, at(0).allowance) == (State.CLOSED, None)
+    assert (at(1, failed()).state, at(1, failed()).allowance) == (State.OPEN, 0)
+    assert (at(45, failed()).probing, at(45, failed()).allowance) == (True, 1)
+
+
+def test_the_allowance_grows_after_a_success_and_is_gone_in_the_third_round():
+    assert [at(seconds, failed(), succeeded(50)).allowance for seconds in (50, 80, 110)] == [4, 16, None]
+
+
+def test_a_failure_during_the_return_opens_the_circuit_again():
+    decision = at(61, failed(), succeeded(50), failed(60))
+    assert (decision.state, decision.since) == (State.OPEN, T + 60)
+
+
+def test_a_launch_that_partly_failed_is_a_failure():
+    assert at(1, failed(), succeeded(0)).state is State.OPEN
+
+
+def test_backoff_grows_with_the_outages_age_and_not_with_the_number_of_messages():
+    def wait(*evidence):
+        return at(0, *evidence).next_probe - evidence[-1].time
+
+    assert wait(*[failed(0, text=str(n)) for n in range(500)]) < 45
+    assert 60 < wait(failed(0), failed(86400)) < 110
+
+
+def test_jitter_differs_between_clusters_and_is_the_same_on_every_pass():
+    assert len({at(1, failed(), seed=seed).next_probe for seed in "abcdefgh"}) > 2
+    assert at(1, failed(), seed="a").next_probe == at(9, failed(), seed="a").next_probe
+
+
+@pytest.mark.parametrize("cause", [Cause.QUOTA, Cause.RESERVATION, Cause.NETWORK, Cause.CONFIGURATION])
+def test_causes_that_waiting_does_not_cure_are_probed_rarely(cause):
+    assert at(1, failed(0, cause)).next_probe > T + 500
+
+
+@pytest.mark.parametrize("cause", [Cause.TRANSIENT, Cause.IGNORED])
+def test_transient_errors_open_nothing(cause):
+    assert at(200, *(failed(seconds, cause) for seconds in range(0, 200, 30))).state is State.CLOSED
+
+
+def test_an_unknown_error_is_counted_and_opens_only_if_it_recurs():
+    storm = at(9, *(failed(seconds, Cause.UNKNOWN) for seconds in range(9)))
+    assert (storm.state, storm.unknown_errors) == (State.CLOSED, 1)
+    assert at(301, *(failed(seconds, Cause.UNKNOWN) for seconds in (0, 150, 300))).state is State.OPEN
+
+
+def test_vms_that_are_created_and_never_boot_open_the_circuit():
+    history = [
+        one for start in (0, 420, 840) for one in (succeeded(start), failed(start + 300, Cause.UNKNOWN))
+    ]
+    assert at(1141, *history).state is State.OPEN
+
+
+def test_old_evidence_lapses():
+    assert at(LAPSE + 1, failed()).state is State.CLOSED
+
+
+def test_a_refused_launch_waits_longer_each_time_while_smaller_ones_go_on():
+    history, holds, now = [], [], 0
+    for _ in range(6):
+        history += [failed(now, size=64), succeeded(now + 40)]
+        decision = at(now + 41, *history)
+        assert (decision.refused, decision.allowance) == (64, 4)
+        holds.append(decision.refused_until - T - now)
+        now += holds[-1]
+    assert holds == [60, 120, 240, 480, 960, 1800]
+
+
+def test_a_launchs_size_is_not_blamed_once_a_probe_has_failed_too():
+    assert at(81, failed(0, size=2), failed(40), succeeded(80)).refused is None
+
+
+def test_a_launch_over_quota_is_not_retried_for_half_an_hour():
+    history = failed(0, Cause.QUOTA, size=54), failed(40, Cause.QUOTA), succeeded(700)
+    assert (at(1700, *history).refused, at(1700, *history).allowance) == (54, 27)
+    assert at(1801, *history).state is State.CLOSED
+
+
+def test_an_override_opens_until_it_expires_and_is_never_probed():
+    opened = failed(0, Cause.OPENED, until=T + 7200)
+    assert (at(7199, opened, succeeded(5)).state, at(7199, opened).next_probe) == (State.OPEN, None)
+    assert at(7200, opened).state is State.CLOSED
+
+
+def test_closing_dismisses_what_came_before_and_nothing_after():
+    history = failed(0, Cause.QUOTA, size=8), failed(1, Cause.OPENED, until=T + 7200), failed(2, Cause.CLOSED)
+    assert at(3, *history).state is State.CLOSED
+    assert at(11, *history, failed(10)).since == T + 10
+
+
+def test_a_pools_stockout_is_borrowed_until_the_nodeset_meets_it_itself():
+    pool = {POOL: [failed(cluster="far")]}
+    assert (of_nodeset(1, pool).state, of_nodeset(1, pool).borrowed) == (State.OPEN, True)
+    assert not of_nodeset(3, {**pool, OWN: [failed(2)]}).borrowed
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"spot": True},
+        {"reservation": "mine"},
+        {"flex_start": True},
+        {"local_ssds": 2},
+        {"accelerators": "nvidia-t4:1"},
+    ],
+)
+def test_a_pools_stockout_leaves_other_capacity_alone(keys):
+    assert of_nodeset(1, {POOL: [failed()]}, **keys).state is State.CLOSED
+
+
+def test_a_nodeset_with_several_zones_is_excluded_only_when_all_are_out():
+    zones = [ZONE_A, ZONE_B]
+    assert of_nodeset(1, {POOL: [failed()]}, zones=zones).state is State.CLOSED
+    assert of_nodeset(1, {POOL: [failed()], POOL_B: [failed()]}, zones=zones).state is State.OPEN
+    assert of_nodeset(1, {POOL: [failed(-LAPSE)], POOL_B: [failed()]}, zones=zones).state is State.CLOSED
+    assert of_nodeset(1, {OWN: [failed()]}, zones=zones).state is State.OPEN
+
+
+@pytest.mark.parametrize(
+    ("cause", "answered"), [(Cause.STOCKOUT, True), (Cause.DISK, False), (Cause.QUOTA, False)]
+)
+def test_a_success_in_the_pool_answers_only_a_stockout(cause, answered):
+    decision = of_nodeset(11, {OWN: [failed(0, cause)], POOL: [succeeded(10, cluster="far")]})
+    assert (decision.next_probe is None) == answered
+
+
+def test_a_nodesets_own_success_outweighs_its_pool_when_the_cloud_is_silent():
+    assert of_nodeset(200, {POOL: [failed()], OWN: [succeeded(40)]}).state is State.CLOSED
+
+
+def test_clusters_that_share_a_pool_take_turns():
+    clusters, history, order = ["x", "y", "z"], [failed(cluster="x")], []
+    for _ in range(6):
+        time, first = min(
+            (of_nodeset(0, {POOL: history}, name, clusters).next_probe, name) for name in clusters
+        )
+        history.append(failed(time - T + 10, cluster=first))
+        order.append(first)
+    assert "".join(order) == "yzxyzx"
