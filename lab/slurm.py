@@ -46,7 +46,7 @@ SuspendProgram={dir}/suspend
 ResumeFailProgram={dir}/suspend
 ResumeRate=0
 SuspendRate=0
-PartitionName=DEFAULT DefMemPerCPU=100 {timers}
+PartitionName=DEFAULT DefMemPerCPU=100
 """
 
 
@@ -117,14 +117,16 @@ class Cluster:
     def _conf(self) -> str:
         layout = self.layout
         user = "nobody" if layout.user else "root"
-        lines = [_CONF.format(name=layout.name, user=user, dir=self.dir, timers=layout.timers)]
+        lines = [_CONF.format(name=layout.name, user=user, dir=self.dir)]
         for rank, (nodeset, size) in enumerate(layout.sizes.items(), 1):
             first = 6000 + 1000 * rank
             ports = f"[{first}-{first + size - 1}]" if size <= 1000 else first
             hardware = f"CPUs=2 RealMemory=1000 Weight={rank} Features=f{nodeset}"
             lines.append(f"NodeName={layout.hostlist(nodeset)} State=CLOUD {hardware} Port={ports}")
             lines.append(f"NodeSet={nodeset} Nodes={layout.hostlist(nodeset)}")
-        lines += [f"PartitionName={name} Nodes={terms}" for name, terms in layout.partitions.items()]
+        lines += [
+            f"PartitionName={name} {layout.timers} Nodes={terms}" for name, terms in layout.partitions.items()
+        ]
         return "\n".join([*lines, layout.extra.format(dir=self.dir), ""])
 
     def start_controller(self) -> None:

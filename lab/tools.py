@@ -2,9 +2,14 @@
 
 import os
 import shutil
+import subprocess
 from functools import cache
 from pathlib import Path
 
+from lab.processes import OFFLINE
+from lab.roots import CACHE
+
+_TERRAFORM = ("terraform>=1.7", "terraform-provider-google=7", "terraform-provider-archive=2", "tflint")
 EMULATORS = "install Java, google-cloud-cli-firestore-emulator and google-cloud-cli-pubsub-emulator"
 
 
@@ -22,7 +27,48 @@ def emulator_jars() -> tuple[Path, Path] | None:
     return None
 
 
+def _conda() -> str | None:
+    return shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+
+
+def terraform() -> dict[str, str]:
+    """Installs Terraform, its providers and tflint, once. Returns an environment in which they stay offline."""
+    home = CACHE / "terraform"
+    settings = home / "offline.tfrc"
+    if not settings.exists():
+        print(f"Installing Terraform and Google's provider from conda-forge into {home}", flush=True)
+        shutil.rmtree(home, ignore_errors=True)
+        create = [
+            _conda() or "micromamba",
+            "create",
+            "--yes",
+            "--quiet",
+            "--override-channels",
+            "--channel=conda-forge",
+        ]
+        subprocess.run([*create, f"--prefix={home}", *_TERRAFORM], check=True)
+        settings.write_text(
+            f'provider_installation {{\n  filesystem_mirror {{ path = "{home}/plugins" }}\n}}\n'
+        )
+    # If a test ever misses its mock, the provider has a token, so looks for none, and has nowhere to send it.
+    fence = {
+        "GOOGLE_OAUTH_ACCESS_TOKEN": "none",
+        "GCE_METADATA_HOST": "127.0.0.1:9",
+        "HTTPS_PROXY": "http://127.0.0.1:9",
+    }
+    return {
+        **os.environ,
+        **OFFLINE,
+        **fence,
+        "PATH": f"{home}/bin:{os.environ['PATH']}",
+        "TF_CLI_CONFIG_FILE": str(settings),
+    }
+
+
 @cache
 def missing() -> dict[str, str]:
     """By test marker, how to get what is missing."""
-    return {} if emulator_jars() else {"cloud": f"for Google's emulators, {EMULATORS}"}
+    found = {} if emulator_jars() else {"cloud": f"for Google's emulators, {EMULATORS}"}
+    if not _conda() and not (CACHE / "terraform/offline.tfrc").exists():
+        found["terraform"] = "install micromamba or conda, and `make test` fetches Terraform with it"
+    return found

@@ -20,6 +20,7 @@ from circuit_agent.explain import summary
 from circuit_agent.scheduler import ALERT, Action, Plan, Scheduler
 from circuit_agent.sharing import Link, Shared, absorb, decide_all
 from circuit_agent.state import State
+from circuit_agent.toolkit import Discovery
 
 log = logging.getLogger(__name__)
 VERSION = version("capacity-circuit")
@@ -32,7 +33,7 @@ class Agent:
         scheduler: Scheduler,
         state: State,
         *,
-        nodesets: Callable[[], Sequence[Nodeset]],
+        nodesets: Discovery,
         clock: Callable[[], float],
         link: Link | None = None,
     ) -> None:
@@ -54,7 +55,7 @@ class Agent:
             now = self.clock()
             decisions = self._decide(nodesets, now)
             plan = self.scheduler.plan(decisions, now)
-            self.problems += plan.problems
+            self.problems += filter(None, [self.nodesets.problem, *plan.problems])
             self._act(plan.actions, decisions, now)
         except Problem as problem:
             self.problems.append(f"waiting: {problem}")

@@ -10,6 +10,7 @@ from circuit_agent.scheduler import Notes, Scheduler
 from circuit_agent.sharing import Link
 from circuit_agent.slurm.scheduler import Slurm
 from circuit_agent.state import State
+from circuit_agent.toolkit import Discovery
 
 
 def scheduler_for(config: Config, notes: Notes) -> Scheduler:
@@ -18,7 +19,5 @@ def scheduler_for(config: Config, notes: Notes) -> Scheduler:
 
 
 def assemble(config: Config, state: State, link: Link | None = None) -> Agent:
-    nodesets = list(config.nodesets.values())
-    return Agent(
-        config, scheduler_for(config, state), state, nodesets=lambda: nodesets, clock=time.time, link=link
-    )
+    scheduler, nodesets = scheduler_for(config, state), Discovery(config, state)
+    return Agent(config, scheduler, state, nodesets=nodesets, clock=time.time, link=link)

@@ -47,6 +47,7 @@ class Config(Section):
     )
     state_dir: Path = Path("/var/lib/capacity-circuit")
     bin_dir: Path | None = None
+    toolkit_config: Path | None = None
     lease: int = Field(default=300, ge=20, le=3600)
     probe: Annotated[Literal["node", "job"], AnyCase] = "node"
     observe_only: bool = False

@@ -1,8 +1,11 @@
 """When passes run. Events only wake the loop, so a lost one costs an interval and no more."""
 
+import os
 import signal
+import socket
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from circuit_agent.agent import Agent
 
@@ -20,11 +23,13 @@ def run(agent: Agent, after_pass: Sequence[Callable[[], None]] = ()) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
+    _tell_systemd("READY=1")
     while not stopping:
         began = time.monotonic()
         wait = agent.run_pass()
         for step in after_pass:
             step()
+        _tell_systemd("WATCHDOG=1")
         ended = time.monotonic()
         rested = ended + min(5, max(REST, ended - began))
         while not stopping:
@@ -32,3 +37,12 @@ def run(agent: Agent, after_pass: Sequence[Callable[[], None]] = ()) -> None:
             now = time.monotonic()
             if now >= rested and (now >= ended + wait or agent.stirred()):
                 break
+
+
+def _tell_systemd(message: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with (
+            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd,
+            suppress(OSError),
+        ):
+            systemd.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)

@@ -112,7 +112,7 @@ def test_a_returned_node_is_resumed_once_its_suspend_script_has_had_time():
     [
         {"state": "COMPLETING"},
         {"restarts": 0},
-        {"eligible": 0},
+        {"reason": "JobHeldUser"},
         {"eligible": T + 145},
         {"comment": ""},
         {"partitions": "other"},

@@ -81,4 +81,4 @@ def test_only_a_pools_stockout_reaches_another_cluster(slurm, compute, agent, de
     )
     until(lambda: there.nodeset("c")["cause"] == "stockout", "the second pool to open", every=1)
     assert second.run("srun", "-p", "lone", "printenv", "SLURMD_NODENAME").startswith("far-c-")
-    assert not any(node.startswith("far") for launch in compute.failures() for node in launch.nodes)
+    assert "failed node" not in second.log()

@@ -1,5 +1,6 @@
 """The functions on the emulators."""
 
+import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from capacity_circuit.policy import Decision, decide
 from capacity_circuit.report import Report, Row
 from lab import shapes
 from lab.wait import until
-from tests.helpers import POOL, ZONE_A, nodeset, push
+from tests.helpers import POOL, ZONE_A, cli, nodeset, push
 
 pytestmark = pytest.mark.cloud
 
@@ -50,3 +51,29 @@ def test_a_message_that_could_not_be_stored_comes_again_and_a_malformed_one_does
     document.delete()
     until(lambda: document.get().get("state"), "the entry to be stored")
     assert len(cloud.logged("malformed")) == 1
+
+
+def test_dead_letters_are_listed_and_sent_again(cloud, compute):
+    dead = f"projects/{cloud.project}/topics/cc-entries.dead"
+    cloud.topic("cc-entries.dead")
+    cloud.topic(
+        "cc-entries",
+        cloud.function(
+            "on_entry", CAPACITY_CIRCUIT=json.dumps(cloud.settings | {"entries_subscription": "cc-entries"})
+        )[1],
+        dead_letter_policy={"dead_letter_topic": dead, "max_delivery_attempts": 5},
+    )
+    document = cloud.store.client.document("circuits", POOL)
+    document.set({"format": 99})
+    cloud.publish(
+        compute.finish("lab-project", ZONE_A, "hpc-a-1", shapes.error("stockout", ZONE_A)), "cc-entries"
+    )
+    command = ("dead-letters", "--project", cloud.project, "--prefix", "cc")
+    assert "instances/hpc-a-1" in until(
+        lambda: "1 dead letter." in (said := cli(*command).stdout) and said, "a dead letter", 400
+    )
+    document.delete()
+    assert "1 dead letter sent again." in cli(*command, "--resend").stdout
+    until(lambda: document.get().get("state"), "the entry to be stored")
+    assert cli(*command).stdout == "0 dead letters.\n"
+    assert "check --project and --prefix" in cli(*command[:3]).stderr

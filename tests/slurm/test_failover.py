@@ -13,7 +13,7 @@ NEVER = "AuthInfo=socket={dir}/munge.socket,cred_expire=3000"  # No job starts a
 
 @pytest.mark.parametrize("suite", ["trixie", "bookworm"])
 def test_a_job_leaves_an_empty_nodeset_and_nothing_else_is_disturbed(slurm, compute, agent, suite):
-    cluster = slurm(suite=suite, sync_every=5)
+    cluster = slurm(sizes={"a": 8, "b": 8}, suite=suite, sync_every=5)
     warm(cluster, "hpc-a-6", "hpc-a-7")
     running = cluster.submit("-w", "hpc-a-7", "--exclusive")
     reaches(cluster, running, "RUNNING")

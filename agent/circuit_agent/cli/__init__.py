@@ -2,7 +2,7 @@
 
 import click
 
-from circuit_agent.cli import look, run
+from circuit_agent.cli import look, run, setup
 from circuit_agent.cli.options import Group, config_option
 
 
@@ -25,7 +25,7 @@ def main() -> None:
     """
 
 
-for module in (run, look):
+for module in (run, look, setup):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             main.add_command(command)

@@ -81,4 +81,5 @@ def delayed(job: Job, snapshot: Snapshot, platform: Platform, now: float) -> boo
     by_slurm = abs(delay - snapshot.settings.requeue_delay) <= 1
     by_platform = platform.delays_job.match(job.comment) and delay <= PLATFORM_DELAY
     recent = now - job.submitted <= PLATFORM_WINDOW
-    return job.state == "PENDING" and job.eligible > now + 1 and (by_slurm or bool(by_platform and recent))
+    pending = job.state == "PENDING" and _for_nodes(job.reason)
+    return pending and job.eligible > now + 1 and (by_slurm or bool(by_platform and recent))

@@ -27,7 +27,7 @@ class Job(NamedTuple):
     size: int = 1  # The fewest nodes that it needs.
     restarts: int = 0
     submitted: float = 0  # A requeue resets this.
-    eligible: float = 0  # 0 if it is held or waits on a dependency.
+    eligible: float = 0  # 0 if it has been held, or waited on a dependency, from the start.
     started: float = 0
     ended: float = 0
     reason: str = ""
@@ -91,7 +91,8 @@ class Snapshot:
 
     @cached_property
     def booting(self) -> Nodes:
-        return self.having("powering_up", "power_up") - self.having("down")
+        allocated = self.having("allocated", "mixed") & self.having("powered_down")  # For a second, at first.
+        return (self.having("powering_up", "power_up") | allocated) - self.having("down")
 
     @cached_property
     def busy(self) -> Nodes:

@@ -1,0 +1,8 @@
+module "circuit" {
+  source  = "../.."
+  project = "my-project"
+  region  = "us-central1"
+  clusters = {
+    hpc = { service_account = "hpc-controller@my-project.iam.gserviceaccount.com" }
+  }
+}

@@ -1,0 +1,13 @@
+terraform {
+  required_version = ">= 1.7"
+  required_providers {
+    archive = {
+      source  = "hashicorp/archive"
+      version = ">= 2.4, < 3"
+    }
+    google = {
+      source  = "hashicorp/google"
+      version = ">= 7.0, < 8"
+    }
+  }
+}

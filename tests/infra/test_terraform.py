@@ -1,0 +1,272 @@
+"""The module, and what it renders, against the real provider's schema."""
+
+import fcntl
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from capacity_circuit.history import Record
+from capacity_circuit.model import Circuit
+from capacity_circuit.policy import decide, failing
+from capacity_circuit.report import Report, Row
+from capacity_circuit.service.entries import EntryService
+from capacity_circuit.service.push import Settings, serve
+from capacity_circuit.service.reports import ReportService
+from capacity_circuit.sqlite_store import SqliteStore
+from circuit_agent.config import Cloud
+from lab import shapes, tools
+from lab.wait import until
+from tests.helpers import POOL, STOCKOUT, ZONE_A, T, failed, nodeset, push
+from tests.infra.logging_query import field, matches
+
+pytestmark = pytest.mark.terraform
+ROOT = Path(__file__).parents[2]
+
+
+def run(*argv, cwd):
+    env = None if argv[0] == sys.executable else tools.terraform()
+    done = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr + "\n".join(
+        line[:1500] for line in done.stdout.splitlines() if '"@level":"info"' not in line
+    )
+    return done.stdout
+
+
+@pytest.fixture(scope="session")
+def module(tmp_path_factory, worker_id):
+    """A copy of the module in which `terraform test` has passed. One worker makes it for all."""
+    folder = (
+        tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+    )
+    module = folder / "checkout/infra"
+    with (folder / "terraform.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (module / "results.jsonl").exists():
+            for part in ("infra", "functions", "shared"):
+                shutil.copytree(
+                    ROOT / part, module.parent / part, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True
+                )
+            shutil.copy(ROOT / "requirements.txt", module.parent)
+            run("terraform", "init", "-backend=false", cwd=module)
+            lines = run("terraform", "test", "-json", "-verbose", cwd=module).splitlines()
+            states = {
+                one["@testrun"]: one["test_state"] for one in map(json.loads, lines) if "test_state" in one
+            }
+            kept = {
+                name: {key: state[key] for key in ("root_module", "outputs")}
+                for name, state in states.items()
+            }
+            (module / "results.jsonl").write_text(json.dumps(kept))
+    return module
+
+
+@pytest.fixture(scope="session")
+def states(module):
+    return json.loads((module / "results.jsonl").read_text())
+
+
+@pytest.fixture
+def made(states):
+    """The values of the resources whose type matches."""
+    return lambda sort, run="defaults": [
+        one["values"] for one in states[run]["root_module"]["resources"] if re.fullmatch(sort, one["type"])
+    ]
+
+
+@pytest.fixture
+def environment(made):
+    return made("google_cloudfunctions2_function")[0]["service_config"][0]["environment_variables"]
+
+
+def test_fmt_validate_and_tflint(module):
+    assert run("terraform", "fmt", "-check", "-recursive", "-diff", cwd=module) == ""
+    assert "Success" in run("terraform", "validate", cwd=module)
+    assert run("tflint", "--recursive", cwd=module) == ""
+
+
+def test_an_agent_has_two_grants_and_nobody_has_a_public_or_a_basic_one(made):
+    grants = made(r"google_.*_iam_(member|binding|policy)")
+    assert sorted(one["role"] for one in grants if "hpc@" in one["member"]) == [
+        "roles/datastore.viewer",
+        "roles/pubsub.publisher",
+    ]
+    assert all(one["member"].startswith("serviceAccount:") for one in grants)
+    assert not any(re.search(r"roles/(owner|editor|viewer)|[aA]dmin", one["role"]) for one in grants)
+
+
+def test_the_agents_config_names_what_was_made(states, made):
+    cloud = Cloud(**tomllib.loads(states["defaults"]["outputs"]["agent_config"]["value"]["hpc"])["cloud"])
+    assert cloud.topic in [topic["name"] for topic in made("google_pubsub_topic")]
+    assert cloud.database == made("google_firestore_database")[0]["name"]
+
+
+def entry(node="hpc-a-1", code="", method="v1.compute.instances.insert", **changes):
+    return shapes.audit_entry(node, T, code, method=method) | changes
+
+
+def resume_line(message):
+    return {"logName": "projects/p/logs/slurm_resume", "jsonPayload": {"message": message}}
+
+
+def test_the_sink_passes_what_we_need_and_drops_noise(made):
+    methods = [f"compute.instances.{verb}" for verb in ("insert", "bulkInsert", "start", "resume")]
+    methods += ["beta.compute.regionInstances.bulkInsert", "v1.compute.instances.insert"]
+    needed = [entry(code=code, method=method) for method in methods for code in ("", "QUOTA_EXCEEDED")]
+    needed += [
+        entry(code="refused at once", operation={}, resource={"type": "audited_resource"}),
+        entry("mig-x1", "NO"),
+        entry("far-b-0"),
+    ]
+    noise = [
+        entry(operation={"first": True}),
+        entry("web-1"),
+        *(
+            entry(code="NO", method=f"v1.compute.{method}")
+            for method in ("instances.delete", "disks.insert", "instances.startX")
+        ),
+        entry(code="NO", logName="projects/p/logs/cloudaudit.googleapis.com%2Fsystem_event"),
+        entry(code="NO", logName="projects/p/logs/syslog"),
+        resume_line("resume hpc-a-1"),
+    ]
+    marked = resume_line(f"Marking nodes hpc-a-1 as DOWN, reason: {STOCKOUT}")
+    plain, with_resume = (
+        made("google_logging_project_sink")[0],
+        made("google_logging_folder_sink", "folder")[0],
+    )
+    for sink in (plain, with_resume):
+        assert [one for one in needed if not matches(sink["filter"], one)] == []
+        assert [one for one in noise if matches(sink["filter"], one)] == []
+    assert (matches(plain["filter"], marked), matches(with_resume["filter"], marked)) == (False, True)
+
+
+def as_proto(values, descriptor):
+    """Terraform's state has a list for every block, and nulls for what is unset."""
+    converted = {}
+    for key, value in values.items():
+        if value not in (None, "", [], {}):
+            member = descriptor.fields_by_name[key]
+            if member.message_type and isinstance(value, list):
+                value = [as_proto(one, member.message_type) for one in value]
+                value = value if member.is_repeated else value[0]
+            converted[key] = value
+    return converted
+
+
+def test_the_dashboard_and_the_alerts_are_googles_own_types(made):
+    from google.cloud.monitoring_dashboard_v1 import Dashboard
+    from google.cloud.monitoring_v3 import AlertPolicy
+
+    dashboard = Dashboard.from_json(made("google_monitoring_dashboard")[0]["dashboard_json"])
+    assert len(dashboard.mosaic_layout.tiles) == 8
+    policies = []
+    for values in made("google_monitoring_alert_policy"):
+        values = {
+            key: value for key, value in values.items() if key not in ("id", "project", "deletion_policy")
+        }
+        policies.append(AlertPolicy.from_json(json.dumps(as_proto(values, AlertPolicy.pb().DESCRIPTOR))))
+    assert [bool(policy.conditions[0].condition_threshold.duration) for policy in policies] == [True] * 4
+
+
+def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environment, capsys):
+    settings, store = Settings.model_validate_json(environment["CAPACITY_CIRCUIT"]), SqliteStore()
+    rows, records = [Row(nodeset(), decide(Circuit.of(failed()), T))], [Record(T, "nodeset hpc a", "probe")]
+    report = Report(cluster="hpc", time=T, rows=rows, stranded=["p"], records=records).model_dump(mode="json")
+    serve(push(report, settings.clusters["hpc"].subscription), lambda: ReportService(settings, store))
+    failure = push(entry(code="IP_SPACE_EXHAUSTED"), settings.entries_subscription)
+    serve(failure, lambda: EntryService(settings, store, None))
+    resource = {
+        "type": "cloud_run_revision",
+        "labels": {"service_name": made("google_cloudfunctions2_function")[0]["name"]},
+    }
+    logged = [
+        {"resource": resource, "jsonPayload": json.loads(line)}
+        for line in capsys.readouterr().out.splitlines()
+    ]
+
+    labels = {"pubsub.googleapis.com/subscription/num_undelivered_messages": set()}
+    for metric in made("google_logging_metric"):
+        example = next(one for one in logged if matches(metric["filter"], one))
+        assert all(
+            field(example, path[len("EXTRACT(") : -1]) for path in metric["label_extractors"].values()
+        ), metric
+        labels[f"logging.googleapis.com/user/{metric['name']}"] = set(metric["label_extractors"])
+
+    widgets = [
+        tile["widget"]
+        for tile in json.loads(made("google_monitoring_dashboard")[0]["dashboard_json"])["mosaicLayout"][
+            "tiles"
+        ]
+    ]
+    (panel,) = [widget["logsPanel"] for widget in widgets if "logsPanel" in widget]
+    assert {one["jsonPayload"]["event"] for one in logged if matches(panel["filter"], one)} == {
+        "exclusion",
+        "stranded",
+    }
+    charts = [
+        widget.get("xyChart") or widget["timeSeriesTable"] for widget in widgets if "logsPanel" not in widget
+    ]
+    queries = [chart["dataSets"][0]["timeSeriesQuery"]["timeSeriesFilter"] for chart in charts]
+    used = [(query["filter"], query["aggregation"]["groupByFields"]) for query in queries]
+    for policy in made("google_monitoring_alert_policy"):
+        (threshold,) = policy["conditions"][0]["condition_threshold"]
+        used.append((threshold["filter"], threshold["aggregations"][0]["group_by_fields"]))
+    assert len(used) == 11
+    for query, groups in used:
+        assert {group.removeprefix("metric.label.") for group in groups} <= labels[
+            re.match(r'metric.type="(.*?)"', query)[1]
+        ]
+
+
+@pytest.mark.cloud
+@pytest.mark.install
+def test_the_archive_runs_from_its_own_requirements_and_opens_a_circuit(
+    module, made, environment, emulators, compute, stack, tmp_path
+):
+    from capacity_circuit.firestore_store import FirestoreStore
+    from lab.cloud import Deployment
+
+    zipfile.ZipFile(module / made("archive_file")[0]["output_path"]).extractall(tmp_path / "source")
+    python = tmp_path / "env/bin/python"
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "-q",
+        "--no-compile",
+        "-r",
+        "source/requirements.txt",
+        cwd=tmp_path,
+    )
+    cloud = Deployment(emulators, compute, {})
+    stack.callback(cloud.close)
+    for function in made("google_cloudfunctions2_function"):
+        _, url = cloud.function(
+            function["build_config"][0]["entry_point"], tmp_path / "source/main.py", python, **environment
+        )
+        for subscription in made("google_pubsub_subscription"):
+            if [config["push_endpoint"] for config in subscription["push_config"]] == [
+                function["service_config"][0]["uri"]
+            ]:
+                cloud.topic(subscription["name"], url)
+
+    store = FirestoreStore("ops-project", made("google_firestore_database")[0]["name"])
+    report = Report(cluster="hpc", time=time.time(), rows=[Row(nodeset(), decide(Circuit(), 0))])
+    cloud.publish(report.model_dump(mode="json"), "capacity-circuit-agent-hpc")
+    until(store.reports, "the registration")
+    cloud.publish(
+        compute.finish("lab-project", ZONE_A, "hpc-a-1", shapes.error("stockout", ZONE_A)),
+        "capacity-circuit-entries",
+    )
+    assert failing(until(lambda: store.circuits().get(POOL), "the pool's circuit"))
