@@ -60,6 +60,7 @@ class Layout:
     partitions: Mapping[str, str] = field(default_factory=lambda: {"main": "ALL Default=YES", "only-a": "a"})
     timers: str = "SuspendTime=300 SuspendTimeout=120 ResumeTimeout=300"
     extra: str = ""  # More of slurm.conf.
+    files: Mapping[str, str] = field(default_factory=dict)  # Beside it.
     suite: str = "trixie"
     user: int = 0  # SlurmUser.
     later_toolkit: bool = False
@@ -83,7 +84,8 @@ class Cluster:
         for folder in ("slurm-state", "run", "log", "spool"):
             (self.dir / folder).mkdir()
             (self.dir / folder).chmod(0o777)
-        (self.dir / "slurm.conf").write_text(self._conf())
+        for name, text in {**layout.files, "slurm.conf": self._conf()}.items():
+            (self.dir / name).write_text(text)
         if layout.suite != "bookworm":
             (self.dir / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
         self.toolkit = Toolkit(self.box, compute, layout.project, layout.zone, layout.later_toolkit)

@@ -72,7 +72,7 @@ class Toolkit:
         if error:
             (self._fail_later if self.later else self._fail)(fold(set(nodes) - set(created)), jobs, error)
         else:
-            self._log("INFO", f"created {len(nodes)} instances: nodes={fold(nodes)}")
+            self.log("INFO", f"created {len(nodes)} instances: nodes={fold(nodes)}")
         for node in created:
             if self.zone(node) not in self.compute.mute_zones:
                 (self.box.dir / "spool" / node).mkdir(exist_ok=True)
@@ -82,7 +82,7 @@ class Toolkit:
     def _fail(self, hostlist: str, jobs: list[str], error: str) -> None:
         for job in jobs:
             self._update(f"jobid={job}", f"admincomment=GCP Error: {error}")
-        self._log("ERROR", f"Marking nodes {hostlist} as DOWN, reason: GCP Error: {error}")
+        self.log("ERROR", f"Marking nodes {hostlist} as DOWN, reason: GCP Error: {error}")
         self._update(f"nodename={hostlist}", "state=down", f"reason=GCP Error: {error}")
 
     def _fail_later(self, hostlist: str, jobs: list[str], error: str) -> None:
@@ -94,11 +94,11 @@ class Toolkit:
             else ""
         )
         if label:
-            self._log("ERROR", f"Resetting nodes {hostlist} to power_down. Reason: GCP Error: {error}")
+            self.log("ERROR", f"Resetting nodes {hostlist} to power_down. Reason: GCP Error: {error}")
             self._update(f"nodename={hostlist}", "state=down", "reason=Force clear booting state")
             self._update(f"nodename={hostlist}", "state=power_down")
         else:
-            self._log("ERROR", f"Marking nodes {hostlist} as DOWN. Reason: GCP Error: {error}")
+            self.log("ERROR", f"Marking nodes {hostlist} as DOWN. Reason: GCP Error: {error}")
             self._update(f"nodename={hostlist}", "state=down", f"reason=GCP Error: {error}")
         time.sleep(2.5)  # It polls for PENDING. This long puts its delay just after the agent lifts Slurm's.
         for job in jobs:
@@ -138,8 +138,8 @@ class Toolkit:
     def _update(self, *terms: str) -> None:
         self.box.run("scontrol", "update", *terms, check=False)
 
-    def _log(self, level: str, message: str) -> None:
+    def log(self, level: str, message: str, name: str = "resume.log") -> None:
         if self.writes_log:
             stamp = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S,%f}"[:-3]
-            with (self.box.dir / "log/resume.log").open("a") as log:
+            with (self.box.dir / "log" / name).open("a") as log:
                 log.write(f"{stamp} {level}: {message}\n")

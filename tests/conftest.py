@@ -19,7 +19,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.helpers")
 
-DAEMONS = ("slurm", "htcondor", "install", "terraform", "cloud")
+DAEMONS = ("browser", "slurm", "htcondor", "install", "terraform", "cloud")
 
 
 def pytest_collection_modifyitems(items):

@@ -18,6 +18,11 @@ def scheduler_for(config: Config, notes: Notes) -> Scheduler:
     return Slurm(config, notes, owner)
 
 
+def guessed_config() -> Config:
+    """Enough to read the scheduler, where there is no config."""
+    return Config.model_validate({"cluster": "unknown"})
+
+
 def assemble(config: Config, state: State, link: Link | None = None) -> Agent:
     scheduler, nodesets = scheduler_for(config, state), Discovery(config, state)
     return Agent(config, scheduler, state, nodesets=nodesets, clock=time.time, link=link)

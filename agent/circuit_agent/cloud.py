@@ -17,7 +17,8 @@ from google.pubsub_v1.services.publisher.transports import PublisherGrpcTranspor
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.firestore_store import FirestoreStore
-from capacity_circuit.model import Circuit
+from capacity_circuit.history import Record
+from capacity_circuit.model import Circuit, nodeset_key
 from capacity_circuit.report import HEARTBEAT, SILENCE, Report
 from circuit_agent.config import Cloud
 from circuit_agent.sharing import Shared
@@ -49,6 +50,24 @@ def firestore(cloud: Cloud) -> Iterator[FirestoreStore]:
         yield FirestoreStore(cloud.project, cloud.database)
     except CLOUD_ERRORS as error:
         raise Problem(f"cannot read database {cloud.database} of {cloud.project}: {error}") from None
+
+
+def round_trip(cloud: Cloud, cluster: str, patience: float) -> None:
+    """Send a record by the cluster's topic, and wait to read it from Firestore."""
+    record = Record(time.time(), nodeset_key(cluster, "-"), "ping")
+    ping = Report(cluster=cluster, time=record.time, ping=True, records=[record])
+    try:
+        client = publisher()
+        publish(client, client.topic_path(cloud.project, cloud.topic), ping.model_dump_json().encode())
+    except CLOUD_ERRORS as error:
+        raise Problem(f"cannot publish to {cloud.topic}: {error}") from None
+    with firestore(cloud) as store:
+        while (
+            not (arrived := record in store.history(record.time - 1)) and time.time() < record.time + patience
+        ):
+            time.sleep(0.5)
+    if not arrived:
+        raise Problem(f"the message was not in database {cloud.database} after {patience:.0f} s")
 
 
 class CloudLink:

@@ -1,15 +1,25 @@
 """The config file."""
 
+import re
 import tomllib
 from difflib import get_close_matches
 from itertools import combinations
+from math import inf
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from capacity_circuit.errors import Problem, first_error
-from capacity_circuit.model import Name, Nodeset
+from capacity_circuit.model import GoogleName, Name, Nodeset
 
 DEFAULT_PATH = Path("/etc/capacity-circuit/config.toml")
 MAX_SIZE = 1_000_000
@@ -40,6 +50,42 @@ class Cloud(Section):
     shared_evidence: bool = True
 
 
+class Metrics(Section):
+    textfile: Path | None = None
+    port: int | None = Field(default=None, ge=1, le=65535)
+
+
+class Reasons(Section):
+    restore: bool = True
+    format: str = "{reason} ({marker})"
+
+    @model_validator(mode="after")
+    def _check_format(self) -> Self:
+        if not re.fullmatch(r"\{reason\}[^{}]+\{marker\}[^{}]*", self.format):
+            raise ValueError(
+                'format has to be {reason}, some text, and then {marker}, like "{reason} | {marker}"'
+            )
+        return self
+
+
+class Topology(Section):
+    file: Path
+    shape: Annotated[Literal["tree", "block"], AnyCase] = "tree"
+    block_sizes: tuple[PositiveInt, ...] = Field(default=(1,), min_length=1)
+    placement_file: Path | None = None
+    kubernetes_labels: tuple[str, ...] = ()
+    window: int = Field(default=60, ge=0, le=3600)
+    max_wait: int = Field(default=600, ge=0, le=86400)
+
+
+class Power(Section):
+    suspend_time: int = Field(default=-1, ge=-1)
+
+    @property
+    def seconds(self) -> float:
+        return inf if self.suspend_time < 0 else self.suspend_time
+
+
 class Config(Section):
     cluster: Name
     platform: Annotated[Literal["cluster-toolkit", "parallelcluster", "soperator"], AnyCase] = (
@@ -48,11 +94,16 @@ class Config(Section):
     state_dir: Path = Path("/var/lib/capacity-circuit")
     bin_dir: Path | None = None
     toolkit_config: Path | None = None
+    project: GoogleName = ""  # Of the cluster's VMs.
     lease: int = Field(default=300, ge=20, le=3600)
     probe: Annotated[Literal["node", "job"], AnyCase] = "node"
     observe_only: bool = False
     nodesets: dict[Name, NodesetSection] = Field(default={}, max_length=500)
     cloud: Cloud | None = None
+    metrics: Metrics | None = None
+    reasons: Reasons = Reasons()
+    topology: Topology | None = None
+    power: Power | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -71,6 +122,12 @@ class Config(Section):
                 )
             if nodeset.machine_type and not nodeset.zones:
                 raise ValueError(f'nodesets.{name}.zones: missing; add it, like zones = ["us-central1-a"]')
+        if self.topology and not (
+            self.project or self.topology.placement_file or self.topology.kubernetes_labels
+        ):
+            raise ValueError(
+                "topology: needs a placement_file or kubernetes_labels, or else project at the top"
+            )
         for one, other in combinations(self.nodesets.values(), 2):
             if both := one.names & other.names:
                 raise ValueError(

@@ -1,6 +1,6 @@
 """What the loop needs from a scheduler."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
@@ -38,6 +38,16 @@ class Plan:
     problems: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Fault:
+    """Something that `doctor` found."""
+
+    check: str
+    text: str
+    fix: str
+    fatal: bool = False
+
+
 class Notes(Protocol):
     """Values that outlive the process. A note's type is a dataclass whose fields all have defaults."""
 
@@ -63,3 +73,8 @@ class Scheduler(Protocol):
 
     def release(self) -> list[Action]:
         """What would undo everything that the agent has in place."""
+
+    def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
+        """Explain a job, a node or a nodeset. Away from the controller there are no rows."""
+
+    def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]: ...

@@ -16,7 +16,7 @@ RETENTION = 90 * 86400
 class Record:
     time: Time
     key: Text
-    what: Literal["outage", "moved", "probe", "opened", "closed"]
+    what: Literal["outage", "moved", "probe", "opened", "closed", "ping"]
     end: Time | None = None
     count: Annotated[int, Field(ge=0, le=10**9)] = 1
     cause: Text = ""

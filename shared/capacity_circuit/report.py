@@ -28,6 +28,7 @@ class Report(BaseModel, frozen=True):
     format: Literal[1] = 1
     cluster: Name
     time: Time
+    ping: bool = False  # From `doctor`: only its records are kept, and it is no heartbeat.
     version: Text = ""
     observe_only: bool = False
     problem: Text = ""

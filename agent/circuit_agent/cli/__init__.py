@@ -2,7 +2,7 @@
 
 import click
 
-from circuit_agent.cli import look, run, setup
+from circuit_agent.cli import control, look, run, setup
 from circuit_agent.cli.options import Group, config_option
 
 
@@ -16,16 +16,23 @@ def main() -> None:
     Examples:
       capacity-circuit replay resume.log    what would it have done?
       capacity-circuit status               which circuits are open?
+      capacity-circuit why 1234             why does my job wait?
+
+    \b
+    Shell completion (or zsh_source, or fish_source):
+      eval "$(_CAPACITY_CIRCUIT_COMPLETE=bash_source capacity-circuit)"
 
     \b
     Exit codes:
       0  success
       1  an error, which is explained in one line
       2  the command was mistyped
+    \b
+      doctor exits with 1 for warnings, and 2 for errors.
     """
 
 
-for module in (run, look, setup):
+for module in (control, look, run, setup):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             main.add_command(command)

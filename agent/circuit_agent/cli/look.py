@@ -4,23 +4,29 @@ import json
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 import click
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event
 from capacity_circuit.report import Report
+from capacity_circuit.store import Store
 from circuit_agent import views
 from circuit_agent.cli import options
 from circuit_agent.config import Config
 
 
-def _fleet(config: Config) -> list[Report]:
+def _cloud_store(config: Config) -> AbstractContextManager[Store]:
     if config.cloud is None:
         raise Problem("--all reads the fleet from Firestore, and the config has no [cloud] section")
     from circuit_agent.cloud import firestore
 
-    with firestore(config.cloud) as store:
+    return firestore(config.cloud)
+
+
+def _fleet(config: Config) -> list[Report]:
+    with _cloud_store(config) as store:
         return list(store.reports().values())
 
 
@@ -124,3 +130,55 @@ def replay(files: tuple[str, ...], project: str | None, since: int, as_json: boo
         write((opening if before is opening else b"\n") + b'], "circuits": ' + circuits + b"}\n")
     else:
         output.summarise(ledger, views.console())
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(allow_dash=True, readable=False))
+@click.option("--project", help="Replay this project's Cloud Logging.")
+@click.option(
+    "--since", default="30d", show_default=True, callback=options.duration, help="History is kept for 90d."
+)
+@click.option("--all", "fleet", is_flag=True, help="Every cluster and pool, from the cloud.")
+@click.option(
+    "-o", "--output", default="capacity-report.html", show_default=True, type=click.Path(allow_dash=True)
+)
+@options.config_option
+def report(files: tuple[str, ...], project: str | None, since: int, fleet: bool, output: str) -> None:
+    """Write one HTML page of outages, causes and zones: from the agent's history, or by replaying FILES.
+
+    \b
+    Examples:
+      capacity-circuit report --since 7d
+      capacity-circuit report /var/log/slurm/resume.log -o what-if.html
+    """
+    from circuit_agent.page import render, sources
+    from circuit_agent.replay.ledger import Ledger
+    from circuit_agent.state import read_state
+    from circuit_agent.status import local_report
+
+    now = time.time()
+    if files or project:
+        ledger = Ledger()
+        for event in _events(files, project, since):
+            ledger.add(event)
+        ledger.finish(now)
+        history = sources.from_replay(ledger)
+    elif fleet:
+        with _cloud_store(options.config()) as store:
+            history = sources.from_store(
+                "all clusters", store.reports().values(), store.circuits(), store.history(0), now - since, now
+            )
+    else:
+        config = options.config()
+        state, reports = read_state(config.state_dir), [local_report(config, now)]
+        history = sources.from_store(
+            config.cluster, reports, state.circuits, state.store.history(0), now - since, now
+        )
+    page = render(history)
+    try:
+        with click.open_file(output, "w", encoding="utf-8") as file:
+            file.write(page)
+    except OSError as error:
+        raise Problem(f"{output}: {error.strerror}") from None
+    if output != "-":
+        click.echo(f"Wrote {output}")

@@ -1,5 +1,6 @@
 """What the commands share: the config, durations, and how a problem is told."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,11 @@ def config_path() -> Path:
 
 def config() -> Config:
     return load(config_path())
+
+
+def optional_config() -> Config | None:
+    path = config_path()
+    return load(path) if os.access(path, os.R_OK) else None
 
 
 def duration(_: click.Context, __: click.Parameter, text: str) -> int:

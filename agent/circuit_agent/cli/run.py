@@ -50,11 +50,16 @@ def agent(once: bool, dry_run: bool) -> None:
     with nullcontext() if dry_run else sole_agent(config.state_dir):
         state = read_state(config.state_dir) if dry_run else open_state(config.state_dir, repair=True)
         running = assemble(config, state, link)
+        after_pass = []
+        if config.metrics and not dry_run:
+            from circuit_agent.metrics import export
+
+            after_pass.append(export(running, config.metrics))
         if not once:
             logging.getLogger(__name__).info("watching cluster %s", config.cluster)
             if link:
                 link.start()
-            loop.run(running)
+            loop.run(running, after_pass)
             logging.getLogger(__name__).info(
                 "stopped; any exclusion lapses within its lease of %d s", config.lease
             )
@@ -62,6 +67,8 @@ def agent(once: bool, dry_run: bool) -> None:
         if link:
             link.exchange()
         running.run_pass()
+        for step in after_pass:
+            step()
         if link:
             link.exchange()
         if running.problems or (link and link.problem):

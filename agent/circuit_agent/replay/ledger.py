@@ -60,6 +60,11 @@ class Ledger:
         self.first, self.last = (first, last) if last else (now // 1, now // 1)
         self._db.execute("UPDATE rows SET time = ? WHERE time = ?", (self.last, _UNDATED))
 
+    def zones(self) -> list[str]:
+        return [
+            zone for (zone,) in self._db.execute("SELECT DISTINCT zone FROM rows WHERE zone != '' ORDER BY 1")
+        ]
+
     def messages(self, cause: Cause) -> list[tuple[str, int]]:
         """The commonest texts of one cause."""
         query = "SELECT text, count(*) FROM rows WHERE cause = ? GROUP BY text ORDER BY 2 DESC, 1 LIMIT 20"

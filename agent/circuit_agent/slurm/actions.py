@@ -25,7 +25,7 @@ def _brief(text: str) -> str:
     return text if len(text) <= 200 else f"{text[:200]}..."
 
 
-def _on_nodes(verb: str, nodeset: str, nodes: Iterable[str], *settings: str) -> Iterator[Action]:
+def on_nodes(verb: str, nodeset: str, nodes: Iterable[str], *settings: str) -> Iterator[Action]:
     for batch in batches(ordered(nodes), BATCH):
         hostlist = fold(batch)
         argv = ("scontrol", "update", f"nodename={hostlist}", *settings)
@@ -33,12 +33,12 @@ def _on_nodes(verb: str, nodeset: str, nodes: Iterable[str], *settings: str) -> 
 
 
 def change_state(verb: str, nodeset: str, nodes: Iterable[str]) -> Iterator[Action]:
-    return _on_nodes(verb, nodeset, nodes, f"state={_STATES[verb]}")
+    return on_nodes(verb, nodeset, nodes, f"state={_STATES[verb]}")
 
 
 def set_reason(verb: str, nodes: Iterable[str], reason: str, *, drain: bool = False) -> Iterator[Action]:
     # scontrol strips one pair of quotes, which would otherwise be the reason's own.
-    return _on_nodes(verb, "", nodes, *(["state=drain"] if drain else []), f'reason="{reason}"')
+    return on_nodes(verb, "", nodes, *(["state=drain"] if drain else []), f'reason="{reason}"')
 
 
 def move(nodeset: str, jobs: Sequence[str], moved: int) -> Iterator[Action]:

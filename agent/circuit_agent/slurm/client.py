@@ -23,7 +23,10 @@ class Client:
         mark = secrets.token_urlsafe(8).join("@@")
         try:
             if abs(now - self._settings_read) > SETTINGS_AGE:
-                self._settings = listings.parse_settings(self.run("scontrol", "show", "config"))
+                config = self.run("scontrol", "show", "config")
+                self._settings = listings.parse_settings(
+                    config, self.run("scontrol", "-ao", "show", "partitions")
+                )
                 self._settings_read = now
             with ThreadPoolExecutor(2) as pool:
                 nodes = pool.submit(

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from math import inf
 
 from capacity_circuit.events import parse_time
 from capacity_circuit.hostlist import expand
@@ -82,7 +83,7 @@ def parse_reservations(text: str) -> dict[str, Reservation]:
     found = {}
     for record in re.split(r"^(?=ReservationName=\S+ StartTime=)", text, flags=re.MULTILINE)[1:]:
         fixed, _, comment = record.partition(" Comment=")
-        values = dict(re.findall(r"(?<!\S)(\w+)=(\S*)", fixed))
+        values = _terms(fixed)
         purge = re.search(r"PURGE_COMP=(?:(\d+)-)?(\d+):(\d+):(\d+)", values.get("Flags", ""))
         seconds = (
             sum(int(n) * unit for n, unit in zip(purge.groups("0"), (86400, 3600, 60, 1), strict=True))
@@ -101,10 +102,21 @@ def parse_reservations(text: str) -> dict[str, Reservation]:
     return found
 
 
-def parse_settings(text: str) -> Settings:
+def parse_settings(text: str, partitions: str = "") -> Settings:
+    """From `scontrol show config` and `scontrol -o show partitions`."""
     values = {
         key: "" if value == "(null)" else value for key, value in re.findall(r"(?m)^(\w+) *= ?(.*)$", text)
     }
+    terms = {
+        found["PartitionName"]: found
+        for line in partitions.splitlines()
+        if "PartitionName" in (found := _terms(line))
+    }
+    # `nodes:4` keeps any four of them up. Treating them all as static errs on the safe side.
+    static = [re.sub(r":\d+", "", values.get("SuspendExcNodes", ""))]
+    static += [
+        terms[name].get("Nodes", "") for name in values.get("SuspendExcParts", "").split(",") if name in terms
+    ]
     version = re.match(r"(\d+)\.(\d+)", values.get("SLURM_VERSION", ""))
     if version is None:
         raise ValueError("`scontrol show config` gave no SLURM_VERSION")
@@ -112,10 +124,24 @@ def parse_settings(text: str) -> Settings:
     return Settings(
         version=(int(version[1]), int(version[2])),
         requeue_delay=int(expire[1] if expire else 120) + 1,
-        # `nodes:4` keeps any four of them up. Treating them all as static errs on the safe side.
-        static=expand(re.sub(r":\d+", "", values.get("SuspendExcNodes", ""))),
+        static=union(expand(nodes) for nodes in static if nodes not in _UNSET),
+        suspend_time=_seconds(values.get("SuspendTime", "")),
+        suspend_times={
+            name: _seconds(time)
+            for name, one in terms.items()
+            if (time := one.get("SuspendTime", "GLOBAL")) != "GLOBAL"
+        },
         values=values,
     )
+
+
+def _terms(text: str) -> dict[str, str]:
+    return dict(re.findall(r"(?<!\S)(\w+)=(\S*)", text))
+
+
+def _seconds(text: str) -> float:
+    number = text.partition(" ")[0]
+    return int(number) if number.isdecimal() else inf
 
 
 @lru_cache(maxsize=1024)

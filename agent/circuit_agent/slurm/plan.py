@@ -282,9 +282,7 @@ class _View:
     def _cost(self, node: str) -> tuple[bool, bool]:
         """Best is a node with nobody's old reason on it, and that may be powered down again."""
         reason = self.snapshot.reason(node)
-        return bool(reason) and not self.site.platform.from_launch(
-            reason
-        ), node in self.snapshot.settings.static
+        return bool(reason) and not self.site.platform.from_launch(reason), node in self.snapshot.static
 
     def row(self, rival: str | None) -> Row:
         note, excluded = f"agent {rival} keeps this exclusion" if rival else "", len(self.excluded)

@@ -58,6 +58,7 @@ PLATFORMS = {
             rf"|Node failing [^\n]*|{TIMED_OUT}"
         ),
         protected=re.compile(r"^\(Code:|^Not responding"),
+        timeout=Cause.IGNORED,
         own_failover=re.compile(r"\(Code:(\w+)\)"),
     ),
     "soperator": Platform(

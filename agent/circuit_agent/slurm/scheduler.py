@@ -1,66 +1,107 @@
-"""Slurm as the loop sees it: the impure edge around `sight` and `plan`."""
+"""Slurm as the loop sees it: the impure edge around the pure `sight`, `plan` and reconcilers."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from capacity_circuit.errors import Problem
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Decision
+from capacity_circuit.report import Row
 from circuit_agent.config import Config
-from circuit_agent.scheduler import ALERT, QUIET, Action, Notes, Plan, Sighting
-from circuit_agent.slurm import actions, sight
+from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Fault, Notes, Plan, Sighting
+from circuit_agent.slurm import actions, doctor, power, sight, topology
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.logs import Follower
 from circuit_agent.slurm.memory import Memory, intend
 from circuit_agent.slurm.plan import Site, plan
 from circuit_agent.slurm.platforms import PLATFORMS
-from circuit_agent.slurm.snapshot import Snapshot
+from circuit_agent.slurm.reasons import Keeper, Reasons
+from circuit_agent.slurm.snapshot import NO_NODES, Snapshot, union
+from circuit_agent.slurm.why import why
 
 _FAILURE = re.compile(r"reason set to|requeue job|not resumed by|Marking nodes|Resetting nodes")
 # Worth a pass only while a circuit is not closed.
 _PROGRESS = re.compile(r"created \d+ inst|now responding|_slurm_rpc_(submit_batch|allocate)|setting begin")
 _RECONFIGURED = re.compile(r"Running as primary|[Rr]econfigur")
-_KEPT = re.compile(
-    r"update_node: |requeue job|not resumed by|Marking nodes|Resetting nodes|created \d+ inst|returned to"
-)
+_KEPT = re.compile(rf"{_FAILURE.pattern}|state set to|created \d+ inst|returned to service")
 _MAX_LINES = 100_000
 
 
 class Slurm:
     def __init__(self, config: Config, notes: Notes, owner: str, client: Client | None = None) -> None:
-        self.client, self.notes = client or Client(config.bin_dir), notes
+        self.config, self.notes, self.client = config, notes, client or Client(config.bin_dir)
         self.site = Site(PLATFORMS[config.platform], config.lease, config.probe == "node", owner)
+        self.keeper = Keeper(self.site.platform, config.reasons.format)
+        self.topologist = config.topology and topology.Topologist(
+            config, config.topology, notes, self.client.run
+        )
         self.snapshot = Snapshot(0, (), {})
         self.nodesets: Sequence[Nodeset] = ()
+        self._managed = NO_NODES
         self._followers: list[Follower] = []
         self._lines: list[Line] = []
         self._watchful = False
 
     def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[Sighting]:
         self.stirred()  # Logs first, so that the snapshot is never older than a line.
-        self.snapshot, self.nodesets = self.client.read(now), nodesets
-        self._follow(self.snapshot.settings.values.get("SlurmctldLogFile", ""))
-        lines, self._lines = sight.genuine(self._lines, self.snapshot), []
-        memory = self.notes.recall("slurm", Memory)
-        memory, sightings = sight.see(memory, self.snapshot, lines, nodesets, self.site.platform)
+        snapshot = self.snapshot = self.client.read(now)
+        if self._follow(snapshot.settings.values.get("SlurmctldLogFile", "")):
+            snapshot = self.snapshot = self.client.read(now)
+        if nodesets != self.nodesets:
+            self.nodesets, self._managed = nodesets, union(nodeset.names for nodeset in nodesets)
+        lines, self._lines = sight.genuine(self._lines, snapshot), []
+        before = self.notes.recall("slurm", Memory)
+        memory, sightings = sight.see(before, snapshot, lines, nodesets, self.site.platform)
         self.notes.remember("slurm", memory)
+        # Slurm does not log every return to health, so a line from before we were watching proves nothing.
+        fresh = [line for line in lines if line.time >= (before.seen or now - sight.RECENT) - sight.TOGETHER]
+        self.notes.remember(
+            "reasons", self.keeper.see(self.notes.recall("reasons", Reasons), snapshot, fresh, self._managed)
+        )
+        if self.config.power:
+            self.notes.remember(
+                "idle", power.see(self.notes.recall("idle", power.Idle), snapshot, self._managed)
+            )
         return sightings
 
     def plan(self, decisions: Mapping[str, Decision], now: float) -> Plan:
-        planned = plan(
-            self.snapshot, self.notes.recall("slurm", Memory), self.nodesets, decisions, self.site, now
-        )
+        standing = self.keeper.standing(self.notes.recall("reasons", Reasons), self.snapshot)
+        snapshot = self.snapshot.claimed_too(standing)
+        planned = plan(snapshot, self.notes.recall("slurm", Memory), self.nodesets, decisions, self.site, now)
         self._watchful = planned.again < QUIET
-        woken = self._followers and self._followers[0].following
-        return planned if woken else replace(planned, again=min(planned.again, ALERT))
+        more, problems = list[Action](), list[str]()
+        waits = [planned.again, QUIET if self._followers and self._followers[0].following else ALERT]
+        if self.config.reasons.restore:
+            more += self.keeper.restorations(standing, snapshot)
+        if self.config.power:
+            idle, seconds = self.notes.recall("idle", power.Idle), self.config.power.seconds
+            more += power.plan(idle, snapshot, seconds, now)
+            waits += [max(ALERT, seconds / 2)]
+        if self.topologist:
+            try:
+                more += self.topologist.plan(snapshot, self.nodesets, now)
+            except Problem as problem:
+                problems.append(str(problem))
+            waits += [max(SOON, self.topologist.settings.window / 2)]
+        return replace(
+            planned, actions=planned.actions + more, problems=problems, again=SOON if more else min(waits)
+        )
 
     def intend(self, todo: Sequence[Action], now: float, /) -> None:
         self.notes.remember("slurm", intend(self.notes.recall("slurm", Memory), self.snapshot, todo, now))
+        if self.topologist and any(action.verb == topology.VERB for action in todo):
+            self.topologist.intend()
 
     def apply(self, action: Action) -> None:
-        self.client.run(*action.argv)
+        if self.topologist and action.verb == topology.VERB:
+            self.topologist.apply(self.snapshot.time)
+        else:
+            self.client.run(*action.argv)
+        if not action.targets and not action.nodeset:  # It was about Slurm as a whole.
+            self.client.forget_settings()
 
     def stirred(self) -> bool:
         lines = [line for follower in self._followers for line in follower.read()]
@@ -68,19 +109,28 @@ class Slurm:
             return False
         self._lines = [*self._lines, *(line for line in lines if _KEPT.search(line.message))][-_MAX_LINES:]
         text = "\n".join(line.message for line in lines)
-        if _RECONFIGURED.search(text):
+        if reconfigured := _RECONFIGURED.search(text):
             self.client.forget_settings()
-        return bool(_FAILURE.search(text) or (self._watchful and _PROGRESS.search(text)))
+        return bool(reconfigured or _FAILURE.search(text) or (self._watchful and _PROGRESS.search(text)))
 
     def release(self) -> list[Action]:
         return [
             actions.release(name) for name in self.snapshot.reservations if name.startswith(actions.PREFIX)
         ]
 
-    def _follow(self, log: str) -> None:
+    def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
+        return why(subject, self.client.read(now), rows, self.notes.recall("reasons", Reasons).by_node)
+
+    def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]:
+        return doctor.examine(self.config, nodesets, self.client, now)
+
+    def _follow(self, log: str) -> bool:
+        """Start on the logs that Slurm names, unless they are the ones being followed."""
         paths = [Path(log), Path(log).with_name("resume.log")] if log else []
-        if paths != [follower.path for follower in self._followers]:
-            for follower in self._followers:
-                follower.close()
-            self._followers = [Follower(path) for path in paths]
-            self.stirred()
+        if paths == [follower.path for follower in self._followers]:
+            return False
+        for follower in self._followers:
+            follower.close()
+        self._followers = [Follower(path) for path in paths]
+        self.stirred()
+        return True

@@ -135,7 +135,7 @@ def _probes(memory: Memory, snapshot: Snapshot) -> Iterator[tuple[str, Probe]]:
     for node, probe in memory.probes.items():
         if node in snapshot.busy or node in snapshot.withdrawn:
             continue
-        if node in snapshot.warm and node not in snapshot.settings.static:
+        if node in snapshot.warm and node not in snapshot.static:
             yield node, replace(probe, booted=probe.booted or snapshot.time)
         elif node in snapshot.booting:
             yield node, probe

@@ -1,8 +1,9 @@
 """Slurm's state at one moment."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 Nodes = frozenset[str]
@@ -52,7 +53,13 @@ class Settings:
     version: tuple[int, ...] = (24, 11)
     requeue_delay: int = 121
     static: Nodes = NO_NODES
+    suspend_time: float = inf
+    suspend_times: Mapping[str, float] = field(default_factory=dict)  # Of the partitions that have their own.
     values: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def spared_states(self) -> list[str]:
+        return [state.upper() for state in self.values.get("SuspendExcStates", "").split(",") if state]
 
     @property
     def has_comments(self) -> bool:
@@ -67,6 +74,10 @@ class Snapshot:
     jobs: Sequence[Job] = ()
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
     settings: Settings = Settings()
+    claimed: Nodes = NO_NODES  # Out of service on a person's word, whatever the platform has written since.
+
+    def claimed_too(self, nodes: Collection[str]) -> "Snapshot":
+        return replace(self, claimed=frozenset(nodes)) if nodes else self
 
     def having(self, *flags: str) -> Nodes:
         return union(group.nodes for group in self.groups if not group.flags.isdisjoint(flags))
@@ -101,7 +112,16 @@ class Snapshot:
     @cached_property
     def withdrawn(self) -> Nodes:
         """Nodes that someone has taken out of service."""
-        return self.having("drain", "fail", "maintenance", "reboot_requested", "reboot_issued")
+        return self.having("drain", "fail", "maintenance", "reboot_requested", "reboot_issued") | self.claimed
+
+    @cached_property
+    def out_of_service(self) -> Nodes:
+        return self.having("down", "drain", "fail")
+
+    @cached_property
+    def static(self) -> Nodes:
+        """Nodes that stay up. A name that is no node's is a nodeset's, whose members no command lists."""
+        return self.settings.static if self.settings.static <= self.nodes else self.nodes
 
     @cached_property
     def ready(self) -> Nodes:

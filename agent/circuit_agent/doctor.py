@@ -1,0 +1,43 @@
+"""`doctor`: the checks that do not depend on the scheduler."""
+
+import time
+from collections.abc import Iterator
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.report import SILENCE
+from circuit_agent.assembly import scheduler_for
+from circuit_agent.config import Config
+from circuit_agent.scheduler import Fault
+from circuit_agent.state import read_state
+from circuit_agent.status import health, local_report
+from circuit_agent.toolkit import Discovery
+
+
+def examine(config: Config, patience: float) -> Iterator[Fault]:
+    try:
+        report = local_report(config, time.time())
+        if report.problem or time.time() - report.time > SILENCE:
+            fix = "Start it, or read its log: systemctl status capacity-circuit"
+            yield Fault("agent", f"The agent {health(report, time.time())}.", fix, fatal=bool(report.time))
+        state = read_state(config.state_dir)
+        nodesets = Discovery(config.model_copy(update={"cloud": None}), state)()
+        if not nodesets:
+            yield Fault(
+                "config",
+                "The config has no nodeset.",
+                "Add some; see: capacity-circuit init --print",
+                fatal=True,
+            )
+        yield from scheduler_for(config, state).examine(nodesets, time.time())
+    except Problem as problem:
+        yield Fault("read", f"{problem}.", "Put that right, and run doctor again.", fatal=True)
+    if config.cloud:
+        from circuit_agent.cloud import round_trip
+
+        try:
+            round_trip(config.cloud, config.cluster, patience)
+        except Problem as problem:
+            fix = "Compare [cloud] with Terraform's agent_config output, and read the reports function's log."
+            yield Fault(
+                "cloud", f"The round trip from the topic to Firestore failed: {problem}.", fix, fatal=True
+            )

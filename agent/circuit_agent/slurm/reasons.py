@@ -1,0 +1,114 @@
+"""Keeping people's drain reasons when the platform writes over them. Pure."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import inf
+
+from capacity_circuit.history import RETENTION
+from capacity_circuit.loglines import REASON_SET, Line
+from circuit_agent.scheduler import Action
+from circuit_agent.slurm import actions
+from circuit_agent.slurm.platforms import Platform
+from circuit_agent.slurm.snapshot import Nodes, Snapshot
+
+KEPT = 10  # Reasons for each node.
+_HEALTHY = re.compile(
+    r"(?:update_node: )?node ([\w.-]+) (?:state set to (?:IDLE|ALLOC|MIX)|returned to service)"
+)
+
+
+@dataclass(frozen=True)
+class Reason:
+    time: float
+    text: str
+    user: str = ""  # The log does not say.
+    ended: bool = False  # The node has been healthy since.
+
+
+@dataclass(frozen=True)
+class Reasons:
+    by_node: dict[str, tuple[Reason, ...]] = field(default_factory=dict)  # Oldest first.
+
+
+@dataclass(frozen=True)
+class Keeper:
+    platform: Platform
+    format: str
+
+    @cached_property
+    def _restored(self) -> re.Pattern[str]:
+        middle, end = map(re.escape, self.format.removeprefix("{reason}").split("{marker}"))
+        return re.compile(
+            f"(?P<reason>.+?){middle}(?P<marker>{self.platform.markers.pattern}){end}", re.DOTALL
+        )
+
+    def _parts(self, text: str) -> tuple[str, str]:
+        """The person's part of a reason and the platform's. Either may be empty."""
+        if self.platform.markers.fullmatch(text):
+            return "", text
+        match = self._restored.fullmatch(text)
+        return (match["reason"], match["marker"]) if match else (text, "")
+
+    def see(self, known: Reasons, snapshot: Snapshot, lines: Sequence[Line], managed: Nodes) -> Reasons:
+        """The log has the reasons that were overwritten between two passes, and the snapshot has their authors."""
+        book = dict(known.by_node)
+        for line in lines:
+            if (written := REASON_SET.match(line.message)) and written[1] in managed:
+                book[written[1]] = self._noted(book.get(written[1], ()), Reason(line.time, written[2]))
+            elif (healthy := _HEALTHY.match(line.message)) and healthy[1] in book:
+                book[healthy[1]] = _ended(book[healthy[1]], line.time)
+        for node in snapshot.out_of_service & managed & snapshot.reasons.keys():
+            group = snapshot.reasons[node]
+            book[node] = self._noted(book.get(node, ()), Reason(group.time, group.reason, group.user))
+        for node, history in list(book.items()):
+            if node not in snapshot.out_of_service and not history[-1].ended:
+                book[node] = _ended(history, inf)
+            elif history[-1].ended and snapshot.time - history[-1].time > RETENTION:
+                del book[node]
+        return Reasons(book)
+
+    def _noted(self, history: tuple[Reason, ...], new: Reason) -> tuple[Reason, ...]:
+        own, marker = self._parts(new.text)
+        if own and marker:
+            if any(old.text == own and not old.ended for old in history):
+                return history  # We wrote this.
+            new = replace(new, text=own)
+        same = next((old for old in history if old.text == new.text and abs(old.time - new.time) < 1.5), None)
+        if same and new.user:  # The snapshot's time is whole seconds, and shows that the reason still stands.
+            new = replace(same, user=new.user, ended=False)
+        elif same:
+            new = same if same.time == new.time else replace(new, user=same.user)
+        if new == same:
+            return history
+        found = sorted([*(old for old in history if old is not same), new], key=lambda one: one.time)
+        if len(found) > KEPT:  # A run of markers must not push a person's reason out.
+            found.remove(next((old for old in found[:-1] if not self._parts(old.text)[0]), found[0]))
+        return tuple(found)
+
+    def standing(self, known: Reasons, snapshot: Snapshot) -> dict[str, str]:
+        """For each node that a person has out of service, their latest reason."""
+        return {
+            node: reason.text
+            for node in snapshot.out_of_service & known.by_node.keys()
+            for reason in known.by_node[node]
+            if not reason.ended and self._parts(reason.text)[0]
+        }
+
+    def restorations(self, standing: dict[str, str], snapshot: Snapshot) -> Iterator[Action]:
+        nodes = defaultdict(list)
+        for node, reason in standing.items():
+            current = snapshot.reason(node)
+            if marker := self._parts(current)[1]:
+                middle, end = self.format.removeprefix("{reason}").split("{marker}")
+                wanted = f"{reason}{middle}{marker}{end}"
+                if wanted != current and not self.platform.protected.search(wanted):
+                    nodes[wanted].append(node)
+        for text, some in nodes.items():
+            yield from actions.set_reason("restore the reason of", some, text)
+
+
+def _ended(history: tuple[Reason, ...], time: float) -> tuple[Reason, ...]:
+    return tuple(replace(one, ended=True) if one.time <= time and not one.ended else one for one in history)

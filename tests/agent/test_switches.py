@@ -1,0 +1,127 @@
+"""Topology files, and when they are applied."""
+
+import json
+import random
+
+import pytest
+import yaml
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.hostlist import expand
+from capacity_circuit.sqlite_store import SqliteStore
+from circuit_agent.config import Config, Topology
+from circuit_agent.slurm.placement import read_placement
+from circuit_agent.slurm.snapshot import Group, Settings, Snapshot
+from circuit_agent.slurm.switches import render, switch_paths
+from circuit_agent.slurm.topology import Topologist
+from circuit_agent.state import State
+from tests.helpers import T
+
+NODES = expand("n-[0-5]")
+PLACED = {"n-0": ("s1", "l1"), "n-1": ("s1", "l1"), "n-2": ("s1", "l2"), "n-3": ("s1",), "other": ("s9",)}
+CONFIG = Config(cluster="hpc")
+
+
+def test_every_node_is_in_the_tree_and_the_same_input_gives_the_same_bytes():
+    shuffled = dict(random.Random(1).sample(list(PLACED.items()), len(PLACED)))
+    texts = {
+        render(switch_paths(NODES, placement), Topology(file="topology.conf"))
+        for placement in (PLACED, shuffled)
+    }
+    assert [text.splitlines()[1:] for text in texts] == [
+        [
+            "SwitchName=root Switches=s1,unknown",
+            "SwitchName=s1 Switches=s1_l1,s1_l2,s1_own",
+            "SwitchName=s1_l1 Nodes=n-[0-1]",
+            "SwitchName=s1_l2 Nodes=n-2",
+            "SwitchName=s1_own Nodes=n-3",
+            "SwitchName=unknown Nodes=n-[4-5]",
+        ]
+    ]
+
+
+def test_yaml_has_the_same_switches():
+    (tree,) = yaml.safe_load(render(switch_paths(NODES, {}), Topology(file="topology.yaml")))
+    assert tree["tree"]["switches"] == [
+        {"switch": "root", "children": "unknown"},
+        {"switch": "unknown", "nodes": "n-[0-5]"},
+    ]
+
+
+@pytest.mark.parametrize("name", ["a b\nNodes=x", "root", "unknown", "l[1-9]", "0" * 32])
+def test_placement_is_only_ever_a_name(name):
+    (switch,) = switch_paths(NODES, {"n-0": (name,)})["n-0"]
+    assert (switch.isalnum(), switch == name) == (True, False)
+
+
+def test_a_placement_file_as_people_save_it(tmp_path):
+    settings = Topology(file="x", placement_file=tmp_path / "placement")
+    settings.placement_file.write_bytes(b"\xef\xbb\xbf# racks\r\n\r\n n-[0-1]\t/s1/l1/  # first\r\n")
+    assert read_placement(CONFIG, settings, []) == {"n-0": ("s1", "l1"), "n-1": ("s1", "l1")}
+    for bad in ("n-0 a\nn-1", "n-0 a\nn-[ b", "n-0 a\nn-[0-1] b"):
+        settings.placement_file.write_text(bad)
+        with pytest.raises(Problem, match="placement:2: "):
+            read_placement(CONFIG, settings, [])
+
+
+def test_placement_from_kubernetes_labels(tmp_path, monkeypatch):
+    host = {"kind": "Node", "metadata": {"name": "k1", "labels": {"tier-2": "s1", "tier-1": "l1"}}}
+    pods = [
+        {"kind": "Pod", "metadata": {"name": f"n-{n}"}, "spec": spec}
+        for n, spec in enumerate([{"nodeName": "k1"}, {}])
+    ]
+    (tmp_path / "kubectl").write_text(f"#!/bin/sh\necho '{json.dumps({'items': [host, *pods]})}'")
+    (tmp_path / "kubectl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    found = read_placement(CONFIG, Topology(file="x", kubernetes_labels=["tier-2", "tier-1"]), [])
+    assert found == {"k1": ("s1", "l1"), "n-0": ("s1", "l1")}
+
+
+@pytest.fixture
+def keeper(tmp_path, monkeypatch):
+    """Makes a pass at some time, and returns the commands that it gave."""
+    settings, commands = Topology(file=tmp_path / "topology.conf"), []
+    topologist = Topologist(
+        CONFIG, settings, State(SqliteStore()), lambda *argv: commands.append(" ".join(argv[1:]))
+    )
+
+    def at(seconds, placement, state="idle", version=(24, 11)):
+        monkeypatch.setattr(topologist, "_placement", lambda *_: placement)
+        slurm = Settings(version, values={"TopologyPlugin": "topology/tree"})
+        commands.clear()
+        if topologist.plan(
+            Snapshot(T, [Group(NODES, frozenset([state]))], {"p": NODES}, settings=slurm), [], T + seconds
+        ):
+            topologist.intend()
+            topologist.apply(T + seconds)
+        return commands
+
+    assert at(0, {}) == ["reconfigure"]
+    return at
+
+
+ONE, TWO = {"n-0": ("l1",)}, {"n-0": ("l1",), "n-1": ("l1",)}
+
+
+def test_changes_are_gathered_over_a_window(keeper):
+    assert keeper(10, ONE) == keeper(69, TWO) == []
+    assert keeper(70, TWO) == ["reconfigure"]
+    assert keeper(900, TWO) == []
+
+
+def test_a_change_is_held_for_a_bounded_time_while_nodes_boot(keeper):
+    assert keeper(10, ONE, "powering_up") == keeper(609, ONE, "powering_up") == []
+    assert keeper(610, ONE, "powering_up") == ["reconfigure"]
+
+
+def test_a_slurm_that_can_move_a_node_live_is_not_reconfigured(keeper):
+    keeper(10, TWO, version=(25, 5))
+    assert keeper(70, TWO, "powering_up", (25, 5)) == ["update nodename=n-[0-1] topology=default:root:l1"]
+
+
+@pytest.mark.parametrize("header", ["# This file is managed by a script.", "# Managed by Soperator"])
+def test_another_programs_file_is_left_alone(keeper, tmp_path, header):
+    (tmp_path / "topology.conf").write_text(header)
+    with pytest.raises(Problem, match="another program manages it"):
+        keeper(900, ONE)
+    assert (tmp_path / "topology.conf").read_text() == header

@@ -1,0 +1,157 @@
+"""`status`, `open`, `close` and `report`, with no scheduler."""
+
+import html
+import json
+import os
+import re
+import subprocess
+import time
+
+import pytest
+
+from capacity_circuit.history import Record
+from capacity_circuit.model import Cause, Circuit, Evidence
+from circuit_agent.cli import main
+from circuit_agent.state import open_state
+from lab.product import COMMAND
+from tests.helpers import CONFIG, ZONE_A, ZONE_B, cli
+
+HOSTILE = "<script>document.title='pwned'</script><img src=x> \x1b[31m[bold]\u202e"
+LONG = "a3-ultragpu-reserved-east"
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    path = tmp_path / "config.toml"
+    path.write_text(CONFIG.format(dir=tmp_path) + f'[nodesets.{LONG}]\nnodes = "x-1"\nzones = ["{ZONE_B}"]\n')
+    monkeypatch.setenv("CAPACITY_CIRCUIT_CONFIG", str(path))
+    return path
+
+
+@pytest.fixture
+def history(config):
+    """A stockout in the first half of the last 20 hours, and a broken config that is still going on."""
+    state, now = open_state(config.parent / "state"), time.time()
+    for key, hours, cause in (
+        ("a", 20, Cause.STOCKOUT),
+        ("a", 11, Cause.STOCKOUT),
+        ("a", 10, Cause.SUCCESS),
+        (LONG, 0.1, Cause.CONFIGURATION),
+    ):
+        state.add(
+            f"nodeset hpc {key}",
+            Circuit.of(
+                Evidence(now - hours * 3600, cause, text=HOSTILE, zone=ZONE_A, source="slurmctld.log")
+            ),
+        )
+        state.save(now)
+    state.record([Record(now - 60, "nodeset hpc a", "moved", count=7)])
+    state.save(now)
+    cli("open", "a", "--for", "1h", "--reason", HOSTILE)
+
+
+def test_status_fits_80_columns_and_is_plain_when_piped(history):
+    said = subprocess.run([COMMAND, "status"], capture_output=True, text=True, check=True).stdout
+    assert max(map(len, said.splitlines())) <= 80
+    assert "\x1b" not in said
+    assert re.search(r"\na +open +override", said)
+    assert "has never run" in said
+
+
+def test_status_as_json(history):
+    first, second = json.loads(cli("status", "--json").stdout)["nodesets"]
+    assert (first["state"], first["allowance"], first["cause"], first["message"]) == (
+        "open",
+        0,
+        "opened",
+        HOSTILE,
+    )
+    assert (second["cause"], second["source"], bool(second["next_probe"])) == (
+        "configuration",
+        "slurmctld.log",
+        True,
+    )
+
+
+def test_close_ends_an_override(history):
+    assert cli("close", "a").exit_code == 0
+    assert json.loads(cli("status", "--json").stdout)["nodesets"][0]["state"] == "closed"
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "said"),
+    [
+        (["open", "A3-ultragpu-reserved", "--for", "2h"], 1, f"did you mean {LONG}?"),
+        (["close", "zzz"], 1, "choose from: a, "),
+        (["open", "a", "--for", "2"], 2, "like 45m, 2h or 30d"),
+        (["open", "a", "--for", "0s"], 2, "from 1s to 400d"),
+        (["open", "a", "--for", "1 Hour 30min"], 0, "is open until"),
+        (["status", "--all"], 1, "no [cloud] section"),
+        (["report", "-o", "/nowhere/report.html"], 1, "No such file"),
+    ],
+)
+def test_what_a_person_may_type(config, args, code, said):
+    result = cli(*args)
+    assert (result.exit_code, said in result.output) == (code, True)
+
+
+@pytest.mark.parametrize("command", sorted(main.commands))
+def test_every_command_has_an_example(command):
+    assert re.search(r"Examples?:\n.*capacity-circuit " + command, cli(command, "--help").stdout)
+
+
+def test_version_and_completion(config):
+    assert re.search(r"version \d+\.\d+", cli("--version").stdout)
+    env = {
+        **os.environ,
+        "_CAPACITY_CIRCUIT_COMPLETE": "bash_complete",
+        "COMP_WORDS": "capacity-circuit open a3",
+        "COMP_CWORD": "2",
+    }
+    assert (
+        subprocess.run([COMMAND], env=env, capture_output=True, text=True, check=True).stdout
+        == f"plain,{LONG}\n"
+    )
+
+
+# Runs beside the page, since the page itself allows no script, and reports what the browser made of it.
+HARNESS = """<iframe src="report.html" width="1200" height="900" onload="
+  const page = this.contentDocument, text = (query) => [...page.querySelectorAll(query)].map(e => e.innerText);
+  const width = (query) => page.querySelector(query).getBoundingClientRect().width;
+  document.body.innerText = JSON.stringify({
+    title: page.title, active: page.querySelectorAll('script, img, link').length, figures: text('.figures b'),
+    share: width('.lane i.stockout') / width('.lane'), zones: text('#zones td'), errors: text('#latest .text'),
+    reasons: text('#overrides .text'), overflows: page.documentElement.scrollWidth > 1200})"></iframe>"""
+
+
+@pytest.mark.browser
+def test_the_report_in_a_browser(history, tmp_path):
+    cli("report", "-o", tmp_path / "report.html")
+    (tmp_path / "harness.html").write_text(HARNESS)
+    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    argv = [
+        "chromium",
+        "--headless",
+        *quiet.split(),
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        "--allow-file-access-from-files",
+    ]
+    argv += [
+        f"--user-data-dir={tmp_path}/profile",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+        "--dump-dom",
+        f"file://{tmp_path}/harness.html",
+    ]
+    dom = subprocess.run(argv, capture_output=True, text=True, check=True, timeout=300).stdout
+    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom)[1]))
+    shown = HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")
+    assert (seen["title"], seen["active"], seen["overflows"]) == ("Capacity report: hpc", 0, False)
+    assert (seen["errors"], seen["reasons"]) == ([shown] * 2, [shown])
+    assert seen["figures"] == ["2", "10h00m", "7", "0"]
+    assert seen["share"] == pytest.approx(0.5, abs=0.02)
+    assert seen["zones"][:4] == [ZONE_B, "0", "100.0%", ZONE_A]
+
+
+def test_the_report_from_replayed_logs():
+    page = cli("report", "docs/examples/resume.log", "-o", "-").stdout
+    assert re.findall(r"<b>(.*?)</b>", page) == ["3", "43m05s", "10", "7"]

@@ -1,0 +1,123 @@
+"""`open`, `why`, `close`, observe-only mode and metrics, on a real Slurm."""
+
+import json
+import re
+import urllib.request
+
+import pytest
+
+from lab.processes import free_port
+from lab.product import Product
+from lab.sandbox import NOBODY
+from lab.wait import until
+from tests.helpers import ZONE_A, a_pass, lands
+
+pytestmark = pytest.mark.slurm
+HOSTILE = "drill \x1b[2J<b>$(x)</b>\nnext"
+
+
+def login_node(cluster):
+    """No config, no state and no cloud: only Slurm's tools."""
+    product = Product(cluster.box, "", name="login")
+    product.config.unlink()
+    return lambda *args: product.ok(*args, user=NOBODY)
+
+
+@pytest.mark.parametrize("where", ["embedded", pytest.param("cloud", marks=pytest.mark.cloud)])
+def test_open_why_and_close(slurm, agent, request, where):
+    cloud = request.getfixturevalue("deploy")() if where == "cloud" else None
+    cluster = slurm()
+    product = agent(
+        cluster,
+        cloud.config("hpc") if cloud else "",
+        env={"SUDO_USER": "alice", **(cloud.env if cloud else {})},
+    )
+    user = login_node(cluster)
+
+    assert "only root and the agent's own user" in product.run("open", "a", "--for", "2h", user=NOBODY).stderr
+    product.ok("open", "a", "--for", "2h", "--reason", HOSTILE)
+    until(cluster.reserved, "the exclusion")
+    job = cluster.run(
+        "sbatch", "--parsable", "-o", "/dev/null", "-p", "only-a", "--wrap=sleep 60", user=NOBODY
+    ).strip()
+    until(lambda: product.nodeset("a")["waiting_jobs"] == 1, "the job to wait", every=1)
+    said = user("why", job)
+    assert "The circuit of a is open: alice opened it" in said
+    assert "drill \\x1b[2J<b>$(x)</b>\\nnext" in said
+    assert "to spare, if their hardware suits: main" in said
+    assert all("alice opened it" in user("why", subject) for subject in ("a", "hpc-a-3"))
+    assert "is closed" in user("why", "b")
+    assert "alice opened it" in cluster.run("scontrol", "show", "reservations", user=NOBODY)
+    assert "override" in product.ok("status", user=NOBODY)
+    assert product.run("close", "a", user=NOBODY).returncode == 1
+    a_pass(product)
+    assert not cluster.allocated(job)
+    if cloud:
+        until(
+            lambda: (
+                json.loads(product.ok("status", "--all", "--json"))["clusters"][0]["nodesets"][0]["source"]
+                == "alice"
+            ),
+            "the fleet",
+        )
+        assert cloud.store.client.document("circuits", "nodeset hpc a").get().get("state") == "open"
+
+    product.ok("close", "a", "--reason", "done")
+    lands(cluster, job, "a")
+    assert "\x1b" not in product.running.output()
+    fleet = ["--all"] if cloud else []
+    until(
+        lambda: (
+            re.findall(r"(opened|closed) hpc/a", product.ok("report", "-o", "-", *fleet))
+            == ["closed", "opened"]
+        ),
+        "the history",
+        every=2,
+    )
+
+
+def test_why_gives_the_cause_the_outlook_and_what_to_do(slurm, compute, agent):
+    cluster = slurm()
+    product, user = agent(cluster), login_node(cluster)
+    compute.run_out(ZONE_A, "quota")
+    job = cluster.submit("-p", "only-a")
+    until(cluster.reserved, "the exclusion")
+    for said in (user("why", job), product.ok("why", job)):
+        for part in (
+            "because of a quota",
+            "QUOTA_EXCEEDED",
+            "Waiting helps only",
+            "next probe is at",
+            "to raise is NVIDIA_A100_GPUS",
+        ):
+            assert part in said
+    assert "No circuit holds it back" in user("why", "hpc-b-0")
+    assert "did you mean hpc-a-1" in product.run("why", "hpc-a1").stderr
+    assert "Slurm has no job 99" in product.run("why", "99").stderr
+
+
+def test_observe_only_decides_and_records_and_changes_nothing(slurm, compute, agent):
+    cluster, port = slurm(sync_every=None), free_port()
+    product = agent(
+        cluster, f'observe_only = true\n[metrics]\nport = {port}\ntextfile = "{cluster.dir}/agent.prom"'
+    )
+    compute.run_out(ZONE_A)
+    job = cluster.submit()
+    product.running.await_output(f"would move job {job}")
+    a_pass(product)
+    assert product.nodeset("a")["cause"] == "stockout"
+    assert (cluster.reserved(), "DOWN" in cluster.state("hpc-a-0"), "setting begin" in cluster.log()) == (
+        set(),
+        True,
+        False,
+    )
+    assert product.running.output().count("would return hpc-a-0") == 1
+    served = (
+        urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        .open(f"http://127.0.0.1:{port}/metrics")
+        .read()
+        .decode()
+    )
+    for text in (served, (cluster.dir / "agent.prom").read_text()):
+        assert 'capacity_circuit_allowance{nodeset="b"} +Inf' in text
+        assert re.search(r'capacity_circuit_state{cause="stockout",nodeset="a",state="(half-)?open"} 1', text)

@@ -1,0 +1,96 @@
+"""Each fault that `doctor` claims to find, planted in a real lab."""
+
+import re
+
+import pytest
+
+from lab.product import Product
+from lab.sandbox import NOBODY
+from lab.wait import until
+
+pytestmark = pytest.mark.slurm
+HEALTHY = {"partitions": {"main": "ALL Default=YES"}}
+
+
+def findings(product, *options, user=0):
+    done = product.run("doctor", *options, user=user)
+    found = re.findall(r"(?m)^(?:WARNING|ERROR) \[(\w+)\] (.+)\n  Fix: .+$", done.stdout)
+    assert (len(found) * 2, done.stderr) == (len(done.stdout.splitlines()), "")
+    return done.returncode, found
+
+
+def checks(product, *options, user=0):
+    code, found = findings(product, *options, user=user)
+    return code, [check for check, _ in found]
+
+
+def test_it_is_silent_on_a_healthy_lab_and_finds_faults_of_the_agents_side(slurm):
+    cluster = slurm(**HEALTHY)
+    product = Product(cluster.box, cluster.config())
+    assert checks(product) == (1, ["agent"])
+    product.ok("agent", "--once")
+    assert findings(product) == (0, [])
+    assert checks(product, user=NOBODY) == (2, ["rights"])
+
+    def with_config(text):
+        return Product(cluster.box, text, name="other")
+
+    assert checks(with_config(cluster.config(nodesets={"a": {"nodes": "hpc-a-[0-9]"}}))) == (1, ["config"])
+    assert checks(with_config(cluster.config(nodesets={"a": {"nodes": "typo-[0-7]"}}))) == (2, ["config"])
+    assert checks(with_config("clusterr = 1")) == (2, ["config"])
+    same_pool = with_config(cluster.config(nodesets={"b": {"zones": ["us-central1-a"]}}))
+    assert (checks(same_pool), checks(same_pool, "--ignore", "fallback")) == ((1, ["fallback"]), (0, []))
+    assert checks(with_config(cluster.config("[power]"))) == (1, ["power", "power"])
+    topology = cluster.config(
+        f'[topology]\nfile = "{cluster.dir}/topology.conf"\nplacement_file = "/dev/null"'
+    )
+    assert checks(with_config(topology)) == (1, ["topology"])
+    (cluster.dir / "topology.conf").symlink_to("cloud_topology.conf")
+    assert checks(with_config(topology)) == (2, ["topology"])
+    cluster.stop_controller()
+    assert checks(product) == (2, ["read"])
+
+
+@pytest.mark.parametrize(
+    ("layout", "code", "check", "text"),
+    [
+        ({"partitions": {"main": "ALL", "lone": "a"}}, 1, "fallback", "Partition lone has no fallback"),
+        ({"timers": "SuspendTime=-1"}, 2, "power", "no node can ever power up"),
+        ({"timers": "SuspendTime=1000000000"}, 1, "power", "never power down"),
+        ({"extra": "SuspendExcStates=CLOUD"}, 1, "power", "SuspendExcStates=CLOUD"),
+        ({"extra": "SlurmctldLogFile=/tmp/only-in-the-lab.log"}, 1, "log", "cannot be read"),
+        ({"suite": "bookworm"}, 1, "version", "Slurm 22.05"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_it_finds_a_fault_in_slurms_config(slurm, layout, code, check, text):
+    cluster = slurm(**HEALTHY | layout)
+    exit_code, found = findings(Product(cluster.box, cluster.config()), "--ignore", "agent")
+    assert (exit_code, {name for name, _ in found}) == (code, {check})
+    assert text in found[0][1]
+
+
+def test_it_tells_a_restart_after_a_topology_update_from_a_reconfigure(slurm):
+    cluster = slurm(**HEALTHY)
+    product = Product(cluster.box, cluster.config())
+    started = int(cluster.run("date", "+%s"))
+    until(lambda: int(cluster.run("date", "+%s")) > started, "the next second")
+    cluster.toolkit.log("INFO", "Topology configuration updated. Reconfiguring Slurm.", "slurmsync.log")
+    cluster.run("scontrol", "reconfigure")
+    assert findings(product, "--ignore", "agent") == (0, [])
+    cluster.stop_controller()
+    cluster.start_controller()
+    ((check, text),) = findings(product, "--ignore", "agent")[1]
+    assert (check, "1 of 2 restarts followed a topology update" in text) == ("restarts", True)
+
+
+@pytest.mark.cloud
+def test_it_makes_a_round_trip_through_the_cloud(slurm, deploy):
+    cluster, cloud = slurm(**HEALTHY), deploy()
+    product = Product(cluster.box, cluster.config(cloud.config("hpc")), cloud.env)
+    assert findings(product, "--ignore", "agent") == (0, [])
+    assert cloud.store.reports() == {}  # A dead agent must not look alive because doctor ran.
+    wrong = Product(cluster.box, cluster.config(cloud.config("nobody")), cloud.env, "wrong")
+    assert "cannot publish to agent-nobody" in findings(wrong, "--ignore", "agent")[1][0][1]
+    cloud.reports.kill()
+    assert checks(product, "--ignore", "agent", "--wait", "3s") == (2, ["cloud"])
