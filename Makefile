@@ -5,7 +5,7 @@ QUICK := not (slurm or htcondor or cloud or terraform or install or browser)
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: demo test check bench lint notice
+.PHONY: demo test check bench simulate soak lint notice
 
 demo: notice .venv/ready  ## A job meets a stockout on a real Slurm.
 	@$(ROOT) $(BIN)/python -m lab.demo
@@ -19,6 +19,12 @@ check: lint  ## What needs no daemon.
 
 bench: notice .venv/ready  ## The benchmarks. ARGS names some, or gives --trace PATH.
 	$(ROOT) $(BIN)/python -m lab.bench $(ARGS)
+
+simulate: .venv/ready  ## 10,000 seeds of the simulation. ARGS may be FIRST COUNT.
+	$(BIN)/python -m lab.sim $(ARGS)
+
+soak: notice .venv/ready  ## 30 minutes of flapping capacity on a real Slurm.
+	$(ROOT) $(BIN)/python -m lab.soak $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

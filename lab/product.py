@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,8 @@ class Product:
             raise RuntimeError(f"{args} exited {done.returncode}: {done.stderr}{done.stdout}")
         return done.stdout
 
-    def agent(self, *args: str, user: int = 0) -> Process:
-        process = Process([self.command, "agent", *args], self.env, prefix=as_user(user))
+    def agent(self, *args: str, user: int = 0, prefix: Sequence[str] = ()) -> Process:
+        process = Process([self.command, "agent", *args], self.env, prefix=[*prefix, *as_user(user)])
         until(
             lambda: "watching" in process.output() or process.popen.poll() is not None, "the agent to start"
         )

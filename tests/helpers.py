@@ -2,11 +2,16 @@
 
 import base64
 import json
+import sqlite3
+import time
+from contextlib import closing
+from functools import partial
 
 from click.testing import CliRunner
 
 from capacity_circuit.model import Cause, Evidence, Nodeset
 from circuit_agent.cli import main
+from circuit_agent.config import load
 from lab import shapes
 from lab.wait import until
 
@@ -71,7 +76,14 @@ def warm(cluster, *nodes):
 
 
 def a_pass(product):
-    """Wait until the agent has made a whole pass that began after now."""
-    for _ in range(2):
-        last = product.status()["agent"]["last_pass"]
-        until(lambda last=last: product.status()["agent"]["last_pass"] != last, "a pass", every=2)
+    """Wait until the agent has made a whole pass that began after now. A write to its file wakes it."""
+    with closing(
+        sqlite3.connect(load(product.config).state_dir / "state.db", timeout=60, isolation_level=None)
+    ) as db:
+
+        def passed(since):
+            db.execute("REPLACE INTO notes VALUES ('test', ?)", (json.dumps({"at": time.time()}),))
+            return db.execute("SELECT 1 FROM reports WHERE time > ?", (since,)).fetchall()
+
+        for _ in range(2):
+            until(partial(passed, time.time()), "a pass", every=0.5)

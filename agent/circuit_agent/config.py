@@ -40,7 +40,23 @@ class Section(BaseModel):
 
 
 class NodesetSection(Nodeset, Section):
-    pass
+    """The keys added here are for a managed instance group."""
+
+    region: GoogleName = ""
+    cpus: int = Field(default=0, ge=0)
+    memory: int = Field(default=0, ge=0)
+    gpus: int = Field(default=0, ge=0)
+    os: Annotated[Literal["linux", "windows"], AnyCase] = "linux"
+    fallbacks: tuple[Name, ...] = ()
+    min_idle: int = Field(default=0, ge=0)
+    max_size: int = Field(default=100, ge=0, le=4000)
+
+
+# By scheduler, the keys that a nodeset needs, each with an example.
+_REQUIRED = {
+    "slurm": {"nodes": '"hpc-a-[0-9]"'},
+    "htcondor": {"cpus": "8", "memory": "30000", "zones": '["us-central1-a"]'},
+}
 
 
 class Cloud(Section):
@@ -86,8 +102,13 @@ class Power(Section):
         return inf if self.suspend_time < 0 else self.suspend_time
 
 
+class Sizing(Section):
+    idle_time: int = Field(default=120, ge=0)
+
+
 class Config(Section):
     cluster: Name
+    scheduler: Annotated[Literal["slurm", "htcondor"], AnyCase] = "slurm"
     platform: Annotated[Literal["cluster-toolkit", "parallelcluster", "soperator"], AnyCase] = (
         "cluster-toolkit"
     )
@@ -104,6 +125,7 @@ class Config(Section):
     reasons: Reasons = Reasons()
     topology: Topology | None = None
     power: Power | None = None
+    sizing: Sizing | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -111,17 +133,34 @@ class Config(Section):
         tables = keys.get("nodesets", {})
         if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
             raise ValueError("nodesets: write each one as a table, [nodesets.NAME]")
-        return {**keys, "nodesets": {name: {**table, "name": name} for name, table in tables.items()}}
+        # A nodeset with no nodes is an instance group, whose VMs are named after it by default.
+        named = {
+            name: {} if "nodes" in table else {"instance_prefix": name[:100].replace("_", "-")}
+            for name, table in tables.items()
+        }
+        return {
+            **keys,
+            "nodesets": {name: {**named[name], **table, "name": name} for name, table in tables.items()},
+        }
 
     @model_validator(mode="after")
     def _check_nodesets(self) -> Self:
         for name, nodeset in self.nodesets.items():
-            if not nodeset.nodes:
+            for key, example in _REQUIRED[self.scheduler].items():
+                if not getattr(nodeset, key):
+                    raise ValueError(f"nodesets.{name}.{key}: missing; add it, like {key} = {example}")
+            for backup in set(nodeset.fallbacks) - (self.nodesets.keys() - {name}):
+                others = [one for one in self.nodesets if one != name]
                 raise ValueError(
-                    f'nodesets.{name}.nodes: missing; add it, like nodes = "{self.cluster}-{name}-[0-9]"'
+                    f"nodesets.{name}.fallbacks: {backup} is not another nodeset; {suggest(backup, others)}"
                 )
             if nodeset.machine_type and not nodeset.zones:
                 raise ValueError(f'nodesets.{name}.zones: missing; add it, like zones = ["us-central1-a"]')
+        foreign = {"slurm": ("sizing",), "htcondor": ("topology", "power", "toolkit_config")}[self.scheduler]
+        for key in self.model_fields_set.intersection(foreign):
+            raise ValueError(f'{key}: has no meaning with scheduler = "{self.scheduler}"; remove it')
+        if self.sizing and not self.project:
+            raise ValueError('project: missing, and sizing needs it; add it, like project = "my-project"')
         if self.topology and not (
             self.project or self.topology.placement_file or self.topology.kubernetes_labels
         ):

@@ -11,7 +11,7 @@ from capacity_circuit.report import Row
 
 T = TypeVar("T")
 
-QUIET = 20  # Seconds between passes when nothing is happening.
+QUIET = 25  # Seconds between passes when nothing is happening.
 ALERT = 5  # When a circuit is not closed.
 SOON = 1  # When a change is under way.
 

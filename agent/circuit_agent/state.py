@@ -115,7 +115,7 @@ def open_state(directory: Path, *, repair: bool = False) -> State:
             if not repair or isinstance(error, sqlite3.OperationalError):
                 raise
         # Evidence is soon seen again, so starting afresh is safer than not starting.
-        kept = path.rename(path.with_suffix(f".corrupt-{path.stat().st_mtime:.0f}"))
+        kept = path.rename(path.with_suffix(f".corrupt-{path.stat().st_mtime_ns}"))
         log.error("%s is corrupt; starting afresh, and keeping it as %s", path, kept)
         _create(path)
         return _open(path)
@@ -125,6 +125,8 @@ def _open(path: Path) -> State:
     store = SqliteStore(path)
     if store.db.execute("PRAGMA quick_check").fetchone()[0] != "ok":
         raise sqlite3.DatabaseError("database disk image is malformed")
+    for text in store.notes().values():
+        _adapter(dict).validate_json(text)
     return State(store, path)
 
 

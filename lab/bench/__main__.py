@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-NAMES = ("failover", "traces", "scale", "storm", "replay")
+NAMES = ("failover", "traces", "scale", "storm", "replay", "htcondor", "startup")
 
 
 @click.command()

@@ -90,7 +90,7 @@ def classify(text: str) -> Finding:
 
 @lru_cache(maxsize=256)  # A storm is one error many times.
 def _classify(text: str) -> Finding:
-    nameless = _QUOTED_NAME.sub("X", _PATH.sub(_collection, text))
+    nameless = _PATH.sub(_collection, _QUOTED_NAME.sub("X", text))
     cause = next((cause for cause, row in _ROWS if row.search(nameless)), Cause.UNKNOWN)
     machine_type = _first(_MACHINE, text)
     quota = _QUOTA.search(text) if cause is Cause.QUOTA else None

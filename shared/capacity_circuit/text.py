@@ -13,7 +13,7 @@ def moment(time: float) -> datetime:
 
 
 def iso(time: float | None) -> str | None:
-    return None if time is None else f"{moment(time):%Y-%m-%dT%H:%M:%SZ}"
+    return None if time is None else moment(time // 1).isoformat()[:-6] + "Z"
 
 
 def when(time: float) -> str:

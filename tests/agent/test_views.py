@@ -128,7 +128,8 @@ HARNESS = """<iframe src="report.html" width="1200" height="900" onload="
 def test_the_report_in_a_browser(history, tmp_path):
     cli("report", "-o", tmp_path / "report.html")
     (tmp_path / "harness.html").write_text(HARNESS)
-    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    quiet += " --disable-component-update --disable-sync"
     argv = [
         "chromium",
         "--headless",

@@ -110,24 +110,22 @@ def replay(files: tuple[str, ...], project: str | None, since: int, as_json: boo
       capacity-circuit replay /var/log/slurm/resume.log*
       capacity-circuit replay --project my-project --since 30d
     """
-    from pydantic_core import to_json
-
     from circuit_agent.replay import output
     from circuit_agent.replay.ledger import Ledger
 
     if not files and not project and sys.stdin.isatty():
         raise click.UsageError("Name a file, or a project with --project.")
-    ledger, opening = Ledger(), b'{"events": [\n'
-    write, before = sys.stdout.buffer.write, opening
+    ledger, opening = Ledger(), '{"events": [\n'
+    write, before = sys.stdout.write, opening
     for event in _events(files or (() if project else ("-",)), project, since):
         ledger.add(event)
         if as_json:
-            write(before + to_json(output.event_json(event), ensure_ascii=True))
-            before = b",\n"
+            write(before + output.event_json(event))
+            before = ",\n"
     ledger.finish(time.time())
     if as_json:
-        circuits = json.dumps(output.circuits_json(ledger), indent=2).encode()
-        write((opening if before is opening else b"\n") + b'], "circuits": ' + circuits + b"}\n")
+        circuits = json.dumps(output.circuits_json(ledger), indent=2)
+        write((opening if before is opening else "\n") + f'], "circuits": {circuits}}}\n')
     else:
         output.summarise(ledger, views.console())
 

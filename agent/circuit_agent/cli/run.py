@@ -90,8 +90,13 @@ def release() -> None:
     config = options.config()
     with sole_agent(config.state_dir):
         scheduler = scheduler_for(config, read_state(config.state_dir))
-        scheduler.observe(list(config.nodesets.values()), time.time())
-        for action in scheduler.release():
-            scheduler.apply(action)
-            click.echo(plain(f"{action.verb} {action.subject}"))
+        for _ in range(10):  # Until it is seen to be done: one pass makes only so many changes.
+            scheduler.observe(list(config.nodesets.values()), time.time())
+            if not (actions := scheduler.release()):
+                break
+            for action in actions:
+                scheduler.apply(action)
+                click.echo(plain(f"{action.verb} {action.subject}"))
+        else:
+            raise Problem("exclusions keep coming back: is an agent running on another controller?")
     click.echo("Nothing is excluded.")

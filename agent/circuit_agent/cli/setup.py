@@ -1,6 +1,7 @@
 """The commands for setting it up, and keeping it up."""
 
 import time
+from importlib.resources import files
 from pathlib import Path
 
 import click
@@ -20,11 +21,14 @@ prefix_option = click.option(
     type=click.Path(path_type=Path),
     help="[default: /slurm/scripts/config.yaml, if it exists]",
 )
+@click.option("--project", help="For HTCondor: the project of its instance groups.")
 @click.option("--cloud-project", help="The project that Terraform deployed to. Adds the [cloud] section.")
 @prefix_option
 @click.option("--print", "only_print", is_flag=True, help="Print the config instead of writing it.")
 @options.config_option
-def init(toolkit_config: Path | None, cloud_project: str | None, prefix: str, only_print: bool) -> None:
+def init(
+    toolkit_config: Path | None, project: str | None, cloud_project: str | None, prefix: str, only_print: bool
+) -> None:
     """Write a first config, from Cluster Toolkit's or from the scheduler alone. Never overwrites one.
 
     \b
@@ -32,6 +36,7 @@ def init(toolkit_config: Path | None, cloud_project: str | None, prefix: str, on
       sudo capacity-circuit init --cloud-project my-project
     """
     from circuit_agent import starter, toolkit
+    from circuit_agent.assembly import installed_scheduler
     from circuit_agent.slurm.survey import survey
 
     path = options.config_path()
@@ -39,6 +44,12 @@ def init(toolkit_config: Path | None, cloud_project: str | None, prefix: str, on
         raise Problem(f"{path} exists already; move it away, or use --print")
     if toolkit_config or toolkit.DEFAULT_PATH.exists():
         keys, body, warning = starter.from_toolkit(toolkit_config or toolkit.DEFAULT_PATH)
+    elif installed_scheduler() == "htcondor":
+        if not project:
+            raise click.UsageError("For HTCondor, name the project of its instance groups with --project.")
+        from circuit_agent.htcondor.survey import survey as survey_pool
+
+        keys, body, warning = starter.from_scheduler(*survey_pool(project))
     else:
         keys, body, warning = starter.from_scheduler(*survey(time.time()))
     text = starter.render(keys, body, cloud_project, prefix)
@@ -75,3 +86,43 @@ def dead_letters(resend: bool, project: str, prefix: str) -> None:
         )
         number += 1
     click.echo(f"{count(number, 'dead letter')}{' sent again' if resend else ''}.")
+
+
+_FILES = {"linux-shutdown": ".sh", "windows-shutdown": ".ps1", "retry-transform": ".conf"}
+# STATUS_DLL_INIT_FAILED, STATUS_DLL_INIT_FAILED_LOGOFF and DBG_TERMINATE_PROCESS.
+_WINDOWS_CODES = ("0xC0000142", "0xC000026B", "0x40010004")
+
+
+def _exit_codes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[int]:
+    """As HTCondor has them: signed, in 32 bits."""
+    try:
+        return [(int(text, 0) + 2**31) % 2**32 - 2**31 for text in texts]
+    except ValueError:
+        raise click.BadParameter("write each code like 42 or 0xC0000142") from None
+
+
+@click.command("htcondor-file")
+@click.argument("name", type=click.Choice(list(_FILES)))
+@click.option(
+    "--retries", default=3, show_default=True, type=click.IntRange(1, 100), help="For retry-transform."
+)
+@click.option(
+    "--code",
+    "codes",
+    multiple=True,
+    default=_WINDOWS_CODES,
+    show_default=True,
+    callback=_exit_codes,
+    help="An exit code to retry.",
+)
+def htcondor_file(name: str, retries: int, codes: list[int]) -> None:
+    """Print an execute point's shutdown script, or the job transform that retries Windows' shutdown codes.
+
+    \b
+    Example:
+      capacity-circuit htcondor-file retry-transform > /etc/condor/config.d/90-retry
+    """
+    text = files("circuit_agent.htcondor").joinpath("files", name + _FILES[name]).read_text()
+    click.echo(
+        text.replace("@CODES@", ", ".join(map(str, codes))).replace("@RETRIES@", str(retries)), nl=False
+    )

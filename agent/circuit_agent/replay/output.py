@@ -1,11 +1,14 @@
 """What `replay` prints."""
 
 import heapq
+import json
+from functools import lru_cache
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
 from rich.console import Console
 
-from capacity_circuit.classify import classify
+from capacity_circuit.classify import Finding, classify
 from capacity_circuit.events import Event
 from capacity_circuit.model import Cause, Circuit
 from capacity_circuit.policy import State, decide
@@ -16,20 +19,26 @@ from circuit_agent.views import decision_json, table
 SHOWN = 10
 
 
-def event_json(event: Event) -> dict[str, Any]:
-    finding = event.finding
-    return {
-        "time": iso(event.time),
+def event_json(event: Event) -> str:
+    time = "null" if event.time is None else f'"{iso(event.time)}"'
+    nodes = ", ".join(map(encode_basestring_ascii, event.nodes))
+    return f'{{"time": {time}, "nodes": [{nodes}], {_alike(event.finding, event.zone, event.source)}'
+
+
+@lru_cache(maxsize=1024)
+def _alike(finding: Finding, zone: str, source: str) -> str:
+    """The members that many events share, and the closing brace."""
+    members = {
         "kind": finding.cause.kind,
         "cause": finding.cause.value,
-        "zone": event.zone or None,
-        "nodes": event.nodes,
-        "source": event.source,
+        "zone": zone or None,
+        "source": source,
         "message": finding.text,
         "machine_type": finding.machine_type or None,
         "zones_available": finding.zones_available,
         "quota": finding.quota or None,
     }
+    return json.dumps(members)[1:]
 
 
 def circuits_json(ledger: Ledger) -> list[dict[str, Any]]:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
+from pydantic_core import from_json
+
 from capacity_circuit.entries import MAX_ENTRY, read_event
 from capacity_circuit.events import Event
 from capacity_circuit.loglines import line_event, parse_line
@@ -27,6 +29,8 @@ class Reader:
         in_log = False
         while self.recognised or self.bad < MAX_UNRECOGNISED:
             self._fill()
+            if self.recognised and not in_log:
+                yield from self._whole_lines()
             between = _BETWEEN.match(self._text, self._at)
             start = self._at = between.end() if between else self._at
             if len(self._text) - start <= MAX_ENTRY and not self._ended:
@@ -48,6 +52,20 @@ class Reader:
                 self.complain(self._line_at(start), str(error))
                 if self._at == start:
                     self._skip_entry(start)
+
+    def _whole_lines(self) -> Iterator[Event]:
+        """The common case, at twice the speed: one good entry on each line. It stops at anything else."""
+        text = self._text
+        while (
+            text.startswith("\n{", self._at)
+            and 0 < (end := text.find("\n", self._at + 1)) - self._at <= MAX_ENTRY
+        ):
+            try:
+                event = read_event(from_json(text[self._at : end]))
+            except ValueError:
+                return
+            self._at = end
+            yield event
 
     def _document(self, start: int) -> object:
         try:

@@ -1,4 +1,4 @@
-"""Slurm's tools: three calls for a snapshot, and one for a change."""
+"""Slurm's tools: three calls for a snapshot, and one for a change. And its logs."""
 
 import secrets
 from concurrent.futures import ThreadPoolExecutor
@@ -6,8 +6,10 @@ from math import inf
 from pathlib import Path
 
 from capacity_circuit.errors import Problem
+from capacity_circuit.loglines import Line
 from circuit_agent.commands import Commands
 from circuit_agent.slurm import listings
+from circuit_agent.slurm.logs import Follower
 from circuit_agent.slurm.snapshot import Settings, Snapshot
 
 SETTINGS_AGE = 300
@@ -18,6 +20,21 @@ class Client:
         self.run = Commands(bin_dir, {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"})
         self._settings = Settings()
         self._settings_read = -inf
+        self._followers: list[Follower] = []
+
+    @property
+    def following(self) -> bool:
+        return bool(self._followers) and self._followers[0].following
+
+    def lines(self) -> list[Line]:
+        """What is new in slurmctld's log and in the resume.log beside it, once a read has said where they are."""
+        log = self._settings.values.get("SlurmctldLogFile")
+        paths = [Path(log), Path(log).with_name("resume.log")] if log else []
+        if paths != [follower.path for follower in self._followers]:
+            for follower in self._followers:
+                follower.close()
+            self._followers = [Follower(path) for path in paths]
+        return [line for follower in self._followers for line in follower.read()]
 
     def read(self, now: float) -> Snapshot:
         mark = secrets.token_urlsafe(8).join("@@")

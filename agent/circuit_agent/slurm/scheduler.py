@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.loglines import Line
@@ -14,7 +13,6 @@ from circuit_agent.config import Config
 from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Fault, Notes, Plan, Sighting
 from circuit_agent.slurm import actions, doctor, power, sight, topology
 from circuit_agent.slurm.client import Client
-from circuit_agent.slurm.logs import Follower
 from circuit_agent.slurm.memory import Memory, intend
 from circuit_agent.slurm.plan import Site, plan
 from circuit_agent.slurm.platforms import PLATFORMS
@@ -41,15 +39,14 @@ class Slurm:
         self.snapshot = Snapshot(0, (), {})
         self.nodesets: Sequence[Nodeset] = ()
         self._managed = NO_NODES
-        self._followers: list[Follower] = []
         self._lines: list[Line] = []
         self._watchful = False
 
     def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[Sighting]:
+        if not self.snapshot.time:
+            self.client.read(now)  # To learn where the logs are.
         self.stirred()  # Logs first, so that the snapshot is never older than a line.
         snapshot = self.snapshot = self.client.read(now)
-        if self._follow(snapshot.settings.values.get("SlurmctldLogFile", "")):
-            snapshot = self.snapshot = self.client.read(now)
         if nodesets != self.nodesets:
             self.nodesets, self._managed = nodesets, union(nodeset.names for nodeset in nodesets)
         lines, self._lines = sight.genuine(self._lines, snapshot), []
@@ -73,7 +70,7 @@ class Slurm:
         planned = plan(snapshot, self.notes.recall("slurm", Memory), self.nodesets, decisions, self.site, now)
         self._watchful = planned.again < QUIET
         more, problems = list[Action](), list[str]()
-        waits = [planned.again, QUIET if self._followers and self._followers[0].following else ALERT]
+        waits = [planned.again, QUIET if self.client.following else ALERT]
         if self.config.reasons.restore:
             more += self.keeper.restorations(standing, snapshot)
         if self.config.power:
@@ -104,7 +101,7 @@ class Slurm:
             self.client.forget_settings()
 
     def stirred(self) -> bool:
-        lines = [line for follower in self._followers for line in follower.read()]
+        lines = self.client.lines()
         if not lines:
             return False
         self._lines = [*self._lines, *(line for line in lines if _KEPT.search(line.message))][-_MAX_LINES:]
@@ -123,14 +120,3 @@ class Slurm:
 
     def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]:
         return doctor.examine(self.config, nodesets, self.client, now)
-
-    def _follow(self, log: str) -> bool:
-        """Start on the logs that Slurm names, unless they are the ones being followed."""
-        paths = [Path(log), Path(log).with_name("resume.log")] if log else []
-        if paths == [follower.path for follower in self._followers]:
-            return False
-        for follower in self._followers:
-            follower.close()
-        self._followers = [Follower(path) for path in paths]
-        self.stirred()
-        return True

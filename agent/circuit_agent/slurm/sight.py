@@ -18,6 +18,7 @@ from circuit_agent.slurm.snapshot import Snapshot, union
 RECENT = 600  # Seconds for which a failure's nodes and jobs are remembered.
 TOGETHER = 15  # A job's requeue and its node's failure are this close.
 WATCH = 10  # Seconds for which a node that we changed is watched for a lost drain.
+SLOWEST = 90  # Seconds from a read to the last of its pass's commands.
 _NO_VM = ("powered_down", "powering_up", "powering_down")
 _REQUEUED = re.compile(r"requeue job JobId=([\d_+]+)\S* due to failure of node (\S+)")
 _TIMED_OUT = re.compile(r"node (\S+) not resumed by ResumeTimeout")
@@ -148,16 +149,17 @@ def _touches(
         return
     written = {m[1]: (m[2], line.time) for line in lines if (m := REASON_SET.match(line.message))}
     for node, touch in memory.touched.items():
-        until = touch.until or snapshot.time
+        until = touch.until or min(snapshot.time, touch.time + SLOWEST)
         shown = [(group.reason, group.time)] if (group := snapshot.reasons.get(node)) else []
         lost = touch.lost
         for text, time in [*([written[node]] if node in written else []), *shown]:
             if (
-                touch.time // 1 <= time <= until
+                touch.time // 1 <= time // 1 <= until
                 and text != touch.reason
                 and not platform.markers.fullmatch(text)
             ):
                 lost = text
-        # Slurm clears the drain a moment after the command, so a drain that is there now may yet go.
-        if snapshot.time - until < WATCH and node in snapshot.nodes:
+        # Slurm clears the drain a moment after the command, so one that is there now may yet go.
+        safe = node in snapshot.withdrawn and node not in snapshot.having("power_down")
+        if node in snapshot.nodes and (not safe if lost else snapshot.time - until < WATCH):
             yield node, replace(touch, until=until, lost=lost)

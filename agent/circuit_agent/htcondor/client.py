@@ -1,0 +1,149 @@
+"""Reading a pool with its own tools. Its Python bindings do not work across versions."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from math import isfinite
+from pathlib import Path
+
+from capacity_circuit.errors import Problem
+from circuit_agent.commands import CommandFailed, Commands
+from circuit_agent.htcondor.snapshot import (
+    HOME,
+    MOVED,
+    STAY,
+    WHY,
+    Factory,
+    Job,
+    Kind,
+    Machine,
+    Size,
+    Snapshot,
+)
+
+OPTED_OUT, TIED = f"it has opted out with {STAY}", "its own Requirements say where it runs"
+# Cluster Toolkit adds one use of CloudCreatedBy, through RequireId, and one of CloudInterruptible, through RequireSpot.
+_OURS = r"regexp\\(strcat\\(\"/\",My.RequireId,\"\\$\"\\),CloudCreatedBy\\)|CloudInterruptible (is|=\\?=) My.RequireSpot"
+_TIED = (
+    rf'regexp("\\b(Cloud[A-Z]\\w+|Machine)\\b", replaceAll("{_OURS}", unparse(Requirements), "", "i"), "i")'
+)
+_KIND = ("RequireId", HOME, "RequestCpus", "RequestMemory", "RequestGpus", "RequireSpot", STAY, MOVED, WHY)
+_FACTORY = (
+    "TotalSubmitProcs",
+    "JobMaterializeNextProcId",
+    "JobMaterializePaused",
+    "JobMaterializeLimit",
+    "JobsPresent",
+)
+_MACHINE = ("Machine", "CloudCreatedBy", "Cpus", "Memory", "GPUs", "State", "NumDynamicSlots")
+_PINNED = "RequireId isnt undefined"
+
+
+class Client:
+    def __init__(self, bin_dir: Path | None) -> None:
+        self.run = Commands(bin_dir)
+        self._tied: dict[int, bool] = {}
+
+    def rows(self, tool: str, *args: str, fields: tuple[str, ...]) -> list[str]:
+        """Tab-separated values, evaluated. Strings are quoted and escaped, so none can imitate a row."""
+        return [line for line in self.run(tool, *args, "-af:tV", *fields).split("\n") if line]
+
+    def queue(self, constraint: str, *fields: str, factories: bool = False) -> list[str]:
+        return self.rows(
+            "condor_q", "-allusers", *["-factory"] * factories, "-constraint", constraint, fields=fields
+        )
+
+    def read(self, now: float) -> Snapshot:
+        try:
+            with ThreadPoolExecutor(1) as pool:
+                slots = pool.submit(
+                    self.rows, "condor_status", "-constraint", "DynamicSlot isnt true", fields=_MACHINE
+                )
+                idle = [
+                    row.split("\t", 2)
+                    for row in self.queue(f"JobStatus == 1 && {_PINNED}", "ClusterId", "ProcId", *_KIND)
+                ]
+                factories = [
+                    row.split("\t", 6)
+                    for row in self.queue(_PINNED, "ClusterId", *_FACTORY, *_KIND, factories=True)
+                ]
+            self._learn_ties({int(row[0]) for row in (*idle, *factories)})
+            return Snapshot(
+                now,
+                sorted(
+                    Job((number := int(cluster), int(proc)), _kind(rest, self._tied[number]))
+                    for cluster, proc, rest in idle
+                ),
+                [
+                    Factory(int(row[0]), _kind(row[6], self._tied[int(row[0])]), _to_come(*row[1:6]))
+                    for row in factories
+                ],
+                _machines(slots.result()),
+            )
+        except (IndexError, TypeError, ValueError) as error:
+            raise Problem(f"cannot understand HTCondor's output: {error}") from None
+        except CommandFailed as failure:
+            raise Problem(f"cannot read HTCondor (are the schedd and the collector up?): {failure}") from None
+
+    def working(self) -> frozenset[str]:
+        hosts = self.queue("member(JobStatus, {2, 6, 7})", "RemoteHost")
+        return frozenset(text(host).rpartition("@")[2].partition(".")[0] for host in hosts)
+
+    def _learn_ties(self, clusters: set[int]) -> None:
+        """Reading Requirements is slow, so each cluster's is read once."""
+        if new := clusters - self._tied.keys():
+            asked = f"ClusterId >= {min(new)} && {_PINNED} && {_TIED}"
+            tied = {
+                int(row)
+                for factories in (False, True)
+                for row in self.queue(asked, "ClusterId", factories=factories)
+            }
+            self._tied |= {cluster: cluster in tied for cluster in new}
+        self._tied = {cluster: self._tied[cluster] for cluster in clusters}
+
+
+def text(value: str) -> str:
+    try:
+        found = json.loads(value)
+    except (RecursionError, ValueError):
+        return ""
+    return found if isinstance(found, str) else ""
+
+
+def _number(value: str, default: float = 0) -> float:
+    try:
+        return max(0, float(value)) if isfinite(float(value)) else default
+    except ValueError:
+        return default
+
+
+@lru_cache(maxsize=4096)
+def _kind(row: str, tied: bool) -> Kind:
+    at, home, cpus, memory, gpus, spot, stay, moved, told = row.split("\t")
+    size = Size(max(1, _number(cpus)), _number(memory), _number(gpus))
+    stays = OPTED_OUT if stay.lower().strip('"') not in ("undefined", "false", "0") else TIED if tied else ""
+    wants_spot = {"true": True, "false": False}.get(spot)
+    return Kind(text(at), text(home) or text(at), size, wants_spot, stays, _number(moved), text(told))
+
+
+def _to_come(total: str, made: str, paused: str, limit: str, present: str) -> int:
+    """max_materialize caps what can run at once. max_idle does not."""
+    left = min(_number(total) - _number(made), _number(limit, float("inf")) - _number(present))
+    return 0 if _number(paused) else int(max(0, left))
+
+
+def _machines(rows: list[str]) -> dict[str, Machine]:
+    """One for each VM, whether it has one partitionable slot or several static ones."""
+    found: dict[str, Machine] = {}
+    for row in rows:
+        name, group, cpus, memory, gpus, state, children = row.split("\t")
+        vm, unclaimed = text(name).partition(".")[0], text(state) == "Unclaimed"
+        before = found.get(vm, Machine(text(name), text(group).rpartition("/")[2], Size(0, 0, 0), False))
+        free = Size(
+            *(
+                had + unclaimed * _number(more)
+                for had, more in zip(before.free, (cpus, memory, gpus), strict=True)
+            )
+        )
+        found[vm] = before._replace(free=free, busy=before.busy or not unclaimed or _number(children) > 0)
+    return found

@@ -1,0 +1,68 @@
+"""Every change that the agent makes to jobs. The constraint keeps an edit from a job that has just started."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from circuit_agent.htcondor.snapshot import HOME, MOVED, WHY, JobId, Kind
+from circuit_agent.scheduler import Action
+
+RANGES = 200  # In one command.
+Range = tuple[JobId, JobId]
+RESCHEDULE = Action("ask for", "a negotiation cycle", ("condor_reschedule",))
+
+
+def _settings(home: str, to: str, why: str, now: float) -> list[str]:
+    away = to != home
+    values = {
+        "RequireId": to,
+        HOME: home if away else None,
+        MOVED: int(now) if away else None,
+        WHY: why or None,
+    }
+    return [
+        part for name, value in values.items() for part in (name, json.dumps(value) if value else "undefined")
+    ]
+
+
+def _verb(at: str, home: str, to: str) -> tuple[str, str]:
+    return (
+        ("note why on", f"in {at}")
+        if at == to
+        else ("move back" if to == home else "move", f"from {at} to {to}")
+    )
+
+
+def _beyond(sign: str, job: JobId) -> str:
+    return f"(ClusterId {sign} {job[0]} || ClusterId == {job[0]} && ProcId {sign}= {job[1]})"
+
+
+def edit_jobs(
+    at: str, home: str, to: str, why: str, ranges: Sequence[tuple[Range, int]], now: float
+) -> Iterator[Action]:
+    """Each range comes with its number of jobs."""
+    verb, where = _verb(at, home, to)
+    for start in range(0, len(ranges), RANGES):
+        batch = ranges[start : start + RANGES]
+        among = " || ".join(f"{_beyond('>', first)} && {_beyond('<', last)}" for (first, last), _ in batch)
+        route = f'RequireId == "{at}" && ({HOME} ?: RequireId) == "{home}"'
+        constraint = f"JobStatus == 1 && ProcId >= 0 && {route} && ({among})"
+        number = sum(number for _, number in batch)
+        argv = ("condor_qedit", "-constraint", constraint, *_settings(home, to, why, now))
+        yield Action(
+            verb, f"{number} idle jobs {where}", argv, home, moved=number * (verb == "move" and at == home)
+        )
+
+
+def edit_factory(cluster: int, kind: Kind, to: str, now: float) -> Iterator[Action]:
+    """Jobs inherit from their factory, so those that exist are first given the values that they have now."""
+    verb, where = _verb(kind.at, kind.home, to)
+    alike = f'ClusterId == {cluster} && ProcId >= 0 && RequireId == "{kind.at}"'
+    keep = ("condor_qedit", "-constraint", alike, *_settings(kind.home, kind.at, "", kind.moved or now)[:6])
+    yield Action("detach", f"the jobs of factory {cluster}", keep, kind.home, vital=True)
+    edit = (
+        "condor_qedit",
+        "-constraint",
+        f"ClusterId == {cluster} && (ProcId ?: -1) < 0",
+        *_settings(kind.home, to, "", now)[:6],
+    )
+    yield Action(verb, f"factory {cluster} {where}", edit, kind.home)

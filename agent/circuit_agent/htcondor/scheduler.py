@@ -1,0 +1,149 @@
+"""HTCondor as the loop sees it: the impure edge around the pure `plan` and `sizing`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from capacity_circuit.classify import SUCCESS
+from capacity_circuit.errors import Problem
+from capacity_circuit.events import Event
+from capacity_circuit.model import Nodeset
+from capacity_circuit.policy import LAPSE, Decision
+from capacity_circuit.report import Row
+from circuit_agent.commands import CommandFailed
+from circuit_agent.config import Config
+from circuit_agent.htcondor import doctor, edits, sizing
+from circuit_agent.htcondor.client import Client
+from circuit_agent.htcondor.plan import Placement, limited, plan
+from circuit_agent.htcondor.sizing import Memory
+from circuit_agent.htcondor.snapshot import Group, Snapshot
+from circuit_agent.htcondor.why import why
+from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Fault, Notes, Plan, Sighting
+
+if TYPE_CHECKING:
+    from circuit_agent.htcondor.groups import Manager
+
+NEGOTIATION = 20  # The negotiator starts no cycle sooner than this after the last.
+
+
+class HTCondor:
+    def __init__(self, config: Config, notes: Notes) -> None:
+        self.config, self.notes, self.client = config, notes, Client(config.bin_dir)
+        self.snapshot = Snapshot(0)
+        self._problems: list[str] = []
+
+    def _manager(self, name: str) -> "Manager":
+        from circuit_agent.htcondor.groups import Manager
+
+        return Manager(self.config.project, self.config.nodesets[name])
+
+    def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[Sighting]:
+        memory, self._problems = self.notes.recall("htcondor", Memory), []
+        groups, sightings = dict[str, Group](), list[Sighting]()
+
+        def read(name: str) -> tuple[Group, list[Event]]:
+            manager = self._manager(name)
+            return manager.read(), manager.failures(max(now - LAPSE, memory.read.get(name, 0) - 300))
+
+        with ThreadPoolExecutor(4) as pool:
+            reads = [(one, pool.submit(read, one.name)) for one in nodesets if self.config.project]
+            snapshot = self.client.read(now)
+        for nodeset, future in reads:
+            try:
+                group, failures = future.result()
+            except Problem as problem:  # Jobs can still be moved, on what is already known.
+                self._problems.append(str(problem))
+                continue
+            groups[nodeset.name] = group
+            new = [vm for vm, one in group.instances.items() if one.created and vm not in memory.created]
+            if (
+                new
+                and nodeset.name in memory.read
+                and not any(one.creating and one.failing for one in group.instances.values())
+            ):
+                sightings.append((nodeset, Event(now, SUCCESS, "MIG instances", tuple(new))))
+            sightings += [(nodeset, event) for event in failures]
+        working = self.client.working() if self.config.sizing else frozenset()
+        self.snapshot = replace(snapshot, groups=groups, working=working)
+        self.notes.remember(
+            "htcondor", sizing.seen(memory, self.snapshot, whole=len(groups) == len(nodesets))
+        )
+        return sightings
+
+    def plan(self, decisions: Mapping[str, Decision], now: float) -> Plan:
+        placement = plan(self.snapshot, self.config.nodesets, decisions, now)
+        todo = [*placement.actions, *self._size(placement, decisions, now)]
+        memory = self.notes.recall("htcondor", Memory)
+        moving = any(action.verb.startswith("move") for action in todo)
+        if (moving or memory.reschedule_due) and abs(now - memory.rescheduled) >= NEGOTIATION:
+            todo.append(edits.RESCHEDULE)
+        rows = [
+            Row(nodeset, decisions[name], placement.waiting[name], placement.waiting[name] > 0)
+            for name, nodeset in self.config.nodesets.items()
+        ]
+        wait = SOON if todo else ALERT if limited(decisions) or placement.waiting.total() else QUIET
+        # A long queue is slow to list, and the schedd has other work.
+        return Plan(
+            todo, rows, sorted(placement.stranded), max(wait, 5 * (now - self.snapshot.time)), self._problems
+        )
+
+    def _size(self, placement: Placement, decisions: Mapping[str, Decision], now: float) -> Iterator[Action]:
+        if self.config.sizing is None:
+            return
+        memory, needs = self.notes.recall("htcondor", Memory), {}
+        for name, group in self.snapshot.groups.items():
+            nodeset = self.config.nodesets[name]
+            if rival := doctor.rival_autoscaler(name):
+                self._problems.append(f"not sizing {name}: {rival}")
+                continue
+            needs[name] = sizing.need(nodeset, group, placement.demand[name], self.snapshot, memory)
+            yield from sizing.plan(
+                nodeset,
+                group,
+                needs[name],
+                decisions[name],
+                self.snapshot,
+                memory,
+                self.config.sizing.idle_time,
+            )
+        self.notes.remember("htcondor", replace(memory, spare_since=sizing.spare_since(memory, needs, now)))
+
+    def intend(self, todo: Sequence[Action], now: float, /) -> None:
+        memory = self.notes.recall("htcondor", Memory)
+        if edits.RESCHEDULE in todo:
+            memory = replace(memory, rescheduled=now, reschedule_due=False)
+        elif any(action.verb.startswith("move") for action in todo):
+            memory = replace(memory, reschedule_due=True)
+        self.notes.remember("htcondor", memory)
+
+    def apply(self, action: Action) -> None:
+        if action.verb == sizing.GROW:
+            self._manager(action.nodeset).grow(*map(int, action.argv))
+        elif action.verb == sizing.DELETE:
+            self._manager(action.nodeset).delete(action.argv)
+        else:
+            try:
+                self.client.run(*action.argv)
+            except CommandFailed as failure:
+                if "No jobs" not in str(failure):  # They started meanwhile.
+                    raise
+        if (
+            action.verb == sizing.RETIRE
+        ):  # Only once it has been told: a VM that we never retired is never deleted.
+            memory = self.notes.recall("htcondor", Memory)
+            self.notes.remember("htcondor", replace(memory, retired=(*memory.retired, *action.targets)))
+
+    def stirred(self) -> bool:
+        return False
+
+    def release(self) -> list[Action]:
+        closed = dict.fromkeys(self.config.nodesets, Decision())
+        return plan(self.snapshot, self.config.nodesets, closed, self.snapshot.time).actions
+
+    def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
+        return why(subject, self.client, rows)
+
+    def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]:
+        self.observe(nodesets, now)
+        return doctor.examine(self.config, self.client, self._problems)

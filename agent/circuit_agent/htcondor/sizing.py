@@ -1,0 +1,120 @@
+"""Sizing a managed instance group to its jobs, within the circuit's allowance. Pure."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from capacity_circuit.policy import Decision
+from circuit_agent.config import NodesetSection
+from circuit_agent.htcondor.packing import Room, vm_size
+from circuit_agent.htcondor.snapshot import Group, Size, Snapshot
+from circuit_agent.scheduler import Action
+
+STUCK = 600  # Seconds in creation with no error to show for it.
+JOINING = 900  # Seconds for a new VM to join the pool.
+GROW, DELETE, RETIRE = "grow", "delete", "retire"
+
+
+@dataclass(frozen=True)
+class Memory:
+    """By VM."""
+
+    first_seen: dict[str, float] = field(default_factory=dict)
+    created: tuple[str, ...] = ()
+    spare_since: dict[str, float] = field(default_factory=dict)
+    retired: tuple[str, ...] = ()  # Told to take no more jobs.
+    read: dict[str, float] = field(default_factory=dict)  # When each group last was.
+    rescheduled: float = 0
+    reschedule_due: bool = False
+
+
+@dataclass(frozen=True)
+class Need:
+    more: int  # VMs beyond those that exist or are on their way.
+    spare: list[str]  # VMs with no job, that no waiting job needs.
+    stuck: list[str]
+    creating: int
+
+
+def need(
+    nodeset: NodesetSection, group: Group, demand: Counter[Size], snapshot: Snapshot, memory: Memory
+) -> Need:
+    def age(vm: str) -> float:
+        return snapshot.time - memory.first_seen.get(vm, snapshot.time)
+
+    present = {vm: one for vm, one in group.instances.items() if vm not in memory.retired}
+    live = {vm: snapshot.machines[vm] for vm in present if vm in snapshot.machines}
+    absent = {vm: one for vm, one in present.items() if vm not in live and vm not in snapshot.working}
+    stuck = [vm for vm, one in absent.items() if one.creating and (one.failing or age(vm) > STUCK)]
+    coming = [vm for vm in absent if vm not in stuck and age(vm) <= JOINING]
+    unlisted = max(0, group.target - len(group.instances))
+    busy = sorted(vm for vm, machine in live.items() if machine.busy or vm in snapshot.working)
+    idle = sorted(live.keys() - set(busy))
+    have = [*(live[vm].free for vm in busy + idle), *[vm_size(nodeset)] * (len(coming) + unlisted)]
+
+    room = Room([*have, *[vm_size(nodeset)] * max(0, nodeset.max_size - group.target)])
+    for size, number in sorted(demand.items(), key=lambda item: (item[0].gpus, item[0]), reverse=True):
+        room.take(size, number)
+    unused = [place for place in range(len(busy), len(room.vms)) if place not in room.used]
+    kept = room.used.union(unused[: nodeset.min_idle])
+    return Need(
+        more=sum(place >= len(have) for place in kept),
+        spare=[vm for place, vm in enumerate(idle, len(busy)) if place not in kept],
+        stuck=stuck,
+        creating=unlisted + sum(absent[vm].creating for vm in coming),
+    )
+
+
+def plan(
+    nodeset: NodesetSection,
+    group: Group,
+    found: Need,
+    decision: Decision,
+    snapshot: Snapshot,
+    memory: Memory,
+    idle_time: float,
+) -> Iterator[Action]:
+    """A VM is first told to take no more jobs, and deleted only once it has left the pool with none."""
+    name = nodeset.name
+    gone = [
+        vm
+        for vm in memory.retired
+        if vm in group.instances and vm not in snapshot.machines and vm not in snapshot.working
+    ]
+    for vm in found.spare:
+        if snapshot.time - memory.spare_since.get(vm, snapshot.time) >= idle_time:
+            yield Action(
+                RETIRE,
+                vm,
+                ("condor_off", "-peaceful", "-startd", "-name", snapshot.machines[vm].name),
+                name,
+                (vm,),
+            )
+    if doomed := sorted(gone + found.stuck)[:1000]:
+        yield Action(DELETE, ", ".join(doomed)[:200], tuple(group.instances[vm].link for vm in doomed), name)
+        return  # A deletion changes the size, so growing waits for the next pass.
+    more = found.more if decision.allowance is None else min(found.more, decision.allowance - found.creating)
+    if more > 0:
+        yield Action(
+            GROW, f"{name} to {group.target + more}", (str(group.target), str(group.target + more)), name
+        )
+
+
+def spare_since(memory: Memory, needs: Mapping[str, Need], now: float) -> dict[str, float]:
+    return {vm: memory.spare_since.get(vm, now) for found in needs.values() for vm in found.spare}
+
+
+def seen(memory: Memory, snapshot: Snapshot, *, whole: bool) -> Memory:
+    """A VM is forgotten only when every group could be read, and none has it."""
+    instances = {vm: one for group in snapshot.groups.values() for vm, one in group.instances.items()}
+    known = instances.keys() | (set() if whole else memory.first_seen.keys())
+    created = {vm for vm, one in instances.items() if one.created} | (
+        set(memory.created) - instances.keys()
+    ) & known
+    return replace(
+        memory,
+        first_seen={vm: memory.first_seen.get(vm, snapshot.time) for vm in sorted(known)},
+        created=tuple(sorted(created)),
+        retired=tuple(vm for vm in memory.retired if vm in known),
+        read=memory.read | dict.fromkeys(snapshot.groups, snapshot.time),
+    )

@@ -1,0 +1,67 @@
+"""An HTCondor pool and its managed instance groups at one moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+JobId = tuple[int, int]
+# Job attributes. The agent sets the first three, and a job's owner may set the last.
+HOME, MOVED, WHY, STAY = (f"CapacityCircuit{name}" for name in ("Home", "Moved", "Why", "Stay"))
+
+
+class Size(NamedTuple):
+    cpus: float
+    memory: float  # MiB
+    gpus: float
+
+
+class Kind(NamedTuple):
+    """What jobs have in common, as far as the plan cares. Thousands share one."""
+
+    at: str  # RequireId
+    home: str  # Where its owner pinned it.
+    size: Size
+    spot: bool | None = None
+    stays: str = ""  # Why it must not be moved.
+    moved: float = 0
+    told: str = ""
+
+
+class Job(NamedTuple):
+    id: JobId
+    kind: Kind
+
+
+class Factory(NamedTuple):
+    cluster: int
+    kind: Kind
+    to_come: int  # Jobs not yet materialised that could run now.
+
+
+class Machine(NamedTuple):
+    name: str  # As HTCondor knows it. Up to the first dot, it is the VM's name.
+    group: str
+    free: Size
+    busy: bool
+
+
+class Instance(NamedTuple):
+    link: str
+    created: bool
+    creating: bool
+    failing: bool  # The last attempt to create it failed.
+
+
+class Group(NamedTuple):
+    instances: Mapping[str, Instance]
+    target: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    time: float
+    jobs: Sequence[Job] = ()  # The idle ones, in order.
+    factories: Sequence[Factory] = ()
+    machines: Mapping[str, Machine] = field(default_factory=dict)  # By VM.
+    working: frozenset[str] = frozenset()  # VMs on which the schedd has a job.
+    groups: Mapping[str, Group] = field(default_factory=dict)  # Those that could be read.

@@ -1,0 +1,42 @@
+"""`why` on HTCondor."""
+
+import re
+from collections.abc import Sequence
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.policy import State
+from capacity_circuit.report import Row
+from circuit_agent.config import suggest
+from circuit_agent.explain import explain
+from circuit_agent.htcondor.client import Client, text
+from circuit_agent.htcondor.snapshot import HOME, WHY
+
+_STATES = {"1": "idle", "2": "running", "3": "removed", "4": "completed", "5": "held"}
+
+
+def why(subject: str, client: Client, rows: Sequence[Row]) -> list[str]:
+    for row in rows:
+        if subject == row.nodeset.name or row.nodeset.owns(subject.partition(".")[0]):
+            return [explain(row.nodeset.name, row.decision)]
+    job = re.fullmatch(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?", subject)
+    if job is None:
+        raise Problem(
+            f"there is no job, VM or nodeset {subject}; {suggest(subject, [row.nodeset.name for row in rows])}"
+        )
+    constraint = f"ClusterId == {int(job[1])}" + (f" && ProcId == {int(job[2])}" if job[2] else "")
+    found = [
+        row.split("\t") for row in client.queue(constraint, "JobStatus", "ProcId", "RequireId", HOME, WHY)
+    ]
+    if not found:
+        raise Problem(f"HTCondor has no job {subject}: it may have ended")
+    status, proc, *values = min(found)
+    at, home, told = map(text, values)
+    said = f"Job {job[1]}.{proc} is {_STATES.get(status, 'running')}, pinned to {at or 'no instance group'}."
+    said += f" It was moved there from {home}." if home and home != at else ""
+    said += f" It waits because {told}." if told and status == "1" else ""
+    holding = [
+        row for row in rows if row.nodeset.name in (at, home) and row.decision.state is not State.CLOSED
+    ]
+    if not holding and not told and status == "1":
+        said += f" No circuit holds it back: try condor_q -better-analyze {job[1]}.{proc}"
+    return [said, *(explain(row.nodeset.name, row.decision) for row in holding)]

@@ -1,0 +1,60 @@
+"""A pass over a long HTCondor queue, beside condor_q."""
+
+import os
+import time
+
+from capacity_circuit.model import Cause, Circuit, Evidence, nodeset_key
+from circuit_agent.assembly import assemble
+from circuit_agent.config import load
+from circuit_agent.state import open_state
+from lab import mig
+from lab.bench.measure import medians, table
+from lab.compute import Compute
+from lab.htcondor import Pool
+from lab.product import Product
+
+JOBS, CLUSTERS = 50_000, 50
+
+
+def run() -> None:
+    with Compute() as compute, Pool("NEGOTIATOR_INTERVAL = 3600\nSCHEDD_INTERVAL = 300") as pool:
+        os.environ["CAPACITY_CIRCUIT_GOOGLE_ENDPOINT"] = compute.url
+        groups = [mig.Mig(name, f"us-central1-{name[-1]}", pool, compute) for name in ("mig-a", "mig-b")]
+        config = load(Product(pool.box, mig.config(pool, f'bin_dir = "{pool.box.bin}"', *groups)).config)
+        for cluster in range(CLUSTERS):
+            pool.submit("mig-a", f"request_memory={100 + cluster}", number=JOBS // CLUSTERS)
+        agent = assemble(config, open_state(config.state_dir))
+
+        def listing(option: str) -> None:
+            pool.box.run("sh", "-c", f"condor_q -allusers {option} >/dev/null")
+
+        def measure(name: str) -> tuple[str, ...]:
+            first = medians(agent.run_pass, rounds=1)[0]
+            ours, batched, each = medians(
+                agent.run_pass, lambda: listing("-batch"), lambda: listing("-nobatch"), rounds=5
+            )
+            if agent.problems or agent.report.rows[0].waiting != JOBS:
+                raise RuntimeError(f"the pass did not see every job: {agent.problems}")
+            return (
+                name,
+                *(f"{seconds:.2f} s" for seconds in (first, ours, batched, each)),
+                f"{ours / batched:.2f}",
+            )
+
+        rows = [measure("Closed")]
+        agent.state.add(
+            nodeset_key("htc", "mig-a"),
+            Circuit.of(Evidence(time.time(), Cause.OPENED, until=time.time() + 9000)),
+        )
+        rows.append(measure("Open: the first pass moves them all"))
+    table(
+        (
+            f"{JOBS:,} idle jobs",
+            "First pass",
+            "Later passes",
+            "`condor_q`",
+            "`condor_q -nobatch`",
+            "Ratio to `condor_q`",
+        ),
+        rows,
+    )

@@ -1,0 +1,1 @@
+"""A seeded simulation: the real agent, model and plan, in a hostile world."""

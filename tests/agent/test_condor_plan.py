@@ -1,0 +1,132 @@
+"""The HTCondor plan and sizing: a snapshot goes in, and actions come out."""
+
+from collections import Counter
+
+import pytest
+
+from capacity_circuit.model import Circuit
+from capacity_circuit.policy import Decision, decide
+from circuit_agent.config import NodesetSection
+from circuit_agent.htcondor import sizing
+from circuit_agent.htcondor.plan import plan
+from circuit_agent.htcondor.snapshot import Group, Instance, Job, Kind, Machine, Size, Snapshot
+from tests.helpers import T, failed, succeeded
+
+NOW = T + 50
+OPEN, PROBING = decide(Circuit.of(failed(45)), NOW), decide(Circuit.of(failed()), NOW)
+RETURNING = decide(Circuit.of(failed(), succeeded(45)), NOW)
+SMALL = Kind("a", "a", Size(1, 1000, 0))
+MOVED = SMALL._replace(at="b", moved=NOW - 30)
+
+
+def group(name, **keys):
+    return NodesetSection(name=name, **{"cpus": 4, "memory": 8000, **keys})
+
+
+def moves(decision, *kinds, machines=None, others=None, **fallback):
+    nodesets = {
+        "a": group("a", gpus=1, fallbacks=["b", "c"]),
+        "b": group("b", **fallback),
+        "c": group("c", os="windows"),
+    }
+    snapshot = Snapshot(NOW, [Job((1, n), kind) for n, kind in enumerate(kinds)], machines=machines or {})
+    decisions = {"a": decision, "b": others or Decision(), "c": Decision()}
+    return [f"{action.verb} {action.subject}" for action in plan(snapshot, nodesets, decisions, NOW).actions]
+
+
+def test_idle_jobs_leave_an_open_circuit_and_go_back_when_it_closes():
+    assert moves(OPEN, SMALL, SMALL) == ["move 2 idle jobs from a to b"]
+    assert moves(OPEN, MOVED) == moves(Decision(), SMALL) == []
+    assert moves(Decision(), MOVED) == ["move back 1 idle jobs from b to a"]
+
+
+@pytest.mark.parametrize(
+    ("change", "fallback"),
+    [
+        ({"size": Size(4, 0, 0)}, {"cpus": 2}),
+        ({"size": Size(1, 9000, 0)}, {}),
+        ({"size": Size(1, 0, 1)}, {}),
+        ({"spot": False}, {"spot": True}),
+        ({}, {"os": "windows"}),
+        ({"stays": "it has opted out"}, {}),
+    ],
+)
+def test_a_job_moves_only_to_a_fallback_that_it_fits(change, fallback):
+    assert moves(OPEN, SMALL._replace(**change), **fallback) == ["note why on 1 idle jobs in a"]
+
+
+def test_a_probe_is_one_vms_worth_and_spares_jobs_that_have_just_moved():
+    assert moves(PROBING, *[SMALL] * 10) == ["move 6 idle jobs from a to b"]
+    assert moves(PROBING, *[MOVED] * 10) == []
+    assert moves(PROBING, *[MOVED._replace(moved=T - 600)] * 10) == ["move back 4 idle jobs from b to a"]
+    assert moves(RETURNING, *[MOVED] * 20) == ["move back 16 idle jobs from b to a"]
+
+
+def test_a_working_vm_of_an_open_group_is_kept_busy():
+    assert moves(OPEN, *[SMALL] * 5, machines={"a-0": Machine("a-0", "a", Size(2, 8000, 0), True)}) == [
+        "move 3 idle jobs from a to b"
+    ]
+
+
+def test_a_job_whose_fallback_is_out_too_waits_at_home():
+    assert moves(OPEN, MOVED, others=OPEN) == ["move back 1 idle jobs from b to a"]
+
+
+def sized(demand, decision=None, instances=None, machines=(), working=(), memory=None, **keys):
+    instances, nodeset = instances or {}, group("a", gpus=2, **keys)
+    snapshot = Snapshot(NOW, machines={one.name: one for one in machines}, working=frozenset(working))
+    memory, found = (
+        memory or sizing.Memory(spare_since=dict.fromkeys(instances, T)),
+        Group(instances, len(instances)),
+    )
+    need = sizing.need(nodeset, found, Counter(demand), snapshot, memory)
+    return [
+        f"{one.verb} {one.subject}"
+        for one in sizing.plan(nodeset, found, need, decision or Decision(), snapshot, memory, 10)
+    ]
+
+
+UP, CREATING = Instance("link", True, False, False), Instance("link", False, True, False)
+EMPTY = Machine("a-0", "a", Size(4, 8000, 2), False)
+
+
+@pytest.mark.parametrize(
+    ("demand", "vms"),
+    [
+        ({Size(1, 0, 0): 9}, 3),
+        ({Size(1, 5000, 0): 3}, 3),
+        ({Size(1, 0, 1): 5}, 3),
+        ({Size(3, 0, 0): 2, Size(1, 0, 0): 2}, 2),
+        ({Size(1, 0, 0): 9000}, 100),
+    ],
+)
+def test_jobs_are_packed_by_cpu_memory_and_gpu(demand, vms):
+    assert sized(demand) == [f"grow a to {vms}"]
+
+
+def test_growth_stays_within_the_allowance_and_counts_what_is_on_its_way():
+    many = {Size(4, 0, 0): 50}
+    assert (sized(many, OPEN), sized(many, PROBING), sized(many, RETURNING)) == (
+        [],
+        ["grow a to 1"],
+        ["grow a to 4"],
+    )
+    assert sized(many, PROBING, {"a-0": CREATING}) == sized({Size(4, 0, 0): 1}, instances={"a-0": UP}) == []
+    assert sized({Size(8, 0, 0): 1}) == []
+    assert sized({}, min_idle=2) == ["grow a to 2"]
+
+
+def test_only_a_vm_that_is_stuck_or_has_left_the_pool_with_no_job_is_deleted():
+    up, retired = {"a-0": UP}, sizing.Memory(retired=("a-0",))
+    assert (
+        sized({}, instances={"a-0": CREATING._replace(failing=True)})
+        == sized({}, instances=up, memory=retired)
+        == ["delete a-0"]
+    )
+    assert sized({}, instances=up, machines=[EMPTY]) == ["retire a-0"]
+    assert sized({}, instances=up, machines=[EMPTY], working=["a-0"]) == sized({}, instances=up) == []
+    assert (
+        sized({}, instances=up, memory=retired, working=["a-0"])
+        == sized({}, instances=up, memory=retired, machines=[EMPTY])
+        == []
+    )

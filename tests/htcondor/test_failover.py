@@ -1,0 +1,191 @@
+"""Moving demand, on a real HTCondor pool."""
+
+import re
+import tomllib
+
+import pytest
+
+from lab.sandbox import NOBODY
+from lab.wait import until
+from tests.helpers import ZONE_A, ZONE_B, a_pass
+
+pytestmark = pytest.mark.htcondor
+
+
+def ran_on(pool, cluster, number=1):
+    done = until(
+        lambda: len(found := pool.finished(cluster)) == number and found,
+        f"cluster {cluster} to finish",
+        240,
+        1,
+    )
+    return {re.search(r"@(\w+)-", ad["LastRemoteHost"])[1] for ad in done}
+
+
+def pins(pool, constraint="true"):
+    return [(ad["RequireId"], ad.get("CapacityCircuitHome")) for ad in pool.ads(constraint)]
+
+
+def test_jobs_finish_on_the_fallback_and_those_that_cannot_move_say_why(
+    pool, groups, compute, configure, run_agent
+):
+    compute.run_out(ZONE_A)
+    for group in groups:
+        group.autoscaled = True
+    product = configure()
+    run_agent(product)
+    stuck = {
+        "opted out": pool.submit("first", "+CapacityCircuitStay=true"),
+        "its own Requirements": pool.submit("first", 'requirements=regexp("/first$", CloudCreatedBy)'),
+        "no fallback that it fits": pool.submit("first", "+RequireSpot=true"),
+    }
+    plain, factory = (
+        pool.submit("first", "+RequireSpot=false", number=3),
+        pool.submit("first", "max_idle=2", number=6),
+    )
+    assert ran_on(pool, plain, 3) == ran_on(pool, factory, 6) == {"second"}
+    assert product.nodeset("first")["source"] == "MIG errors"
+    for why, cluster in stuck.items():
+        (ad,) = pool.ads(f"ClusterId == {cluster}")
+        assert (ad["JobStatus"], ad["RequireId"], why in ad["CapacityCircuitWhy"]) == (1, "first", True)
+        said = product.ok("why", str(cluster), user=NOBODY)
+        assert (why in said, f"because of a stockout in {ZONE_A}" in said) == (True, True)
+
+    compute.restock(ZONE_A)
+    assert ran_on(pool, stuck["opted out"]) == {"first"}
+    until(lambda: product.nodeset("first")["next_probe"] is None, "the recovery", every=1)
+    assert ran_on(pool, pool.submit("first")) == {"first"}
+
+
+def test_open_close_and_release_move_idle_jobs_and_factories_and_never_a_running_job(pool, groups, configure):
+    groups[0].resize(1)
+    factory = pool.submit("first", "max_idle=2", "request_cpus=2", run="sleep 900", number=9)
+    until(lambda: len(pool.ads("JobStatus == 2")) == 1 and len(pool.ads()) == 3, "one job to run", every=1)
+    pool.submit("first", '+Odd="a\\tb"', '+CapacityCircuitHome="x\\" || true || \\""', "request_cpus=2")
+    mine, product = f"ClusterId == {factory}", configure()
+
+    def state():
+        (cluster,) = pool.ads(mine, "condor_q", "-factory")
+        return (
+            pins(pool, "JobStatus == 2"),
+            set(pins(pool, f"{mine} && JobStatus == 1")),
+            cluster["RequireId"],
+        )
+
+    at_home, away = (
+        ([("first", None)], {("first", None)}, "first"),
+        ([("first", None)], {("second", "first")}, "second"),
+    )
+    product.ok("open", "first", "--for", "1h")
+    assert "would move 2 idle jobs" in product.run("agent", "--once", "--dry-run").stderr
+    assert state() == at_home
+    for undo in (["close", "first"], ["release"]):
+        product.ok("open", "first", "--for", "1h")
+        product.ok("agent", "--once")
+        assert state() == away
+        assert product.run("agent", "--once").stderr.count(" move") == 0
+        product.ok(*undo)
+        if undo != ["release"]:
+            product.ok("agent", "--once")
+        assert state() == at_home
+    assert [ad["NumJobStarts"] for ad in pool.ads("JobStatus == 2")] == [1]
+
+
+@pytest.mark.cloud
+def test_a_groups_failure_arrives_through_the_sink(pool, groups, compute, configure, run_agent, deploy):
+    cloud = deploy(htc="lab-project")
+    product = configure(cloud.config("htc"), cloud.env)
+    product.config.write_text(product.config.read_text().replace('project = "lab-project"', ""))
+    run_agent(product)
+    until(cloud.store.reports, "the registration")
+    compute.sinks.append(cloud.publish)
+    compute.run_out(ZONE_A)
+    pool.submit("first")
+    groups[0].resize(1)
+    until(lambda: pins(pool) == [("second", "first")], "the job to move", every=1)
+    assert product.nodeset("first")["source"] == "audit log"
+
+
+def test_sizing_counts_jobs_that_are_not_yet_materialised_and_a_dry_run_changes_nothing(
+    pool, groups, compute, configure
+):
+    product = configure("[sizing]")
+    pool.submit("first", "max_idle=10", number=75)
+    pool.submit("second", "max_materialize=4", number=50)
+    until(lambda: len(pool.ads()) == 14, "the first jobs to materialise")
+    said = product.run("agent", "--once", "--dry-run").stderr
+    assert re.findall(r"would grow (\w+ to \d+)", said) == ["first to 38", "second to 2"]
+    assert [request for request in compute.requests if re.search("resize|delete", request)] == []
+
+    (pool.dir / "autoscaler").write_text("active")
+    assert "htcondor-autoscaler@first.timer is active" in product.run("agent", "--once").stderr
+    assert (product.nodeset("first")["waiting_jobs"], groups[0].instances) == (75, {})
+    assert "ERROR [sizing]" in product.run("doctor").stdout
+
+
+def test_sizing_drops_stuck_instances_and_deletes_only_vms_with_no_job(
+    pool, groups, compute, configure, run_agent
+):
+    first, second = groups
+    compute.run_out(ZONE_A)
+    product = configure("[sizing]\nidle_time = 2")
+    run_agent(product)
+    long = pool.submit("first", "request_cpus=2", run="sleep 900")
+    short = pool.submit("first", "request_cpus=2", run=f"until [ -e {pool.dir}/go ]; do sleep 1; done")
+    until(lambda: len(pool.ads("JobStatus == 2")) == 2, "both jobs to run", 240, 1)
+    assert (len(first.deleted) >= 2, first.instances, len(second.instances)) == (True, {}, 2)
+    (pool.dir / "go").touch()
+    assert ran_on(pool, short) == {"second"}
+    until(lambda: second.deleted, "the idle VM to be deleted", 240)
+    a_pass(product)
+    (ad,) = pool.ads(f"ClusterId == {long}")
+    assert (ad["JobStatus"], ad["NumJobStarts"], list(second.instances)) == (
+        2,
+        1,
+        [ad["RemoteHost"].partition("@")[2]],
+    )
+
+
+def test_init_and_doctor(pool, groups, compute, configure):
+    product = configure()
+    product.ok("agent", "--once")
+    assert (product.run("doctor").returncode, product.run("doctor").stdout) == (0, "")
+    assert "ERROR [rights]" in product.run("doctor", user=1).stdout
+    healthy = product.config.read_text()
+    for change, said in (
+        (("['second']", "[]"), "WARNING [fallback]"),
+        (("first]", "typo]"), "ERROR [config] Cannot read instance group typo"),
+    ):
+        product.config.write_text(healthy.replace(*change))
+        assert said in product.run("doctor").stdout
+
+    link = "/projects/lab-project/global/instanceTemplates/t"
+    common = {
+        "instanceTemplate": link,
+        "distributionPolicy": {"zones": [{"zone": f"zones/{ZONE_A}"}]},
+        "region": "regions/us-central1",
+    }
+    found = [{"name": "first", "baseInstanceName": "ep", **common}, {"name": "unrelated", **common}]
+    found.append(
+        {"name": "second", "baseInstanceName": "second", "instanceTemplate": link, "zone": f"zones/{ZONE_B}"}
+    )
+    compute.routes["/projects/lab-project/aggregated/instanceGroupManagers"] = {
+        "items": {"all": {"instanceGroupManagers": found}}
+    }
+    compute.routes[link] = {
+        "properties": {"machineType": "c2-standard-4", "scheduling": {"preemptible": True}}
+    }
+    for zone in (ZONE_A, ZONE_B):
+        compute.routes[f"/projects/lab-project/zones/{zone}/machineTypes/c2-standard-4"] = {
+            "guestCpus": 4,
+            "memoryMb": 16000,
+        }
+    product.config.unlink()
+    product.ok("init", "--project", "lab-project")
+    written = tomllib.loads(product.config.read_text())["nodesets"]
+    shape = {"machine_type": "c2-standard-4", "spot": True, "cpus": 4, "memory": 15200}
+    assert written == {
+        "first": {"instance_prefix": "ep", "region": "us-central1", "zones": [ZONE_A], **shape},
+        "second": {"instance_prefix": "second", "zones": [ZONE_B], **shape},
+    }
+    assert "first" in product.ok("status")

@@ -1,0 +1,134 @@
+"""The parsers that we wrote, on seeded nonsense. FUZZ=100000 makes it a long run."""
+
+import io
+import json
+import os
+from contextlib import suppress
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from capacity_circuit.entries import read_event
+from capacity_circuit.model import Circuit
+from capacity_circuit.store import CIRCUIT
+from circuit_agent.replay.ledger import Ledger
+from circuit_agent.replay.output import event_json
+from circuit_agent.replay.reader import Reader
+from circuit_agent.slurm import listings
+from lab import shapes
+from tests.helpers import STOCKOUT, ZONE_A, T
+
+fuzz = settings(max_examples=int(os.environ.get("FUZZ", 200)))
+MARK = "@mark@"
+FAILED = shapes.audit_entry("hpc-a-1", T, "ZONE_RESOURCE_POOL_EXHAUSTED")
+FAILED["protoPayload"]["status"]["details"] = [{"value": {"quotaExceeded": {"metricName": "m", "limit": 1}}}]
+DOCUMENTS = [
+    FAILED,
+    shapes.operation("op", "hpc-a-1", T, [shapes.error("stockout", ZONE_A)], zone=ZONE_A, project="p"),
+    {
+        "jsonPayload": {"message": f"Marking nodes hpc-a-[1-2] as DOWN, reason: {STOCKOUT}"},
+        "timestamp": shapes.stamp(T),
+    },
+]
+LOGS = f"""2026-07-01 10:00:00,123 ERROR: Marking nodes hpc-a-[0-1] as DOWN, reason: {STOCKOUT}
+[2026-07-01T10:00:03.000] update_node: node hpc-d-0 reason set to: {STOCKOUT}
+2026-07-01 10:05:00,000 INFO: created 2 instances: nodes=hpc-a-[0-1]
+{json.dumps(FAILED)}
+"""
+scraps = (
+    st.text()
+    | st.text("[]-,0123456789\n =|@{}\"':/", max_size=12)
+    | st.sampled_from(["\ud800", "x" * 2000, "-99999999999"])
+)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | scraps,
+    lambda inner: st.lists(inner) | st.dictionaries(scraps, inner),
+    max_leaves=4,
+)
+
+
+@st.composite
+def spoiled(draw, value):
+    """The document, with one part replaced."""
+    if not isinstance(value, dict | list) or not value or draw(st.integers(0, 7)) == 0:
+        return draw(values)
+    copy, key = (
+        value.copy(),
+        draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value)))),
+    )
+    copy[key] = draw(spoiled(value[key]))
+    return copy
+
+
+@st.composite
+def spliced(draw, text):
+    for _ in range(draw(st.integers(1, 3))):
+        start = draw(st.integers(0, len(text)))
+        text = text[:start] + draw(scraps).replace("\ud800", "") + text[start + draw(st.integers(0, 9)) :]
+    return text
+
+
+def usable(event):
+    """What is read can be stored, read back, replayed and printed."""
+    circuit, ledger = Circuit.of(event.evidence("hpc", T)), Ledger()
+    assert CIRCUIT.validate_json(CIRCUIT.dump_json(circuit)) == circuit
+    ledger.add(event)
+    ledger.finish(T)
+    assert len(list(ledger.outages())) <= 1
+    assert json.loads(event_json(event))["kind"] == event.finding.cause.kind
+
+
+@fuzz
+@given(st.sampled_from(DOCUMENTS).flatmap(spoiled))
+def test_an_entry_is_read_or_refused(document):
+    event = None
+    with suppress(ValueError):
+        event = read_event(document)
+    if event:
+        usable(event)
+
+
+@fuzz
+@given(spliced(LOGS))
+def test_a_damaged_log_never_hides_a_later_entry(text):
+    events = list(Reader(io.StringIO(f"{text}\n{LOGS}"), lambda *_: None))
+    assert [event.finding.cause for event in events[-4:]] == ["stockout", "stockout", "success", "stockout"]
+    for event in events:
+        usable(event)
+
+
+@fuzz
+@given(st.lists(scraps.filter(lambda text: text != "none"), min_size=1, max_size=4))
+def test_a_reason_stays_with_its_node_whatever_it_holds(reasons):
+    rows = [(f"n-{n}", "p", "idle+drain", "root", "5", reason) for n, reason in enumerate(reasons)]
+    groups, partitions = listings.parse_nodes("".join(MARK.join(row) + f"{MARK}\n" for row in rows), MARK)
+    assert {node: group.reason for group in groups for node in group.nodes} == {
+        row[0]: row[-1] for row in rows
+    }
+    assert len(partitions["p"]) == len(reasons)
+
+
+LISTINGS = [
+    (lambda text: listings.parse_nodes(text, "|"), "a-[0-3]|p|down+cloud|root|1798202851|why|\n"),
+    (
+        lambda text: listings.parse_jobs(text, "|"),
+        "1_[1-5]|PENDING|p|2-4|1|17|18|N/A|N/A|BeginTime|(null)|||\n",
+    ),
+    (
+        listings.parse_reservations,
+        "ReservationName=r StartTime=17 EndTime=18 Nodes=a-[0-3] Flags=PURGE_COMP=1-00:05:00 Comment=x\n",
+    ),
+    (
+        listings.parse_settings,
+        "SLURM_VERSION = 24.11.5\nSuspendExcNodes = a-[0-3]:2\nSuspendTime = 300 sec\nAuthInfo = cred_expire=9\n",
+    ),
+]
+
+
+@fuzz
+@given(st.data())
+def test_slurms_output_is_parsed_or_refused(data):
+    parse, text = data.draw(st.sampled_from(LISTINGS))
+    assert parse(text)
+    with suppress(ValueError):
+        parse(data.draw(spliced(text)))

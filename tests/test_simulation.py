@@ -1,0 +1,133 @@
+"""A short run of the simulation, and a planted bug for each promise to show that it would notice."""
+
+import random
+
+import pytest
+
+from capacity_circuit import model
+from circuit_agent import agent
+from circuit_agent.commands import CommandFailed
+from circuit_agent.slurm import actions, plan, sight, snapshot
+from lab.sim.promises import Broken
+from lab.sim.slurm import SimulatedSlurm
+from lab.sim.world import simulate
+from lab.wait import until
+from tests.helpers import ZONE_A
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_promise_holds_and_things_settle(seed):
+    assert simulate(seed)["jobs"] > 0
+
+
+def instead(change):
+    """A bug that changes what `exclude` plans."""
+    real = actions.exclude
+    return actions, "exclude", lambda *args: change(real(*args), *args)
+
+
+def command(*argv):
+    return actions.Action("bug", "", ("scontrol", *argv))
+
+
+def forgetful(real):
+    def gather(self, nodesets):
+        real(self, nodesets)
+        self.state.circuits.clear()
+
+    return gather
+
+
+BUGS = {
+    "excludes by forcing nodes down": (
+        1,
+        plan._View,
+        "returns",
+        lambda view: actions.on_nodes(
+            "bug", "", view.snapshot.busy & view.nodes if view.excluded else (), "state=power_down_force"
+        ),
+    ),
+    "ignores drains": (2, snapshot.Snapshot, "withdrawn", frozenset()),
+    "does not watch for the race": (2, sight, "_touches", lambda *_: ()),
+    "reconfigures": (3, *instead(lambda todo, *_: [*todo, command("reconfigure")])),
+    "has no lease": (4, actions, "_duration", lambda _: "300-00:00:00"),
+    "lets the last message win": (5, model, "_rank", lambda _: 0),
+    "renews on every pass": (
+        6,
+        *instead(
+            lambda todo, name, nodes, comment, have, *rest: (
+                todo or [command("update", f"reservationname={name}")] * bool(have)
+            )
+        ),
+    ),
+    "trusts only the cloud": (7, agent.Agent, "_gather", forgetful(agent.Agent._gather)),
+    "probes with no demand": (8, plan._View, "wanted", True),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(monkeypatch, bug):
+    promise, *patch = BUGS[bug]
+    monkeypatch.setattr(*patch)
+    for seed in range(200):
+        try:
+            simulate(seed)
+        except Broken as broken:
+            if f"seed {seed}, " in str(broken) and f"promise {promise}:" in str(broken):
+                return
+    pytest.fail(f"no seed broke promise {promise}")
+
+
+COMMANDS = [
+    ("state=power_up",),
+    ("state=power_up",),
+    ("state=power_down",),
+    ("state=resume",),
+    ("state=down", "reason=down"),
+    ("state=drain", "reason=drain"),
+    ("reason=text",),
+]
+
+
+@pytest.mark.slurm
+def test_the_simulated_slurm_does_what_the_real_one_does(slurm, compute):
+    """Forty nodes each get a different sequence of the commands that the simulation uses. No VM answers."""
+    real = slurm(
+        sizes={"a": 40}, timers="SuspendTime=3000 SuspendTimeout=3000 ResumeTimeout=3000", sync_every=None
+    )
+    compute.mute_zones.add(ZONE_A)
+    nodes, draw = [f"hpc-a-{n}" for n in range(40)], random.Random(1)
+    fake = SimulatedSlurm({"main": frozenset(nodes)}, lambda: 0, accounting=False)
+    given = {node: [] for node in nodes}
+
+    def accepted(run, *argv):
+        try:
+            run(*argv)
+        except (CommandFailed, RuntimeError):
+            return False
+        return True
+
+    def differences():
+        rows = [
+            line.split("|")
+            for line in real.run(
+                "sinfo", "-hN", "-p", "main", "-O", "NodeList:|,StateComplete:|,Reason:"
+            ).splitlines()
+        ]
+        seen = {node: (set(state.split("+")), reason.strip()) for node, state, reason in rows}
+        wanted = {node: (set(one.state), one.reason or "none") for node, one in fake.nodes.items()}
+        return [(given[node], seen[node], wanted[node]) for node in nodes if seen[node] != wanted[node]]
+
+    for _ in range(10):
+        for node in nodes:
+            given[node].append(terms := draw.choice(COMMANDS))
+            argv = ("update", f"nodename={node}", *terms)
+            assert accepted(real.run, "scontrol", *argv) == accepted(fake.scontrol, "admin", *argv), given[
+                node
+            ]
+        fake.tick()
+        fake.tick()
+        try:
+            until(lambda: not differences(), "the two to agree", 30, 1)
+        except TimeoutError:
+            assert differences() == []
