@@ -28,6 +28,7 @@ TRUST_UID_DOMAIN = True
 FILESYSTEM_DOMAIN = lab
 USE_SHARED_PORT = False
 SEC_DEFAULT_AUTHENTICATION_METHODS = FS
+SEC_USE_FAMILY_SESSION = False
 ALLOW_READ = *
 ALLOW_WRITE = *
 ALLOW_DAEMON = *
@@ -78,6 +79,7 @@ class Pool:
     def __init__(self, extra: str = "") -> None:
         self.box = Sandbox("trixie", (), {"CONDOR_CONFIG": "{dir}/controller/config"}, _TOOLS)
         self.dir, self.extra = self.box.dir, extra
+        self.condor = int(self.box.run("id", "-u", "condor"))
 
     def __enter__(self) -> Self:
         try:
@@ -95,13 +97,13 @@ class Pool:
         home = self.dir / host
         for folder in (home, home / "spool", home / "execute"):
             folder.mkdir()
-            shutil.chown(folder, NOBODY)
+            shutil.chown(folder, self.condor)
         (home / "config").write_text(_COMMON.format(home=home, host=host) + settings)
         self.on(host, "condor_master", "-b", "-pidfile", f"{home}/pid")
 
-    def on(self, host: str, *argv: str) -> str:
-        """Run a command as HTCondor's user, on the access point or an execute point."""
-        return self.box.run("env", f"CONDOR_CONFIG={self.dir}/{host}/config", *argv, user=NOBODY, timeout=900)
+    def on(self, host: str, *argv: str, user: int = 0) -> str:
+        """Run a command on the access point or an execute point."""
+        return self.box.run("env", f"CONDOR_CONFIG={self.dir}/{host}/config", *argv, user=user, timeout=900)
 
     def boot(self, vm: str, group: str, cpus: int = 2, memory: int = 2000, spot: bool = False) -> None:
         with (self.dir / "hosts").open("a") as hosts:
@@ -121,7 +123,7 @@ class Pool:
             *lines,
         ]
         (self.dir / "submit").write_text("\n".join([*terms, f"queue {number}", ""]))
-        return int(self.on("controller", "condor_submit", "-terse", "submit").split(".")[0])
+        return int(self.on("controller", "condor_submit", "-terse", "submit", user=NOBODY).split(".")[0])
 
     def ads(self, constraint: str = "true", tool: str = "condor_q", *options: str) -> list[dict[str, Any]]:
         everyone = ["-allusers"] if tool == "condor_q" else []

@@ -75,7 +75,12 @@ class Client:
                     for cluster, proc, rest in idle
                 ),
                 [
-                    Factory(int(row[0]), _kind(row[6], self._tied[int(row[0])]), _to_come(*row[1:6]))
+                    Factory(
+                        int(row[0]),
+                        _kind(row[6], self._tied[int(row[0])]),
+                        _to_come(*row[1:6]),
+                        int(_number(row[5])),
+                    )
                     for row in factories
                 ],
                 _machines(slots.result()),

@@ -12,13 +12,9 @@ RESCHEDULE = Action("ask for", "a negotiation cycle", ("condor_reschedule",))
 
 
 def _settings(home: str, to: str, why: str, now: float) -> list[str]:
-    away = to != home
-    values = {
-        "RequireId": to,
-        HOME: home if away else None,
-        MOVED: int(now) if away else None,
-        WHY: why or None,
-    }
+    """HTCondor tests the constraint again for each attribute, so in this order the job's home never changes."""
+    away = {HOME: home, "RequireId": to, MOVED: int(now)}
+    values = (away if to != home else {"RequireId": to, HOME: None, MOVED: None}) | {WHY: why}
     return [
         part for name, value in values.items() for part in (name, json.dumps(value) if value else "undefined")
     ]
@@ -44,8 +40,8 @@ def edit_jobs(
     for start in range(0, len(ranges), RANGES):
         batch = ranges[start : start + RANGES]
         among = " || ".join(f"{_beyond('>', first)} && {_beyond('<', last)}" for (first, last), _ in batch)
-        route = f'RequireId == "{at}" && ({HOME} ?: RequireId) == "{home}"'
-        constraint = f"JobStatus == 1 && ProcId >= 0 && {route} && ({among})"
+        route = f'member(RequireId, {{"{at}", "{to}"}}) && ({HOME} ?: RequireId) == "{home}"'
+        constraint = f"JobStatus == 1 && {route} && ({among})"
         number = sum(number for _, number in batch)
         argv = ("condor_qedit", "-constraint", constraint, *_settings(home, to, why, now))
         yield Action(
@@ -53,16 +49,12 @@ def edit_jobs(
         )
 
 
-def edit_factory(cluster: int, kind: Kind, to: str, now: float) -> Iterator[Action]:
-    """Jobs inherit from their factory, so those that exist are first given the values that they have now."""
+def edit_factory(cluster: int, kind: Kind, to: str, now: float) -> Action:
+    """A factory can be edited only together with every job that it has made."""
     verb, where = _verb(kind.at, kind.home, to)
-    alike = f'ClusterId == {cluster} && ProcId >= 0 && RequireId == "{kind.at}"'
-    keep = ("condor_qedit", "-constraint", alike, *_settings(kind.home, kind.at, "", kind.moved or now)[:6])
-    yield Action("detach", f"the jobs of factory {cluster}", keep, kind.home, vital=True)
-    edit = (
-        "condor_qedit",
-        "-constraint",
-        f"ClusterId == {cluster} && (ProcId ?: -1) < 0",
-        *_settings(kind.home, to, "", now)[:6],
+    return Action(
+        verb,
+        f"factory {cluster} {where}",
+        ("condor_qedit", str(cluster), *_settings(kind.home, to, "", now)),
+        kind.home,
     )
-    yield Action(verb, f"factory {cluster} {where}", edit, kind.home)

@@ -76,8 +76,14 @@ class _Planner:
 
 
 def plan(
-    snapshot: Snapshot, nodesets: Mapping[str, NodesetSection], decisions: Mapping[str, Decision], now: float
+    snapshot: Snapshot,
+    nodesets: Mapping[str, NodesetSection],
+    decisions: Mapping[str, Decision],
+    now: float,
+    *,
+    last: bool = False,
 ) -> Placement:
+    """With `last`, no agent will be there to move a factory\'s later jobs."""
     planner, found = _Planner(snapshot, nodesets, decisions, now), Placement()
     jobs = [job for job in snapshot.jobs if job.kind.home in nodesets and job.kind.at in nodesets]
     # Jobs that cannot move have the first claim on what room there is.
@@ -90,12 +96,15 @@ def plan(
         found.waiting[kind.home] += number
         found.stranded |= {kind.home} if why.endswith(NO_FALLBACK) else set()
     found.actions += islice(_edits(jobs, places, now), MAX_EDITS)
-    for cluster, kind, to_come in snapshot.factories:
+    idle = Counter(job.id[0] for job in jobs) if snapshot.factories else Counter()
+    for cluster, kind, to_come, present in snapshot.factories:
         if kind.home in nodesets and kind.at in nodesets:
             to = planner.place_factory(kind)
             found.demand[to][kind.size] += to_come
             found.waiting[kind.home] += to_come
-            found.actions += edits.edit_factory(cluster, kind, to, now) if to != kind.at else ()
+            # While it has a running job, the factory's new jobs are moved as they appear instead.
+            if to != kind.at and (idle[cluster] == present or last):
+                found.actions.append(edits.edit_factory(cluster, kind, to, now))
     return found
 
 

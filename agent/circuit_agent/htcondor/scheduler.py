@@ -139,7 +139,7 @@ class HTCondor:
 
     def release(self) -> list[Action]:
         closed = dict.fromkeys(self.config.nodesets, Decision())
-        return plan(self.snapshot, self.config.nodesets, closed, self.snapshot.time).actions
+        return plan(self.snapshot, self.config.nodesets, closed, self.snapshot.time, last=True).actions
 
     def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
         return why(subject, self.client, rows)

@@ -36,6 +36,7 @@ class Factory(NamedTuple):
     cluster: int
     kind: Kind
     to_come: int  # Jobs not yet materialised that could run now.
+    present: int
 
 
 class Machine(NamedTuple):
