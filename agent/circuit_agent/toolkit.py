@@ -79,7 +79,7 @@ def read_blueprint(path: Path) -> Blueprint:
         found = yaml.safe_load(path.read_bytes())
         nodesets = {str(name): dict(one) for name, one in (found["nodeset"] or {}).items()}
         return Blueprint(
-            str(found["slurm_cluster_name"]), nodesets, path, str(found.get("slurm_bin_dir") or "")
+            found["slurm_cluster_name"].strip(), nodesets, path, str(found.get("slurm_bin_dir") or "")
         )
     except OSError as error:
         raise Problem(f"{path}: {error.strerror}") from None

@@ -79,6 +79,13 @@ Traceback (most recent call last):
     assert result.stderr == ""
 
 
+def test_a_log_that_was_pasted_or_coloured_reads_the_same_and_another_date_spelling_is_reported(replay):
+    log = EXAMPLE.read_text()
+    pasted = log.replace(" ERROR: ", "\xa0\x1b[01;31m\x1b[KERROR:\x1b[m\xa0")
+    assert replay(pasted, "--json").stdout == replay(log, "--json").stdout
+    assert "input:3: " in replay(log.replace("2026-07-01 10:02", "01/07/2026 10:02")).stderr
+
+
 def test_the_summary_says_what_would_have_been_spared_and_what_to_do():
     said = " ".join(cli("replay", EXAMPLE).stdout.split())
     assert "would have opened 3 times, on 2 nodesets" in said

@@ -59,34 +59,30 @@ def test_jobs_finish_on_the_fallback_and_those_that_cannot_move_say_why(
 
 def test_open_close_and_release_move_idle_jobs_and_factories_and_never_a_running_job(pool, groups, configure):
     groups[0].resize(1)
-    factory = pool.submit("first", "max_idle=2", "request_cpus=2", run="sleep 900", number=9)
+    busy = pool.submit("first", "max_idle=2", "request_cpus=2", run="sleep 900", number=9)
     until(lambda: len(pool.ads("JobStatus == 2")) == 1 and len(pool.ads()) == 3, "one job to run", every=1)
-    pool.submit("first", '+Odd="a\\tb"', '+CapacityCircuitHome="x\\" || true || \\""', "request_cpus=2")
-    mine, product = f"ClusterId == {factory}", configure()
+    waiting = pool.submit("first", "max_idle=2", "request_cpus=2", number=9)
+    odd = pool.submit("first", '+CapacityCircuitHome="x\\" || true ||\\t\\""', "request_cpus=2")
+    until(lambda: len(pool.ads()) == 6, "the second factory's jobs", every=1)
+    product, untouched = configure(), f"JobStatus == 2 || ClusterId == {odd}"
+    before = pins(pool, untouched)
 
     def state():
-        (cluster,) = pool.ads(mine, "condor_q", "-factory")
-        return (
-            pins(pool, "JobStatus == 2"),
-            set(pins(pool, f"{mine} && JobStatus == 1")),
-            cluster["RequireId"],
-        )
+        assert pins(pool, untouched) == before
+        factories = {ad["ClusterId"]: ad["RequireId"] for ad in pool.ads("true", "condor_q", "-factory")}
+        return set(pins(pool, f"!({untouched})")), factories
 
-    at_home, away = (
-        ([("first", None)], {("first", None)}, "first"),
-        ([("first", None)], {("second", "first")}, "second"),
-    )
+    at_home = {("first", None)}, {busy: "first", waiting: "first"}
     product.ok("open", "first", "--for", "1h")
-    assert "would move 2 idle jobs" in product.run("agent", "--once", "--dry-run").stderr
+    assert "would move 4 idle jobs" in product.run("agent", "--once", "--dry-run").stderr
     assert state() == at_home
-    for undo in (["close", "first"], ["release"]):
+    for undo in ([("close", "first"), ("agent", "--once")], [("release",)]):
         product.ok("open", "first", "--for", "1h")
         product.ok("agent", "--once")
-        assert state() == away
-        assert product.run("agent", "--once").stderr.count(" move") == 0
-        product.ok(*undo)
-        if undo != ["release"]:
-            product.ok("agent", "--once")
+        assert state() == ({("second", "first")}, {busy: "first", waiting: "second"})
+        assert " move " not in product.run("agent", "--once").stderr
+        for command in undo:
+            product.ok(*command)
         assert state() == at_home
     assert [ad["NumJobStarts"] for ad in pool.ads("JobStatus == 2")] == [1]
 

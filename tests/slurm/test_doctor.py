@@ -30,7 +30,7 @@ def test_it_is_silent_on_a_healthy_lab_and_finds_faults_of_the_agents_side(slurm
     assert checks(product) == (1, ["agent"])
     product.ok("agent", "--once")
     assert findings(product) == (0, [])
-    assert checks(product, user=NOBODY) == (2, ["rights"])
+    assert checks(product, user=NOBODY) == (2, ["rights", "log"])
 
     def with_config(text):
         return Product(cluster.box, text, name="other")

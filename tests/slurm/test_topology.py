@@ -91,8 +91,10 @@ def test_blocks_from_a_file_and_a_file_that_slurm_refuses(slurm, agent):
     until(lambda: switches(cluster).get("rack1") == expand("hpc-a-[0-3]"), "the block", every=1)
     accepted = file.read_text()
 
-    with (cluster.dir / "slurm.conf").open("a") as conf:
-        conf.write("SelectType=select/nonsense\n")
+    product.running.stop()
+    product = agent(
+        cluster, config=product.config.read_text().replace("window = 2", "window = 2\nblock_sizes = [3, 5]")
+    )
     placement.write_text("hpc-a-[0-3] rack2\n")
     product.running.await_output("so the old one is back")
     a_pass(product)

@@ -11,7 +11,6 @@ from capacity_circuit.events import Event
 from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import LAPSE, Decision
 from capacity_circuit.report import Row
-from circuit_agent.commands import CommandFailed
 from circuit_agent.config import Config
 from circuit_agent.htcondor import doctor, edits, sizing
 from circuit_agent.htcondor.client import Client
@@ -123,14 +122,9 @@ class HTCondor:
         elif action.verb == sizing.DELETE:
             self._manager(action.nodeset).delete(action.argv)
         else:
-            try:
-                self.client.run(*action.argv)
-            except CommandFailed as failure:
-                if "No jobs" not in str(failure):  # They started meanwhile.
-                    raise
-        if (
-            action.verb == sizing.RETIRE
-        ):  # Only once it has been told: a VM that we never retired is never deleted.
+            self.client.run(*action.argv)
+        if action.verb == sizing.RETIRE:
+            # Only once it has been told: a VM that we never retired is never deleted.
             memory = self.notes.recall("htcondor", Memory)
             self.notes.remember("htcondor", replace(memory, retired=(*memory.retired, *action.targets)))
 

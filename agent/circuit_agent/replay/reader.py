@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
+from click import unstyle
 from pydantic_core import from_json
 
 from capacity_circuit.entries import MAX_ENTRY, read_event
@@ -15,6 +16,7 @@ from capacity_circuit.loglines import line_event, parse_line
 MAX_UNRECOGNISED = 1000  # Bad lines before the first good one.
 # What lies between entries: space, commas, and an array's brackets, but not the one that starts a log line.
 _BETWEEN = re.compile(r"(?:[\s,\]\ufeff]+|\[(?!\d))*")
+_ABOUT_A_LAUNCH = re.compile(r"(Marking|Resetting) nodes|reason set to: GCP|created \d+ instances")
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -41,11 +43,15 @@ class Reader:
                 if self._text[start] == "{":
                     yield from self._events(self._document(start))
                     continue
-                line = parse_line(self._rest_of_line())
+                # As it is when copied from a web page, or piped from grep with its colours.
+                text = unstyle(self._rest_of_line()).replace("\xa0", " ")
+                line = parse_line(text)
                 if line:
                     in_log, self.recognised = True, self.recognised + 1
                     yield from filter(None, [line_event(line)])
-                elif not in_log:  # In a log, a traceback or a long reason runs on.
+                elif not in_log or _ABOUT_A_LAUNCH.search(
+                    text
+                ):  # In a log, a traceback or a long reason runs on.
                     raise ValueError("not JSON, nor a log line that starts like 2026-07-01 10:00:00")
             except ValueError as error:
                 self.bad += 1

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from capacity_circuit.loglines import parse_line
@@ -22,7 +23,11 @@ _TAIL = 200_000_000  # Bytes.
 def examine(log: Path) -> Iterator[Fault]:
     times = _read(log, log.with_name("slurmsync.log"))
     starts = times["primary"]
-    restarts = [time for time in starts if not _any(times["reconfigure"], time - 30, time)]
+    restarts = [
+        time
+        for last, time in pairwise([0.0, *starts])
+        if not _any(times["reconfigure"], max(last, time - 30), time)
+    ]
     after_topology = sum(_any(times["topology"], time - 120, time) for time in restarts)
     # Slurm prints this on a fixed timer, 300 s after a restart or a reconfigure, for nodes that were booting.
     echoes = [time for time in times["silent"] if _any(starts, time - 305, time - 295)]

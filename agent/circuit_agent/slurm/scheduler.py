@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.loglines import Line
@@ -49,15 +50,18 @@ class Slurm:
         snapshot = self.snapshot = self.client.read(now)
         if nodesets != self.nodesets:
             self.nodesets, self._managed = nodesets, union(nodeset.names for nodeset in nodesets)
-        lines, self._lines = sight.genuine(self._lines, snapshot), []
+        reasons = self.notes.recall("reasons", Reasons)
+        known = chain(
+            (group.reason for group in snapshot.groups),
+            (one.text for some in reasons.by_node.values() for one in some),
+        )
+        lines, self._lines = sight.genuine(self._lines, known), []
         before = self.notes.recall("slurm", Memory)
         memory, sightings = sight.see(before, snapshot, lines, nodesets, self.site.platform)
         self.notes.remember("slurm", memory)
         # Slurm does not log every return to health, so a line from before we were watching proves nothing.
         fresh = [line for line in lines if line.time >= (before.seen or now - sight.RECENT) - sight.TOGETHER]
-        self.notes.remember(
-            "reasons", self.keeper.see(self.notes.recall("reasons", Reasons), snapshot, fresh, self._managed)
-        )
+        self.notes.remember("reasons", self.keeper.see(reasons, snapshot, fresh, self._managed))
         if self.config.power:
             self.notes.remember(
                 "idle", power.see(self.notes.recall("idle", power.Idle), snapshot, self._managed)

@@ -1,7 +1,7 @@
 """The agent's own eyes: the launches that a snapshot and the logs show. Pure."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,13 +24,14 @@ _REQUEUED = re.compile(r"requeue job JobId=([\d_+]+)\S* due to failure of node (
 _TIMED_OUT = re.compile(r"node (\S+) not resumed by ResumeTimeout")
 
 
-def genuine(lines: Sequence[Line], snapshot: Snapshot) -> list[Line]:
-    """Slurm logs a reason as it is, so one with a newline can imitate a line. Rejoin any such."""
-    reasons = {group.reason for group in snapshot.groups if "\n" in group.reason}
+def genuine(lines: Sequence[Line], known: Iterable[str]) -> list[Line]:
+    """Slurm logs a reason as it is, so one with a newline can imitate a line. Rejoin any of the known ones."""
+    reasons = {reason for reason in known if "\n" in reason} if lines else set()
     kept: list[Line] = []
     whole = ""
     for line in lines:
-        if whole and f" {line.message}" in whole.partition("\n")[2]:
+        start = line.message.partition("\n")[0]
+        if any(rest.endswith(f" {start}") for rest in whole.split("\n")[1:]):
             continue
         written = REASON_SET.match(line.message) if reasons else None
         whole = next((one for one in reasons if written and one.startswith(written[2] + "\n")), "")
