@@ -14,7 +14,7 @@ config=/etc/capacity-circuit/config.toml
 if [ "${1:-}" = --uninstall ]; then
   systemctl disable --now capacity-circuit
   "$home/bin/capacity-circuit" release # If this fails nothing is removed, so it can be run again.
-  rm -r "$home" "$unit" /usr/local/bin/capacity-circuit
+  rm -r "$home" "$unit" /usr/bin/capacity-circuit
   systemctl daemon-reload
   echo "Removed. The config and /var/lib/capacity-circuit are kept."
   exit
@@ -27,9 +27,9 @@ for python in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11 "
 done
 [ -n "$python" ] || { echo "Install Python 3.11 or newer, or set PYTHON." >&2; exit 1; }
 
-[ -d "$home" ] || "$python" -m venv "$home"
+[ -x "$home/bin/pip" ] || "$python" -m venv "$home"
 "$home/bin/pip" install --quiet --constraint "$checkout/requirements-dev.txt" "${checkout}[gcp]"
-ln -sf "$home/bin/capacity-circuit" /usr/local/bin/capacity-circuit
+ln -sf "$home/bin/capacity-circuit" /usr/bin/capacity-circuit # On Rocky, sudo does not look in /usr/local.
 [ -e "$config" ] || "$home/bin/capacity-circuit" init "$@"
 install -d -o "$user" /var/lib/capacity-circuit
 sed "s/^User=.*/User=$user/" "$checkout/deploy/capacity-circuit.service" >"$unit"

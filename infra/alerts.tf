@@ -22,7 +22,7 @@ locals {
       title   = "There are dead letters"
       minutes = 5
       by      = []
-      advice  = "Read the functions' errors, fix the cause, and run `capacity-circuit dead-letters --resend`."
+      advice  = "Read the functions' errors, fix the cause, and run `capacity-circuit dead-letters --project ${var.project} --prefix ${var.prefix} --resend`."
     }
   }
 }
@@ -55,4 +55,6 @@ resource "google_monitoring_alert_policy" "this" {
     content   = each.value.advice
     mime_type = "text/markdown"
   }
+  # A new metric takes minutes to be usable, and so do the functions that these wait for.
+  depends_on = [google_pubsub_subscription.push]
 }

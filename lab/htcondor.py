@@ -19,7 +19,7 @@ SPOOL = {home}/spool
 EXECUTE = {home}/execute
 LOCAL_CONFIG_FILE =
 LOCAL_CONFIG_DIR =
-NETWORK_HOSTNAME = {host}
+NETWORK_HOSTNAME = {host}.lab
 NETWORK_INTERFACE = 127.0.0.1
 ENABLE_IPV6 = False
 COLLECTOR_HOST = 127.0.0.1:9618
@@ -77,7 +77,7 @@ STARTD_ATTRS = CloudCreatedBy CloudInterruptible
 
 class Pool:
     def __init__(self, extra: str = "") -> None:
-        self.box = Sandbox("trixie", (), {"CONDOR_CONFIG": "{dir}/controller/config"}, _TOOLS)
+        self.box = Sandbox("trixie", ["controller.lab"], {"CONDOR_CONFIG": "{dir}/controller/config"}, _TOOLS)
         self.dir, self.extra = self.box.dir, extra
         self.condor = int(self.box.run("id", "-u", "condor"))
 
@@ -107,7 +107,7 @@ class Pool:
 
     def boot(self, vm: str, group: str, cpus: int = 2, memory: int = 2000, spot: bool = False) -> None:
         with (self.dir / "hosts").open("a") as hosts:
-            hosts.write(f"127.0.0.1 {vm}\n")
+            hosts.write(f"127.0.0.1 {vm}.lab\n")
         self._start(vm, _EXECUTE_POINT.format(group=group, cpus=cpus, memory=memory, spot=spot))
 
     def halt(self, vm: str) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -24,6 +25,11 @@ from circuit_agent.toolkit import Discovery
 
 log = logging.getLogger(__name__)
 VERSION = version("capacity-circuit")
+
+
+def _where(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{error!r} at {frame.filename}:{frame.lineno}"
 
 
 class Agent:
@@ -55,10 +61,16 @@ class Agent:
             now = self.clock()
             decisions = self._decide(nodesets, now)
             plan = self.scheduler.plan(decisions, now)
+            self._withheld &= {(action.verb, action.subject) for action in plan.actions}
             self.problems += filter(None, [self.nodesets.problem, *plan.problems])
-            self._act(plan.actions, decisions, now)
-        except Problem as problem:
-            self.problems.append(f"waiting: {problem}")
+            if plan.actions and not self._act(plan.actions, decisions, now):
+                plan = replace(plan, again=max(plan.again, ALERT))  # Nothing changed, so there is no hurry.
+        except Exception as error:  # Even a bug: the next pass may not meet it, and leases need renewing.
+            if isinstance(error, ModuleNotFoundError):
+                raise  # Google's clients, which no later pass will have.
+            self.problems.append(
+                f"waiting: {error}" if isinstance(error, Problem) else f"a bug: {_where(error)}"
+            )
             plan = Plan(rows=self.report.rows or self._bare_rows(), again=ALERT)
         self._report(plan, self.clock())
         for text in self.problems:
@@ -125,7 +137,9 @@ class Agent:
         self._decisions = decisions
         return decisions
 
-    def _act(self, actions: Sequence[Action], decisions: Mapping[str, Decision], now: float) -> None:
+    def _act(self, actions: Sequence[Action], decisions: Mapping[str, Decision], now: float) -> bool:
+        """Returns whether anything was changed."""
+
         def told(action: Action) -> str:
             why = (
                 f" ({action.nodeset} is {summary(decisions[action.nodeset])})"
@@ -138,12 +152,11 @@ class Agent:
             for action in actions:
                 if (action.verb, action.subject) not in self._withheld:
                     log.info("would %s", told(action))
-            self._withheld = {(action.verb, action.subject) for action in actions}
-            return
-        if actions:
-            self.scheduler.intend(actions, now)
-            self._guarded(lambda: self.state.save(now))
-        halted = set()
+                    self._withheld.add((action.verb, action.subject))
+            return False
+        self.scheduler.intend(actions, now)
+        self._guarded(lambda: self.state.save(now))
+        halted, changed = set(), False
         for action in (action for action in actions if action.nodeset not in halted):
             try:
                 self.scheduler.apply(action)
@@ -153,12 +166,14 @@ class Agent:
                 halted |= {action.nodeset} if action.vital else set()
             else:
                 self.done[action.verb, "done"] += 1
+                changed = True
                 log.log(logging.DEBUG if action.verb == "renew" else logging.INFO, "%s", told(action))
                 if action.moved or action.verb == "probe":
                     record = Record(self.clock(), self._key(action.nodeset), "probe")
                     self.state.record(
                         [replace(record, what="moved", count=action.moved) if action.moved else record]
                     )
+        return changed
 
     def _report(self, plan: Plan, now: float) -> None:
         if self.link and self.link.problem:

@@ -99,7 +99,7 @@ class CloudLink:
                     publisher(),
                 )
                 step(*self._clients)
-            except CLOUD_ERRORS as error:
+            except Exception as error:  # Whatever it is, the thread has to live to try again.
                 problems.append(f"the cloud is out of reach, so only local evidence is new: {error}")
         self.problem = problems[0] if problems else ""
 

@@ -122,7 +122,7 @@ def open_state(directory: Path, *, repair: bool = False) -> State:
 
 
 def _open(path: Path) -> State:
-    store = SqliteStore(path)
+    store = SqliteStore(path, patience=1)  # Anyone may read it, and a reader must not hold up a failover.
     if store.db.execute("PRAGMA quick_check").fetchone()[0] != "ok":
         raise sqlite3.DatabaseError("database disk image is malformed")
     for text in store.notes().values():

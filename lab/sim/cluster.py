@@ -195,6 +195,8 @@ class Cluster:
         except Crash:
             self.agent = None
             return False
+        if bugs := [text for text in cast(Agent, self.agent).problems if text.startswith("a bug")]:
+            raise self.world.broken(0, bugs[0])
         if whole := not cast(Agent, self.agent).problems:
             # Another's success could answer the failure, and on a slow clock so could an older one.
             seen = [

@@ -9,8 +9,8 @@ from lab.sim.slurm import SimulatedSlurm
 AGENT, ADMIN = "agent", "admin"
 
 
-class Broken(AssertionError):
-    pass
+class Broken(BaseException):
+    """Not an Exception, which the agent would survive."""
 
 
 class Referee:

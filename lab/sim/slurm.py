@@ -32,7 +32,7 @@ class SimulatedSlurm:
     def __init__(
         self, partitions: Mapping[str, Nodes], clock: Callable[[], float], *, accounting: bool
     ) -> None:
-        """With accounting, a resume erases the reason."""
+        """With accounting, a node that is in service loses its reason."""
         self.partitions, self.clock, self.accounting = partitions, clock, accounting
         self.nodes = {name: Node() for name in sorted(frozenset().union(*partitions.values()))}
         self.jobs: dict[str, Job] = {}
@@ -103,7 +103,7 @@ class SimulatedSlurm:
             )
         elif state == "power_up" and node.flags & {"powered_down", "powering_up"}:
             node.flags |= {"power_up", "powered_down"}
-        if reason and not node.down and "drain" not in node.flags:
+        if reason and self.accounting and not node.down and "drain" not in node.flags:
             node.reason = ""
         return True
 

@@ -33,7 +33,7 @@ class World:
         self.clusters = [Cluster(name, self) for name in "xyz"[: 2 + (seed % 5 == 0)]]
 
     def broken(self, promise: int, what: str) -> Broken:
-        which = f"promise {promise}" if promise else "it did not settle"
+        which = f"promise {promise}" if promise else "it did not settle, or met a bug"
         return Broken(f"seed {self.seed}, {self.now - START:.0f} s: {which}: {what}")
 
     def chance(self, probability: float, of: str) -> bool:

@@ -18,14 +18,15 @@ class Event(NamedTuple):
     project: str = ""
     operation: str = ""
     region: str = ""  # Set if Google was free to choose the zone.
+    size: int = 1  # The nodes of the largest job that it failed. Only the scheduler knows.
 
-    def evidence(self, cluster: str, now: float, size: int | None = None) -> Evidence:
+    def evidence(self, cluster: str, now: float) -> Evidence:
         finding = self.finding
         return Evidence(
             # Whole seconds, as Slurm has them, so that a storm's entries repeat one another.
             time=(now if self.time is None else self.time) // 1,
             cause=finding.cause,
-            size=size or len(self.nodes) or 1,
+            size=self.size,
             zones_available=finding.zones_available,
             quota=finding.quota,
             text=finding.text,

@@ -44,5 +44,6 @@ def ended(key: str, before: Circuit, after: Circuit) -> list[Record]:
     """The outage that a merge ended, if it ended one."""
     last = failures(before).last
     answers = [*after.success.after(last), *after.closed.after(last)]
+    answers += [start] if failing(after) and (start := outage_start(after)) > last else []  # It had lapsed.
     record = outage(key, before, min(answers)) if answers else None
     return [record] if record else []

@@ -108,7 +108,7 @@ class Evidence:
 
     time: Time
     cause: Cause
-    size: Annotated[int, Field(ge=1, le=hostlist.MAX_NODES)] = 1  # How many VMs were asked for at once.
+    size: Annotated[int, Field(ge=1, le=hostlist.MAX_NODES)] = 1  # The nodes of the job that it failed.
     zones_available: Annotated[tuple[Zone, ...], Field(max_length=20)] = ()
     quota: Text = ""
     text: Text = ""
@@ -161,7 +161,7 @@ class Circuit:
     """Evidence, merged. `|` is associative, commutative and idempotent."""
 
     failure: Track = Track()
-    refusal: Track = Track()  # The failures that were of several VMs at once.
+    refusal: Track = Track()  # The failures of jobs that need several nodes.
     unknown: Track = Track()
     success: Track = Track()
     opened: Track = Track()

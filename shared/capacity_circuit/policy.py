@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import reduce
-from itertools import pairwise
 from zlib import crc32
 
 from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset, Time, Track, nodeset_key
@@ -19,7 +18,7 @@ JOB_PROBE_WAIT = 180  # The least wait when a user's job is the probe.
 PROBE_WAITS = {Cause.STOCKOUT: (35, 90, 600), Cause.DISK: (35, 90, 600), Cause.UNKNOWN: (60, 600, 4)}
 SLOW_PROBE_WAIT = (600, 3600, 8)
 # How long a launch as large as a refused one has to wait.
-HOLD, SLOW_HOLD = (60, 1800), (1800, 4 * 3600)
+HOLD, SLOW_HOLD = (60, 1800), (900, 4 * 3600)
 
 
 class State(StrEnum):
@@ -94,13 +93,23 @@ def failing(circuit: Circuit) -> bool:
 
 
 def outage_start(circuit: Circuit) -> float:
+    """The first failure since the last success, or since the evidence last lapsed."""
     failure = failures(circuit)
-    return min(failure.after(max(circuit.success.last, circuit.closed.last)), default=failure.last)
+    start = failure.last
+    for time in reversed(failure.after(max(circuit.success.last, circuit.closed.last))):
+        # The track keeps a time for each hour of the last day, and then one for each day.
+        if start - time > (2 * LAPSE if failure.last - start < 20 * 3600 else 2 * 86400):
+            break
+        start = time
+    return start
 
 
 def _launches(times: list[float]) -> list[float]:
     """One time for each launch, however many of its VMs failed and whoever saw them."""
-    return [later for earlier, later in pairwise([-BURST, *times]) if later - earlier >= BURST]
+    launches: list[float] = []
+    for time in times:
+        launches += [time] if not launches or time - launches[-1] >= BURST else []
+    return launches
 
 
 def _hold(circuit: Circuit, now: float) -> tuple[int, float] | tuple[None, None]:
@@ -137,17 +146,20 @@ def decide_nodeset(
     least_wait: float = 0,
 ) -> Decision:
     """`rivals` are the other clusters whose jobs want the same pools. They probe in alphabetical turn."""
-    own = circuits.get(nodeset_key(cluster, nodeset.name), Circuit())
-    pools = [circuits.get(key, Circuit()) for key in nodeset.pools.values()]
-    circuit = combined(own, [pool if now - pool.failure.last <= LAPSE else _answers(pool) for pool in pools])
+    keys = [nodeset_key(cluster, nodeset.name), *nodeset.pools.values()]
+    own, *pools = (_current(circuits.get(key, Circuit()), now) for key in keys)
+    circuit = combined(own, pools)
     last = failures(circuit).latest
     turn = 0
     if last and last.cause is Cause.STOCKOUT:
         turn = sorted({cluster, *rivals}, key=lambda name: (name <= last.cluster, name)).index(cluster)
     decision = decide(circuit, now, seed=f"{cluster} {nodeset.name}", turn=turn, least_wait=least_wait)
-    met_here = failing(own) and now - failures(own).last <= LAPSE
-    return replace(decision, borrowed=decision.next_probe is not None and not met_here)
+    return replace(decision, borrowed=decision.next_probe is not None and not failing(own))
 
 
-def _answers(pool: Circuit) -> Circuit:
-    return Circuit(success=pool.success)
+def _current(circuit: Circuit, now: float) -> Circuit:
+    """Without its failures, if they have lapsed. They would hide what other circuits know."""
+    if 0 < circuit.unknown.last < now - LAPSE:
+        circuit = replace(circuit, unknown=Track())
+    lapsed = 0 < circuit.failure.last < now - LAPSE and not _hold(circuit, now)[0]
+    return replace(circuit, failure=Track(), refusal=Track()) if lapsed else circuit

@@ -25,9 +25,11 @@ COMMIT;
 
 
 class SqliteStore:
-    def __init__(self, path: Path | None = None, *, scratch: bool = False) -> None:
-        """With `scratch`, work on a copy in memory and leave the file as it is."""
-        self.db = sqlite3.connect(":memory:" if scratch or not path else path, isolation_level=None)
+    def __init__(self, path: Path | None = None, *, scratch: bool = False, patience: float = 10) -> None:
+        """With `scratch`, work on a copy in memory and leave the file as it is. `patience` is for a lock."""
+        self.db = sqlite3.connect(
+            ":memory:" if scratch or not path else path, timeout=patience, isolation_level=None
+        )
         if scratch and path and path.exists():
             source = sqlite3.connect(path)
             source.backup(self.db)

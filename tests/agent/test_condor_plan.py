@@ -113,6 +113,8 @@ def test_growth_stays_within_the_allowance_and_counts_what_is_on_its_way():
     )
     assert sized(many, PROBING, {"a-0": CREATING}) == sized({Size(4, 0, 0): 1}, instances={"a-0": UP}) == []
     assert sized({Size(8, 0, 0): 1}) == []
+    never_joined = sizing.Memory(first_seen={"a-0": T - 86400})
+    assert sized({Size(4, 0, 0): 1}, instances={"a-0": UP}, memory=never_joined) == []
     assert sized({}, min_idle=2) == ["grow a to 2"]
 
 

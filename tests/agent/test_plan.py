@@ -190,6 +190,16 @@ def test_the_allowance_counts_booting_nodes_and_fits_the_smallest_job():
     )
 
 
+def test_a_jobs_own_node_list_cannot_break_the_plan():
+    assert (
+        done(RETURNING, jobs=[WAITING._replace(requested="hpc-a-0, switch{s1}")])["exclude"] == "hpc-a-[4-7]"
+    )
+
+
+def test_an_open_circuit_that_no_job_wants_needs_no_polling():
+    assert planned(OPEN, reserved=held(OPEN)).again > planned(OPEN, reserved=held(OPEN), jobs=[WAITING]).again
+
+
 def test_a_job_over_quota_cannot_make_up_its_size_with_idle_vms():
     decision = decide(Circuit.of(failed(-500, Cause.QUOTA, size=4), succeeded(-400)), NOW)
     assert done(decision, node("[0-4]", "idle"), jobs=[WAITING._replace(size=6)])["exclude"] == "hpc-a-[5-7]"

@@ -34,7 +34,7 @@ def history(config):
     state, now = open_state(config.parent / "state"), time.time()
     for key, hours, cause in (
         ("a", 20, Cause.STOCKOUT),
-        ("a", 11, Cause.STOCKOUT),
+        *(("a", hours, Cause.STOCKOUT) for hours in range(19, 10, -1)),
         ("a", 10, Cause.SUCCESS),
         (LONG, 0.1, Cause.CONFIGURATION),
     ):

@@ -138,7 +138,7 @@ def test_sizing_drops_stuck_instances_and_deletes_only_vms_with_no_job(
     assert (ad["JobStatus"], ad["NumJobStarts"], list(second.instances)) == (
         2,
         1,
-        [ad["RemoteHost"].partition("@")[2]],
+        [re.search(r"@(.*)\.", ad["RemoteHost"])[1]],
     )
 
 

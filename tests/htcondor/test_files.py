@@ -22,7 +22,7 @@ def test_the_linux_script_requeues_a_running_job_which_completes_elsewhere(pool)
     (pool.dir / "go").touch()
     pool.boot("first-1", "first")
     (done,) = until(lambda: pool.finished(job), "the job to finish", every=1)
-    assert (done["ExitCode"], done["LastRemoteHost"].partition("@")[2]) == (0, "first-1")
+    assert (done["ExitCode"], done["LastRemoteHost"].partition("@")[2]) == (0, "first-1.lab")
 
 
 def test_the_transform_retries_its_codes_a_bounded_number_of_times_and_keeps_the_users_policy(start_pool):

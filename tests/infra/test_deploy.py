@@ -47,7 +47,7 @@ def test_the_agent_works_as_slurms_own_user_and_feeds_the_watchdog(slurm, comput
 
 
 # The installer writes to these, so it runs where they are its own. There is no systemd here.
-SCRATCH = """for place in /etc /opt /usr/local/bin /var/lib; do
+SCRATCH = """for place in /etc /opt /usr/bin /var/lib; do
   mkdir -p "$0/$place/up" "$0/$place/work"
   mount -t overlay overlay -o "lowerdir=$place,upperdir=$0/$place/up,workdir=$0/$place/work" "$place" || exit
 done

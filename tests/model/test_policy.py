@@ -41,7 +41,7 @@ def test_backoff_grows_with_the_outages_age_and_not_with_the_number_of_messages(
         return at(0, *evidence).next_probe - evidence[-1].time
 
     assert wait(*[failed(0, text=str(n)) for n in range(500)]) < 45
-    assert 60 < wait(failed(0), failed(86400)) < 110
+    assert 60 < wait(*map(failed, range(0, 86400, 3000))) < 110
 
 
 def test_jitter_differs_between_clusters_and_is_the_same_on_every_pass():
@@ -72,8 +72,15 @@ def test_vms_that_are_created_and_never_boot_open_the_circuit():
     assert at(1141, *history).state is State.OPEN
 
 
-def test_old_evidence_lapses():
+def test_unknown_errors_in_quick_succession_are_still_several_launches():
+    assert at(61, *(failed(seconds, Cause.UNKNOWN) for seconds in range(0, 61, 15))).state is State.OPEN
+
+
+def test_old_evidence_lapses_and_then_neither_hides_a_pool_nor_ages_the_next_outage():
+    old = failed(-7 * 86400, Cause.QUOTA)
     assert at(LAPSE + 1, failed()).state is State.CLOSED
+    assert of_nodeset(1, {OWN: [old], POOL: [failed()]}).state is State.OPEN
+    assert at(1, old, failed()).since == T
 
 
 def test_a_refused_launch_waits_longer_each_time_while_smaller_ones_go_on():
@@ -91,10 +98,10 @@ def test_a_launchs_size_is_not_blamed_once_a_probe_has_failed_too():
     assert at(81, failed(0, size=2), failed(40), succeeded(80)).refused is None
 
 
-def test_a_launch_over_quota_is_not_retried_for_half_an_hour():
+def test_a_launch_over_quota_is_not_retried_for_a_quarter_of_an_hour():
     history = failed(0, Cause.QUOTA, size=54), failed(40, Cause.QUOTA), succeeded(700)
-    assert (at(1700, *history).refused, at(1700, *history).allowance) == (54, 27)
-    assert at(1801, *history).state is State.CLOSED
+    assert (at(890, *history).refused, at(890, *history).allowance) == (54, 27)
+    assert at(901, *history).state is State.CLOSED
 
 
 def test_an_override_opens_until_it_expires_and_is_never_probed():

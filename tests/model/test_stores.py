@@ -54,6 +54,13 @@ def test_an_outage_is_recorded_once_when_it_ends(connect):
     assert store.history(0) == [Record(T, POOL, "outage", T + 90, cause="stockout")]
 
 
+def test_an_outage_that_lapsed_is_recorded_when_the_next_begins(connect):
+    store = connect()
+    for one in (failed(), failed(86400)):
+        store.merge(POOL, Circuit.of(one), one.time)
+    assert store.history(0) == [Record(T, POOL, "outage", T + 7200, cause="stockout")]
+
+
 def test_history_is_in_order_without_duplicates(connect):
     store, records = connect(), [Record(T + n, POOL, "probe") for n in (5, 1, 9)]
     store.record(records, T)

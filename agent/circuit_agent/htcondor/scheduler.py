@@ -97,6 +97,8 @@ class HTCondor:
                 self._problems.append(f"not sizing {name}: {rival}")
                 continue
             needs[name] = sizing.need(nodeset, group, placement.demand[name], self.snapshot, memory)
+            if needs[name].lost:
+                self._problems.append(f"{needs[name].lost[0]} is not in the pool: mend it, or delete it")
             yield from sizing.plan(
                 nodeset,
                 group,

@@ -34,6 +34,7 @@ class Need:
     spare: list[str]  # VMs with no job, that no waiting job needs.
     stuck: list[str]
     creating: int
+    lost: list[str]  # Created, and never joined the pool.
 
 
 def need(
@@ -46,7 +47,7 @@ def need(
     live = {vm: snapshot.machines[vm] for vm in present if vm in snapshot.machines}
     absent = {vm: one for vm, one in present.items() if vm not in live and vm not in snapshot.working}
     stuck = [vm for vm, one in absent.items() if one.creating and (one.failing or age(vm) > STUCK)]
-    coming = [vm for vm in absent if vm not in stuck and age(vm) <= JOINING]
+    coming = [vm for vm in absent if vm not in stuck]  # However late: its replacement would be no better.
     unlisted = max(0, group.target - len(group.instances))
     busy = sorted(vm for vm, machine in live.items() if machine.busy or vm in snapshot.working)
     idle = sorted(live.keys() - set(busy))
@@ -61,6 +62,7 @@ def need(
         more=sum(place >= len(have) for place in kept),
         spare=[vm for place, vm in enumerate(idle, len(busy)) if place not in kept],
         stuck=stuck,
+        lost=[vm for vm in coming if age(vm) > JOINING],
         creating=unlisted + sum(absent[vm].creating for vm in coming),
     )
 

@@ -15,7 +15,7 @@ from capacity_circuit.policy import BURST, LAPSE, failing
 
 _BUFFER = 20_000
 _UNDATED = 1e11  # Sorts last.
-Row = tuple[str, float, str, str, int, str]  # Subject, time, cause, zone, size, text.
+Row = tuple[str, float, str, str, str]  # Subject, time, cause, zone, text.
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Ledger:
         self.stories: list[Story] = []
         self._rows: list[Row] = []
         self._db = sqlite3.connect("")  # A file that removes itself.
-        self._db.execute("CREATE TABLE rows (subject, time, cause, zone, size, text)")
+        self._db.execute("CREATE TABLE rows (subject, time, cause, zone, text)")
 
     def add(self, event: Event) -> None:
         cause = event.finding.cause
@@ -44,12 +44,12 @@ class Ledger:
         if cause is not Cause.IGNORED:
             nodes, time = event.nodes, _UNDATED if event.time is None else event.time // 1
             subject = nodes[0].rpartition("-")[0] or nodes[0] if nodes else event.zone or "(unnamed)"
-            self._rows.append((subject, time, cause.value, event.zone, len(nodes) or 1, event.finding.text))
+            self._rows.append((subject, time, cause.value, event.zone, event.finding.text))
             if len(self._rows) == _BUFFER:
                 self._flush()
 
     def _flush(self) -> None:
-        self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", self._rows)
+        self._db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", self._rows)
         self._rows.clear()
 
     def finish(self, now: float) -> None:
@@ -92,17 +92,11 @@ class Ledger:
         latest: Row | None = None
         success: list[Row] = []
         unknown: deque[Row] = deque(maxlen=3)
-        launches, opening = 0, list[Row]()
+        launches, counted, opening = 0, 0.0, list[Row]()
 
         def outage(first: Row, latest: Row, end: float) -> Record:
             return Record(
-                first[1],
-                story.subject,
-                "outage",
-                min(end, latest[1] + LAPSE),
-                launches,
-                *first[2:4],
-                first[5],
+                first[1], story.subject, "outage", min(end, latest[1] + LAPSE), launches, *first[2:]
             )
 
         for row in rows:
@@ -118,9 +112,9 @@ class Ledger:
                 if not first and (len(unknown) < 3 or not failing(_circuit([*unknown, *success]))):
                     continue
             if first is None or latest is None:
-                first, opening, launches = row, [row], 1
-            elif time - latest[1] >= BURST:
-                launches += 1
+                first, opening, launches, counted = row, [row], 1, time
+            elif time - counted >= BURST:
+                launches, counted = launches + 1, time
             latest = row
         if first and latest:
             yield outage(first, latest, self.last)
@@ -129,8 +123,8 @@ class Ledger:
 
 def _circuit(rows: list[Row]) -> Circuit:
     def evidence(row: Row) -> Evidence:
-        _, time, cause, zone, size, text = row
-        found = Event(time, classify(text), "replay", zone=zone).evidence("", time, size)
+        _, time, cause, zone, text = row
+        found = Event(time, classify(text), "replay", zone=zone).evidence("", time)
         return replace(found, cause=Cause(cause))
 
     return Circuit.of(*map(evidence, rows))

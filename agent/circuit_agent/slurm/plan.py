@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from capacity_circuit.hostlist import expand, ordered
+from capacity_circuit.hostlist import ordered
 from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Decision, State
 from capacity_circuit.report import Row
@@ -13,7 +13,7 @@ from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Plan
 from circuit_agent.slurm import actions, jobs
 from circuit_agent.slurm.memory import Memory
 from circuit_agent.slurm.platforms import Platform
-from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, union
+from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, names, union
 
 REQUEUE_SETTLE = 2  # A job relaunched sooner than this after its requeue can fail on a live node.
 SUSPEND_SETTLE = 10  # The platform's suspend script has to finish before the node can be launched again.
@@ -62,8 +62,11 @@ def plan(
         or any(action.verb != "renew" for action in todo)
         or any(view.unsettled for view in views)
     )
+    limited = [view for view in views if view.decision.state is not State.CLOSED]
     watchful = (
-        memory.probes or memory.failed or any(one.state is not State.CLOSED for one in decisions.values())
+        memory.probes
+        or any(view.wanted or view.allowance for view in limited)
+        or any(now - time < 60 for time in memory.failed.values())
     )
     rows = [view.row(rivals.get(view.name)) for view in views]
     return Plan(todo, rows, sorted(dead_ends), SOON if changing else ALERT if watchful else QUIET)
@@ -111,8 +114,8 @@ class _View:
     @cached_property
     def nodes(self) -> Nodes:
         """Slurm stops at a name that it does not know."""
-        names = self.nodeset.names
-        return names if names <= self.snapshot.nodes else names & self.snapshot.nodes
+        mine = self.nodeset.names
+        return mine if mine <= self.snapshot.nodes else mine & self.snapshot.nodes
 
     @cached_property
     def partitions(self) -> set[str]:
@@ -178,7 +181,7 @@ class _View:
         """A job that is working down the tiers must not be offered the first again."""
         return any(
             (job.state == "PENDING" and self.now - job.submitted < 30)
-            or (job.state == "CONFIGURING" and self.nodes.isdisjoint(expand(job.nodes)))
+            or (job.state == "CONFIGURING" and self.nodes.isdisjoint(names(job.nodes)))
             for job in self.all_jobs
             if job.restarts
         )
@@ -207,7 +210,7 @@ class _View:
         ]:
             idle = (self.nodes & self.snapshot.warm | launching) - self.snapshot.busy - self.spare_probes
             room = min(room, min(too_large) - 1 - len(idle))
-        asked = union(expand(job.requested) for job in self.admissible if job.requested)
+        asked = union(names(job.requested) for job in self.admissible if job.requested)
         reserved = union(one.nodes for one in self.snapshot.reservations.values())
         candidates = sorted(ordered(self.launchable), key=lambda node: (node not in asked, node in reserved))
         return (cold - launching).difference(candidates[: max(0, room)]) | self.spare_probes

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from capacity_circuit.hostlist import expand
 from circuit_agent.scheduler import Action
 from circuit_agent.slurm import actions
-from circuit_agent.slurm.snapshot import Nodes, Snapshot
+from circuit_agent.slurm.snapshot import Nodes, Snapshot, names
 
 NEVER = 1_000_000_000  # SuspendTime=-1 would turn power-up off too.
 
@@ -40,7 +39,7 @@ def see(known: Idle, snapshot: Snapshot, managed: Nodes) -> Idle:
         node
         for job in snapshot.jobs
         if job.nodes and job.ended >= known.seen // 1
-        for node in expand(job.nodes)
+        for node in names(job.nodes)
     }
     since = {node: snapshot.time if node in worked else known.since.get(node, snapshot.time) for node in idle}
     return Idle(since, snapshot.time)

@@ -14,7 +14,8 @@ from circuit_agent.slurm import actions
 from circuit_agent.slurm.platforms import Platform
 from circuit_agent.slurm.snapshot import Nodes, Snapshot
 
-KEPT = 10  # Reasons for each node.
+KEPT = 10  # Reasons for each node. Of the platform's there are many, so only the start of the last is kept.
+MARKER_KEPT = 80
 _HEALTHY = re.compile(
     r"(?:update_node: )?node ([\w.-]+) (?:state set to (?:IDLE|ALLOC|MIX)|returned to service)"
 )
@@ -76,6 +77,8 @@ class Keeper:
             if any(old.text == own and not old.ended for old in history):
                 return history  # We wrote this.
             new = replace(new, text=own)
+        elif marker:
+            new = replace(new, text=marker[:MARKER_KEPT])
         same = next((old for old in history if old.text == new.text and abs(old.time - new.time) < 1.5), None)
         if same and new.user:  # The snapshot's time is whole seconds, and shows that the reason still stands.
             new = replace(same, user=new.user, ended=False)
@@ -84,9 +87,8 @@ class Keeper:
         if new == same:
             return history
         found = sorted([*(old for old in history if old is not same), new], key=lambda one: one.time)
-        if len(found) > KEPT:  # A run of markers must not push a person's reason out.
-            found.remove(next((old for old in found[:-1] if not self._parts(old.text)[0]), found[0]))
-        return tuple(found)
+        stale = [old for old in found if not self._parts(old.text)[0]][:-1]
+        return tuple(old for old in found if old not in stale)[-KEPT:]
 
     def standing(self, known: Reasons, snapshot: Snapshot) -> dict[str, str]:
         """For each node that a person has out of service, their latest reason."""

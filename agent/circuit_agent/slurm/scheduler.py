@@ -8,7 +8,7 @@ from itertools import chain
 from capacity_circuit.errors import Problem
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import Decision
+from capacity_circuit.policy import Decision, State
 from capacity_circuit.report import Row
 from circuit_agent.config import Config
 from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Fault, Notes, Plan, Sighting
@@ -72,7 +72,9 @@ class Slurm:
         standing = self.keeper.standing(self.notes.recall("reasons", Reasons), self.snapshot)
         snapshot = self.snapshot.claimed_too(standing)
         planned = plan(snapshot, self.notes.recall("slurm", Memory), self.nodesets, decisions, self.site, now)
-        self._watchful = planned.again < QUIET
+        self._watchful = planned.again < QUIET or any(
+            one.state is not State.CLOSED for one in decisions.values()
+        )
         more, problems = list[Action](), list[str]()
         waits = [planned.again, QUIET if self.client.following else ALERT]
         if self.config.reasons.restore:

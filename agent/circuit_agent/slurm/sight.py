@@ -1,7 +1,7 @@
 """The agent's own eyes: the launches that a snapshot and the logs show. Pure."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from capacity_circuit.model import Cause, Nodeset
 from circuit_agent.scheduler import Sighting
 from circuit_agent.slurm.memory import Memory, Probe, Touch
 from circuit_agent.slurm.platforms import TIMED_OUT, Platform
-from circuit_agent.slurm.snapshot import Snapshot, union
+from circuit_agent.slurm.snapshot import Job, Snapshot, names, union
 
 RECENT = 600  # Seconds for which a failure's nodes and jobs are remembered.
 TOGETHER = 15  # A job's requeue and its node's failure are this close.
@@ -45,26 +45,34 @@ def see(
     memory: Memory, snapshot: Snapshot, lines: Sequence[Line], nodesets: Sequence[Nodeset], platform: Platform
 ) -> tuple[Memory, list[Sighting]]:
     now = snapshot.time
-    logged = list(_logged(lines, platform))
-    events = [
-        *logged,
-        *_shown(snapshot, platform, {*memory.failed, *(n for one in logged for n in one.nodes)}),
-    ]
-    sightings = [
+    # After a restart the logs are read again, and what was made of them the first time stands.
+    logged = [event for event in _logged(lines, platform) if (event.time or now) > memory.seen - TOGETHER]
+    explained = {*memory.failed, *(node for event in logged for node in event.nodes)}
+    found = [
         (nodeset, event._replace(nodes=tuple(nodes)))
-        for event in events
+        for event in [*logged, *_shown(snapshot, platform, explained), *_booted(memory, snapshot)]
         for nodeset in nodesets
         if (nodes := nodeset.names.intersection(event.nodes))
     ]
+    requeues = memory.requeues | {
+        m[1]: (m[2], line.time) for line in lines if (m := _REQUEUED.match(line.message))
+    }
     failed, failures = dict(memory.failed), {one.name: memory.failures.get(one.name, ()) for one in nodesets}
-    for nodeset, event in sightings:
+    large = [job for job in snapshot.jobs if job.size > 1 and (job.nodes or job.restarts)] if found else []
+    sightings = []
+    for nodeset, event in sorted(found, key=lambda one: one[1].time or now):
         time = event.time or now
-        if event.finding.cause is not Cause.SUCCESS:
+        if event.finding.cause is Cause.SUCCESS:
+            # A VM that was launched before the last failure does not show that capacity is back.
+            launched = max(memory.launches.get(node, memory.seen) for node in event.nodes)
+            if launched and any(launched < failure + 1 <= time + 1 for failure in failures[nodeset.name]):
+                event = event._replace(time=min(launched, time))
+        else:
             failures[nodeset.name] = tuple(sorted({*failures[nodeset.name], time // 1})[-20:])
-            if time > memory.seen - TOGETHER:  # After a restart the logs are read again.
-                failed |= {node: max(time, failed.get(node, 0)) for node in event.nodes}
-    sightings += _booted(memory, snapshot, nodesets, failures)
-    requeues = {m[1]: (m[2], line.time) for line in lines if (m := _REQUEUED.match(line.message))}
+            failed |= {node: max(time, failed.get(node, 0)) for node in event.nodes}
+            sizes = (job.size for job in large if _failed_by(job, event, time, requeues))
+            event = event._replace(size=max(sizes, default=1))
+        sightings.append((nodeset, event))
     managed = [nodeset.names for nodeset in nodesets]
     memory = Memory(
         seen=now,
@@ -80,7 +88,7 @@ def see(
             if now - time < RECENT and node not in snapshot.warm and node not in snapshot.ready
         },
         failures=failures,
-        requeues={job: at for job, at in (memory.requeues | requeues).items() if now - at[1] < RECENT},
+        requeues={job: at for job, at in requeues.items() if now - at[1] < RECENT},
         lifted={job: time for job, time in memory.lifted.items() if now - time < RECENT},
         probes=dict(_probes(memory, snapshot)),
         probed={name: time for name, time in memory.probed.items() if name in failures},
@@ -120,16 +128,18 @@ def _shown(snapshot: Snapshot, platform: Platform, explained: set[str]) -> Itera
                     break
 
 
-def _booted(
-    memory: Memory, snapshot: Snapshot, nodesets: Sequence[Nodeset], failures: dict[str, tuple[float, ...]]
-) -> Iterator[Sighting]:
-    booted = snapshot.warm and union(snapshot.warm & expand(hostlist) for hostlist in memory.cold)
-    for nodeset in nodesets:
-        if nodes := booted & nodeset.names:
-            launched = max(memory.launches.get(node, memory.seen) for node in nodes)
-            # A VM that was created before the last failure does not show that capacity is back.
-            since = launched >= max(failures[nodeset.name], default=0) + 1
-            yield nodeset, Event(snapshot.time if since else launched, SUCCESS, "node state", tuple(nodes))
+def _booted(memory: Memory, snapshot: Snapshot) -> Iterator[Event]:
+    if nodes := snapshot.warm and union(snapshot.warm & expand(hostlist) for hostlist in memory.cold):
+        yield Event(snapshot.time, SUCCESS, "node state", tuple(nodes))
+
+
+def _failed_by(job: Job, event: Event, time: float, requeues: Mapping[str, tuple[str, float]]) -> bool:
+    """The log can tell of a failure just before the job is requeued, or just after."""
+    if job.nodes and job.started <= time and job.state in ("CONFIGURING", "NODE_FAIL", "COMPLETING"):
+        return not names(job.nodes).isdisjoint(event.nodes)
+    if job.id in requeues:
+        return requeues[job.id][0] in event.nodes and abs(requeues[job.id][1] - time) <= TOGETHER
+    return bool(job.restarts and job.comment) and abs(job.submitted - time) <= TOGETHER
 
 
 def _probes(memory: Memory, snapshot: Snapshot) -> Iterator[tuple[str, Probe]]:

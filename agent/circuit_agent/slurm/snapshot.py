@@ -6,6 +6,8 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
+from capacity_circuit.hostlist import expand
+
 Nodes = frozenset[str]
 NO_NODES: Nodes = frozenset()
 
@@ -141,3 +143,11 @@ class Snapshot:
 def union(sets: Iterable[Nodes]) -> Nodes:
     distinct = list({id(one): one for one in sets}.values())
     return distinct[0] if len(distinct) == 1 else NO_NODES.union(*distinct)
+
+
+def names(hostlist: str) -> Nodes:
+    """The nodes in a job's list. Its owner may have written that, so one that makes no sense is empty."""
+    try:
+        return expand(hostlist)
+    except ValueError:
+        return NO_NODES

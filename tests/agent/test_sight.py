@@ -1,0 +1,53 @@
+"""What the agent makes of a snapshot and the logs."""
+
+from capacity_circuit.hostlist import expand
+from capacity_circuit.loglines import Line
+from capacity_circuit.model import Circuit
+from capacity_circuit.policy import decide
+from circuit_agent.slurm.listings import node_flags
+from circuit_agent.slurm.memory import Memory
+from circuit_agent.slurm.platforms import PLATFORMS
+from circuit_agent.slurm.sight import see
+from circuit_agent.slurm.snapshot import Group, Job, Snapshot
+from tests.helpers import STOCKOUT, T, nodeset
+
+FAILURE = Line(T + 20, f"Marking nodes hpc-a-[2-3] as DOWN, reason: {STOCKOUT}")
+CREATED = "created 2 instances: nodes=hpc-a-[0-1]"
+
+
+def after(*passes, jobs=()):
+    """The decision after some passes. Each is a time, the state of hpc-a-[0-1], and new log lines."""
+    memory, circuit = Memory(), Circuit()
+    for seconds, state, *lines in passes:
+        group = Group(expand("hpc-a-[0-1]"), node_flags(state), STOCKOUT, T - 999, hostlist="hpc-a-[0-1]")
+        snapshot = Snapshot(T + seconds, [group], {"p": nodeset().names}, jobs)
+        memory, sightings = see(memory, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
+        circuit |= Circuit.of(*(event.evidence("hpc", T) for _, event in sightings))
+    return decide(circuit, T + passes[-1][0])
+
+
+def test_a_stale_reason_on_a_node_that_is_not_down_is_no_evidence():
+    assert after((0, "idle+powered_down")).evidence is None
+
+
+def test_the_vms_that_a_partly_failed_launch_did_create_do_not_show_recovery():
+    launch = (0, "idle+powered_down"), (5, "allocated+powering_up"), (21, "allocated+powering_up", FAILURE)
+    assert after(*launch, (23, "idle+powering_up", Line(T + 22, CREATED)), (40, "idle")).next_probe
+
+
+def test_a_later_launch_does_whether_the_log_or_the_node_shows_it():
+    outage = (21, "idle+powered_down", FAILURE), (55, "idle+powered_down"), (56, "idle+powering_up")
+    assert after(*outage, (70, "idle+powering_up", Line(T + 69, CREATED))).allowance == 4
+    assert after(*outage, (150, "idle")).allowance == 4
+
+
+def test_the_size_that_was_refused_is_the_jobs_and_not_the_number_of_failed_nodes():
+    failure = (21, "idle+powered_down", FAILURE)
+    assert after(failure, jobs=[Job("1", "CONFIGURING", "p", 8, started=T, nodes="hpc-a-[0-7]")]).refused == 8
+    assert after(failure, jobs=[Job("1", "PENDING", "p", 8, 1, T + 20, comment=STOCKOUT)]).refused == 8
+    assert (
+        after(
+            failure, jobs=[Job(str(n), "CONFIGURING", "p", started=T, nodes=f"hpc-a-{n}") for n in (2, 3)]
+        ).refused
+        is None
+    )
