@@ -111,11 +111,12 @@ class SimulatedSlurm:
         node = self.nodes[name]
         if not node.down and not node.flags & {"drain", "powering_down"}:
             return False
+        if node.down or "drain" in node.flags:
+            node.flags.add("not_responding")  # Until Slurm has pinged it.
         self._undrain(name, by)
         if "powering_down" in node.flags:
             node.flags = node.flags - {"powering_down"} | {"powered_down"}
-        if node.down:
-            node.down, node.flags = False, node.flags | {"not_responding"}
+        node.down = False
         node.reason = "" if self.accounting else node.reason
         self.say(f"update_node: node {name} state set to IDLE")
         return True
@@ -213,6 +214,8 @@ class SimulatedSlurm:
 
     def _power(self, name: str, node: Node, now: float) -> bool:
         """Slurm's power-saving thread. Returns whether the node is to be launched."""
+        if not node.flags & {"powered_down", "powering_up", "powering_down"} and not node.down:
+            node.flags.discard("not_responding")
         flags = node.flags
         if "powered_down" in flags and "powering_down" not in flags and ("power_up" in flags or node.job):
             node.flags = flags - {"powered_down", "power_up"} | {"powering_up", "not_responding"}

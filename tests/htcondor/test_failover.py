@@ -84,7 +84,7 @@ def test_open_close_and_release_move_idle_jobs_and_factories_and_never_a_running
         for command in undo:
             product.ok(*command)
         assert state() == at_home
-    assert [ad["NumJobStarts"] for ad in pool.ads("JobStatus == 2")] == [1]
+    assert [ad["NumShadowStarts"] for ad in pool.ads("JobStatus == 2")] == [1]
 
 
 @pytest.mark.cloud
@@ -135,7 +135,7 @@ def test_sizing_drops_stuck_instances_and_deletes_only_vms_with_no_job(
     until(lambda: second.deleted, "the idle VM to be deleted", 240)
     a_pass(product)
     (ad,) = pool.ads(f"ClusterId == {long}")
-    assert (ad["JobStatus"], ad["NumJobStarts"], list(second.instances)) == (
+    assert (ad["JobStatus"], ad["NumShadowStarts"], list(second.instances)) == (
         2,
         1,
         [re.search(r"@(.*)\.", ad["RemoteHost"])[1]],

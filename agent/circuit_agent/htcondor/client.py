@@ -23,10 +23,9 @@ from circuit_agent.htcondor.snapshot import (
 
 OPTED_OUT, TIED = f"it has opted out with {STAY}", "its own Requirements say where it runs"
 # Cluster Toolkit adds one use of CloudCreatedBy, through RequireId, and one of CloudInterruptible, through RequireSpot.
-_OURS = r"regexp\\(strcat\\(\"/\",My.RequireId,\"\\$\"\\),CloudCreatedBy\\)|CloudInterruptible (is|=\\?=) My.RequireSpot"
-_TIED = (
-    rf'regexp("\\b(Cloud[A-Z]\\w+|Machine)\\b", replaceAll("{_OURS}", unparse(Requirements), "", "i"), "i")'
-)
+# These have no backslash, since HTCondor's two syntaxes for a string disagree about those.
+_OURS = "RequireId,.[$].[)],CloudCreatedBy|CloudInterruptible (is|=[?]=) My[.]RequireSpot"
+_TIED = f'regexp("(^|[^a-z])(Cloud[a-z]+|Machine)([^a-z]|$)", replaceAll("{_OURS}", unparse(Requirements), "", "i"), "i")'
 _KIND = ("RequireId", HOME, "RequestCpus", "RequestMemory", "RequestGpus", "RequireSpot", STAY, MOVED, WHY)
 _FACTORY = (
     "TotalSubmitProcs",
