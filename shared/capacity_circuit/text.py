@@ -1,6 +1,7 @@
 """Times, durations and outside text, as people read them."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 
 
 def plain(text: str) -> str:
@@ -13,7 +14,12 @@ def moment(time: float) -> datetime:
 
 
 def iso(time: float | None) -> str | None:
-    return None if time is None else moment(time // 1).isoformat()[:-6] + "Z"
+    return None if time is None else f"{_minute(time // 60)}:{int(time % 60):02}Z"
+
+
+@lru_cache(maxsize=64)  # `replay` prints millions of times, mostly in order.
+def _minute(minutes: float) -> str:
+    return f"{moment(minutes * 60):%Y-%m-%dT%H:%M}"
 
 
 def when(time: float) -> str:

@@ -31,7 +31,7 @@ class Story:
 
 class Ledger:
     def __init__(self) -> None:
-        self.causes: Counter[Cause] = Counter()
+        self.causes: Counter[str] = Counter()
         self.first = self.last = 0.0
         self.stories: list[Story] = []
         self._rows: list[Row] = []
@@ -39,12 +39,12 @@ class Ledger:
         self._db.execute("CREATE TABLE rows (subject, time, cause, zone, text)")
 
     def add(self, event: Event) -> None:
-        cause = event.finding.cause
+        cause = str(event.finding.cause)  # An enum is slow to hash, and this runs millions of times.
         self.causes[cause] += 1
-        if cause is not Cause.IGNORED:
+        if cause != "ignored":
             nodes, time = event.nodes, _UNDATED if event.time is None else event.time // 1
             subject = nodes[0].rpartition("-")[0] or nodes[0] if nodes else event.zone or "(unnamed)"
-            self._rows.append((subject, time, cause.value, event.zone, event.finding.text))
+            self._rows.append((subject, time, cause, event.zone, event.finding.text))
             if len(self._rows) == _BUFFER:
                 self._flush()
 
@@ -68,7 +68,7 @@ class Ledger:
     def messages(self, cause: Cause) -> list[tuple[str, int]]:
         """The commonest texts of one cause."""
         query = "SELECT text, count(*) FROM rows WHERE cause = ? GROUP BY text ORDER BY 2 DESC, 1 LIMIT 20"
-        return self._db.execute(query, (cause.value,)).fetchall() if self.causes[cause] else []
+        return self._db.execute(query, (cause.value,)).fetchall() if self.causes[cause.value] else []
 
     def outages(self) -> Iterator[Record]:
         """Each outage, with its failed launches as its count. Fills in `stories` on the way."""

@@ -63,7 +63,7 @@ def summarise(ledger: Ledger, console: Console) -> None:
     stories = sorted((story for story in ledger.stories if story.outages), key=lambda story: -story.seconds)
     period = f", from {when(ledger.first)} to {when(ledger.last)}" if ledger.first < ledger.last else ""
     console.print(f"Read {count(ledger.causes.total(), 'event')}{period}.")
-    names = {Cause.DISK: "disk stockout"}
+    names = {"disk": "disk stockout"}
     tally = sorted(ledger.causes.items(), key=lambda item: (-item[1], item[0]))
     console.print(", ".join(f"{number:,} {names.get(cause, cause)}" for cause, number in tally) + "\n")
     if not stories:
