@@ -31,8 +31,8 @@ def command(*argv):
 
 
 def forgetful(real):
-    def gather(self, nodesets):
-        real(self, nodesets)
+    def gather(self, now):
+        real(self, now)
         self.state.circuits.clear()
 
     return gather

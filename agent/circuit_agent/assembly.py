@@ -12,7 +12,6 @@ from circuit_agent.scheduler import Notes, Scheduler
 from circuit_agent.sharing import Link
 from circuit_agent.slurm.scheduler import Slurm
 from circuit_agent.state import State
-from circuit_agent.toolkit import Discovery
 
 
 def scheduler_for(config: Config, notes: Notes) -> Scheduler:
@@ -32,5 +31,4 @@ def guessed_config() -> Config:
 
 
 def assemble(config: Config, state: State, link: Link | None = None) -> Agent:
-    scheduler, nodesets = scheduler_for(config, state), Discovery(config, state)
-    return Agent(config, scheduler, state, nodesets=nodesets, clock=time.time, link=link)
+    return Agent(config, scheduler_for(config, state), state, time.time, link)

@@ -1,12 +1,13 @@
 """What the cloud has told the agent, and the decisions that follow from that and its own evidence."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from capacity_circuit.model import Circuit, Nodeset, nodeset_key
-from capacity_circuit.policy import JOB_PROBE_WAIT, Decision, decide_nodeset
-from capacity_circuit.report import Report
+from capacity_circuit.history import Record
+from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset, nodeset_key
+from capacity_circuit.policy import JOB_PROBE_WAIT, Decision, combined, decide_nodeset, failing
+from capacity_circuit.report import MAX_RECORDS, Report
 from circuit_agent.config import Config
 
 
@@ -46,3 +47,34 @@ def decide_all(
             config.cluster, nodeset, circuits, now, rivals=rivals, least_wait=wait
         )
     return decisions
+
+
+def answers(
+    config: Config, nodesets: Iterable[Nodeset], own: Mapping[str, Circuit], shared: Shared
+) -> Iterator[tuple[str, Circuit]]:
+    """Where a pool's success answers a nodeset's stockout, as the nodeset's own evidence, so that its outage ends."""
+    for nodeset in nodesets if config.cloud and config.cloud.shared_evidence else ():
+        key = nodeset_key(config.cluster, nodeset.name)
+        circuit = own.get(key, Circuit()) | shared.circuits.get(key, Circuit())
+        if failing(circuit):
+            whole = combined(
+                circuit, [shared.circuits.get(pool, Circuit()) for pool in nodeset.pools.values()]
+            )
+            if not failing(whole):
+                time = whole.success.after(circuit.failure.last)[0]
+                yield (
+                    key,
+                    Circuit.of(Evidence(time, Cause.SUCCESS, source="its pool", cluster=config.cluster)),
+                )
+
+
+def for_the_cloud(report: Report, own: Mapping[str, Circuit], history: Iterable[Record]) -> Report:
+    """The report with the agent's own evidence, and the history that does not follow from that."""
+    keys = {row.nodeset.name: nodeset_key(report.cluster, row.nodeset.name) for row in report.rows}
+    circuits = {name: own[key] for name, key in keys.items() if key in own}
+    records = [
+        one
+        for one in history
+        if one.what != "outage" and one.key in keys.values() and one.time <= report.time
+    ]
+    return report.model_copy(update={"circuits": circuits, "records": records[-MAX_RECORDS:]})

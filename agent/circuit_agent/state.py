@@ -125,8 +125,9 @@ def _open(path: Path) -> State:
     store = SqliteStore(path, patience=1)  # Anyone may read it, and a reader must not hold up a failover.
     if store.db.execute("PRAGMA quick_check").fetchone()[0] != "ok":
         raise sqlite3.DatabaseError("database disk image is malformed")
-    for text in store.notes().values():
+    for text in store.notes().values():  # Read everything now, while damage can still be dealt with.
         _adapter(dict).validate_json(text)
+    store.reports()
     return State(store, path)
 
 

@@ -17,7 +17,6 @@ from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.scheduler import Slurm
 from circuit_agent.slurm.snapshot import Job, Snapshot
 from circuit_agent.state import State
-from circuit_agent.toolkit import Discovery
 from lab.sim.promises import ADMIN, AGENT, Referee
 from lab.sim.slurm import SimulatedSlurm
 
@@ -173,9 +172,7 @@ class Cluster:
     def start_agent(self) -> None:
         state = State(self.store)
         scheduler = Slurm(self.config, state, "agent", cast(Client, self))
-        self.agent = Agent(
-            self.config, scheduler, state, nodesets=Discovery(self.config, state), clock=self.clock, link=self
-        )
+        self.agent = Agent(self.config, scheduler, state, self.clock, self)
         self._due, self._read, self.shared = 0, 0, None
 
     def step(self) -> None:
