@@ -14,7 +14,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.history import Record
 from capacity_circuit.model import MAX_TEXT, Circuit, Nodeset, nodeset_key
 from capacity_circuit.policy import Decision
-from capacity_circuit.report import Report
+from capacity_circuit.report import STOPPED, Report
 from capacity_circuit.scope import counts
 from circuit_agent import sharing
 from circuit_agent.actor import Actor
@@ -64,6 +64,11 @@ class Agent:
             log.info("working normally again")
         probes = [one.next_probe - self.clock() for one in self._decisions.values() if one.next_probe]
         return min(plan.again, self.config.lease / 4, *(wait for wait in probes if wait > 0))
+
+    def sign_off(self) -> None:
+        """So that `status` does not call a stopped agent healthy."""
+        self.problems = [STOPPED]
+        self._tell(Plan(rows=self.report.rows), self.clock())
 
     def stirred(self) -> bool:
         """Whether something has happened that is worth an early pass."""
@@ -165,6 +170,6 @@ class Agent:
 
 def _described(error: Exception) -> str:
     if isinstance(error, Problem):
-        return f"waiting: {error}"
+        return f"{error}; waiting for the next pass"
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"a bug: {error!r} at {frame.filename}:{frame.lineno}"

@@ -35,7 +35,7 @@ class Commands:
             )
         except FileNotFoundError:
             raise CommandFailed(
-                f"{tool} is not in {self.bin_dir or 'PATH'}; set bin_dir in the config"
+                f"{tool} is not in {self.bin_dir or 'PATH'}; add its folder to PATH, or to bin_dir in the config"
             ) from None
         except subprocess.TimeoutExpired:
             raise CommandFailed(f"{tool} did not answer in {TIMEOUT} s") from None

@@ -35,6 +35,8 @@ class Section(BaseModel):
     def _known_keys(cls, keys: Any) -> Any:
         for key in keys if isinstance(keys, dict) else ():
             if key not in cls.model_fields:
+                if key in Config.model_fields:
+                    raise ValueError(f"{key} belongs at the top: move it above the first [table]")
                 raise ValueError(f"{key} is not a key; {suggest(key, list(cls.model_fields))}")
         return keys
 

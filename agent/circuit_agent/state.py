@@ -96,6 +96,10 @@ def _explained(directory: Path) -> Iterator[None]:
         yield
     except (OSError, sqlite3.Error, ValidationError) as error:
         said = error.strerror if isinstance(error, OSError) else str(error).splitlines()[0]
+        if isinstance(error, PermissionError):
+            said = f"{said}; run this as root or as the agent's own user"
+        elif isinstance(error, FileExistsError):
+            said = "state_dir is a file, not a folder"
         raise Problem(f"{directory / FILE}: {said}") from None
 
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from capacity_circuit.model import Cause
 from capacity_circuit.policy import Decision
-from capacity_circuit.report import SILENCE, Report, Row
+from capacity_circuit.report import SILENCE, STOPPED, Report, Row
 from capacity_circuit.text import count, iso, plain, span
 from circuit_agent.config import Config
 from circuit_agent.sharing import Shared, decide_all
@@ -36,9 +36,11 @@ def local_report(config: Config, now: float) -> Report:
 def health(report: Report, now: float) -> str:
     if not report.time:
         return "has never run"
+    if report.problem == STOPPED:
+        return f"was stopped {span(now - report.time)} ago, so nothing is being applied"
     if now - report.time > SILENCE:
         return f"has been silent for {span(now - report.time)}"
-    mode = ", observing only" if report.observe_only else ""
+    mode = "; it only observes, and excludes nothing" if report.observe_only else ""
     state = f"has a problem: {report.problem}" if report.problem else "is healthy"
     return f"{state} (last pass {span(now - report.time)} ago{mode})"
 

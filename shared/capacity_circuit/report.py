@@ -12,6 +12,7 @@ from capacity_circuit.policy import Decision
 HEARTBEAT = 60
 SILENCE = 3 * HEARTBEAT  # An agent that has not reported for this long is taken to be gone.
 MAX_RECORDS = 200
+STOPPED = "it was stopped"  # The problem in an agent's last report.
 
 
 @dataclass(frozen=True)

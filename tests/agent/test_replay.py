@@ -60,6 +60,12 @@ def test_every_layout_gives_the_same_circuits(replay, content):
     assert expected.items() <= circuit.items()
 
 
+def test_one_bad_file_of_several_is_an_error_and_the_rest_are_still_read(replay):
+    result = replay("[]", EXAMPLE)
+    assert (result.exit_code, "nothing recognisable" in result.stderr) == (1, True)
+    assert "would have opened 3 times" in result.stdout
+
+
 def test_standard_input():
     assert "would have opened 1 time" in cli("replay", "-", input=gzip.compress(LINES.encode())).stdout
 

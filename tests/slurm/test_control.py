@@ -92,8 +92,16 @@ def test_why_gives_the_cause_the_outlook_and_what_to_do(slurm, compute, agent):
         ):
             assert part in said
     assert "No circuit holds it back" in user("why", "hpc-b-0")
+    held = cluster.submit("--hold", "--array=1-9:2", "-p", "only-a")
+    assert user("why", f"{held}_3").endswith(
+        "No circuit is what holds it back. Slurm's own reason is: JobHeldUser.\n"
+    )
+    assert "Slurm has no job" in product.run("why", f"{held}_99").stderr
+    assert "because of a quota" in user("why", "only-a")
     assert "did you mean hpc-a-1" in product.run("why", "hpc-a1").stderr
     assert "Slurm has no job 99" in product.run("why", "99").stderr
+    product.running.stop()
+    assert "was stopped" in product.ok("open", "b", "--for", "1m")
 
 
 def test_observe_only_decides_and_records_and_changes_nothing(slurm, compute, agent):

@@ -13,6 +13,8 @@ from capacity_circuit.text import plain, when
 from circuit_agent.cli import options
 from circuit_agent.config import Config
 
+CHECKS = "agent cloud config fallback log power read requeue restarts rights sizing topology version".split()  # noqa: SIM905
+
 
 def _nodeset_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
     from circuit_agent.config import DEFAULT_PATH, load
@@ -105,7 +107,11 @@ def close_circuit(nodeset: str, reason: str) -> None:
 
 @click.command()
 @click.option(
-    "--ignore", multiple=True, metavar="CHECK", help="Leave out a check, by the name in its brackets."
+    "--ignore",
+    multiple=True,
+    metavar="CHECK",
+    type=click.Choice(CHECKS),
+    help="Leave out a check, by the name in its brackets.",
 )
 @click.option(
     "--wait", default="60s", show_default=True, callback=options.duration, help="For the cloud's round trip."
@@ -124,7 +130,7 @@ def doctor(ignore: tuple[str, ...], wait: int) -> None:
     try:
         faults = [fault for fault in examine(options.config(), wait) if fault.check not in ignore]
     except Problem as problem:
-        faults = [Fault("config", str(problem), "Correct the file.", fatal=True)]
+        faults = [Fault("config", str(problem), "Write or correct the file.", fatal=True)]
     for fault in faults:
         _say(f"{'ERROR' if fault.fatal else 'WARNING'} [{fault.check}] {fault.text}")
         _say(f"Fix: {fault.fix}", "  ")

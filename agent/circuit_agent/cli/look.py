@@ -3,17 +3,17 @@
 import json
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 import click
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.events import Event
 from capacity_circuit.report import Report
 from capacity_circuit.store import Store
 from circuit_agent import views
 from circuit_agent.cli import options
+from circuit_agent.cli.inputs import events
 from circuit_agent.config import Config
 
 
@@ -66,33 +66,6 @@ def status(as_json: bool, watch: bool, fleet: bool) -> None:
             return
 
 
-def _events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[Event]:
-    """Every event, with a count on the terminal meanwhile."""
-    from circuit_agent.replay.sources import from_file
-
-    errors = views.console(stderr=True)
-
-    def warn(text: str) -> None:
-        errors.print(text, soft_wrap=True)
-
-    sources = [from_file(name, warn) for name in files]
-    if project:
-        from circuit_agent.replay.cloud_logging import from_project
-
-        sources.append(from_project(project, time.time() - since, warn))
-    number = 0
-    try:
-        for source in sources:
-            for number, event in enumerate(source, number + 1):  # noqa: B020
-                if number % 1000 == 0 and (errors.is_terminal or number % 250_000 == 0):
-                    click.echo(f"Read {number:,} events", err=True, nl=not errors.is_terminal)
-                    click.echo("\r" * errors.is_terminal, err=True, nl=False)
-                yield event
-    finally:
-        if number >= 1000 and errors.is_terminal:
-            click.echo("\x1b[K", err=True, nl=False)
-
-
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 @click.option("--project", help="Read this project's Cloud Logging.")
@@ -117,7 +90,7 @@ def replay(files: tuple[str, ...], project: str | None, since: int, as_json: boo
         raise click.UsageError("Name a file, or a project with --project.")
     ledger, opening = Ledger(), '{"events": [\n'
     write, before = sys.stdout.write, opening
-    for event in _events(files or (() if project else ("-",)), project, since):
+    for event in events(files or (() if project else ("-",)), project, since):
         ledger.add(event)
         if as_json:
             write(before + output.event_json(event))
@@ -134,7 +107,11 @@ def replay(files: tuple[str, ...], project: str | None, since: int, as_json: boo
 @click.argument("files", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 @click.option("--project", help="Replay this project's Cloud Logging.")
 @click.option(
-    "--since", default="30d", show_default=True, callback=options.duration, help="History is kept for 90d."
+    "--since",
+    default="30d",
+    show_default=True,
+    callback=options.duration,
+    help="Not with FILES. History is kept for 90d.",
 )
 @click.option("--all", "fleet", is_flag=True, help="Every cluster and pool, from the cloud.")
 @click.option(
@@ -155,9 +132,11 @@ def report(files: tuple[str, ...], project: str | None, since: int, fleet: bool,
     from circuit_agent.status import local_report
 
     now = time.time()
+    if Path(output).resolve() in [Path(name).resolve() for name in files if name != "-"]:
+        raise click.UsageError(f"{output} is one of the inputs: name another file for the report.")
     if files or project:
         ledger = Ledger()
-        for event in _events(files, project, since):
+        for event in events(files, project, since):
             ledger.add(event)
         ledger.finish(now)
         history = sources.from_replay(ledger)

@@ -2,8 +2,8 @@
 
 import os
 import re
+import sys
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -15,26 +15,31 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 class Group(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> None:
         try:
-            return super().invoke(ctx)
+            super().invoke(ctx)
+            sys.stdout.flush()
         except Problem as problem:
             raise click.ClickException(plain(str(problem))) from None
+        except BrokenPipeError:
+            raise  # Click ends quietly.
+        except OSError as error:
+            raise click.ClickException(plain(str(error))) from None
         except ModuleNotFoundError as error:
             if (error.name or "").partition(".")[0] not in ("google", "grpc"):
                 raise
             raise click.ClickException(
                 "this needs Google's clients: install the package with its [gcp] extra"
             ) from None
+        if ctx.meta.get("failed"):  # It has said why, and done what it could.
+            ctx.exit(1)
 
 
 def _note_path(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
     # It may come before the command or after it, and either outranks the variable.
-    if path and (
-        "config" not in ctx.meta
-        or ctx.get_parameter_source("config") is click.core.ParameterSource.COMMANDLINE
-    ):
-        ctx.meta["config"] = path
+    typed = ctx.get_parameter_source("config") is click.core.ParameterSource.COMMANDLINE
+    if path and (typed or "config" not in ctx.meta):
+        ctx.meta["config"], ctx.meta["config typed"] = path, typed
 
 
 config_option = click.option(
@@ -58,7 +63,8 @@ def config() -> Config:
 
 def optional_config() -> Config | None:
     path = config_path()
-    return load(path) if os.access(path, os.R_OK) else None
+    typed = click.get_current_context().meta.get("config typed")
+    return load(path) if typed or os.access(path, os.R_OK) else None
 
 
 def duration(_: click.Context, __: click.Parameter, text: str) -> int:

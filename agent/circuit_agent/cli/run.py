@@ -1,6 +1,7 @@
 """The commands that change a scheduler."""
 
 import logging
+import sys
 import time
 from contextlib import nullcontext
 
@@ -9,6 +10,7 @@ import click
 from capacity_circuit.errors import Problem
 from capacity_circuit.text import plain
 from circuit_agent.cli import options
+from circuit_agent.explain import summary
 
 
 class _OneLine(logging.Formatter):
@@ -60,6 +62,7 @@ def agent(once: bool, dry_run: bool) -> None:
             if link:
                 link.start()
             loop.run(running, after_pass)
+            running.sign_off()
             logging.getLogger(__name__).info(
                 "stopped; any exclusion lapses within its lease of %d s", config.lease
             )
@@ -71,8 +74,14 @@ def agent(once: bool, dry_run: bool) -> None:
             step()
         if link:
             link.exchange()
-        if running.problems or (link and link.problem):
-            raise Problem(running.problems[0] if running.problems else link and link.problem)
+        if link and link.problem and link.problem not in running.problems:
+            raise Problem(link.problem)
+        if running.problems:
+            sys.exit(1)  # They have been logged.
+        for row in running.report.rows:
+            logging.getLogger(__name__).info(
+                "checked %s: %s", row.nodeset.name, row.note or summary(row.decision)
+            )
 
 
 @click.command()

@@ -33,6 +33,7 @@ class Ledger:
     def __init__(self) -> None:
         self.causes: Counter[str] = Counter()
         self.first = self.last = 0.0
+        self.undated = 0
         self.stories: list[Story] = []
         self._rows: list[Row] = []
         self._db = sqlite3.connect("")  # A file that removes itself.
@@ -43,7 +44,9 @@ class Ledger:
         self.causes[cause] += 1
         if cause != "ignored":
             nodes, time = event.nodes, _UNDATED if event.time is None else event.time // 1
-            subject = nodes[0].rpartition("-")[0] or nodes[0] if nodes else event.zone or "(unnamed)"
+            subject = (
+                nodes[0].rpartition("-")[0] or nodes[0] if nodes else f"(unnamed, {event.zone or 'no zone'})"
+            )
             self._rows.append((subject, time, cause, event.zone, event.finding.text))
             if len(self._rows) == _BUFFER:
                 self._flush()
@@ -58,7 +61,9 @@ class Ledger:
             "SELECT min(time), max(time) FROM rows WHERE time < ?", (_UNDATED,)
         ).fetchone()
         self.first, self.last = (first, last) if last else (now // 1, now // 1)
-        self._db.execute("UPDATE rows SET time = ? WHERE time = ?", (self.last, _UNDATED))
+        self.undated = self._db.execute(
+            "UPDATE rows SET time = ? WHERE time = ?", (self.last, _UNDATED)
+        ).rowcount
 
     def zones(self) -> list[str]:
         return [

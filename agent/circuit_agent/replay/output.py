@@ -62,7 +62,7 @@ def summarise(ledger: Ledger, console: Console) -> None:
     longest = heapq.nlargest(SHOWN, ledger.outages(), key=lambda one: (one.end or 0) - one.time)
     stories = sorted((story for story in ledger.stories if story.outages), key=lambda story: -story.seconds)
     period = f", from {when(ledger.first)} to {when(ledger.last)}" if ledger.first < ledger.last else ""
-    console.print(f"Read {count(ledger.causes.total(), 'event')}{period}.")
+    console.print(f"Read {count(ledger.causes.total(), 'event')}{period}, duplicates included.")
     names = {"disk": "disk stockout"}
     tally = sorted(ledger.causes.items(), key=lambda item: (-item[1], item[0]))
     console.print(", ".join(f"{number:,} {names.get(cause, cause)}" for cause, number in tally) + "\n")
@@ -70,10 +70,12 @@ def summarise(ledger: Ledger, console: Console) -> None:
         console.print("No circuit would have opened.")
     else:
         outages, launches = sum(one.outages for one in stories), sum(one.launches for one in stories)
+        spared = f" Of the {launches:,} failed launches in those outages, {launches - outages:,} came after the first:"
+        spared += " an exclusion would have kept jobs from them."
         console.print(
             f"The circuit would have opened {count(outages, 'time')}, on {count(len(stories), 'nodeset')}."
-            f" Of the {count(launches, 'failed launch', 'failed launches')} in those outages,"
-            f" {launches - outages:,} came after the first: an exclusion would have kept jobs from them.\n"
+            + (spared if launches > outages else "")
+            + "\n"
         )
         rows = [
             (
@@ -110,6 +112,7 @@ def _advice(ledger: Ledger) -> list[str]:
     zones = {zone for text, _ in ledger.messages(Cause.STOCKOUT) for zone in classify(text).zones_available}
     quotas = {classify(text).quota for text, _ in ledger.messages(Cause.QUOTA)} - {""}
     return [
+        *(["Some events have no time, and are taken to be the latest."] if ledger.undated else []),
         *([f"Google named these zones as having capacity: {', '.join(sorted(zones))}."] if zones else []),
         *(f"A quota to raise: {quota}." for quota in sorted(quotas)),
         *(

@@ -11,7 +11,6 @@ from typing import cast
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event
-from capacity_circuit.text import plain
 from circuit_agent.replay.reader import Reader
 
 MAX_COMPLAINTS = 20
@@ -22,7 +21,7 @@ def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Event]:
 
     def complain(line: int, what: str) -> None:
         if reader.bad <= MAX_COMPLAINTS:
-            warn(plain(f"{shown}:{line}: {what}"))
+            warn(f"{shown}:{line}: {what}")
 
     try:
         with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as stream:
@@ -35,7 +34,7 @@ def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Event]:
     except OSError as error:
         raise Problem(f"{shown}: {error.strerror}") from None
     if reader.bad > MAX_COMPLAINTS:
-        warn(plain(f"{shown}: {reader.bad - MAX_COMPLAINTS:,} more bad lines"))
+        warn(f"{shown}: {reader.bad - MAX_COMPLAINTS:,} more bad lines")
     if not reader.recognised:
         raise Problem(
             f"{shown}: nothing recognisable; expected UTF-8 text with log entries as JSON"

@@ -289,6 +289,8 @@ class _View:
 
     def row(self, rival: str | None) -> Row:
         note, excluded = f"agent {rival} keeps this exclusion" if rival else "", len(self.excluded)
+        if not note and (missing := len(self.nodeset.names) - len(self.nodes)):
+            note = f"Slurm does not have {missing} of its nodes"
         if pattern := self.site.platform.own_failover:
             groups = [
                 group for group in self.snapshot.groups if "down" in group.flags and group.nodes & self.nodes

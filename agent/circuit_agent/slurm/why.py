@@ -1,5 +1,7 @@
 """`why` on Slurm. The reservations' comments carry the explanation to every login node."""
 
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,8 +12,9 @@ from capacity_circuit.text import count, when
 from circuit_agent.config import suggest
 from circuit_agent.explain import explain
 from circuit_agent.slurm import actions
+from circuit_agent.slurm.jobs import waiting
 from circuit_agent.slurm.reasons import Reason
-from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, union
+from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, names, union
 
 
 class _Told(NamedTuple):
@@ -31,17 +34,26 @@ def why(
     jobs = [
         job for job in snapshot.jobs if job.id == subject or job.id.startswith((f"{subject}_", f"{subject}+"))
     ]
-    jobs = jobs or [job for job in snapshot.jobs if job.id.startswith(subject.partition("_")[0] + "_[")]
+    array, _, task = subject.partition("_")
+    tasks = [job for job in snapshot.jobs if task and job.id.startswith(f"{array}_[")]
+    jobs += [
+        job._replace(id=subject) for job in tasks if f"_{task}" in names(re.sub(r"^\d+|[:%]\d+", "", job.id))
+    ]
     if jobs:
         return _job(min(jobs, key=lambda job: job.state != "PENDING"), snapshot, told)
+    if subject in snapshot.partitions:
+        holding = [
+            one.text for one in told.values() if one.holds_back and one.nodes & snapshot.partitions[subject]
+        ]
+        return holding or [f"No circuit holds partition {subject} back."]
     if subject[:1].isdigit():
         raise Problem(f"Slurm has no job {subject}: it may have ended, or be hidden from you")
     # With no config, a nodeset that is not excluded is known only by its nodes' names.
     stems = {node.rstrip("0123456789").rstrip("-") for node in snapshot.nodes}
     if not rows and any(stem == subject or stem.endswith(f"-{subject}") for stem in stems):
         return [explain(subject, Decision())]
-    names = [*told, *sorted(snapshot.nodes)[:1000]]
-    raise Problem(f"there is no job, node or nodeset {subject}; {suggest(subject, names)}")
+    known = [*told, *sorted(snapshot.nodes)[:1000]]
+    raise Problem(f"there is no job, node or nodeset {subject}; {suggest(subject, known)}")
 
 
 def _circuits(snapshot: Snapshot, rows: Sequence[Row]) -> dict[str, _Told]:
@@ -87,14 +99,14 @@ def _job(job: Job, snapshot: Snapshot, told: Mapping[str, _Told]) -> list[str]:
     holding = [one.text for one in told.values() if one.holds_back and one.nodes & nodes]
     note = f' Its AdminComment is "{job.comment}".' if job.comment and not holding else ""
     if job.state != "PENDING":
-        return [said + note, *(holding if job.restarts or job.state == "NODE_FAIL" else [])]
-    if not holding:
-        return [f"{said} No circuit holds it back. Slurm's own reason is: {job.reason}.{note}"]
+        return [said + note, *(holding if job.state == "NODE_FAIL" else [])]
+    if not holding or not ((job.restarts and "Held" not in job.reason) or waiting([job], snapshot.time)):
+        return [f"{said} No circuit is what holds it back. Slurm's own reason is: {job.reason}.{note}"]
     own = (
         "" if job.reason.startswith(("ReqNodeNotAvail", "None")) else f" Slurm's own reason is: {job.reason}."
     )
     move = [
-        f"{text} To move the job: scontrol update jobid={job.id} partition=NAME"
+        f"{text} To move the job: scontrol update jobid={shlex.quote(job.id)} partition=NAME"
         for text in _elsewhere(snapshot, told, partitions, job.size)
     ]
     return [said + own, *holding, *move]
