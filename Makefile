@@ -12,7 +12,7 @@ demo: notice .venv/ready  ## A job meets a stockout on a real Slurm.
 
 test: notice lint  ## Every check. ARGS goes to pytest.
 	@$(ROOT) $(BIN)/python -m lab.prepare
-	$(ROOT) $(BIN)/pytest -n 8 $(ARGS)
+	$(ROOT) $(BIN)/pytest -n 10 --maxschedchunk=1 $(ARGS)
 
 check: lint  ## What needs no daemon.
 	$(BIN)/pytest -q -n 2 -m "$(QUICK)" $(ARGS)
