@@ -125,9 +125,9 @@ def test_sizing_drops_stuck_instances_and_deletes_only_vms_with_no_job(
     first, second = groups
     compute.run_out(ZONE_A)
     product = configure("[sizing]\nidle_time = 2")
-    run_agent(product)
     long = pool.submit("first", "request_cpus=2", run="sleep 900")
     short = pool.submit("first", "request_cpus=2", run=f"until [ -e {pool.dir}/go ]; do sleep 1; done")
+    run_agent(product)  # Only now, so that its first pass sees both jobs.
     until(lambda: len(pool.ads("JobStatus == 2")) == 2, "both jobs to run", 240, 1)
     assert (len(first.deleted) >= 2, first.instances, len(second.instances)) == (True, {}, 2)
     (pool.dir / "go").touch()

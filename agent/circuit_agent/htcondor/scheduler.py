@@ -84,7 +84,11 @@ class HTCondor:
         wait = SOON if todo else ALERT if limited(decisions) or placement.waiting.total() else QUIET
         # A long queue is slow to list, and the schedd has other work.
         return Plan(
-            todo, rows, sorted(placement.stranded), max(wait, 5 * (now - self.snapshot.time)), self._problems
+            todo,
+            rows,
+            sorted(placement.stranded),
+            max(wait, min(QUIET, 5 * (now - self.snapshot.time))),
+            self._problems,
         )
 
     def _size(self, placement: Placement, decisions: Mapping[str, Decision], now: float) -> Iterator[Action]:
