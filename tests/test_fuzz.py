@@ -70,11 +70,9 @@ def spliced(draw, text):
 
 def usable(event):
     """What is read can be stored, read back, replayed and printed."""
-    circuit, ledger = Circuit.of(event.evidence("hpc", T)), Ledger()
+    circuit = Circuit.of(event.evidence("hpc", T))
     assert CIRCUIT.validate_json(CIRCUIT.dump_json(circuit)) == circuit
-    ledger.add(event)
-    ledger.finish(T)
-    assert len(list(ledger.outages())) <= 1
+    assert len(Ledger([event], T).outages()) <= 1
     assert json.loads(event_json(event))["kind"] == event.finding.cause.kind
 
 

@@ -7,7 +7,7 @@ import pytest
 from capacity_circuit import model
 from circuit_agent import agent
 from circuit_agent.commands import CommandFailed
-from circuit_agent.slurm import actions, plan, sight, snapshot
+from circuit_agent.slurm import actions, memory, plan, snapshot
 from lab.sim.promises import Broken
 from lab.sim.slurm import SimulatedSlurm
 from lab.sim.world import simulate
@@ -41,14 +41,14 @@ def forgetful(real):
 BUGS = {
     "excludes by forcing nodes down": (
         1,
-        plan._View,
+        plan._Part,
         "returns",
         lambda view: actions.on_nodes(
             "bug", "", view.snapshot.busy & view.nodes if view.excluded else (), "state=power_down_force"
         ),
     ),
     "ignores drains": (2, snapshot.Snapshot, "withdrawn", frozenset()),
-    "does not watch for the race": (2, sight, "_touches", lambda *_: ()),
+    "does not watch for the race": (2, memory, "_touches", lambda *_: ()),
     "reconfigures": (3, *instead(lambda todo, *_: [*todo, command("reconfigure")])),
     "has no lease": (4, actions, "_duration", lambda _: "300-00:00:00"),
     "lets the last message win": (5, model, "_rank", lambda _: 0),
@@ -61,7 +61,7 @@ BUGS = {
         ),
     ),
     "trusts only the cloud": (7, agent.Agent, "_gather", forgetful(agent.Agent._gather)),
-    "probes with no demand": (8, plan._View, "wanted", True),
+    "probes with no demand": (8, plan._Part, "wanted", True),
 }
 
 

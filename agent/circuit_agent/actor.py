@@ -42,9 +42,8 @@ class Actor:
                     halted.add(action.nodeset)
             else:
                 self.outcomes[action.verb, "done"] += 1
-                log.log(
-                    logging.DEBUG if action.verb == "renew" else logging.INFO, "%s", _told(action, decisions)
-                )
+                level = logging.DEBUG if action.verb == "renew" else logging.INFO
+                log.log(level, "%s", _told(action, decisions))
                 yield action
 
 

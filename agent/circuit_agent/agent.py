@@ -19,11 +19,11 @@ from capacity_circuit.scope import counts
 from circuit_agent import sharing
 from circuit_agent.actor import Actor
 from circuit_agent.config import Config
+from circuit_agent.discovery import Discovery
 from circuit_agent.explain import summary
 from circuit_agent.scheduler import ALERT, Action, Plan, Scheduler
 from circuit_agent.sharing import Link, Shared
 from circuit_agent.state import State
-from circuit_agent.toolkit import Discovery
 
 log = logging.getLogger(__name__)
 VERSION = version("capacity-circuit")
@@ -42,6 +42,7 @@ class Agent:
         self.discovery, self.actor = Discovery(config, state), Actor(scheduler)
         self.report = state.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
         self.problems: list[str] = []
+        self.after_pass: Callable[[], None] = lambda: None
         self._nodesets: Sequence[Nodeset] = ()
         self._decisions: dict[str, Decision] = {}
         self._pulled: Shared | None = None
@@ -62,6 +63,7 @@ class Agent:
                 log.warning("%s", text)
         if said and not self.problems:
             log.info("working normally again")
+        self.after_pass()
         probes = [one.next_probe - self.clock() for one in self._decisions.values() if one.next_probe]
         return min(plan.again, self.config.lease / 4, *(wait for wait in probes if wait > 0))
 
@@ -88,11 +90,9 @@ class Agent:
         self.problems += filter(None, [self.discovery.problem, *plan.problems])
         if self.config.observe_only:
             self.actor.withhold(plan.actions, self._decisions)
-        elif plan.actions and self._act(plan.actions, now):
-            return plan
-        return (
-            replace(plan, again=max(plan.again, ALERT)) if plan.actions else plan
-        )  # Nothing changed: no hurry.
+        if plan.actions and (self.config.observe_only or not self._act(plan.actions, now)):
+            return replace(plan, again=max(plan.again, ALERT))  # Nothing changed, so there is no hurry.
+        return plan
 
     def _gather(self, now: float) -> None:
         cluster = self.config.cluster
@@ -161,9 +161,8 @@ class Agent:
         try:
             yield
         except (sqlite3.Error, ValidationError) as error:
-            problem = (
-                f"cannot use {self.state.path}, so evidence is kept in memory: {str(error).splitlines()[0]}"
-            )
+            said = str(error).splitlines()[0]
+            problem = f"cannot use {self.state.path}, so evidence is kept in memory: {said}"
             if problem not in self.problems:
                 self.problems.append(problem)
 

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from math import inf
 
 import grpc
@@ -62,12 +63,11 @@ def round_trip(cloud: Cloud, cluster: str, patience: float) -> None:
     except CLOUD_ERRORS as error:
         raise Problem(f"cannot publish to {cloud.topic}: {error}") from None
     with firestore(cloud) as store:
-        while (
-            not (arrived := record in store.history(record.time - 1)) and time.time() < record.time + patience
-        ):
+        while time.time() < record.time + patience:
             time.sleep(0.5)
-    if not arrived:
-        raise Problem(f"the message was not in database {cloud.database} after {patience:.0f} s")
+            if record in store.history(record.time - 1):
+                return
+    raise Problem(f"the message was not in database {cloud.database} after {patience:.0f} s")
 
 
 class CloudLink:
@@ -75,12 +75,20 @@ class CloudLink:
         self.cloud, self.mute = cloud, mute
         self.shared: Shared | None = None
         self.problem = ""
-        self._clients: tuple[FirestoreStore, PublisherClient] | None = None
         self._watch: Watch | None = None
         self._report: Report | None = None
         self._sent: Report | None = None
         self._sent_at = self._pulled_at = -inf
         self._wake = threading.Event()
+
+    # Made on first use, since finding credentials can be slow, and can fail for a while.
+    @cached_property
+    def _store(self) -> FirestoreStore:
+        return FirestoreStore(self.cloud.project, self.cloud.database)
+
+    @cached_property
+    def _publisher(self) -> PublisherClient:
+        return publisher()
 
     def start(self) -> None:
         threading.Thread(target=self._run, daemon=True).start()
@@ -91,14 +99,11 @@ class CloudLink:
 
     def exchange(self, *, listen: bool = False) -> None:
         """Publish and re-read, each if it is due. A failure of one does not prevent the other."""
+        steps = [self._publish, self._pull, self._listen] if listen else [self._publish, self._pull]
         problems = []
-        for step in (self._publish, self._pull, *([self._listen] if listen else [])):
+        for step in steps:
             try:
-                self._clients = self._clients or (
-                    FirestoreStore(self.cloud.project, self.cloud.database),
-                    publisher(),
-                )
-                step(*self._clients)
+                step()
             except Exception as error:  # Whatever it is, the thread has to live to try again.
                 problems.append(f"the cloud is out of reach, so only local evidence is new: {error}")
         self.problem = problems[0] if problems else ""
@@ -109,7 +114,7 @@ class CloudLink:
             self.exchange(listen=True)
             self._wake.wait(RETRY)
 
-    def _publish(self, _: FirestoreStore, client: PublisherClient) -> None:
+    def _publish(self) -> None:
         report, sent = self._report, self._sent
         if report is None or report is sent or self.mute:
             return
@@ -118,27 +123,26 @@ class CloudLink:
         # History is sent once. It is stored locally too, and a later report does not depend on it.
         records = [record for record in report.records if not sent or record not in sent.records]
         data = report.model_copy(update={"records": records}).model_dump_json().encode()
-        publish(client, client.topic_path(self.cloud.project, self.cloud.topic), data)
+        publish(self._publisher, self._publisher.topic_path(self.cloud.project, self.cloud.topic), data)
         self._sent, self._sent_at = report, time.monotonic()
 
-    def _pull(self, store: FirestoreStore, _: PublisherClient) -> None:
+    def _pull(self) -> None:
         if time.monotonic() - self._pulled_at < REREAD:
             return
         demand = defaultdict(list)
-        for report in store.reports().values():
+        for report in self._store.reports().values():
             if abs(time.time() - report.time) < SILENCE and not report.observe_only:
-                for pool in {
-                    pool for row in report.rows if row.wanted for pool in row.nodeset.pools.values()
-                }:
+                wanted = {pool for row in report.rows if row.wanted for pool in row.nodeset.pools.values()}
+                for pool in wanted:
                     demand[pool].append(report.cluster)
-        self.shared = Shared(store.circuits(), dict(demand))
+        self.shared = Shared(self._store.circuits(), dict(demand))
         self._pulled_at = time.monotonic()
 
-    def _listen(self, store: FirestoreStore, _: PublisherClient) -> None:
+    def _listen(self) -> None:
         if self._watch is None or not self._watch.is_active:
             if self._watch:
                 self._watch.unsubscribe()
-            self._watch = store.watch(self._heard)
+            self._watch = self._store.watch(self._heard)
 
     def _heard(self, circuits: dict[str, Circuit]) -> None:
         self.shared = Shared(circuits, self.shared.demand if self.shared else {})

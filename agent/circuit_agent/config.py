@@ -59,6 +59,8 @@ _REQUIRED = {
     "slurm": {"nodes": '"hpc-a-[0-9]"'},
     "htcondor": {"cpus": "8", "memory": "30000", "zones": '["us-central1-a"]'},
 }
+# By scheduler, the keys that only the other one reads.
+_FOREIGN = {"slurm": ("sizing",), "htcondor": ("topology", "power", "toolkit_config")}
 
 
 class Cloud(Section):
@@ -136,14 +138,11 @@ class Config(Section):
         if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
             raise ValueError("nodesets: write each one as a table, [nodesets.NAME]")
         # A nodeset with no nodes is an instance group, whose VMs are named after it by default.
-        named = {
-            name: {} if "nodes" in table else {"instance_prefix": name[:100].replace("_", "-")}
-            for name, table in tables.items()
-        }
-        return {
-            **keys,
-            "nodesets": {name: {**named[name], **table, "name": name} for name, table in tables.items()},
-        }
+        named = {}
+        for name, table in tables.items():
+            prefix = "" if "nodes" in table else name[:100].replace("_", "-")
+            named[name] = {"instance_prefix": prefix, **table, "name": name}
+        return {**keys, "nodesets": named}
 
     @model_validator(mode="after")
     def _check_nodesets(self) -> Self:
@@ -151,24 +150,12 @@ class Config(Section):
             for key, example in _REQUIRED[self.scheduler].items():
                 if not getattr(nodeset, key):
                     raise ValueError(f"nodesets.{name}.{key}: missing; add it, like {key} = {example}")
-            for backup in set(nodeset.fallbacks) - (self.nodesets.keys() - {name}):
-                others = [one for one in self.nodesets if one != name]
-                raise ValueError(
-                    f"nodesets.{name}.fallbacks: {backup} is not another nodeset; {suggest(backup, others)}"
-                )
+            for fallback in nodeset.fallbacks:
+                if fallback == name or fallback not in self.nodesets:
+                    fix = suggest(fallback, [one for one in self.nodesets if one != name])
+                    raise ValueError(f"nodesets.{name}.fallbacks: {fallback} is not another nodeset; {fix}")
             if nodeset.machine_type and not nodeset.zones:
                 raise ValueError(f'nodesets.{name}.zones: missing; add it, like zones = ["us-central1-a"]')
-        foreign = {"slurm": ("sizing",), "htcondor": ("topology", "power", "toolkit_config")}[self.scheduler]
-        for key in self.model_fields_set.intersection(foreign):
-            raise ValueError(f'{key}: has no meaning with scheduler = "{self.scheduler}"; remove it')
-        if self.sizing and not self.project:
-            raise ValueError('project: missing, and sizing needs it; add it, like project = "my-project"')
-        if self.topology and not (
-            self.project or self.topology.placement_file or self.topology.kubernetes_labels
-        ):
-            raise ValueError(
-                "topology: needs a placement_file or kubernetes_labels, or else project at the top"
-            )
         for one, other in combinations(self.nodesets.values(), 2):
             if both := one.names & other.names:
                 raise ValueError(
@@ -176,15 +163,26 @@ class Config(Section):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _check_sections(self) -> Self:
+        for key in _FOREIGN[self.scheduler]:
+            if key in self.model_fields_set:
+                raise ValueError(f'{key}: has no meaning with scheduler = "{self.scheduler}"; remove it')
+        if self.sizing and not self.project:
+            raise ValueError('project: missing, and sizing needs it; add it, like project = "my-project"')
+        topology = self.topology
+        if topology and not (self.project or topology.placement_file or topology.kubernetes_labels):
+            raise ValueError(
+                "topology: needs a placement_file or kubernetes_labels, or else project at the top"
+            )
+        return self
+
 
 def suggest(name: str, known: list[str]) -> str:
     by_lower = {one.lower(): one for one in known}
-    close = get_close_matches(name.lower(), by_lower, n=1)
-    return (
-        f"did you mean {by_lower[close[0]]}?"
-        if close
-        else f"choose from: {', '.join(known[:30]) or '(none)'}"
-    )
+    if close := get_close_matches(name.lower(), by_lower, n=1):
+        return f"did you mean {by_lower[close[0]]}?"
+    return f"choose from: {', '.join(known[:30]) or '(none)'}"
 
 
 def load(path: Path) -> Config:

@@ -7,28 +7,15 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.report import SILENCE
 from circuit_agent.assembly import scheduler_for
 from circuit_agent.config import Config
+from circuit_agent.discovery import Discovery
 from circuit_agent.scheduler import Fault
 from circuit_agent.state import read_state
 from circuit_agent.status import health, local_report
-from circuit_agent.toolkit import Discovery
 
 
 def examine(config: Config, patience: float) -> Iterator[Fault]:
     try:
-        report = local_report(config, time.time())
-        if report.problem or time.time() - report.time > SILENCE:
-            fix = "Start it, or read its log: systemctl status capacity-circuit"
-            yield Fault("agent", f"The agent {health(report, time.time())}.", fix, fatal=bool(report.time))
-        state = read_state(config.state_dir)
-        nodesets = Discovery(config.model_copy(update={"cloud": None}), state)()
-        if not nodesets:
-            yield Fault(
-                "config",
-                "The config has no nodeset.",
-                "Add some; see: capacity-circuit init --print",
-                fatal=True,
-            )
-        yield from scheduler_for(config, state).examine(nodesets, time.time())
+        yield from _agent_and_scheduler(config, time.time())
     except Problem as problem:
         yield Fault("read", f"{problem}.", "Put that right, and run doctor again.", fatal=True)
     if config.cloud:
@@ -37,7 +24,19 @@ def examine(config: Config, patience: float) -> Iterator[Fault]:
         try:
             round_trip(config.cloud, config.cluster, patience)
         except Problem as problem:
+            text = f"The round trip from the topic to Firestore failed: {problem}."
             fix = "Compare [cloud] with Terraform's agent_config output, and read the reports function's log."
-            yield Fault(
-                "cloud", f"The round trip from the topic to Firestore failed: {problem}.", fix, fatal=True
-            )
+            yield Fault("cloud", text, fix, fatal=True)
+
+
+def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
+    state = read_state(config.state_dir)
+    report = local_report(config, state, now)
+    if report.problem or now - report.time > SILENCE:
+        fix = "Start it, or read its log: systemctl status capacity-circuit"
+        yield Fault("agent", f"The agent {health(report, now)}.", fix, fatal=bool(report.time))
+    nodesets = Discovery(config.model_copy(update={"cloud": None}), state)()  # So it fetches no template.
+    if not nodesets:
+        fix = "Add some; see: capacity-circuit init --print"
+        yield Fault("config", "The config has no nodeset.", fix, fatal=True)
+    yield from scheduler_for(config, state).examine(nodesets, now)

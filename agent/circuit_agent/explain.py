@@ -1,6 +1,6 @@
 """A decision in plain sentences. Times are absolute, so the text holds wherever it is left."""
 
-from capacity_circuit.model import Cause, Evidence
+from capacity_circuit.model import Cause
 from capacity_circuit.policy import Decision, State
 from capacity_circuit.text import count, plain, when
 
@@ -28,7 +28,9 @@ def summary(decision: Decision) -> str:
         return decision.state.value
     if decision.evidence.cause is Cause.OPENED:
         return f"open: by {decision.evidence.source}"
-    return f"{decision.state}: {'' if decision.next_probe else 'recovering from '}{decision.evidence.cause}"
+    if decision.next_probe is None:
+        return f"{decision.state}: recovering from {decision.evidence.cause}"
+    return f"{decision.state}: {decision.evidence.cause}"
 
 
 def explain(name: str, decision: Decision) -> str:
@@ -62,10 +64,8 @@ def explain(name: str, decision: Decision) -> str:
         sentences.append(
             f"Jobs of {decision.refused} nodes or more wait until {when(decision.refused_until)}."
         )
-    return plain(" ".join([*sentences, *_advice(evidence)]))
-
-
-def _advice(evidence: Evidence) -> list[str]:
-    zones = [f"Google says there is capacity in {', '.join(evidence.zones_available)}."]
-    quota = [f"The quota to raise is {evidence.quota}."]
-    return (zones if evidence.zones_available else []) + (quota if evidence.quota else [])
+    if evidence.zones_available:
+        sentences.append(f"Google says there is capacity in {', '.join(evidence.zones_available)}.")
+    if evidence.quota:
+        sentences.append(f"The quota to raise is {evidence.quota}.")
+    return plain(" ".join(sentences))

@@ -7,27 +7,20 @@ import sqlite3
 from capacity_circuit.errors import Problem
 from capacity_circuit.history import Record
 from capacity_circuit.model import MAX_TEXT, Cause, Circuit, Evidence, nodeset_key
-from circuit_agent.config import Config, suggest
+from circuit_agent.config import Config
 from circuit_agent.state import FILE, open_state
-from circuit_agent.status import local_report
 
 
 def override(config: Config, name: str, reason: str, now: float, until: float = 0) -> None:
     """Open the circuit until then, or with no `until`, close it. The agent passes this on to the cloud."""
-    names = [row.nodeset.name for row in local_report(config, now).rows]
-    if name not in names:
-        raise Problem(f"there is no nodeset {name}; {suggest(name, names)}")
     if len(reason) > MAX_TEXT:
         raise Problem(f"the reason is longer than the limit of {MAX_TEXT:,} characters")
-    if any(
-        path.exists() and not os.access(path, os.W_OK) for path in (config.state_dir, config.state_dir / FILE)
-    ):
-        raise Problem(
-            f"only root and the agent's own user can do this: you cannot write to {config.state_dir}"
-        )
+    folder = config.state_dir
+    if any(path.exists() and not os.access(path, os.W_OK) for path in (folder, folder / FILE)):
+        raise Problem(f"only root and the agent's own user can do this: you cannot write to {folder}")
     key, who, reason = nodeset_key(config.cluster, name), _user(), reason.encode(errors="replace").decode()
     cause = Cause.OPENED if until else Cause.CLOSED
-    state = open_state(config.state_dir)
+    state = open_state(folder)
     state.add(
         key, Circuit.of(Evidence(now, cause, text=reason, source=who, cluster=config.cluster, until=until))
     )
@@ -35,7 +28,7 @@ def override(config: Config, name: str, reason: str, now: float, until: float = 
     try:
         state.save(now)
     except sqlite3.Error as error:
-        raise Problem(f"{config.state_dir / FILE}: {error}") from None
+        raise Problem(f"{folder / FILE}: {error}") from None
 
 
 def _user() -> str:

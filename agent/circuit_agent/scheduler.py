@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from capacity_circuit.events import Event
 from capacity_circuit.model import Nodeset
@@ -16,6 +16,10 @@ ALERT = 5  # When a circuit is not closed.
 SOON = 1  # When a change is under way.
 
 Sighting = tuple[Nodeset, Event]
+Check = Literal[
+    "agent", "cloud", "config", "fallback", "log", "power", "read",
+    "requeue", "restarts", "rights", "sizing", "topology", "version",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Plan:
 class Fault:
     """Something that `doctor` found."""
 
-    check: str
+    check: Check
     text: str
     fix: str
     fatal: bool = False

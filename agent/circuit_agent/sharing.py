@@ -18,12 +18,19 @@ class Shared:
 
 
 class Link(Protocol):
-    """The agent's way to the cloud. No method waits for the network."""
+    """The agent's way to the cloud."""
 
     shared: Shared | None
     problem: str
 
-    def send(self, report: Report) -> None: ...
+    def send(self, report: Report) -> None:
+        """Leave a report for the next exchange. It does not wait for the network."""
+
+    def exchange(self) -> None:
+        """Publish and pull now."""
+
+    def start(self) -> None:
+        """Keep exchanging, in the background."""
 
 
 def absorb(known: Shared, pulled: Shared, config: Config, nodesets: Iterable[Nodeset]) -> Shared:
@@ -38,8 +45,7 @@ def decide_all(
 ) -> dict[str, Decision]:
     decisions = {}
     for nodeset in nodesets:
-        keys = [nodeset_key(config.cluster, nodeset.name)]
-        keys += nodeset.pools.values() if config.cloud and config.cloud.shared_evidence else []
+        keys = [nodeset_key(config.cluster, nodeset.name), *_heeded_pools(config, nodeset)]
         circuits = {key: own.get(key, Circuit()) | shared.circuits.get(key, Circuit()) for key in keys}
         rivals = [cluster for key in keys for cluster in shared.demand.get(key, ())]
         wait = JOB_PROBE_WAIT if config.probe == "job" else 0
@@ -52,20 +58,19 @@ def decide_all(
 def answers(
     config: Config, nodesets: Iterable[Nodeset], own: Mapping[str, Circuit], shared: Shared
 ) -> Iterator[tuple[str, Circuit]]:
-    """Where a pool's success answers a nodeset's stockout, as the nodeset's own evidence, so that its outage ends."""
-    for nodeset in nodesets if config.cloud and config.cloud.shared_evidence else ():
+    """A pool's success that answers a nodeset's stockout becomes its own evidence, so that its outage ends."""
+    for nodeset in nodesets:
         key = nodeset_key(config.cluster, nodeset.name)
         circuit = own.get(key, Circuit()) | shared.circuits.get(key, Circuit())
-        if failing(circuit):
-            whole = combined(
-                circuit, [shared.circuits.get(pool, Circuit()) for pool in nodeset.pools.values()]
-            )
-            if not failing(whole):
-                time = whole.success.after(circuit.failure.last)[0]
-                yield (
-                    key,
-                    Circuit.of(Evidence(time, Cause.SUCCESS, source="its pool", cluster=config.cluster)),
-                )
+        pools = [shared.circuits.get(pool, Circuit()) for pool in _heeded_pools(config, nodeset)]
+        if failing(circuit) and not failing(whole := combined(circuit, pools)):
+            for time in whole.success.after(circuit.failure.last)[:1]:
+                answer = Evidence(time, Cause.SUCCESS, source="its pool", cluster=config.cluster)
+                yield key, Circuit.of(answer)
+
+
+def _heeded_pools(config: Config, nodeset: Nodeset) -> Iterable[str]:
+    return nodeset.pools.values() if config.cloud and config.cloud.shared_evidence else ()
 
 
 def for_the_cloud(report: Report, own: Mapping[str, Circuit], history: Iterable[Record]) -> Report:

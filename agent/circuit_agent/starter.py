@@ -7,6 +7,7 @@ from pathlib import Path
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from circuit_agent import toolkit
+from circuit_agent.templates import read_templates
 
 
 def _assignments(keys: Mapping[str, object]) -> list[str]:
@@ -45,7 +46,7 @@ def from_toolkit(path: Path) -> tuple[dict[str, object], list[str], str]:
     """The top-level keys, the rest of the file, and a warning."""
     blueprint, warning = toolkit.read_blueprint(path), ""
     try:
-        templates = toolkit.read_templates(blueprint.templates)
+        templates = read_templates(blueprint.templates)
     except Problem as problem:
         templates, warning = {}, f"{problem}. Only sharing between clusters needs machine types."
     body = [

@@ -82,7 +82,7 @@ class State:
                 self.store.note(name, _adapter(type(value)).dump_json(value).decode())
             self.store.record(self._unsaved_records, now)
             if report:
-                self.store.db.execute("DELETE FROM reports")  # This clock may have been set back.
+                self.store.forget_reports()  # This clock may have been set back.
                 self.store.register(report)
         self._stored, self._unsaved_notes, self._unsaved_records = dict(self.circuits), set(), []
 

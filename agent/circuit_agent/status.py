@@ -12,20 +12,16 @@ from capacity_circuit.report import SILENCE, STOPPED, Report, Row
 from capacity_circuit.text import count, iso, plain, span
 from circuit_agent.config import Config
 from circuit_agent.sharing import Shared, decide_all
-from circuit_agent.state import read_state
+from circuit_agent.state import State
 from circuit_agent.views import decision_json, table
 
 
-def local_report(config: Config, now: float) -> Report:
+def local_report(config: Config, state: State, now: float) -> Report:
     """The agent's last report, decided afresh: it may be old, and `open` may have been run since."""
-    state = read_state(config.state_dir)
     report = state.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
-    known = {row.nodeset.name: row for row in report.rows}
-    rows = {
-        name: replace(known.get(name, Row(one, Decision())), nodeset=one)
-        for name, one in config.nodesets.items()
-    }
-    rows = known | rows
+    rows = {row.nodeset.name: row for row in report.rows}
+    for name, nodeset in config.nodesets.items():
+        rows[name] = replace(rows[name], nodeset=nodeset) if name in rows else Row(nodeset, Decision())
     shared = state.recall("cloud", Shared) if config.cloud else Shared()
     decisions = decide_all(config, [row.nodeset for row in rows.values()], state.circuits, shared, now)
     return report.model_copy(
@@ -84,16 +80,21 @@ def render(report: Report, now: float) -> RenderableType:
 
 def _cells(row: Row, now: float) -> list[str]:
     decision, evidence = row.decision, row.decision.evidence
-    probe = decision.next_probe
+    cause = witness = probe = "-"
+    if evidence:
+        cause = "override" if evidence.cause is Cause.OPENED else evidence.cause.value
+        witness = f"cluster {evidence.cluster}" if decision.borrowed else evidence.source
+    if decision.next_probe:
+        probe = f"in {span(decision.next_probe - now)}" if decision.next_probe > now else "due"
     return [
         row.nodeset.name,
         decision.state.value,
-        "-" if not evidence else "override" if evidence.cause is Cause.OPENED else evidence.cause.value,
+        cause,
         span(now - decision.since) if decision.since else "-",
         "all" if decision.allowance is None else str(decision.allowance),
-        "-" if probe is None else f"in {span(probe - now)}" if probe > now else "due",
+        probe,
         str(row.waiting),
-        "-" if not evidence else f"cluster {evidence.cluster}" if decision.borrowed else evidence.source,
+        witness,
     ]
 
 

@@ -16,6 +16,6 @@ def answer(config: Config | None, subject: str, now: float) -> list[str]:
     state, rows = State(SqliteStore()), list[Row]()
     with suppress(Problem):
         # A login node may have the config, but it has no state, and must not take that for "closed".
-        if config and (report := local_report(config, now)).time:
-            state, rows = read_state(config.state_dir), report.rows
+        if config and (found := read_state(config.state_dir)).last_report(config.cluster):
+            state, rows = found, local_report(config, found, now).rows
     return scheduler_for(config or guessed_config(), state).why(subject, rows, now)

@@ -15,7 +15,7 @@ from circuit_agent.config import Config
 from circuit_agent.sharing import Shared
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.scheduler import Slurm
-from circuit_agent.slurm.snapshot import Job, Snapshot
+from circuit_agent.slurm.snapshot import Job, Settings, Snapshot
 from circuit_agent.state import State
 from lab.sim.promises import ADMIN, AGENT, Referee
 from lab.sim.slurm import SimulatedSlurm
@@ -69,6 +69,9 @@ class Cluster:
 
     # Slurm's client
 
+    def settings(self, now: float) -> Settings:
+        return Settings()
+
     def read(self, now: float) -> Snapshot:
         self.referee.unseen.clear()
         return self.slurm.snapshot()
@@ -93,6 +96,11 @@ class Cluster:
         return ""
 
     # The link
+
+    def start(self) -> None:
+        """The world moves the messages."""
+
+    exchange = start
 
     def send(self, report: Report) -> None:
         if not self.cut_off:

@@ -123,8 +123,7 @@ class FirestoreStore:
 
 def _json(doc: Stored) -> str:
     document = doc.to_dict() or {}
-    if document.get("format") != FORMAT:
-        found = document.get("format")
+    if (found := document.get("format")) != FORMAT:
         raise Problem(f"{doc.reference.path} has format {found}, not {FORMAT}: upgrade capacity-circuit")
     return str(document.get("json"))
 

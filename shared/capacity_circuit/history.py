@@ -25,6 +25,10 @@ class Record:
     by: Text = ""
 
     @property
+    def seconds(self) -> float:
+        return (self.end or self.time) - self.time
+
+    @property
     def id(self) -> str:
         """The same for a duplicate, so that storing it twice does no harm."""
         return sha256(f"{self.time:.3f} {self.key} {self.what}".encode()).hexdigest()[:24]
@@ -44,6 +48,7 @@ def ended(key: str, before: Circuit, after: Circuit) -> list[Record]:
     """The outage that a merge ended, if it ended one."""
     last = failures(before).last
     answers = [*after.success.after(last), *after.closed.after(last)]
-    answers += [start] if failing(after) and (start := outage_start(after)) > last else []  # It had lapsed.
+    if failing(after) and (start := outage_start(after)) > last:  # It had lapsed, and another has begun.
+        answers.append(start)
     record = outage(key, before, min(answers)) if answers else None
     return [record] if record else []

@@ -12,6 +12,10 @@ ROUND = 30  # Long enough for a launch to fail.
 ALLOWANCES = (4, 16)  # One for each round after a success. The third has no limit.
 BURST = 20  # Failures this close together are one launch.
 LAPSE = 2 * 3600  # With no demand there are no probes, so old evidence has to expire.
+RECURRING, RECURRING_WITHIN = (
+    3,
+    1800,
+)  # Unknown errors count once this many launches fail in a row, or so soon.
 JOB_PROBE_WAIT = 180  # The least wait when a user's job is the probe.
 
 # The first and the longest wait, in seconds, and the seconds of outage that add one more to it.
@@ -38,6 +42,15 @@ class Decision:
     refused_until: Time | None = None  # ...until then.
     borrowed: bool = False  # Only other nodesets have met the failure.
     unknown_errors: int = 0  # Lately, whether or not they opened the circuit.
+
+    @property
+    def limited(self) -> bool:
+        return self.state is not State.CLOSED
+
+    @property
+    def out(self) -> bool:
+        """Whether it is open, or waits for a probe to succeed."""
+        return self.state is State.OPEN or self.next_probe is not None
 
     @property
     def probing(self) -> bool:
@@ -80,8 +93,8 @@ def decide(circuit: Circuit, now: float, *, seed: str = "", turn: int = 0, least
 def failures(circuit: Circuit) -> Track:
     """The failures that count: none that an operator dismissed, and unknown errors only if they recur."""
     found, unknown = circuit.failure, circuit.unknown
-    lately = max(circuit.closed.last, min(circuit.success.last, unknown.last - 1800))
-    if len(_launches(unknown.after(lately))) >= 3:
+    lately = max(circuit.closed.last, min(circuit.success.last, unknown.last - RECURRING_WITHIN))
+    if len(_launches(unknown.after(lately))) >= RECURRING:
         found |= unknown
     return found if found.last > circuit.closed.last else Track()
 
@@ -108,7 +121,8 @@ def _launches(times: list[float]) -> list[float]:
     """One time for each launch, however many of its VMs failed and whoever saw them."""
     launches: list[float] = []
     for time in times:
-        launches += [time] if not launches or time - launches[-1] >= BURST else []
+        if not launches or time - launches[-1] >= BURST:
+            launches.append(time)
     return launches
 
 
@@ -130,8 +144,8 @@ def _hold(circuit: Circuit, now: float) -> tuple[int, float] | tuple[None, None]
 
 def combined(own: Circuit, pools: Sequence[Circuit]) -> Circuit:
     """A nodeset's circuit together with its pools', which count against it only when all are out."""
-    cause = failures(own).latest
-    if failing(own) and cause and cause.cause is not Cause.STOCKOUT:
+    last = failures(own).latest
+    if failing(own) and last and last.cause is not Cause.STOCKOUT:
         return own  # Another nodeset's success says nothing about this one's quota or disks.
     return reduce(Circuit.__or__, [pool for pool in pools if not failing(pool)] or pools, own)
 

@@ -74,6 +74,9 @@ class SqliteStore:
             (report.cluster, report.time, registration(report)),
         )
 
+    def forget_reports(self) -> None:
+        self.db.execute("DELETE FROM reports")
+
     def record(self, records: Iterable[Record], now: float) -> None:
         if rows := [(record.id, record.time, RECORD.dump_json(record).decode()) for record in records]:
             with self.transaction():

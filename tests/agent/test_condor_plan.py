@@ -8,6 +8,7 @@ from capacity_circuit.model import Circuit
 from capacity_circuit.policy import Decision, decide
 from circuit_agent.config import NodesetSection
 from circuit_agent.htcondor import sizing
+from circuit_agent.htcondor.memory import Memory
 from circuit_agent.htcondor.plan import plan
 from circuit_agent.htcondor.snapshot import Group, Instance, Job, Kind, Machine, Size, Snapshot
 from tests.helpers import T, failed, succeeded
@@ -76,7 +77,7 @@ def sized(demand, decision=None, instances=None, machines=(), working=(), memory
     instances, nodeset = instances or {}, group("a", gpus=2, **keys)
     snapshot = Snapshot(NOW, machines={one.name: one for one in machines}, working=frozenset(working))
     memory, found = (
-        memory or sizing.Memory(spare_since=dict.fromkeys(instances, T)),
+        memory or Memory(spare_since=dict.fromkeys(instances, T)),
         Group(instances, len(instances)),
     )
     need = sizing.need(nodeset, found, Counter(demand), snapshot, memory)
@@ -113,13 +114,13 @@ def test_growth_stays_within_the_allowance_and_counts_what_is_on_its_way():
     )
     assert sized(many, PROBING, {"a-0": CREATING}) == sized({Size(4, 0, 0): 1}, instances={"a-0": UP}) == []
     assert sized({Size(8, 0, 0): 1}) == []
-    never_joined = sizing.Memory(first_seen={"a-0": T - 86400})
+    never_joined = Memory(first_seen={"a-0": T - 86400})
     assert sized({Size(4, 0, 0): 1}, instances={"a-0": UP}, memory=never_joined) == []
     assert sized({}, min_idle=2) == ["grow a to 2"]
 
 
 def test_only_a_vm_that_is_stuck_or_has_left_the_pool_with_no_job_is_deleted():
-    up, retired = {"a-0": UP}, sizing.Memory(retired=("a-0",))
+    up, retired = {"a-0": UP}, Memory(retired=("a-0",))
     assert (
         sized({}, instances={"a-0": CREATING._replace(failing=True)})
         == sized({}, instances=up, memory=retired)

@@ -9,9 +9,10 @@ from capacity_circuit.model import Cause, Circuit
 from capacity_circuit.policy import Decision, decide
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.memory import Memory, Probe, Touch
-from circuit_agent.slurm.plan import Site, plan
+from circuit_agent.slurm.plan import plan
 from circuit_agent.slurm.platforms import PLATFORMS
 from circuit_agent.slurm.snapshot import Group, Job, Reservation, Snapshot
+from circuit_agent.slurm.view import Site
 from tests.helpers import STOCKOUT, T, failed, nodeset, succeeded
 
 SITE = Site(PLATFORMS["cluster-toolkit"])
@@ -48,12 +49,17 @@ def done(*args, **options):
 def held(decision, now=NOW, **changes):
     """The reservation that a plan for this decision leaves."""
     (create,) = planned(decision).actions
-    comment = create.argv[-1].removeprefix("comment=")
+    comment = dict(term.partition("=")[::2] for term in create.argv)["comment"]
     return {OURS: Reservation(A, now, 300, now + 365 * 86400, comment=comment)._replace(**changes)}
 
 
-def test_a_state_may_be_a_string_or_a_list():
-    assert node_flags("IDLE+CLOUD") == node_flags(["IDLE", "CLOUD"]) == {"idle", "cloud"}
+def test_a_state_is_read_in_either_case():
+    assert node_flags("IDLE*+CLOUD") == node_flags("idle+cloud") == {"idle", "cloud"}
+
+
+@pytest.mark.parametrize(("tasks", "number"), [("3", 1), ("[1-100%4]", 100), ("[1-9:2,20]", 6)])
+def test_each_waiting_task_of_an_array_counts(tasks, number):
+    assert planned(OPEN, jobs=[WAITING._replace(id=f"1_{tasks}")]).rows[0].waiting == number
 
 
 def test_the_exclusion_comes_first_and_leaves_warm_nodes_out():

@@ -1,16 +1,17 @@
 import gzip
 import json
 import time
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from capacity_circuit.classify import Finding
 from capacity_circuit.events import Event
 from capacity_circuit.model import Cause, Circuit
-from capacity_circuit.policy import failing
+from capacity_circuit.policy import LAPSE, decide
 from circuit_agent.replay.ledger import Ledger
 from lab import shapes
 from tests.helpers import STOCKOUT, ZONE_A, T, cli, failed, push
@@ -159,16 +160,24 @@ def test_cloud_logging_is_paged_and_a_rate_limit_is_waited_out(compute, monkeypa
     assert any(shapes.stamp(time.time() - 2 * 86400 - slack)[:10] in asked[0]["filter"] for slack in (0, 600))
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 600), st.sampled_from([Cause.STOCKOUT, Cause.QUOTA, Cause.SUCCESS])))
-)
-def test_replays_shortcut_finds_the_outages_that_the_policy_does(history):
-    ledger, circuit, opened = Ledger(), Circuit(), []
-    for seconds, cause in history:
-        ledger.add(Event(T + seconds, Finding(cause), "test", ("hpc-a-0",)))
-    ledger.finish(T)
-    for seconds, cause in sorted(history, key=lambda one: (one[0], one[1] is not Cause.SUCCESS)):
-        before, circuit = circuit, circuit | Circuit.of(failed(seconds, cause))
-        opened += [T + seconds] if failing(circuit) and not failing(before) else []
-    assert [outage.time for outage in ledger.outages()] == opened
-    assert [failing(story.circuit) for story in ledger.stories] == ([failing(circuit)] if history else [])
+# Seconds since the last event: the same launch, a later one, and either side of half an hour and of a lapse.
+GAPS = st.sampled_from([0, 10, 20, 300, 1790, 1810, LAPSE - 10, LAPSE + 10])
+CAUSES = st.sampled_from([Cause.STOCKOUT, Cause.QUOTA, Cause.SUCCESS, Cause.UNKNOWN, Cause.UNKNOWN])
+
+
+@settings(max_examples=1000)
+@given(st.lists(st.tuples(GAPS, CAUSES), min_size=1, max_size=20))
+def test_replays_shortcut_finds_the_outages_that_the_policy_does(steps):
+    gaps, causes = zip(*steps, strict=True)
+    history = list(zip(accumulate(gaps), causes, strict=True))
+    ledger = Ledger([Event(T + at, Finding(cause), "test", ("hpc-a-0",)) for at, cause in history], T)
+    circuit, opened = Circuit(), []
+    for at, cause in sorted(history, key=lambda one: (one[0], one[1] is not Cause.SUCCESS)):
+        before, circuit = circuit, circuit | Circuit.of(failed(at, cause))
+        was_out, out = decide(before, T + at).out, decide(circuit, T + at).out
+        # A late unknown error can show that the others were not close together. Replay keeps that outage.
+        assume(out or not was_out or cause is Cause.SUCCESS)
+        if out and not was_out:
+            opened.append(T + at)
+    assert sorted(outage.time for outage in ledger.outages()) == opened
+    assert decide(ledger.stories[0].circuit, ledger.last).out == decide(circuit, ledger.last).out

@@ -14,17 +14,17 @@ from capacity_circuit.policy import decide
 from capacity_circuit.service.push import Settings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
-from circuit_agent.htcondor import sizing
+from circuit_agent.discovery import Templates
+from circuit_agent.htcondor.memory import Memory as PoolMemory
 from circuit_agent.sharing import Shared
 from circuit_agent.slurm import memory, power, reasons, topology
 from circuit_agent.state import open_state
-from circuit_agent.toolkit import Templates
 from tests.helpers import POOL, ZONE_B, T, push
 
 ONE = Path(__file__).with_name("1")
 NOTES = {
     "cloud": Shared,
-    "htcondor": sizing.Memory,
+    "htcondor": PoolMemory,
     "idle": power.Idle,
     "reasons": reasons.Reasons,
     "slurm": memory.Memory,

@@ -32,7 +32,5 @@ def main() -> None:
     """
 
 
-for module in (control, look, run, setup):
-    for command in vars(module).values():
-        if isinstance(command, click.Command):
-            main.add_command(command)
+for command in (*control.COMMANDS, *look.COMMANDS, *run.COMMANDS, *setup.COMMANDS):
+    main.add_command(command)

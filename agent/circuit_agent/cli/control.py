@@ -5,23 +5,24 @@ import sys
 import textwrap
 import time
 from contextlib import suppress
+from typing import get_args
 
 import click
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.text import plain, when
 from circuit_agent.cli import options
-from circuit_agent.config import Config
-
-CHECKS = "agent cloud config fallback log power read requeue restarts rights sizing topology version".split()  # noqa: SIM905
+from circuit_agent.config import DEFAULT_PATH, Config, load, suggest
+from circuit_agent.scheduler import Check, Fault
 
 
 def _nodeset_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from circuit_agent.config import DEFAULT_PATH, load
+    from circuit_agent.state import read_state
     from circuit_agent.status import local_report
 
     with suppress(Problem):
-        rows = local_report(load(ctx.meta.get("config", DEFAULT_PATH)), time.time()).rows
+        config = load(ctx.meta.get("config", DEFAULT_PATH))
+        rows = local_report(config, read_state(config.state_dir), time.time()).rows
         return [row.nodeset.name for row in rows if row.nodeset.name.startswith(start)]
     return []
 
@@ -50,18 +51,26 @@ def why(subject: str) -> None:
     from circuit_agent.why import answer
 
     for number, paragraph in enumerate(answer(options.optional_config(), subject, time.time())):
-        click.echo("\n" * bool(number and not paragraph.startswith(" ")), nl=False)
-        _say(paragraph.strip(), "  " * paragraph.startswith(" "))
+        listed = paragraph.startswith(" ")
+        if number and not listed:
+            click.echo()
+        _say(paragraph.strip(), "  " if listed else "")
 
 
-def _override(config: Config, nodeset: str, reason: str, seconds: int, said: str) -> None:
+def _override(config: Config, nodeset: str, reason: str, seconds: int = 0) -> None:
+    """Open the circuit for some seconds, or else close it."""
     from circuit_agent.overrides import override
+    from circuit_agent.state import read_state
     from circuit_agent.status import health, local_report
 
     now = time.time()
-    override(config, nodeset, reason, now, seconds and now + seconds)
-    report = local_report(config, now)
-    _say(f"{said.format(until=when(now + seconds))} The agent {health(report, now)}.")
+    report = local_report(config, read_state(config.state_dir), now)
+    names = [row.nodeset.name for row in report.rows]
+    if nodeset not in names:
+        raise Problem(f"there is no nodeset {nodeset}; {suggest(nodeset, names)}")
+    override(config, nodeset, reason, now, now + seconds if seconds else 0)
+    state = f"open until {when(now + seconds)}" if seconds else "closed, until a launch fails"
+    _say(f"The circuit of {nodeset} is {state}. The agent {health(report, now)}.")
 
 
 @click.command("open")
@@ -86,7 +95,7 @@ def open_circuit(nodeset: str, seconds: int, reason: str) -> None:
     config = options.config()
     if config.platform == "parallelcluster":
         raise Problem("ParallelCluster has a capacity failover of its own, so nothing is excluded there")
-    _override(config, nodeset, reason, seconds, f"The circuit of {nodeset} is open until {{until}}.")
+    _override(config, nodeset, reason, seconds)
 
 
 @click.command("close")
@@ -100,9 +109,7 @@ def close_circuit(nodeset: str, reason: str) -> None:
     Example:
       capacity-circuit close a100 --reason "quota raised"
     """
-    _override(
-        options.config(), nodeset, reason, 0, f"The circuit of {nodeset} is closed, until a launch fails."
-    )
+    _override(options.config(), nodeset, reason)
 
 
 @click.command()
@@ -110,7 +117,7 @@ def close_circuit(nodeset: str, reason: str) -> None:
     "--ignore",
     multiple=True,
     metavar="CHECK",
-    type=click.Choice(CHECKS),
+    type=click.Choice(get_args(Check)),
     help="Leave out a check, by the name in its brackets.",
 )
 @click.option(
@@ -125,7 +132,6 @@ def doctor(ignore: tuple[str, ...], wait: int) -> None:
       capacity-circuit doctor --ignore fallback
     """
     from circuit_agent.doctor import examine
-    from circuit_agent.scheduler import Fault
 
     try:
         faults = [fault for fault in examine(options.config(), wait) if fault.check not in ignore]
@@ -137,3 +143,6 @@ def doctor(ignore: tuple[str, ...], wait: int) -> None:
     if not faults and sys.stdout.isatty():
         click.echo("All is well.")
     sys.exit(max((2 if fault.fatal else 1 for fault in faults), default=0))
+
+
+COMMANDS = (why, open_circuit, close_circuit, doctor)

@@ -12,7 +12,7 @@ from circuit_agent import views
 
 
 def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[Event]:
-    """Every event, with a count meanwhile. If one input of several is bad, the command fails once it has read the rest."""
+    """Every event, with a count meanwhile. A bad input fails the command once the rest have been read."""
     from circuit_agent.replay.sources import from_file
 
     ctx, errors = click.get_current_context(), views.console(stderr=True)
@@ -27,15 +27,14 @@ def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[
         from circuit_agent.replay.cloud_logging import from_project
 
         sources.append(from_project(project, time.time() - since, warn))
-    number, every = 0, 1000 if errors.is_terminal else 250_000
+    number = 0
+    every, ending = (1000, "\r") if errors.is_terminal else (250_000, "\n")
     for source in sources:
         try:
             for event in source:
                 number += 1
                 if number % every == 0:
-                    click.echo(
-                        f"Read {number:,} events" + ("\r" if errors.is_terminal else "\n"), err=True, nl=False
-                    )
+                    click.echo(f"Read {number:,} events{ending}", err=True, nl=False)
                 yield event
         except Problem as problem:
             if source is sources[-1] and not number:

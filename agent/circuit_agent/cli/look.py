@@ -43,11 +43,14 @@ def status(as_json: bool, watch: bool, fleet: bool) -> None:
       capacity-circuit status --json
     """
     from circuit_agent import status
+    from circuit_agent.state import read_state
 
     config, console = options.config(), views.console()
     while True:
         now = time.time()
-        reports = _fleet(config) if fleet else [status.local_report(config, now)]
+        reports = (
+            _fleet(config) if fleet else [status.local_report(config, read_state(config.state_dir), now)]
+        )
         if as_json:
             found = [status.as_json(report, now) for report in reports]
             click.echo(json.dumps({"clusters": found} if fleet else found[0], indent=None if watch else 2))
@@ -55,7 +58,9 @@ def status(as_json: bool, watch: bool, fleet: bool) -> None:
             if watch:
                 console.clear()
             for report in reports:
-                console.print(*([f"\nCluster {report.cluster}"] if fleet else []), status.render(report, now))
+                if fleet:
+                    console.print(f"\nCluster {report.cluster}")
+                console.print(status.render(report, now))
             if not reports:
                 console.print("No cluster has reported yet.")
         if not watch:
@@ -86,21 +91,15 @@ def replay(files: tuple[str, ...], project: str | None, since: int, as_json: boo
     from circuit_agent.replay import output
     from circuit_agent.replay.ledger import Ledger
 
-    if not files and not project and sys.stdin.isatty():
-        raise click.UsageError("Name a file, or a project with --project.")
-    ledger, opening = Ledger(), '{"events": [\n'
-    write, before = sys.stdout.write, opening
-    for event in events(files or (() if project else ("-",)), project, since):
-        ledger.add(event)
-        if as_json:
-            write(before + output.event_json(event))
-            before = ",\n"
-    ledger.finish(time.time())
+    if not files and not project:
+        if sys.stdin.isatty():
+            raise click.UsageError("Name a file, or a project with --project.")
+        files = ("-",)
+    found = events(files, project, since)
     if as_json:
-        circuits = json.dumps(output.circuits_json(ledger), indent=2)
-        write((opening if before is opening else "\n") + f'], "circuits": {circuits}}}\n')
+        output.write_json(found, time.time(), sys.stdout.write)
     else:
-        output.summarise(ledger, views.console())
+        output.summarise(Ledger(found, time.time()), views.console())
 
 
 @click.command()
@@ -135,22 +134,15 @@ def report(files: tuple[str, ...], project: str | None, since: int, fleet: bool,
     if Path(output).resolve() in [Path(name).resolve() for name in files if name != "-"]:
         raise click.UsageError(f"{output} is one of the inputs: name another file for the report.")
     if files or project:
-        ledger = Ledger()
-        for event in events(files, project, since):
-            ledger.add(event)
-        ledger.finish(now)
-        history = sources.from_replay(ledger)
+        history = sources.from_replay(Ledger(events(files, project, since), now))
     elif fleet:
         with _cloud_store(options.config()) as store:
-            history = sources.from_store(
-                "all clusters", store.reports().values(), store.circuits(), store.history(0), now - since, now
-            )
+            history = sources.from_store("all clusters", store, store.reports().values(), now - since, now)
     else:
         config = options.config()
-        state, reports = read_state(config.state_dir), [local_report(config, now)]
-        history = sources.from_store(
-            config.cluster, reports, state.circuits, state.store.history(0), now - since, now
-        )
+        state = read_state(config.state_dir)
+        reports = [local_report(config, state, now)]
+        history = sources.from_store(config.cluster, state.store, reports, now - since, now)
     page = render(history)
     try:
         with click.open_file(output, "w", encoding="utf-8") as file:
@@ -159,3 +151,6 @@ def report(files: tuple[str, ...], project: str | None, since: int, fleet: bool,
         raise Problem(f"{output}: {error.strerror}") from None
     if output != "-":
         click.echo(f"Wrote {output}")
+
+
+COMMANDS = (status, replay, report)

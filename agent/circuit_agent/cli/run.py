@@ -10,7 +10,6 @@ import click
 from capacity_circuit.errors import Problem
 from capacity_circuit.text import plain
 from circuit_agent.cli import options
-from circuit_agent.explain import summary
 
 
 class _OneLine(logging.Formatter):
@@ -52,36 +51,14 @@ def agent(once: bool, dry_run: bool) -> None:
     with nullcontext() if dry_run else sole_agent(config.state_dir):
         state = read_state(config.state_dir) if dry_run else open_state(config.state_dir, repair=True)
         running = assemble(config, state, link)
-        after_pass = []
         if config.metrics and not dry_run:
             from circuit_agent.metrics import export
 
-            after_pass.append(export(running, config.metrics))
+            running.after_pass = export(running, config.metrics)
         if not once:
-            logging.getLogger(__name__).info("watching cluster %s", config.cluster)
-            if link:
-                link.start()
-            loop.run(running, after_pass)
-            running.sign_off()
-            logging.getLogger(__name__).info(
-                "stopped; any exclusion lapses within its lease of %d s", config.lease
-            )
-            return
-        if link:
-            link.exchange()
-        running.run_pass()
-        for step in after_pass:
-            step()
-        if link:
-            link.exchange()
-        if link and link.problem and link.problem not in running.problems:
-            raise Problem(link.problem)
-        if running.problems:
-            sys.exit(1)  # They have been logged.
-        for row in running.report.rows:
-            logging.getLogger(__name__).info(
-                "checked %s: %s", row.nodeset.name, row.note or summary(row.decision)
-            )
+            loop.run(running)
+        elif not loop.once(running):
+            sys.exit(1)  # The problems have been logged.
 
 
 @click.command()
@@ -109,3 +86,6 @@ def release() -> None:
         else:
             raise Problem("exclusions keep coming back: is an agent running on another controller?")
     click.echo("Nothing is excluded.")
+
+
+COMMANDS = (agent, release)

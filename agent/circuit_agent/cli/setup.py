@@ -126,3 +126,6 @@ def htcondor_file(name: str, retries: int, codes: list[int]) -> None:
     click.echo(
         text.replace("@CODES@", ", ".join(map(str, codes))).replace("@RETRIES@", str(retries)), nl=False
     )
+
+
+COMMANDS = (init, dead_letters, htcondor_file)

@@ -48,46 +48,47 @@ class Client:
         return [line for line in self.run(tool, *args, "-af:tV", *fields).split("\n") if line]
 
     def queue(self, constraint: str, *fields: str, factories: bool = False) -> list[str]:
-        return self.rows(
-            "condor_q", "-allusers", *["-factory"] * factories, "-constraint", constraint, fields=fields
-        )
+        which = ("-allusers", "-factory") if factories else ("-allusers",)
+        return self.rows("condor_q", *which, "-constraint", constraint, fields=fields)
 
     def read(self, now: float) -> Snapshot:
         try:
             with ThreadPoolExecutor(1) as pool:
-                slots = pool.submit(
-                    self.rows, "condor_status", "-constraint", "DynamicSlot isnt true", fields=_MACHINE
-                )
-                idle = [
-                    row.split("\t", 2)
-                    for row in self.queue(f"JobStatus == 1 && {_PINNED}", "ClusterId", "ProcId", *_KIND)
-                ]
-                factories = [
-                    row.split("\t", 6)
-                    for row in self.queue(_PINNED, "ClusterId", *_FACTORY, *_KIND, factories=True)
-                ]
-            self._learn_ties({int(row[0]) for row in (*idle, *factories)})
-            return Snapshot(
-                now,
-                sorted(
-                    Job((number := int(cluster), int(proc)), _kind(rest, self._tied[number]))
-                    for cluster, proc, rest in idle
-                ),
-                [
-                    Factory(
-                        int(row[0]),
-                        _kind(row[6], self._tied[int(row[0])]),
-                        _to_come(*row[1:6]),
-                        int(_number(row[5])),
-                    )
-                    for row in factories
-                ],
-                _machines(slots.result()),
-            )
+                machines = pool.submit(self._machines)
+                jobs, factories = self._demand()
+                return Snapshot(now, jobs, factories, machines.result())
         except (IndexError, TypeError, ValueError) as error:
             raise Problem(f"cannot understand HTCondor's output: {error}") from None
         except CommandFailed as failure:
             raise Problem(f"cannot read HTCondor (are the schedd and the collector up?): {failure}") from None
+
+    def _demand(self) -> tuple[list[Job], list[Factory]]:
+        rows = self.queue(f"JobStatus == 1 && {_PINNED}", "ClusterId", "ProcId", *_KIND)
+        idle = [row.split("\t", 2) for row in rows]
+        rows = self.queue(_PINNED, "ClusterId", *_FACTORY, *_KIND, factories=True)
+        makers = [row.split("\t", len(_FACTORY) + 1) for row in rows]
+        self._learn_ties({int(row[0]) for row in (*idle, *makers)})
+        jobs, factories = [], []
+        for cluster, proc, rest in idle:
+            number = int(cluster)
+            jobs.append(Job((number, int(proc)), _kind(rest, self._tied[number])))
+        for cluster, *counts, rest in makers:
+            kind, present = _kind(rest, self._tied[int(cluster)]), int(_number(counts[-1]))
+            factories.append(Factory(int(cluster), kind, _to_come(*counts), present))
+        return sorted(jobs), factories
+
+    def _machines(self) -> dict[str, Machine]:
+        """One for each VM, whether it has one partitionable slot or several static ones."""
+        found: dict[str, Machine] = {}
+        for row in self.rows("condor_status", "-constraint", "DynamicSlot isnt true", fields=_MACHINE):
+            name, group, cpus, memory, gpus, state, children = row.split("\t")
+            vm, unclaimed = text(name).partition(".")[0], text(state) == "Unclaimed"
+            machine = found.get(vm, Machine(text(name), text(group).rpartition("/")[2], Size(0, 0, 0), False))
+            free = machine.free.plus(Size(*map(_number, (cpus, memory, gpus)))) if unclaimed else machine.free
+            found[vm] = machine._replace(
+                free=free, busy=machine.busy or not unclaimed or _number(children) > 0
+            )
+        return found
 
     def working(self) -> frozenset[str]:
         hosts = self.queue("member(JobStatus, {2, 6, 7})", "RemoteHost")
@@ -125,7 +126,9 @@ def _number(value: str, default: float = 0) -> float:
 def _kind(row: str, tied: bool) -> Kind:
     at, home, cpus, memory, gpus, spot, stay, moved, told = row.split("\t")
     size = Size(max(1, _number(cpus)), _number(memory), _number(gpus))
-    stays = OPTED_OUT if stay.lower().strip('"') not in ("undefined", "false", "0") else TIED if tied else ""
+    stays = TIED if tied else ""
+    if stay.lower().strip('"') not in ("undefined", "false", "0"):
+        stays = OPTED_OUT
     wants_spot = {"true": True, "false": False}.get(spot)
     return Kind(text(at), text(home) or text(at), size, wants_spot, stays, _number(moved), text(told))
 
@@ -134,20 +137,3 @@ def _to_come(total: str, made: str, paused: str, limit: str, present: str) -> in
     """max_materialize caps what can run at once. max_idle does not."""
     left = min(_number(total) - _number(made), _number(limit, float("inf")) - _number(present))
     return 0 if _number(paused) else int(max(0, left))
-
-
-def _machines(rows: list[str]) -> dict[str, Machine]:
-    """One for each VM, whether it has one partitionable slot or several static ones."""
-    found: dict[str, Machine] = {}
-    for row in rows:
-        name, group, cpus, memory, gpus, state, children = row.split("\t")
-        vm, unclaimed = text(name).partition(".")[0], text(state) == "Unclaimed"
-        before = found.get(vm, Machine(text(name), text(group).rpartition("/")[2], Size(0, 0, 0), False))
-        free = Size(
-            *(
-                had + unclaimed * _number(more)
-                for had, more in zip(before.free, (cpus, memory, gpus), strict=True)
-            )
-        )
-        found[vm] = before._replace(free=free, busy=before.busy or not unclaimed or _number(children) > 0)
-    return found

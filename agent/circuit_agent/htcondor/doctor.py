@@ -24,27 +24,18 @@ def rival_autoscaler(group: str) -> str:
 
 def examine(config: Config, client: Client, problems: Sequence[str]) -> Iterator[Fault]:
     for problem in problems:
-        yield Fault(
-            "config",
-            f"Cannot read {problem}.",
-            "Check its name, its region or zone, and project.",
-            fatal=True,
-        )
+        fix = "Check its name, its region or zone, and project."
+        yield Fault("config", f"Cannot read {problem}.", fix, fatal=True)
     if not config.project and not config.cloud:
         yield Fault("config", "No failure can reach the agent.", "Set project, or add [cloud].", fatal=True)
     user = next((one.pw_name for one in pwd.getpwall() if one.pw_uid == os.geteuid()), "")
     if user not in re.findall(r"[\w.-]+", client.run("condor_config_val", "-schedd", "QUEUE_SUPER_USERS")):
-        yield Fault(
-            "rights",
-            "This user may not edit others' jobs.",
-            "Run the agent, and doctor, as one of QUEUE_SUPER_USERS.",
-            fatal=True,
-        )
+        fix = "Run the agent, and doctor, as one of QUEUE_SUPER_USERS."
+        yield Fault("rights", "This user may not edit others' jobs.", fix, fatal=True)
     backups = {name for nodeset in config.nodesets.values() for name in nodeset.fallbacks}
     for name, nodeset in config.nodesets.items():
-        if not any(config.nodesets[other].os == nodeset.os for other in nodeset.fallbacks) and (
-            nodeset.fallbacks or name not in backups
-        ):
+        last_resort = name in backups and not nodeset.fallbacks
+        if not last_resort and not any(config.nodesets[one].os == nodeset.os for one in nodeset.fallbacks):
             text = f"{name} has no fallback with its operating system: a stockout stops its jobs."
             yield Fault("fallback", text, f"Set nodesets.{name}.fallbacks, or pass --ignore fallback.")
         if config.sizing and (rival := rival_autoscaler(name)):

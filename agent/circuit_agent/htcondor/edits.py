@@ -21,11 +21,9 @@ def _settings(home: str, to: str, why: str, now: float) -> list[str]:
 
 
 def _verb(at: str, home: str, to: str) -> tuple[str, str]:
-    return (
-        ("note why on", f"in {at}")
-        if at == to
-        else ("move back" if to == home else "move", f"from {at} to {to}")
-    )
+    if at == to:
+        return "note why on", f"in {at}"
+    return "move back" if to == home else "move", f"from {at} to {to}"
 
 
 def _beyond(sign: str, job: JobId) -> str:
@@ -44,17 +42,12 @@ def edit_jobs(
         constraint = f"JobStatus == 1 && {route} && ({among})"
         number = sum(number for _, number in batch)
         argv = ("condor_qedit", "-constraint", constraint, *_settings(home, to, why, now))
-        yield Action(
-            verb, f"{number} idle jobs {where}", argv, home, moved=number * (verb == "move" and at == home)
-        )
+        moved = number if at == home != to else 0
+        yield Action(verb, f"{number} idle jobs {where}", argv, home, moved=moved)
 
 
 def edit_factory(cluster: int, kind: Kind, to: str, now: float) -> Action:
     """A factory can be edited only together with every job that it has made."""
     verb, where = _verb(kind.at, kind.home, to)
-    return Action(
-        verb,
-        f"factory {cluster} {where}",
-        ("condor_qedit", str(cluster), *_settings(kind.home, to, "", now)),
-        kind.home,
-    )
+    argv = ("condor_qedit", str(cluster), *_settings(kind.home, to, "", now))
+    return Action(verb, f"factory {cluster} {where}", argv, kind.home)

@@ -41,14 +41,11 @@ class Manager:
             target, listed = api.get(**self._call).target_size, list(api.list_managed_instances(**self._call))
         instances = {}
         for one in listed:
-            created = one.instance_status in ("STAGING", "RUNNING")
             if one.current_action not in ("DELETING", "ABANDONING"):
-                creating, failing = (
-                    one.current_action in _LAUNCHING and not created,
-                    bool(one.last_attempt.errors.errors),
-                )
-                instances[one.instance.rpartition("/")[2]] = Instance(
-                    one.instance, created, creating, failing
+                vm, created = one.instance.rpartition("/")[2], one.instance_status in ("STAGING", "RUNNING")
+                creating = one.current_action in _LAUNCHING and not created
+                instances[vm] = Instance(
+                    one.instance, created, creating, bool(one.last_attempt.errors.errors)
                 )
         return Group(instances, target)
 
@@ -71,8 +68,7 @@ class Manager:
             api.resize_unary(size=size, **self._call)
 
     def delete(self, links: Sequence[str]) -> None:
-        key = f"{'region_' * self.regional}instance_group_managers_delete_instances_request_resource"
+        key = "instance_group_managers_delete_instances_request_resource"
+        request = {"instances": links, "skip_instances_on_validation_error": True}
         with self._api() as api:
-            api.delete_instances_unary(
-                **{key: {"instances": links, "skip_instances_on_validation_error": True}}, **self._call
-            )
+            api.delete_instances_unary(**{f"region_{key}" if self.regional else key: request}, **self._call)

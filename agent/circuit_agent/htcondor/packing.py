@@ -31,11 +31,10 @@ class Room:
         place, left = self._first.get(job, 0), number
         while left and place < len(self.vms):
             if placed := min(left, how_many(job, self.vms[place])):
-                self.vms[place] = Size(
-                    *(have - placed * need for need, have in zip(job, self.vms[place], strict=True))
-                )
+                self.vms[place] = self.vms[place].plus(job, -placed)
                 self.used.add(place)
                 left -= placed
-            place += bool(left)
+            if left:
+                place += 1
         self._first[job] = place
         return number - left

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 
-from capacity_circuit.policy import Decision, State
+from capacity_circuit.policy import Decision
 from circuit_agent.config import NodesetSection
 from circuit_agent.htcondor import edits
 from circuit_agent.htcondor.packing import Room, suits, vm_size
-from circuit_agent.htcondor.snapshot import Job, Kind, Size, Snapshot
+from circuit_agent.htcondor.snapshot import Job, JobId, Kind, Size, Snapshot
 from circuit_agent.scheduler import Action
 
 PROBE_TURN = 300  # Jobs wait on a probe for this long, and then have as long on the fallback.
@@ -19,11 +19,9 @@ NO_FALLBACK = "no fallback that it fits has capacity"
 
 
 @dataclass
-class Placement:
+class Routing:
     actions: list[Action] = field(default_factory=list)
-    demand: dict[str, Counter[Size]] = field(
-        default_factory=lambda: defaultdict(Counter)
-    )  # Once they are done.
+    demand: dict[str, Counter[Size]] = field(default_factory=lambda: defaultdict(Counter))  # After those.
     waiting: Counter[str] = field(default_factory=Counter)  # By home.
     stranded: set[str] = field(default_factory=set)
 
@@ -48,12 +46,8 @@ class _Planner:
     def choices(self, kind: Kind) -> list[str]:
         if kind not in self._choices:
             home = self.nodesets[kind.home]
-            others = (
-                []
-                if kind.stays
-                else [name for name in home.fallbacks if suits(kind, home, self.nodesets[name])]
-            )
-            self._choices[kind] = [kind.home, *others]
+            others = [name for name in home.fallbacks if suits(kind, home, self.nodesets[name])]
+            self._choices[kind] = [kind.home] if kind.stays else [kind.home, *others]
         return self._choices[kind]
 
     def place(self, kind: Kind) -> tuple[str, str]:
@@ -61,11 +55,10 @@ class _Planner:
         for name in self.choices(kind):
             if name not in self.warm or self.warm[name].take(kind.size):
                 return name, ""
-            spared = (
-                self.decisions[name].probing and name != kind.at and self.now - kind.moved < FALLBACK_CHANCE
-            )
+            probing = self.decisions[name].probing
+            spared = probing and name != kind.at and self.now - kind.moved < FALLBACK_CHANCE
             if not spared and self.cold[name].take(kind.size):
-                return name, kind.told if self.decisions[name].probing and name == kind.at else ""
+                return name, kind.told if probing and name == kind.at else ""
         return (
             kind.home,
             f"{kind.home} cannot start VMs, and the job cannot move: {kind.stays or NO_FALLBACK}",
@@ -82,19 +75,18 @@ def plan(
     now: float,
     *,
     last: bool = False,
-) -> Placement:
-    """With `last`, no agent will be there to move a factory\'s later jobs."""
-    planner, found = _Planner(snapshot, nodesets, decisions, now), Placement()
+) -> Routing:
+    """With `last`, no agent will be there to move a factory's later jobs."""
+    planner, found = _Planner(snapshot, nodesets, decisions, now), Routing()
     jobs = [job for job in snapshot.jobs if job.kind.home in nodesets and job.kind.at in nodesets]
     # Jobs that cannot move have the first claim on what room there is.
-    places = {
-        job.id: planner.place(job.kind)
-        for job in sorted(jobs, key=lambda job: len(planner.choices(job.kind)) > 1)
-    }
+    in_turn = sorted(jobs, key=lambda job: len(planner.choices(job.kind)) > 1)
+    places = {job.id: planner.place(job.kind) for job in in_turn}
     for (kind, (to, why)), number in Counter((job.kind, places[job.id]) for job in jobs).items():
         found.demand[to][kind.size] += number
         found.waiting[kind.home] += number
-        found.stranded |= {kind.home} if why.endswith(NO_FALLBACK) else set()
+        if why.endswith(NO_FALLBACK):
+            found.stranded.add(kind.home)
     found.actions += islice(_edits(jobs, places, now), MAX_EDITS)
     idle = Counter(job.id[0] for job in jobs) if snapshot.factories else Counter()
     for cluster, kind, to_come, present in snapshot.factories:
@@ -108,23 +100,18 @@ def plan(
     return found
 
 
-def _edits(
-    jobs: list[Job], places: Mapping[tuple[int, int], tuple[str, str]], now: float
-) -> Iterator[Action]:
+def _edits(jobs: list[Job], places: Mapping[JobId, tuple[str, str]], now: float) -> Iterator[Action]:
+    def change(job: Job) -> tuple[str, str] | None:
+        return None if places[job.id] == (job.kind.at, job.kind.told) else places[job.id]
+
     by_route: dict[tuple[str, str], list[Job]] = defaultdict(list)
     for job in jobs:
         by_route[job.kind.at, job.kind.home].append(job)
     for (at, home), some in by_route.items():
         ranges = defaultdict(list)
-        for change, run in groupby(
-            some, lambda job: places[job.id] != (job.kind.at, job.kind.told) and places[job.id]
-        ):
-            if change:
+        for place, run in groupby(some, change):
+            if place:
                 members = list(run)
-                ranges[change].append(((members[0].id, members[-1].id), len(members)))
+                ranges[place].append(((members[0].id, members[-1].id), len(members)))
         for (to, why), spans in ranges.items():
             yield from edits.edit_jobs(at, home, to, why, spans, now)
-
-
-def limited(decisions: Mapping[str, Decision]) -> bool:
-    return any(decision.state is not State.CLOSED for decision in decisions.values())

@@ -14,8 +14,8 @@ from capacity_circuit.report import Row
 from circuit_agent.config import Config
 from circuit_agent.htcondor import doctor, edits, sizing
 from circuit_agent.htcondor.client import Client
-from circuit_agent.htcondor.plan import Placement, limited, plan
-from circuit_agent.htcondor.sizing import Memory
+from circuit_agent.htcondor.memory import Memory, advance
+from circuit_agent.htcondor.plan import Routing, plan
 from circuit_agent.htcondor.snapshot import Group, Snapshot
 from circuit_agent.htcondor.why import why
 from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Fault, Notes, Plan, Sighting
@@ -55,43 +55,31 @@ class HTCondor:
                 self._problems.append(str(problem))
                 continue
             groups[nodeset.name] = group
-            new = [vm for vm, one in group.instances.items() if one.created and vm not in memory.created]
-            if (
-                new
-                and nodeset.name in memory.read
-                and not any(one.creating and one.failing for one in group.instances.values())
-            ):
-                sightings.append((nodeset, Event(now, SUCCESS, "MIG instances", tuple(new))))
+            if nodeset.name in memory.read and (new := _launched(group, memory)):
+                sightings.append((nodeset, Event(now, SUCCESS, "MIG instances", new)))
             sightings += [(nodeset, event) for event in failures]
         working = self.client.working() if self.config.sizing else frozenset()
         self.snapshot = replace(snapshot, groups=groups, working=working)
-        self.notes.remember(
-            "htcondor", sizing.seen(memory, self.snapshot, whole=len(groups) == len(nodesets))
-        )
+        self.notes.remember("htcondor", advance(memory, self.snapshot, whole=len(groups) == len(nodesets)))
         return sightings
 
     def plan(self, decisions: Mapping[str, Decision], now: float) -> Plan:
-        placement = plan(self.snapshot, self.config.nodesets, decisions, now)
-        todo = [*placement.actions, *self._size(placement, decisions, now)]
+        routing = plan(self.snapshot, self.config.nodesets, decisions, now)
+        todo = [*routing.actions, *self._size(routing, decisions, now)]
         memory = self.notes.recall("htcondor", Memory)
         moving = any(action.verb.startswith("move") for action in todo)
         if (moving or memory.reschedule_due) and abs(now - memory.rescheduled) >= NEGOTIATION:
             todo.append(edits.RESCHEDULE)
         rows = [
-            Row(nodeset, decisions[name], placement.waiting[name], placement.waiting[name] > 0)
+            Row(nodeset, decisions[name], routing.waiting[name], routing.waiting[name] > 0)
             for name, nodeset in self.config.nodesets.items()
         ]
-        wait = SOON if todo else ALERT if limited(decisions) or placement.waiting.total() else QUIET
-        # A long queue is slow to list, and the schedd has other work.
-        return Plan(
-            todo,
-            rows,
-            sorted(placement.stranded),
-            max(wait, min(QUIET, 5 * (now - self.snapshot.time))),
-            self._problems,
-        )
+        watchful = routing.waiting.total() or any(decision.limited for decision in decisions.values())
+        wait = SOON if todo else ALERT if watchful else QUIET
+        rest = min(QUIET, 5 * (now - self.snapshot.time))  # A long queue is slow to list.
+        return Plan(todo, rows, sorted(routing.stranded), max(wait, rest), self._problems)
 
-    def _size(self, placement: Placement, decisions: Mapping[str, Decision], now: float) -> Iterator[Action]:
+    def _size(self, routing: Routing, decisions: Mapping[str, Decision], now: float) -> Iterator[Action]:
         if self.config.sizing is None:
             return
         memory, needs = self.notes.recall("htcondor", Memory), {}
@@ -100,18 +88,11 @@ class HTCondor:
             if rival := doctor.rival_autoscaler(name):
                 self._problems.append(f"not sizing {name}: {rival}")
                 continue
-            needs[name] = sizing.need(nodeset, group, placement.demand[name], self.snapshot, memory)
-            if needs[name].lost:
-                self._problems.append(f"{needs[name].lost[0]} is not in the pool: mend it, or delete it")
-            yield from sizing.plan(
-                nodeset,
-                group,
-                needs[name],
-                decisions[name],
-                self.snapshot,
-                memory,
-                self.config.sizing.idle_time,
-            )
+            need = needs[name] = sizing.need(nodeset, group, routing.demand[name], self.snapshot, memory)
+            if need.lost:
+                self._problems.append(f"{need.lost[0]} is not in the pool: mend it, or delete it")
+            idle_time = self.config.sizing.idle_time
+            yield from sizing.plan(nodeset, group, need, decisions[name], self.snapshot, memory, idle_time)
         self.notes.remember("htcondor", replace(memory, spare_since=sizing.spare_since(memory, needs, now)))
 
     def intend(self, todo: Sequence[Action], now: float, /) -> None:
@@ -147,3 +128,10 @@ class HTCondor:
     def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]:
         self.observe(nodesets, now)
         return doctor.examine(self.config, self.client, self._problems)
+
+
+def _launched(group: Group, memory: Memory) -> tuple[str, ...]:
+    """The new VMs. While another is failing they do not show that capacity is back."""
+    if any(one.creating and one.failing for one in group.instances.values()):
+        return ()
+    return tuple(vm for vm, one in group.instances.items() if one.created and vm not in memory.created)

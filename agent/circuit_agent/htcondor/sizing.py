@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from capacity_circuit.policy import Decision
 from circuit_agent.config import NodesetSection
+from circuit_agent.htcondor.memory import Memory
 from circuit_agent.htcondor.packing import Room, vm_size
 from circuit_agent.htcondor.snapshot import Group, Size, Snapshot
 from circuit_agent.scheduler import Action
@@ -13,19 +14,6 @@ from circuit_agent.scheduler import Action
 STUCK = 600  # Seconds in creation with no error to show for it.
 JOINING = 900  # Seconds for a new VM to join the pool.
 GROW, DELETE, RETIRE = "grow", "delete", "retire"
-
-
-@dataclass(frozen=True)
-class Memory:
-    """By VM."""
-
-    first_seen: dict[str, float] = field(default_factory=dict)
-    created: tuple[str, ...] = ()
-    spare_since: dict[str, float] = field(default_factory=dict)
-    retired: tuple[str, ...] = ()  # Told to take no more jobs.
-    read: dict[str, float] = field(default_factory=dict)  # When each group last was.
-    rescheduled: float = 0
-    reschedule_due: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,38 +73,16 @@ def plan(
     ]
     for vm in found.spare:
         if snapshot.time - memory.spare_since.get(vm, snapshot.time) >= idle_time:
-            yield Action(
-                RETIRE,
-                vm,
-                ("condor_off", "-peaceful", "-startd", "-name", snapshot.machines[vm].name),
-                name,
-                (vm,),
-            )
+            argv = ("condor_off", "-peaceful", "-startd", "-name", snapshot.machines[vm].name)
+            yield Action(RETIRE, vm, argv, name, (vm,))
     if doomed := sorted(gone + found.stuck)[:1000]:
         yield Action(DELETE, ", ".join(doomed)[:200], tuple(group.instances[vm].link for vm in doomed), name)
         return  # A deletion changes the size, so growing waits for the next pass.
     more = found.more if decision.allowance is None else min(found.more, decision.allowance - found.creating)
     if more > 0:
-        yield Action(
-            GROW, f"{name} to {group.target + more}", (str(group.target), str(group.target + more)), name
-        )
+        size = group.target + more
+        yield Action(GROW, f"{name} to {size}", (str(group.target), str(size)), name)
 
 
 def spare_since(memory: Memory, needs: Mapping[str, Need], now: float) -> dict[str, float]:
     return {vm: memory.spare_since.get(vm, now) for found in needs.values() for vm in found.spare}
-
-
-def seen(memory: Memory, snapshot: Snapshot, *, whole: bool) -> Memory:
-    """A VM is forgotten only when every group could be read, and none has it."""
-    instances = {vm: one for group in snapshot.groups.values() for vm, one in group.instances.items()}
-    known = instances.keys() | (set() if whole else memory.first_seen.keys())
-    created = {vm for vm, one in instances.items() if one.created} | (
-        set(memory.created) - instances.keys()
-    ) & known
-    return replace(
-        memory,
-        first_seen={vm: memory.first_seen.get(vm, snapshot.time) for vm in sorted(known)},
-        created=tuple(sorted(created)),
-        retired=tuple(vm for vm in memory.retired if vm in known),
-        read=memory.read | dict.fromkeys(snapshot.groups, snapshot.time),
-    )

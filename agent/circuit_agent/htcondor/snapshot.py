@@ -14,6 +14,9 @@ class Size(NamedTuple):
     memory: float  # MiB
     gpus: float
 
+    def plus(self, other: "Size", times: int = 1) -> "Size":
+        return Size(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
+
 
 class Kind(NamedTuple):
     """What jobs have in common, as far as the plan cares. Thousands share one."""

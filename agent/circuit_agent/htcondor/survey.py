@@ -7,7 +7,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from circuit_agent.commands import Commands
 from circuit_agent.config import NodesetSection
-from circuit_agent.toolkit import read_templates, shape
+from circuit_agent.templates import read_templates, shape
 
 HINTS = [
     '# os = "windows"',

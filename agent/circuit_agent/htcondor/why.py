@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.policy import State
 from capacity_circuit.report import Row
 from circuit_agent.config import suggest
 from circuit_agent.explain import explain
@@ -34,9 +33,7 @@ def why(subject: str, client: Client, rows: Sequence[Row]) -> list[str]:
     said = f"Job {job[1]}.{proc} is {_STATES.get(status, 'running')}, pinned to {at or 'no instance group'}."
     said += f" It was moved there from {home}." if home and home != at else ""
     said += f" It waits because {told}." if told and status == "1" else ""
-    holding = [
-        row for row in rows if row.nodeset.name in (at, home) and row.decision.state is not State.CLOSED
-    ]
+    holding = [row for row in rows if row.nodeset.name in (at, home) and row.decision.limited]
     if not holding and not told and status == "1":
         said += f" No circuit holds it back: try condor_q -better-analyze {job[1]}.{proc}"
     return [said, *(explain(row.nodeset.name, row.decision) for row in holding)]

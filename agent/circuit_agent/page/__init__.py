@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -47,11 +48,10 @@ def render(history: History) -> str:
     moved, totals = Counter[str](), Counter[str]()
     for record in history.records:
         totals[record.what] += record.count
-        moved[record.key] += record.count if record.what == "moved" else 0
+        if record.what == "moved":
+            moved[record.key] += record.count
 
-    def lasted(record: Record) -> float:
-        return (record.end or record.time) - record.time
-
+    lasted = attrgetter("seconds")
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -62,7 +62,6 @@ def render(history: History) -> str:
     environment.filters.update(
         span=span,
         plain=plain,
-        lasted=lasted,
         minute=lambda time: f"{moment(time):%Y-%m-%d %H:%M}",
         place=lambda time: f"{100 * min(1, max(0, (time - start) / length)):.3f}%",
         label=lambda key: history.labels.get(key) or key.removeprefix("nodeset ").removeprefix("pool "),

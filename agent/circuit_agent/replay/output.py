@@ -1,19 +1,20 @@
 """What `replay` prints."""
 
-import heapq
 import json
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii
-from typing import Any
 
 from rich.console import Console
 
 from capacity_circuit.classify import Finding, classify
 from capacity_circuit.events import Event
-from capacity_circuit.model import Cause, Circuit
+from capacity_circuit.history import Record
+from capacity_circuit.model import Cause
 from capacity_circuit.policy import State, decide
 from capacity_circuit.text import count, iso, moment, plain, span, when
 from circuit_agent.replay.ledger import Ledger
+from circuit_agent.replay.story import Story
 from circuit_agent.views import decision_json, table
 
 SHOWN = 10
@@ -41,11 +42,19 @@ def _alike(finding: Finding, zone: str, source: str) -> str:
     return json.dumps(members)[1:]
 
 
-def circuits_json(ledger: Ledger) -> list[dict[str, Any]]:
-    """Each circuit as the logs end."""
-    for _ in ledger.outages():
-        pass
-    return [
+def write_json(events: Iterable[Event], now: float, write: Callable[[str], object]) -> None:
+    """Each event as it is read, and then each circuit as the logs end. Nothing, if the first input is bad."""
+    opening = before = '{"events": [\n'
+
+    def written() -> Iterator[Event]:
+        nonlocal before
+        for event in events:
+            write(before + event_json(event))
+            before = ",\n"
+            yield event
+
+    ledger = Ledger(written(), now)
+    circuits = [
         {
             "nodeset": story.subject,
             **decision_json(decide(story.circuit, ledger.last)),
@@ -56,67 +65,56 @@ def circuits_json(ledger: Ledger) -> list[dict[str, Any]]:
         for story in ledger.stories
         if story.outages or story.circuit.unknown.latest
     ]
+    write(opening if before == opening else "\n")
+    write(f'], "circuits": {json.dumps(circuits, indent=2)}}}\n')
 
 
 def summarise(ledger: Ledger, console: Console) -> None:
-    longest = heapq.nlargest(SHOWN, ledger.outages(), key=lambda one: (one.end or 0) - one.time)
-    stories = sorted((story for story in ledger.stories if story.outages), key=lambda story: -story.seconds)
     period = f", from {when(ledger.first)} to {when(ledger.last)}" if ledger.first < ledger.last else ""
     console.print(f"Read {count(ledger.causes.total(), 'event')}{period}, duplicates included.")
     names = {"disk": "disk stockout"}
     tally = sorted(ledger.causes.items(), key=lambda item: (-item[1], item[0]))
     console.print(", ".join(f"{number:,} {names.get(cause, cause)}" for cause, number in tally) + "\n")
-    if not stories:
-        console.print("No circuit would have opened.")
-    else:
-        outages, launches = sum(one.outages for one in stories), sum(one.launches for one in stories)
-        spared = f" Of the {launches:,} failed launches in those outages, {launches - outages:,} came after the first:"
-        spared += " an exclusion would have kept jobs from them."
-        console.print(
-            f"The circuit would have opened {count(outages, 'time')}, on {count(len(stories), 'nodeset')}."
-            + (spared if launches > outages else "")
-            + "\n"
-        )
-        rows = [
-            (
-                one.subject,
-                f"{one.outages:,}",
-                span(one.seconds),
-                f"{one.launches:,}",
-                _state(ledger, one.circuit),
-            )
-            for one in stories[:SHOWN]
-        ]
-        console.print(table(("NODESET", "OUTAGES", "TIME OUT", "FAILED LAUNCHES", "AT THE END"), rows), "")
-        rows = [
-            (
-                one.key,
-                f"{moment(one.time):%Y-%m-%d %H:%M}",
-                span((one.end or 0) - one.time),
-                one.cause,
-                one.zone or "-",
-            )
-            for one in longest
-        ]
-        console.print(table(("LONGEST OUTAGES", "BEGAN (UTC)", "LASTED", "CAUSE", "ZONE"), rows))
+    stories = sorted((story for story in ledger.stories if story.outages), key=lambda story: -story.seconds)
+    console.print(_verdict(stories))
+    if stories:
+        headings = ("NODESET", "OUTAGES", "TIME OUT", "FAILED LAUNCHES", "AT THE END")
+        console.print("", table(headings, [_story_cells(one, ledger.last) for one in stories[:SHOWN]]), "")
+        headings = ("LONGEST OUTAGES", "BEGAN (UTC)", "LASTED", "CAUSE", "ZONE")
+        console.print(table(headings, map(_outage_cells, ledger.outages(SHOWN))))
     for line in _advice(ledger):
         console.print(f"\n{plain(line)}")
 
 
-def _state(ledger: Ledger, circuit: Circuit) -> str:
-    decision = decide(circuit, ledger.last)
-    return State.OPEN.value if decision.next_probe else decision.state.value
+def _verdict(stories: list[Story]) -> str:
+    if not stories:
+        return "No circuit would have opened."
+    outages, launches = sum(one.outages for one in stories), sum(one.launches for one in stories)
+    said = f"The circuit would have opened {count(outages, 'time')}, on {count(len(stories), 'nodeset')}."
+    if launches > outages:
+        said += f" Of the {launches:,} failed launches in those outages, {launches - outages:,} came after the first:"
+        said += " an exclusion would have kept jobs from them."
+    return said
 
 
-def _advice(ledger: Ledger) -> list[str]:
+def _story_cells(story: Story, end: float) -> list[str]:
+    decision = decide(story.circuit, end)
+    state = State.OPEN if decision.next_probe else decision.state
+    return [story.subject, f"{story.outages:,}", span(story.seconds), f"{story.launches:,}", state.value]
+
+
+def _outage_cells(outage: Record) -> list[str]:
+    began, lasted = f"{moment(outage.time):%Y-%m-%d %H:%M}", span(outage.seconds)
+    return [outage.key, began, lasted, outage.cause, outage.zone or "-"]
+
+
+def _advice(ledger: Ledger) -> Iterator[str]:
+    if ledger.undated:
+        yield "Some events have no time, and are taken to be the latest."
     zones = {zone for text, _ in ledger.messages(Cause.STOCKOUT) for zone in classify(text).zones_available}
-    quotas = {classify(text).quota for text, _ in ledger.messages(Cause.QUOTA)} - {""}
-    return [
-        *(["Some events have no time, and are taken to be the latest."] if ledger.undated else []),
-        *([f"Google named these zones as having capacity: {', '.join(sorted(zones))}."] if zones else []),
-        *(f"A quota to raise: {quota}." for quota in sorted(quotas)),
-        *(
-            f"Unrecognised, {count(n, 'time')}: {text[:200]}"
-            for text, n in ledger.messages(Cause.UNKNOWN)[:5]
-        ),
-    ]
+    if zones:
+        yield f"Google named these zones as having capacity: {', '.join(sorted(zones))}."
+    for quota in sorted({classify(text).quota for text, _ in ledger.messages(Cause.QUOTA)} - {""}):
+        yield f"A quota to raise: {quota}."
+    for text, times in ledger.messages(Cause.UNKNOWN)[:5]:
+        yield f"Unrecognised, {count(times, 'time')}: {text[:200]}"

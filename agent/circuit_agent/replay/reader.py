@@ -49,9 +49,7 @@ class Reader:
                 if line:
                     in_log, self.recognised = True, self.recognised + 1
                     yield from filter(None, [line_event(line)])
-                elif not in_log or _ABOUT_A_LAUNCH.search(
-                    text
-                ):  # In a log, a traceback or a long reason runs on.
+                elif not in_log or _ABOUT_A_LAUNCH.search(text):  # In a log, a traceback runs on.
                     raise ValueError("not JSON, nor a log line that starts like 2026-07-01 10:00:00")
             except ValueError as error:
                 self.bad += 1

@@ -1,4 +1,4 @@
-"""Where `replay` reads from: files, standard input, or Cloud Logging."""
+"""Reading a file, or standard input."""
 
 import gzip
 import io

@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from capacity_circuit.hostlist import fold, ordered
 from circuit_agent.scheduler import Action
-from circuit_agent.slurm.snapshot import Nodes, Reservation
+from circuit_agent.slurm.snapshot import Nodes, Reservation, Snapshot
 
 PREFIX = "capacity-circuit-"
-BATCH = (
-    10_000  # The most scattered hostlist of this many nodes is still under Linux's 128 KiB for an argument.
-)
+BATCH = 10_000  # However scattered, this many nodes fit in Linux's 128 KiB for an argument.
 JOB_BATCH = 500
 _YEAR = 365 * 86400
 _OWNER = re.compile(r" \[agent (\S+)\]$")
@@ -56,6 +54,11 @@ def nodeset_of(reservation: str) -> str:
     return reservation.removeprefix(PREFIX).partition(".")[0]
 
 
+def exclusions(snapshot: Snapshot) -> dict[str, Reservation]:
+    """The reservations that are ours, or another agent's."""
+    return {name: one for name, one in snapshot.reservations.items() if name.startswith(PREFIX)}
+
+
 def signed(comment: str, owner: str) -> str:
     return f"{comment} [agent {owner}]"
 
@@ -73,35 +76,34 @@ def release(name: str) -> Action:
 def exclude(
     name: str, nodes: Nodes, comment: str, have: Reservation | None, lease: int, now: float
 ) -> list[Action]:
-    """Bring one reservation into line. `purge_comp` is the lease: an end time would make backfill idle the fallback."""
+    """Bring one reservation into line. Its lease is `purge_comp`: an end time would make backfill idle."""
     if not nodes:  # Given an empty list, Slurm would pick nodes itself.
         return [release(name)] if have else []
     said = [f"comment={comment}"] if comment else []
-    if (
-        have is None
-        or not have.purge
-        or have.users != "root"
-        or have.start > now + 60
-        or have.end < now + _YEAR / 2
-    ):
-        hostlist = fold(nodes)
-        terms = ("starttime=now", "duration=365-00:00:00", "users=root", f"nodes={hostlist}")
-        flags = f"flags=ignore_jobs,overlap,purge_comp={_duration(lease)}"
-        argv = ("scontrol", "create", "reservation", f"reservationname={name}", *terms, flags, *said)
-        return [
-            *([release(name)] if have else []),
-            Action("exclude", _brief(hostlist), argv, nodeset_of(name), vital=True),
-        ]
-    renewal = f"flags+=purge_comp={_duration(max(0, now - have.start) + lease)}"
-    argv = ("scontrol", "update", f"reservationname={name}", renewal, *said)
-    if have.nodes != nodes:
-        hostlist = fold(nodes)
-        return [
-            Action("exclude", _brief(hostlist), (*argv, f"nodes={hostlist}"), nodeset_of(name), vital=True)
-        ]
-    if have.comment != comment or not lease * 2 / 3 < have.start + have.purge - now <= lease + 2:
-        return [Action("renew", name, argv, nodeset_of(name))]
-    return []
+    if have and _sound(have, now):
+        lapse = _duration(max(0, now - have.start) + lease)
+        update = ("scontrol", "update", f"reservationname={name}", f"flags+=purge_comp={lapse}", *said)
+        if have.nodes != nodes:
+            return [_exclusion(name, nodes, update)]
+        if have.comment != comment or not lease * 2 / 3 < have.lapses - now <= lease + 2:
+            return [Action("renew", name, update, nodeset_of(name))]
+        return []
+    terms = ("starttime=now", "duration=365-00:00:00", "users=root")
+    flags = f"flags=ignore_jobs,overlap,purge_comp={_duration(lease)}"
+    create = ("scontrol", "create", "reservation", f"reservationname={name}", *terms, flags, *said)
+    return [release(name), _exclusion(name, nodes, create)] if have else [_exclusion(name, nodes, create)]
+
+
+def _sound(have: Reservation, now: float) -> bool:
+    """Whether it is still on our terms. One that someone has edited is made afresh."""
+    return (
+        bool(have.purge) and have.users == "root" and have.start <= now + 60 and have.end >= now + _YEAR / 2
+    )
+
+
+def _exclusion(name: str, nodes: Nodes, argv: tuple[str, ...]) -> Action:
+    hostlist = fold(nodes)
+    return Action("exclude", _brief(hostlist), (*argv, f"nodes={hostlist}"), nodeset_of(name), vital=True)
 
 
 def _duration(seconds: float) -> str:

@@ -1,7 +1,9 @@
 """Slurm's tools: three calls for a snapshot, and one for a change. And its logs."""
 
 import secrets
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from math import inf
 from pathlib import Path
 
@@ -27,7 +29,7 @@ class Client:
         return bool(self._followers) and self._followers[0].following
 
     def lines(self) -> list[Line]:
-        """What is new in slurmctld's log and in the resume.log beside it, once a read has said where they are."""
+        """What is new in slurmctld's log and in the resume.log beside it. The settings say where they are."""
         log = self._settings.values.get("SlurmctldLogFile")
         paths = [Path(log), Path(log).with_name("resume.log")] if log else []
         if paths != [follower.path for follower in self._followers]:
@@ -36,32 +38,35 @@ class Client:
             self._followers = [Follower(path) for path in paths]
         return [line for follower in self._followers for line in follower.read()]
 
-    def read(self, now: float) -> Snapshot:
-        mark = secrets.token_urlsafe(8).join("@@")
-        try:
-            if abs(now - self._settings_read) > SETTINGS_AGE:
+    def settings(self, now: float) -> Settings:
+        if abs(now - self._settings_read) > SETTINGS_AGE:
+            with self._reading():
                 config = self.run("scontrol", "show", "config")
-                self._settings = listings.parse_settings(
-                    config, self.run("scontrol", "-ao", "show", "partitions")
-                )
-                self._settings_read = now
-            with ThreadPoolExecutor(2) as pool:
-                nodes = pool.submit(
-                    self.run, "sinfo", "-ah", "-O", listings.columns(listings.NODE_FIELDS, mark)
-                )
-                reserved = pool.submit(self.run, "scontrol", "-o", "show", "reservations")
-                queue = self.run(
-                    "squeue", "-ah", "-t", "all", "-O", listings.columns(listings.JOB_FIELDS, mark)
-                )
-                jobs = listings.parse_jobs(queue, mark)
-                groups, partitions = listings.parse_nodes(nodes.result(), mark)
-                reservations = listings.parse_reservations(reserved.result())
+                partitions = self.run("scontrol", "-ao", "show", "partitions")
+                self._settings, self._settings_read = listings.parse_settings(config, partitions), now
+        return self._settings
+
+    def read(self, now: float) -> Snapshot:
+        settings, mark = self.settings(now), f"@{secrets.token_urlsafe(8)}@"
+        with self._reading(), ThreadPoolExecutor(2) as pool:
+            nodes = pool.submit(self.run, "sinfo", "-ah", "-O", listings.columns(listings.NODE_FIELDS, mark))
+            reserved = pool.submit(self.run, "scontrol", "-o", "show", "reservations")
+            queue = self.run("squeue", "-ah", "-t", "all", "-O", listings.columns(listings.JOB_FIELDS, mark))
+            jobs = listings.parse_jobs(queue, mark)
+            groups, partitions = listings.parse_nodes(nodes.result(), mark)
+            return Snapshot(
+                now, groups, partitions, jobs, listings.parse_reservations(reserved.result()), settings
+            )
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
         except ValueError as error:
             raise Problem(f"cannot understand Slurm's output: {error}") from None
         except Problem as problem:
             self.forget_settings()
             raise Problem(f"cannot read Slurm (is slurmctld up?): {problem}") from None
-        return Snapshot(now, groups, partitions, jobs, reservations, self._settings)
 
     def forget_settings(self) -> None:
         self._settings_read = -inf

@@ -25,13 +25,11 @@ class Queue:
             self._by_partitions[job.partitions].append(job)
 
     def of(self, partitions: Collection[str]) -> list[Job]:
-        lists = self._by_partitions.items()
-        return [
-            job
-            for names, jobs in lists
-            if any(name in partitions for name in names.split(","))
-            for job in jobs
-        ]
+        found = []
+        for names, jobs in self._by_partitions.items():
+            if any(name in partitions for name in names.split(",")):
+                found += jobs
+        return found
 
 
 def waiting(jobs: Iterable[Job], now: float) -> list[Job]:
@@ -62,10 +60,9 @@ def bounced(jobs: Sequence[Job], name: str, nodes: Nodes, memory: Memory, platfo
         blamed = platform.launch_error.match(job.comment)
         return bool(blamed) and any(abs(job.submitted - failure) <= TOGETHER for failure in failures)
 
-    requeued = (
-        [job for job in jobs if job.restarts and job.state in ("PENDING", "COMPLETING")] if failures else []
-    )
-    return [job for job in requeued if ours(job)]
+    if not failures:
+        return []
+    return [job for job in jobs if job.restarts and job.state in ("PENDING", "COMPLETING") and ours(job)]
 
 
 def with_siblings(jobs: Sequence[Job], snapshot: Snapshot) -> list[Job]:

@@ -16,18 +16,10 @@ from circuit_agent.slurm.snapshot import Group, Job, Nodes, Reservation, Setting
 
 NODE_FIELDS = ("NodeList", "PartitionName", "StateComplete", "User", "TimeStamp", "Reason")
 JOB_FIELDS = (
-    *("JobArrayID", "State", "Partition", "NumNodes", "RestartCnt"),
-    *(
-        "SubmitTime",
-        "EligibleTime",
-        "StartTime",
-        "EndTime",
-        "Reason",
-        "admin_comment",
-        "NodeList",
-        "ReqNodes",
-    ),
-)
+    "JobArrayID", "State", "Partition", "NumNodes", "RestartCnt",
+    "SubmitTime", "EligibleTime", "StartTime", "EndTime",
+    "Reason", "admin_comment", "NodeList", "ReqNodes",
+)  # fmt: skip
 _UNSET = ("", "(null)", "N/A", "None", "NONE", "none", "Unknown", "Unlimited")
 
 
@@ -43,11 +35,9 @@ def _rows(text: str, width: int, separator: str) -> Iterator[list[str]]:
         yield cells[start : start + width]
 
 
-def node_flags(state: str | Sequence[str]) -> frozenset[str]:
-    """Slurm spells a state as `idle+cloud`, or as a list."""
-    return frozenset(
-        flag.lower().rstrip("*") for flag in (state.split("+") if isinstance(state, str) else state)
-    )
+def node_flags(state: str) -> frozenset[str]:
+    """Of a state such as `idle+cloud`."""
+    return frozenset(flag.lower().rstrip("*") for flag in state.split("+"))
 
 
 def parse_nodes(text: str, separator: str) -> tuple[list[Group], dict[str, Nodes]]:
@@ -60,22 +50,21 @@ def parse_nodes(text: str, separator: str) -> tuple[list[Group], dict[str, Nodes
             partitions[partition].append(nodes)
     found = []
     for (flags, user, time, reason), lists in groups.items():
-        text, user = "" if reason == "none" else reason, user.partition("(")[0]
-        found.append(
-            Group(union(lists.values()), node_flags(flags), text, _time(time), user, ",".join(lists))
-        )
+        reason, user = "" if reason == "none" else reason, user.partition("(")[0]
+        nodes = union(lists.values())
+        found.append(Group(nodes, node_flags(flags), reason, _time(time), user, ",".join(lists)))
     return found, {name: union(lists) for name, lists in partitions.items()}
 
 
 def parse_jobs(text: str, separator: str) -> list[Job]:
     jobs = []
     for row in _rows(text, len(JOB_FIELDS), separator):
-        name, state, partitions, size, restarts, submitted, eligible, started, ended, reason, comment = row[
-            :11
-        ]
+        name, state, partitions, size, restarts = row[:5]
+        submitted, eligible, started, ended = map(_time, row[5:9])
+        reason, comment, nodes, requested = row[9:]
         head = name.strip(), state, partitions, _size(size), int(restarts)
-        times = _time(submitted), _time(eligible), _time(started), _time(ended)
-        jobs.append(Job(*head, *times, reason, "" if comment == "(null)" else comment, row[11], row[12]))
+        comment = "" if comment == "(null)" else comment
+        jobs.append(Job(*head, submitted, eligible, started, ended, reason, comment, nodes, requested))
     return jobs
 
 
@@ -84,17 +73,10 @@ def parse_reservations(text: str) -> dict[str, Reservation]:
     for record in re.split(r"^(?=ReservationName=\S+ StartTime=)", text, flags=re.MULTILINE)[1:]:
         fixed, _, comment = record.partition(" Comment=")
         values = _terms(fixed)
-        purge = re.search(r"PURGE_COMP=(?:(\d+)-)?(\d+):(\d+):(\d+)", values.get("Flags", ""))
-        seconds = (
-            sum(int(n) * unit for n, unit in zip(purge.groups("0"), (86400, 3600, 60, 1), strict=True))
-            if purge
-            else 0
-        )
-        nodes = values.get("Nodes", "")
         found[values["ReservationName"]] = Reservation(
-            nodes=expand("" if nodes in _UNSET else nodes),
+            nodes=_nodes(values.get("Nodes", "")),
             start=_time(values["StartTime"]),
-            purge=seconds,
+            purge=_purge(values.get("Flags", "")),
             end=_time(values.get("EndTime", "")),
             users=values.get("Users", ""),
             comment=comment.rstrip("\n"),
@@ -102,37 +84,40 @@ def parse_reservations(text: str) -> dict[str, Reservation]:
     return found
 
 
-def parse_settings(text: str, partitions: str = "") -> Settings:
+def parse_settings(config: str, partitions: str = "") -> Settings:
     """From `scontrol show config` and `scontrol -o show partitions`."""
-    values = {
-        key: "" if value == "(null)" else value for key, value in re.findall(r"(?m)^(\w+) *= ?(.*)$", text)
-    }
-    terms = {
-        found["PartitionName"]: found
-        for line in partitions.splitlines()
-        if "PartitionName" in (found := _terms(line))
-    }
-    # `nodes:4` keeps any four of them up. Treating them all as static errs on the safe side.
-    static = [re.sub(r":\d+", "", values.get("SuspendExcNodes", ""))]
-    static += [
-        terms[name].get("Nodes", "") for name in values.get("SuspendExcParts", "").split(",") if name in terms
-    ]
+    pairs = re.findall(r"(?m)^(\w+) *= ?(.*)$", config)
+    values = {key: "" if value == "(null)" else value for key, value in pairs}
     version = re.match(r"(\d+)\.(\d+)", values.get("SLURM_VERSION", ""))
     if version is None:
         raise ValueError("`scontrol show config` gave no SLURM_VERSION")
+    # `nodes:4` keeps any four of them up. Treating them all as static errs on the safe side.
+    static, suspend_times = [re.sub(r":\d+", "", values.get("SuspendExcNodes", ""))], {}
+    for terms in map(_terms, partitions.splitlines()):
+        if name := terms.get("PartitionName"):
+            if name in values.get("SuspendExcParts", "").split(","):
+                static.append(terms.get("Nodes", ""))
+            if terms.get("SuspendTime", "GLOBAL") != "GLOBAL":
+                suspend_times[name] = _seconds(terms["SuspendTime"])
     expire = re.search(r"cred_expire=(\d+)", values.get("AuthInfo", ""))
     return Settings(
         version=(int(version[1]), int(version[2])),
         requeue_delay=int(expire[1] if expire else 120) + 1,
-        static=union(expand(nodes) for nodes in static if nodes not in _UNSET),
+        static=union(map(_nodes, static)),
         suspend_time=_seconds(values.get("SuspendTime", "")),
-        suspend_times={
-            name: _seconds(time)
-            for name, one in terms.items()
-            if (time := one.get("SuspendTime", "GLOBAL")) != "GLOBAL"
-        },
+        suspend_times=suspend_times,
         values=values,
     )
+
+
+def _nodes(hostlist: str) -> Nodes:
+    return expand("" if hostlist in _UNSET else hostlist)
+
+
+def _purge(flags: str) -> int:
+    match = re.search(r"PURGE_COMP=(?:(\d+)-)?(\d+):(\d+):(\d+)", flags)
+    days, hours, minutes, seconds = map(int, match.groups("0")) if match else (0, 0, 0, 0)
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def _terms(text: str) -> dict[str, str]:

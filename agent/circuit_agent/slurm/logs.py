@@ -1,11 +1,12 @@
-"""Following log files through rotation and truncation."""
+"""Following log files through rotation and truncation, and reasons that run over several lines."""
 
 import os
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from capacity_circuit.loglines import Line, parse_line
+from capacity_circuit.loglines import REASON_SET, Line, parse_line
 
 BACKLOG = 1_000_000  # Bytes read at the start, for what happened while the agent was away.
 MAX_READ = 8_000_000  # Further behind than this, the follower skips ahead.
@@ -65,3 +66,20 @@ class Follower:
         if self._file:
             self._file.close()
         self._file = None
+
+
+def genuine(lines: Sequence[Line], known: Iterable[str]) -> list[Line]:
+    """Slurm logs a reason as it is, so one with a newline can imitate a line. Rejoin any of the known ones."""
+    reasons = {reason for reason in known if "\n" in reason} if lines else set()
+    kept: list[Line] = []
+    whole = ""
+    for line in lines:
+        start = line.message.partition("\n")[0]
+        if any(rest.endswith(f" {start}") for rest in whole.split("\n")[1:]):
+            continue
+        written = REASON_SET.match(line.message) if reasons else None
+        whole = next((one for one in reasons if written and one.startswith(written[2] + "\n")), "")
+        if written and whole:
+            line = line._replace(message=line.message[: written.start(2)] + whole)
+        kept.append(line)
+    return kept

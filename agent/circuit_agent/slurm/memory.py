@@ -1,10 +1,17 @@
 """What the agent has to remember about Slurm, because no snapshot shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from capacity_circuit.loglines import REASON_SET, Line
+from capacity_circuit.model import Nodeset
 from circuit_agent.scheduler import Action
-from circuit_agent.slurm.snapshot import Snapshot
+from circuit_agent.slurm.platforms import Platform
+from circuit_agent.slurm.snapshot import NO_VM, Snapshot
+
+RECENT = 600  # Seconds for which a failure's nodes and jobs are remembered.
+WATCH = 10  # Seconds for which a node that we changed is watched for a lost drain.
+SLOWEST = 90  # Seconds from a read to the last of its pass's commands.
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,11 @@ class Memory:
     probed: dict[str, float] = field(default_factory=dict)  # By nodeset.
     touched: dict[str, Touch] = field(default_factory=dict)
 
+    @property
+    def lost_drains(self) -> dict[str, str]:
+        """By node, the reason of a drain that we may have undone."""
+        return {node: touch.lost for node, touch in self.touched.items() if touch.lost}
+
 
 def intend(memory: Memory, snapshot: Snapshot, actions: Sequence[Action], now: float) -> Memory:
     failed, lifted, probes = dict(memory.failed), dict(memory.lifted), dict(memory.probes)
@@ -48,5 +60,64 @@ def intend(memory: Memory, snapshot: Snapshot, actions: Sequence[Action], now: f
                 probes[target], probed[action.nodeset] = Probe(now), now
             elif action.verb in ("return", "resume", "power down"):
                 touched[target] = Touch(snapshot.time, snapshot.reason(target))
-                failed |= {target: now} if action.verb == "return" else {}
+                if action.verb == "return":
+                    failed[target] = now
     return replace(memory, failed=failed, lifted=lifted, probes=probes, probed=probed, touched=touched)
+
+
+def advance(
+    memory: Memory, snapshot: Snapshot, lines: Sequence[Line], nodesets: Sequence[Nodeset], platform: Platform
+) -> Memory:
+    """Bring it up to the snapshot's time, and forget what no longer matters."""
+    now = snapshot.time
+    booting = [node for nodeset in nodesets for node in snapshot.booting & nodeset.names]
+    return Memory(
+        seen=now,
+        cold=tuple(group.hostlist for group in snapshot.groups if not group.flags.isdisjoint(NO_VM)),
+        launches={node: memory.launches.get(node, memory.seen) for node in booting},
+        failed={
+            node: time
+            for node, time in memory.failed.items()
+            if now - time < RECENT and node not in snapshot.warm and node not in snapshot.ready
+        },
+        failures=memory.failures,
+        requeues={job: at for job, at in memory.requeues.items() if now - at[1] < RECENT},
+        lifted={job: time for job, time in memory.lifted.items() if now - time < RECENT},
+        probes=dict(_probes(memory, snapshot)),
+        probed={name: time for name, time in memory.probed.items() if name in memory.failures},
+        touched=dict(_touches(memory, snapshot, lines, platform)),
+    )
+
+
+def _probes(memory: Memory, snapshot: Snapshot) -> Iterator[tuple[str, Probe]]:
+    """A probe is ours until it fails or is powered down, or a job or a person takes it."""
+    for node, probe in memory.probes.items():
+        if node in snapshot.busy or node in snapshot.withdrawn:
+            continue
+        if node in snapshot.warm and node not in snapshot.static:
+            yield node, replace(probe, booted=probe.booted or snapshot.time)
+        elif node in snapshot.booting:
+            yield node, probe
+
+
+def _touches(
+    memory: Memory, snapshot: Snapshot, lines: Sequence[Line], platform: Platform
+) -> Iterator[tuple[str, Touch]]:
+    if not memory.touched:
+        return
+    written = {m[1]: (m[2], line.time) for line in lines if (m := REASON_SET.match(line.message))}
+    for node, touch in memory.touched.items():
+        until = touch.until or min(snapshot.time, touch.time + SLOWEST)
+        reasons = [written[node]] if node in written else []
+        if group := snapshot.reasons.get(node):
+            reasons.append((group.reason, group.time))
+        lost = touch.lost
+        for text, time in reasons:
+            meanwhile = touch.time // 1 <= time // 1 <= until
+            if meanwhile and text != touch.reason and not platform.markers.fullmatch(text):
+                lost = text
+        # Slurm clears the drain a moment after the command, so one that is there now may yet go.
+        safe = node in snapshot.withdrawn and node not in snapshot.having("power_down")
+        watched = not safe if lost else snapshot.time - until < WATCH
+        if watched and node in snapshot.nodes:
+            yield node, replace(touch, until=until, lost=lost)

@@ -6,28 +6,20 @@ from functools import cached_property, lru_cache
 
 from capacity_circuit.hostlist import ordered
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import Decision, State
+from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
 from circuit_agent.explain import explain
 from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Plan
 from circuit_agent.slurm import actions, jobs
 from circuit_agent.slurm.memory import Memory
-from circuit_agent.slurm.platforms import Platform
-from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, names, union
+from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, names, union
+from circuit_agent.slurm.view import Site, View
 
 REQUEUE_SETTLE = 2  # A job relaunched sooner than this after its requeue can fail on a live node.
 SUSPEND_SETTLE = 10  # The platform's suspend script has to finish before the node can be launched again.
 PROBE_GAP = 25  # The least time between probes, for when a failed one leaves no evidence.
 PROBE_TIMEOUT = 180  # After this another node is tried, and Slurm's ResumeTimeout ends the first.
 PROBE_OFFER = 30  # How long a probe's VM waits for the job that it suits.
-
-
-@dataclass(frozen=True)
-class Site:
-    platform: Platform
-    lease: int = 300
-    jobless_probes: bool = True
-    owner: str = "agent"  # Tells this agent's reservations from a backup controller's.
 
 
 def plan(
@@ -38,55 +30,49 @@ def plan(
     site: Site,
     now: float,
 ) -> Plan:
-    out = union(
-        one.names
-        for one in nodesets
-        if decisions[one.name].state is State.OPEN or decisions[one.name].next_probe
-    )
+    out = union(one.names for one in nodesets if decisions[one.name].out)
     dead_ends = {name for name, nodes in snapshot.partitions.items() if out and nodes <= out}
     queue, rivals = jobs.Queue(snapshot.jobs), _rivals(snapshot, site, now)
-    views = [
-        _View(one, decisions[one.name], snapshot, memory, queue, dead_ends, site, now) for one in nodesets
+    parts = [
+        _Part(one, snapshot, memory, queue, site, now, decisions[one.name], dead_ends) for one in nodesets
     ]
-    todo = list(_lost_drains(snapshot, memory))
-    for view in views:
-        if view.name not in rivals and not site.platform.own_failover:
-            # In this order: a job or a node that is freed before the exclusion goes straight back.
-            todo += [*view.exclusions(), *view.moves(), *view.returns(), *view.probes()]
-    wanted = {name for view in views for name in view.blocks} if not site.platform.own_failover else set()
-    for name in snapshot.reservations:
-        if name.startswith(actions.PREFIX) and name not in wanted and actions.nodeset_of(name) not in rivals:
+    ours = [] if site.platform.own_failover else [part for part in parts if part.name not in rivals]
+
+    todo: list[Action] = []
+    for node, reason in memory.lost_drains.items():
+        if node not in snapshot.withdrawn:
+            todo += actions.set_reason("drain again", [node], reason, drain=True)
+    for part in ours:
+        # In this order: a job or a node that is freed before the exclusion goes straight back.
+        todo += [*part.exclusions(), *part.moves(), *part.returns(), *part.probes()]
+    wanted = {name for part in ours for name in part.blocks}
+    for name in actions.exclusions(snapshot):
+        if name not in wanted and actions.nodeset_of(name) not in rivals:
             todo.append(actions.release(name))
-    changing = (
-        memory.touched
-        or any(action.verb != "renew" for action in todo)
-        or any(view.unsettled for view in views)
-    )
-    limited = [view for view in views if view.decision.state is not State.CLOSED]
-    watchful = (
-        memory.probes
-        or any(view.wanted or view.allowance for view in limited)
-        or any(now - time < 60 for time in memory.failed.values())
-    )
-    rows = [view.row(rivals.get(view.name)) for view in views]
-    return Plan(todo, rows, sorted(dead_ends), SOON if changing else ALERT if watchful else QUIET)
+    rows = [part.row(rivals.get(part.name)) for part in parts]
+    return Plan(todo, rows, sorted(dead_ends), _again(parts, todo, memory, now))
 
 
 def _rivals(snapshot: Snapshot, site: Site, now: float) -> dict[str, str]:
     """The nodesets whose exclusion another agent is keeping up, and that agent."""
     return {
         actions.nodeset_of(name): owner
-        for name, one in snapshot.reservations.items()
-        if name.startswith(actions.PREFIX)
-        and (owner := actions.unsigned(one.comment)[1]) not in ("", site.owner)
-        and site.lease / 3 < one.start + one.purge - now
+        for name, one in actions.exclusions(snapshot).items()
+        if (owner := actions.unsigned(one.comment)[1]) not in ("", site.owner)
+        and one.lapses - now > site.lease / 3
     }
 
 
-def _lost_drains(snapshot: Snapshot, memory: Memory) -> Iterator[Action]:
-    for node, touch in memory.touched.items():
-        if touch.lost and node not in snapshot.withdrawn:
-            yield from actions.set_reason("drain again", [node], touch.lost, drain=True)
+def _again(parts: Sequence["_Part"], todo: Sequence[Action], memory: Memory, now: float) -> float:
+    limited = [part for part in parts if part.decision.limited]
+    # A delay can still be set, or reset, for a while after the requeue.
+    unsettled = any(now - job.submitted < 15 for part in limited for job in part.bounced)
+    if unsettled or memory.touched or any(action.verb != "renew" for action in todo):
+        return SOON
+    returning = any(now - time < 60 for time in memory.failed.values())
+    if returning or memory.probes or any(part.wanted or part.allowance for part in limited):
+        return ALERT
+    return QUIET
 
 
 @lru_cache(maxsize=512)
@@ -95,59 +81,17 @@ def _blocks(nodes: Nodes) -> list[Nodes]:
 
 
 @dataclass(frozen=True)
-class _View:
-    """One nodeset, as this pass sees it."""
+class _Part(View):
+    """One nodeset's part of the plan."""
 
-    nodeset: Nodeset
     decision: Decision
-    snapshot: Snapshot
-    memory: Memory
-    queue: jobs.Queue
     dead_ends: set[str]  # Partitions whose every node is in a nodeset that is out.
-    site: Site
-    now: float
-
-    @property
-    def name(self) -> str:
-        return self.nodeset.name
-
-    @cached_property
-    def nodes(self) -> Nodes:
-        """Slurm stops at a name that it does not know."""
-        mine = self.nodeset.names
-        return mine if mine <= self.snapshot.nodes else mine & self.snapshot.nodes
-
-    @cached_property
-    def partitions(self) -> set[str]:
-        return {name for name, nodes in self.snapshot.partitions.items() if not nodes.isdisjoint(self.nodes)}
-
-    @cached_property
-    def all_jobs(self) -> list[Job]:
-        return self.queue.of(self.partitions)
-
-    @cached_property
-    def bounced(self) -> list[Job]:
-        return jobs.bounced(self.all_jobs, self.name, self.nodes, self.memory, self.site.platform)
-
-    @cached_property
-    def waiting(self) -> list[Job]:
-        return jobs.waiting(self.all_jobs, self.now)
 
     @cached_property
     def admissible(self) -> list[Job]:
         """The waiting jobs, but for those as large as a launch that was just refused."""
         refused = self.decision.refused
         return [job for job in self.waiting if job.size < refused] if refused else self.waiting
-
-    @cached_property
-    def wanted(self) -> bool:
-        return bool(self.waiting) or jobs.just_started(self.all_jobs, self.now)
-
-    @property
-    def unsettled(self) -> bool:
-        """A delay can still be set, or reset, for a while after the requeue."""
-        limited = self.decision.state is not State.CLOSED
-        return limited and any(self.now - job.submitted < 15 for job in self.bounced)
 
     @cached_property
     def spare_probes(self) -> Nodes:
@@ -171,29 +115,11 @@ class _View:
         allowance = self.decision.allowance
         if self.last_resort:
             allowance = 1
-        elif self.decision.probing and (self.site.jobless_probes or self._job_on_its_way()):
+        elif self.decision.probing and (self.site.jobless_probes or self.job_on_its_way):
             allowance = 0
         if not allowance:
             return allowance
         return max(allowance, min((job.size for job in self.admissible), default=0))
-
-    def _job_on_its_way(self) -> bool:
-        """A job that is working down the tiers must not be offered the first again."""
-        return any(
-            (job.state == "PENDING" and self.now - job.submitted < 30)
-            or (job.state == "CONFIGURING" and self.nodes.isdisjoint(names(job.nodes)))
-            for job in self.all_jobs
-            if job.restarts
-        )
-
-    @cached_property
-    def launchable(self) -> Nodes:
-        others = [
-            one.nodes
-            for name, one in self.snapshot.reservations.items()
-            if not name.startswith(actions.PREFIX)
-        ]
-        return (self.nodes & self.snapshot.ready) - union(others)
 
     @cached_property
     def excluded(self) -> Nodes:
@@ -205,9 +131,8 @@ class _View:
             return cold | self.spare_probes
         launching = (cold & self.snapshot.booting) - self.spare_probes
         room = self.allowance - len(launching)
-        if too_large := [
-            job.size for job in self.waiting if job.size >= (self.decision.refused or job.size + 1)
-        ]:
+        refused = self.decision.refused
+        if refused and (too_large := [job.size for job in self.waiting if job.size >= refused]):
             idle = (self.nodes & self.snapshot.warm | launching) - self.snapshot.busy - self.spare_probes
             room = min(room, min(too_large) - 1 - len(idle))
         asked = union(names(job.requested) for job in self.admissible if job.requested)
@@ -217,10 +142,9 @@ class _View:
 
     @cached_property
     def blocks(self) -> dict[str, Nodes]:
+        """The excluded nodes, by reservation."""
         blocks = _blocks(self.nodeset.names) if self.excluded else []
-        return {
-            actions.reservation_name(self.name, n): block & self.excluded for n, block in enumerate(blocks)
-        }
+        return {actions.reservation_name(self.name, n): some & self.excluded for n, some in enumerate(blocks)}
 
     def exclusions(self) -> Iterator[Action]:
         comment = ""
@@ -232,7 +156,7 @@ class _View:
 
     def moves(self) -> Iterator[Action]:
         """With the circuit closed the delay stays: it is all that keeps the job from failing in a loop."""
-        if self.decision.state is not State.CLOSED:
+        if self.decision.limited:
             ids = [
                 job.id
                 for job in jobs.with_siblings(self.bounced, self.snapshot)
@@ -242,28 +166,10 @@ class _View:
             yield from actions.move(self.name, ids, sum(job not in self.memory.lifted for job in ids))
 
     def returns(self) -> Iterator[Action]:
-        """A failing node is left alone until it is DOWN: the platform's own `down` is still to come."""
-        down, resting = NO_NODES, NO_NODES
-        for group in self.snapshot.groups:
-            if "power_down" in group.flags or (
-                group.reason and not self.site.platform.from_launch(group.reason)
-            ):
-                continue
-            if (
-                "down" in group.flags
-                and group.reason
-                and not group.flags.isdisjoint(("powering_up", "powered_down"))
-            ):
-                down |= group.nodes & self.nodes
-            elif "powering_down" in group.flags:
-                resting |= group.nodes & self.nodes
-        rested = {
-            node for node in resting if self.now - self.memory.failed.get(node, self.now) >= SUSPEND_SETTLE
-        }
-        contested = self.snapshot.withdrawn.union(
-            node for node, touch in self.memory.touched.items() if touch.lost
-        )
-        yield from actions.change_state("return", self.name, down - contested)
+        contested = self.snapshot.withdrawn.union(self.memory.lost_drains)
+        since = self.memory.failed
+        rested = {node for node in self.resting if self.now - since.get(node, self.now) >= SUSPEND_SETTLE}
+        yield from actions.change_state("return", self.name, self.failed - contested)
         yield from actions.change_state("resume", self.name, rested - contested)
 
     def probes(self) -> Iterator[Action]:
@@ -272,15 +178,11 @@ class _View:
         if not (self.decision.probing and self.site.jobless_probes and self.wanted) or self.allowance:
             return
         flying = [
-            probe.launched + PROBE_TIMEOUT for node, probe in self.memory.probes.items() if node in self.nodes
+            one.launched + PROBE_TIMEOUT for node, one in self.memory.probes.items() if node in self.nodes
         ]
         if self.now >= max([self.memory.probed.get(self.name, 0) + PROBE_GAP, *flying]):
-            yield from actions.change_state(
-                "probe", self.name, sorted(ordered(self._probeable()), key=self._cost)[:1]
-            )
-
-    def _probeable(self) -> Nodes:
-        return self.launchable.difference(node for node, touch in self.memory.touched.items() if touch.lost)
+            candidates = ordered(self.launchable.difference(self.memory.lost_drains))
+            yield from actions.change_state("probe", self.name, sorted(candidates, key=self._cost)[:1])
 
     def _cost(self, node: str) -> tuple[bool, bool]:
         """Best is a node with nobody's old reason on it, and that may be powered down again."""
@@ -288,16 +190,7 @@ class _View:
         return bool(reason) and not self.site.platform.from_launch(reason), node in self.snapshot.static
 
     def row(self, rival: str | None) -> Row:
-        note, excluded = f"agent {rival} keeps this exclusion" if rival else "", len(self.excluded)
-        if not note and (missing := len(self.nodeset.names) - len(self.nodes)):
-            note = f"Slurm does not have {missing} of its nodes"
-        if pattern := self.site.platform.own_failover:
-            groups = [
-                group for group in self.snapshot.groups if "down" in group.flags and group.nodes & self.nodes
-            ]
-            codes = {match[1] for group in groups if (match := pattern.match(group.reason))}
-            note, excluded = (
-                f"in the platform's own failover: {', '.join(sorted(codes))}"[:200] if codes else "",
-                0,
-            )
-        return Row(self.nodeset, self.decision, len(self.waiting), self.wanted, excluded, note)
+        waiting = sum(job.number for job in self.waiting)
+        excluded = 0 if self.site.platform.own_failover else len(self.excluded)
+        note = f"agent {rival} keeps this exclusion" if rival else self.note()
+        return Row(self.nodeset, self.decision, waiting, self.wanted, excluded, note)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from circuit_agent.scheduler import Action
 from circuit_agent.slurm import actions
-from circuit_agent.slurm.snapshot import Nodes, Snapshot, names
+from circuit_agent.slurm.snapshot import Nodes, Snapshot, names, union
 
 NEVER = 1_000_000_000  # SuspendTime=-1 would turn power-up off too.
 
@@ -27,20 +27,11 @@ def suspend_times(snapshot: Snapshot, nodes: Nodes) -> dict[float, Nodes]:
 
 
 def see(known: Idle, snapshot: Snapshot, managed: Nodes) -> Idle:
-    aside = (
-        snapshot.busy
-        | snapshot.withdrawn
-        | snapshot.static
-        | snapshot.having("power_down", "planned", "reserved")
-    )
+    spoken_for = snapshot.having("power_down", "planned", "reserved")
+    aside = snapshot.busy | snapshot.withdrawn | snapshot.static | spoken_for
     idle = (snapshot.warm & snapshot.having("cloud") & managed) - aside
     # A short job can come and go between two passes.
-    worked = {
-        node
-        for job in snapshot.jobs
-        if job.nodes and job.ended >= known.seen // 1
-        for node in names(job.nodes)
-    }
+    worked = union(names(job.nodes) for job in snapshot.jobs if job.nodes and job.ended >= known.seen // 1)
     since = {node: snapshot.time if node in worked else known.since.get(node, snapshot.time) for node in idle}
     return Idle(since, snapshot.time)
 

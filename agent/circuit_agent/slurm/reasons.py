@@ -33,6 +33,9 @@ class Reason:
 class Reasons:
     by_node: dict[str, tuple[Reason, ...]] = field(default_factory=dict)  # Oldest first.
 
+    def texts(self) -> Iterator[str]:
+        return (reason.text for history in self.by_node.values() for reason in history)
+
 
 @dataclass(frozen=True)
 class Keeper:

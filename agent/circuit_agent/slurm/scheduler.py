@@ -8,17 +8,19 @@ from itertools import chain
 from capacity_circuit.errors import Problem
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import Decision, State
+from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
 from circuit_agent.config import Config
 from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Fault, Notes, Plan, Sighting
 from circuit_agent.slurm import actions, doctor, power, sight, topology
 from circuit_agent.slurm.client import Client
-from circuit_agent.slurm.memory import Memory, intend
-from circuit_agent.slurm.plan import Site, plan
+from circuit_agent.slurm.logs import genuine
+from circuit_agent.slurm.memory import RECENT, Memory, intend
+from circuit_agent.slurm.plan import plan
 from circuit_agent.slurm.platforms import PLATFORMS
 from circuit_agent.slurm.reasons import Keeper, Reasons
 from circuit_agent.slurm.snapshot import NO_NODES, Snapshot, union
+from circuit_agent.slurm.view import Site
 from circuit_agent.slurm.why import why
 
 _FAILURE = re.compile(r"reason set to|requeue job|not resumed by|Marking nodes|Resetting nodes")
@@ -34,9 +36,8 @@ class Slurm:
         self.config, self.notes, self.client = config, notes, client or Client(config.bin_dir)
         self.site = Site(PLATFORMS[config.platform], config.lease, config.probe == "node", owner)
         self.keeper = Keeper(self.site.platform, config.reasons.format)
-        self.topologist = config.topology and topology.Topologist(
-            config, config.topology, notes, self.client.run
-        )
+        run = self.client.run
+        self.topologist = config.topology and topology.Topologist(config, config.topology, notes, run)
         self.snapshot = Snapshot(0, (), {})
         self.nodesets: Sequence[Nodeset] = ()
         self._managed = NO_NODES
@@ -44,37 +45,30 @@ class Slurm:
         self._watchful = False
 
     def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[Sighting]:
-        if not self.snapshot.time:
-            self.client.read(now)  # To learn where the logs are.
+        self.client.settings(now)  # They say where the logs are.
         self.stirred()  # Logs first, so that the snapshot is never older than a line.
         snapshot = self.snapshot = self.client.read(now)
         if nodesets != self.nodesets:
             self.nodesets, self._managed = nodesets, union(nodeset.names for nodeset in nodesets)
         reasons = self.notes.recall("reasons", Reasons)
-        known = chain(
-            (group.reason for group in snapshot.groups),
-            (one.text for some in reasons.by_node.values() for one in some),
-        )
-        lines, self._lines = sight.genuine(self._lines, known), []
+        known = chain((group.reason for group in snapshot.groups), reasons.texts())
+        lines, self._lines = genuine(self._lines, known), []
         before = self.notes.recall("slurm", Memory)
         memory, sightings = sight.see(before, snapshot, lines, nodesets, self.site.platform)
         self.notes.remember("slurm", memory)
         # Slurm does not log every return to health, so a line from before we were watching proves nothing.
-        fresh = [line for line in lines if line.time >= (before.seen or now - sight.RECENT) - sight.TOGETHER]
+        fresh = [line for line in lines if line.time >= (before.seen or now - RECENT) - sight.TOGETHER]
         self.notes.remember("reasons", self.keeper.see(reasons, snapshot, fresh, self._managed))
         if self.config.power:
-            self.notes.remember(
-                "idle", power.see(self.notes.recall("idle", power.Idle), snapshot, self._managed)
-            )
+            idle = self.notes.recall("idle", power.Idle)
+            self.notes.remember("idle", power.see(idle, snapshot, self._managed))
         return sightings
 
     def plan(self, decisions: Mapping[str, Decision], now: float) -> Plan:
         standing = self.keeper.standing(self.notes.recall("reasons", Reasons), self.snapshot)
         snapshot = self.snapshot.claimed_too(standing)
         planned = plan(snapshot, self.notes.recall("slurm", Memory), self.nodesets, decisions, self.site, now)
-        self._watchful = planned.again < QUIET or any(
-            one.state is not State.CLOSED for one in decisions.values()
-        )
+        self._watchful = planned.again < QUIET or any(one.limited for one in decisions.values())
         more, problems = list[Action](), list[str]()
         waits = [planned.again, QUIET if self.client.following else ALERT]
         if self.config.reasons.restore:
@@ -82,16 +76,15 @@ class Slurm:
         if self.config.power:
             idle, seconds = self.notes.recall("idle", power.Idle), self.config.power.seconds
             more += power.plan(idle, snapshot, seconds, now)
-            waits += [max(ALERT, seconds / 2)]
+            waits.append(max(ALERT, seconds / 2))
         if self.topologist:
             try:
                 more += self.topologist.plan(snapshot, self.nodesets, now)
             except Problem as problem:
                 problems.append(str(problem))
-            waits += [max(SOON, self.topologist.settings.window / 2)]
-        return replace(
-            planned, actions=planned.actions + more, problems=problems, again=SOON if more else min(waits)
-        )
+            waits.append(max(SOON, self.topologist.settings.window / 2))
+        again = SOON if more else min(waits)
+        return replace(planned, actions=planned.actions + more, problems=problems, again=again)
 
     def intend(self, todo: Sequence[Action], now: float, /) -> None:
         self.notes.remember("slurm", intend(self.notes.recall("slurm", Memory), self.snapshot, todo, now))
@@ -117,9 +110,7 @@ class Slurm:
         return bool(reconfigured or _FAILURE.search(text) or (self._watchful and _PROGRESS.search(text)))
 
     def release(self) -> list[Action]:
-        return [
-            actions.release(name) for name in self.snapshot.reservations if name.startswith(actions.PREFIX)
-        ]
+        return [actions.release(name) for name in actions.exclusions(self.snapshot)]
 
     def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
         return why(subject, self.client.read(now), rows, self.notes.recall("reasons", Reasons).by_node)

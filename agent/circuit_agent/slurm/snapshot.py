@@ -1,5 +1,6 @@
 """Slurm's state at one moment."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from capacity_circuit.hostlist import expand
 
 Nodes = frozenset[str]
 NO_NODES: Nodes = frozenset()
+NO_VM = ("powered_down", "powering_up", "powering_down")
 
 
 class Group(NamedTuple):
@@ -38,6 +40,17 @@ class Job(NamedTuple):
     nodes: str = ""
     requested: str = ""  # Nodes that it asked for by name.
 
+    @property
+    def tasks(self) -> list[range]:
+        """The indexes of an array's waiting tasks, which are listed as one job: 12_[1-9:2,20%4]."""
+        spans = re.findall(r"[\[,](\d{1,9})(?:-(\d{1,9}))?(?::([1-9]\d{0,8}))?", self.id)
+        return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans]
+
+    @property
+    def number(self) -> int:
+        """How many jobs it stands for."""
+        return sum(map(len, self.tasks)) if self.id.endswith("]") else 1
+
 
 class Reservation(NamedTuple):
     nodes: Nodes
@@ -46,6 +59,10 @@ class Reservation(NamedTuple):
     end: float = 0
     users: str = "root"
     comment: str = ""
+
+    @property
+    def lapses(self) -> float:
+        return self.start + self.purge
 
 
 @dataclass(frozen=True)
@@ -91,15 +108,7 @@ class Snapshot:
     @cached_property
     def warm(self) -> Nodes:
         """Nodes with a working VM."""
-        lifeless = {
-            "powered_down",
-            "powering_down",
-            "powering_up",
-            "not_responding",
-            "down",
-            "unknown",
-            "future",
-        }
+        lifeless = {*NO_VM, "not_responding", "down", "unknown", "future"}
         return union(group.nodes for group in self.groups if group.flags.isdisjoint(lifeless))
 
     @cached_property

@@ -12,6 +12,7 @@ from circuit_agent.config import Topology
 from circuit_agent.slurm.snapshot import Nodes
 
 Path = tuple[str, ...]  # From the top switch down.
+Listing = list[tuple[str, str]]  # Switches, each with what is directly below it.
 HEADER = "# Written by capacity-circuit, which replaces any change.\n"
 ROOT, UNKNOWN = "root", "unknown"
 NAME = "default"  # As Slurm names the topology of topology.conf.
@@ -23,7 +24,8 @@ def switch_paths(nodes: Nodes, placement: Mapping[str, Sequence[str]]) -> dict[s
     placed = {node: tuple(path) for node, path in placement.items() if node in nodes and path}
     parents = {path[:depth] for path in set(placed.values()) for depth in range(1, len(path))}
     for node, path in placed.items():
-        path += ("own",) * (path in parents)  # A switch has nodes or switches, never both.
+        if path in parents:
+            path = (*path, "own")  # A switch has nodes or switches, never both.
         paths[node] = tuple(_name(path[: depth + 1]) for depth in range(len(path)))
     return paths
 
@@ -46,26 +48,30 @@ def render(paths: Mapping[str, Path], settings: Topology) -> str:
             children[parent].add(child)
     leaves = [(name, fold(nodes)) for name, nodes in sorted(members.items())]
     branches = [(name, ",".join(sorted(below))) for name, below in sorted(children.items())]
-    sizes = list(settings.block_sizes)
-    if settings.file.suffix == ".yaml":
-        switches = [{"switch": n, "children": c} for n, c in branches] + [
-            {"switch": n, "nodes": m} for n, m in leaves
-        ]
-        blocks = {"block_sizes": sizes, "blocks": [{"block": name, "nodes": nodes} for name, nodes in leaves]}
-        body = {"tree": {"switches": switches}} if settings.shape == "tree" else {"block": blocks}
-        return HEADER + yaml.safe_dump(
-            [{"topology": NAME, "cluster_default": True, **body}], sort_keys=False, explicit_start=True
-        )
+    write = _yaml if settings.file.suffix == ".yaml" else _conf
+    return HEADER + write(branches, leaves, settings)
+
+
+def _conf(branches: Listing, leaves: Listing, settings: Topology) -> str:
     if settings.shape == "block":
-        lines = [
-            *(f"BlockName={name} Nodes={nodes}" for name, nodes in leaves),
-            f"BlockSizes={','.join(map(str, sizes))}",
-        ]
+        lines = [f"BlockName={name} Nodes={nodes}" for name, nodes in leaves]
+        lines.append(f"BlockSizes={','.join(map(str, settings.block_sizes))}")
     else:
-        lines = [f"SwitchName={n} Switches={c}" for n, c in branches] + [
-            f"SwitchName={n} Nodes={m}" for n, m in leaves
-        ]
-    return HEADER + "\n".join([*lines, ""])
+        lines = [f"SwitchName={name} Switches={below}" for name, below in branches]
+        lines += [f"SwitchName={name} Nodes={nodes}" for name, nodes in leaves]
+    return "\n".join(lines) + "\n"
+
+
+def _yaml(branches: Listing, leaves: Listing, settings: Topology) -> str:
+    body: dict[str, object]
+    if settings.shape == "block":
+        blocks = [{"block": name, "nodes": nodes} for name, nodes in leaves]
+        body = {"block_sizes": list(settings.block_sizes), "blocks": blocks}
+    else:
+        switches = [{"switch": name, "children": below} for name, below in branches]
+        body = {"switches": switches + [{"switch": name, "nodes": nodes} for name, nodes in leaves]}
+    topology = {"topology": NAME, "cluster_default": True, settings.shape: body}
+    return yaml.safe_dump([topology], sort_keys=False, explicit_start=True)
 
 
 def live_value(path: Path, settings: Topology) -> str:

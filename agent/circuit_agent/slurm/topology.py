@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.hostlist import expand, fold
@@ -26,10 +27,14 @@ RETRY = 3600  # Seconds before a file that Slurm refused is offered again.
 @dataclass(frozen=True)
 class Progress:
     changed: float = 0  # Since when the file has been out of date.
-    applied: dict[str, tuple[str, ...]] = field(
-        default_factory=dict
-    )  # Switches by hostlist, as Slurm has them.
+    applied: dict[str, switches.Path] = field(default_factory=dict)  # By hostlist, as Slurm has them.
     unconfirmed: bool = False  # The file may have been written without Slurm being told.
+
+
+class _Refusal(NamedTuple):
+    text: str
+    time: float
+    said: str
 
 
 def obstacle(path: Path) -> str:
@@ -48,12 +53,12 @@ def plugin_loaded(settings: Topology, slurm: Settings) -> bool:
 
 
 def _text(path: Path) -> str | None:
-    with suppress(FileNotFoundError):
-        try:
-            return path.read_text(errors="replace")
-        except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
-            raise Problem(f"{path}: {error.strerror}") from None
-    return None
+    try:
+        return path.read_text(errors="replace")
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise Problem(f"{path}: {error.strerror}") from None
 
 
 def _write(path: Path, text: str) -> None:
@@ -79,7 +84,7 @@ class Topologist:
         self._paths: dict[str, switches.Path] = {}
         self._wanted = ""
         self._input: object = None
-        self._refused = "", 0.0, ""  # The text, when, and what Slurm said.
+        self._refusal: _Refusal | None = None
         self._slurm = Settings()
 
     def plan(self, snapshot: Snapshot, nodesets: Sequence[Nodeset], now: float) -> list[Action]:
@@ -90,32 +95,29 @@ class Topologist:
         if placement is None or not snapshot.nodes:
             return []
         if self._input != (snapshot.nodes, placement):
-            self._input, self._paths = (
-                (snapshot.nodes, placement),
-                switches.switch_paths(snapshot.nodes, placement),
-            )
+            self._input = snapshot.nodes, placement
+            self._paths = switches.switch_paths(snapshot.nodes, placement)
             self._wanted = switches.render(self._paths, self.settings)
         progress, current = self.notes.recall("topology", Progress), _text(self.settings.file)
         if current == self._wanted and not progress.unconfirmed:
             if progress.changed or not progress.applied:
                 self._confirm()
             return []
-        if self._refused[0] == self._wanted and now - self._refused[1] < RETRY:
-            raise Problem(self._refused[2])
+        if self._refusal and self._refusal.text == self._wanted and now - self._refusal.time < RETRY:
+            raise Problem(self._refusal.said)
         changed = progress.changed or now
         self.notes.remember("topology", replace(progress, changed=changed))
         moved = self._moved(progress)
         # A node that has gone is misplaced only for planning. A reconfigure upsets one that is booting.
-        only_left = moved is not None and bool(moved) and moved.keys() == {(switches.UNKNOWN,)}
+        only_left = moved.keys() == {(switches.UNKNOWN,)}
         disturbs = bool(snapshot.booting) and not (moved and self._slurm.version >= (25, 5))
         patience = self.settings.max_wait if only_left or disturbs else self.settings.window
         due = current is None or now - changed >= max(patience, self.settings.window)
         return [Action(VERB, str(self.settings.file), ())] if due else []
 
     def intend(self) -> None:
-        self.notes.remember(
-            "topology", replace(self.notes.recall("topology", Progress), changed=0, unconfirmed=True)
-        )
+        progress = self.notes.recall("topology", Progress)
+        self.notes.remember("topology", replace(progress, changed=0, unconfirmed=True))
 
     def apply(self, now: float) -> None:
         path, old = self.settings.file, _text(self.settings.file)
@@ -127,13 +129,13 @@ class Topologist:
             if plugin_loaded(self.settings, self._slurm) and not self._update_live():
                 self.run("scontrol", "reconfigure")
         except Problem as problem:
-            _write(path, old) if old is not None else path.unlink()
-            self._refused = (
-                self._wanted,
-                now,
-                f"Slurm did not take the new {path}, so the old one is back: {problem}",
-            )
-            raise Problem(self._refused[2]) from None
+            if old is None:
+                path.unlink()
+            else:
+                _write(path, old)
+            said = f"Slurm did not take the new {path}, so the old one is back: {problem}"
+            self._refusal = _Refusal(self._wanted, now, said)
+            raise Problem(said) from None
         self._confirm()
 
     def _update_live(self) -> bool:
@@ -142,32 +144,28 @@ class Topologist:
             return False
         with suppress(Problem):  # A block that Slurm has not met needs a reconfigure.
             for path, nodes in moved.items():
-                for action in actions.on_nodes(
-                    "place", "", nodes, f"topology={switches.live_value(path, self.settings)}"
-                ):
+                setting = f"topology={switches.live_value(path, self.settings)}"
+                for action in actions.on_nodes("place", "", nodes, setting):
                     self.run(*action.argv)
             return True
         return False
 
-    def _moved(self, progress: Progress) -> dict[switches.Path, list[str]] | None:
-        """The nodes whose switch has changed, or None if the membership has."""
+    def _moved(self, progress: Progress) -> dict[switches.Path, list[str]]:
+        """The nodes whose switch has changed. None of them, if the membership has too."""
         applied = {node: path for hostlist, path in progress.applied.items() for node in expand(hostlist)}
         if applied.keys() != self._paths.keys():
-            return None
+            return {}
         return _by_path({node: path for node, path in self._paths.items() if applied[node] != path})
 
     def _confirm(self) -> None:
-        self.notes.remember(
-            "topology", Progress(applied={fold(nodes): path for path, nodes in _by_path(self._paths).items()})
-        )
+        applied = {fold(nodes): path for path, nodes in _by_path(self._paths).items()}
+        self.notes.remember("topology", Progress(applied=applied))
 
     def _placement(self, nodesets: Sequence[Nodeset], now: float) -> Placement | None:
         """Read on another thread, so that a slow source cannot hold up a failover."""
         if self._fetch is None and abs(now - self._asked) >= self.settings.window / 2:
-            self._fetch, self._asked = (
-                self._pool.submit(read_placement, self.config, self.settings, nodesets),
-                now,
-            )
+            self._fetch = self._pool.submit(read_placement, self.config, self.settings, nodesets)
+            self._asked = now
         if self._fetch and wait([self._fetch], 0.2 if self._fetched else 10).done:
             self._fetched, self._fetch = self._fetch, None
         return self._fetched.result() if self._fetched else None

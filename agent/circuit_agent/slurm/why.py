@@ -2,11 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.policy import Decision, State
+from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
 from capacity_circuit.text import count, when
 from circuit_agent.config import suggest
@@ -14,7 +14,7 @@ from circuit_agent.explain import explain
 from circuit_agent.slurm import actions
 from circuit_agent.slurm.jobs import waiting
 from circuit_agent.slurm.reasons import Reason
-from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, names, union
+from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, union
 
 
 class _Told(NamedTuple):
@@ -31,21 +31,10 @@ def why(
         return [told[subject].text, *(_elsewhere(snapshot, told, ()) if told[subject].holds_back else [])]
     if subject in snapshot.nodes:
         return _node(subject, snapshot, told, history.get(subject, ()))
-    jobs = [
-        job for job in snapshot.jobs if job.id == subject or job.id.startswith((f"{subject}_", f"{subject}+"))
-    ]
-    array, _, task = subject.partition("_")
-    tasks = [job for job in snapshot.jobs if task and job.id.startswith(f"{array}_[")]
-    jobs += [
-        job._replace(id=subject) for job in tasks if f"_{task}" in names(re.sub(r"^\d+|[:%]\d+", "", job.id))
-    ]
-    if jobs:
+    if jobs := list(_named(subject, snapshot.jobs)):
         return _job(min(jobs, key=lambda job: job.state != "PENDING"), snapshot, told)
     if subject in snapshot.partitions:
-        holding = [
-            one.text for one in told.values() if one.holds_back and one.nodes & snapshot.partitions[subject]
-        ]
-        return holding or [f"No circuit holds partition {subject} back."]
+        return _holding(told, snapshot.partitions[subject]) or [f"No circuit holds partition {subject} back."]
     if subject[:1].isdigit():
         raise Problem(f"Slurm has no job {subject}: it may have ended, or be hidden from you")
     # With no config, a nodeset that is not excluded is known only by its nodes' names.
@@ -56,20 +45,29 @@ def why(
     raise Problem(f"there is no job, node or nodeset {subject}; {suggest(subject, known)}")
 
 
+def _named(subject: str, jobs: Sequence[Job]) -> Iterator[Job]:
+    """A job, all the parts of an array or a heterogeneous job, or one task."""
+    task = re.fullmatch(r"([0-9]+_)([0-9]{1,9})", subject)
+    for job in jobs:
+        if job.id == subject or job.id.startswith((f"{subject}_", f"{subject}+")):
+            yield job
+        elif task and job.id.startswith(task[1]) and any(int(task[2]) in span for span in job.tasks):
+            yield job._replace(id=subject)
+
+
+def _holding(told: Mapping[str, _Told], nodes: Nodes) -> list[str]:
+    return [one.text for one in told.values() if one.holds_back and one.nodes & nodes]
+
+
 def _circuits(snapshot: Snapshot, rows: Sequence[Row]) -> dict[str, _Told]:
     told: dict[str, _Told] = {}
-    for name, reservation in snapshot.reservations.items():
-        if name.startswith(actions.PREFIX):
-            nodeset = actions.nodeset_of(name)
-            text = (
-                actions.unsigned(reservation.comment)[0]
-                or f"The circuit of {nodeset} is open. Ask on the controller why."
-            )
-            told[nodeset] = _Told(
-                reservation.nodes | (told[nodeset].nodes if nodeset in told else NO_NODES), text, True
-            )
+    for name, reservation in actions.exclusions(snapshot).items():
+        nodeset, text = actions.nodeset_of(name), actions.unsigned(reservation.comment)[0]
+        nodes = reservation.nodes | (told[nodeset].nodes if nodeset in told else NO_NODES)
+        text = text or f"The circuit of {nodeset} is open. Ask on the controller why."
+        told[nodeset] = _Told(nodes, text, True)
     for row in rows:
-        name, limited = row.nodeset.name, row.decision.state is not State.CLOSED
+        name, limited = row.nodeset.name, row.decision.limited
         if limited or name not in told:
             idle = " Nothing is excluded for it just now." if limited and name not in told else ""
             note = f" Note: {row.note}." if row.note else ""
@@ -96,20 +94,19 @@ def _job(job: Job, snapshot: Snapshot, told: Mapping[str, _Told]) -> list[str]:
     said = f"Job {job.id} is {job.state.lower().replace('_', ' ')} {where}."
     said += f" It has been requeued {count(job.restarts, 'time')}." if job.restarts else ""
     nodes = union(snapshot.partitions.get(name, NO_NODES) for name in partitions)
-    holding = [one.text for one in told.values() if one.holds_back and one.nodes & nodes]
+    holding = _holding(told, nodes)
     note = f' Its AdminComment is "{job.comment}".' if job.comment and not holding else ""
     if job.state != "PENDING":
         return [said + note, *(holding if job.state == "NODE_FAIL" else [])]
     if not holding or not ((job.restarts and "Held" not in job.reason) or waiting([job], snapshot.time)):
         return [f"{said} No circuit is what holds it back. Slurm's own reason is: {job.reason}.{note}"]
-    own = (
-        "" if job.reason.startswith(("ReqNodeNotAvail", "None")) else f" Slurm's own reason is: {job.reason}."
-    )
+    if not job.reason.startswith(("ReqNodeNotAvail", "None")):
+        said += f" Slurm's own reason is: {job.reason}."
     move = [
         f"{text} To move the job: scontrol update jobid={shlex.quote(job.id)} partition=NAME"
         for text in _elsewhere(snapshot, told, partitions, job.size)
     ]
-    return [said + own, *holding, *move]
+    return [said, *holding, *move]
 
 
 def _elsewhere(
@@ -118,13 +115,6 @@ def _elsewhere(
     held = union(one.nodes for one in snapshot.reservations.values())
     held |= union(one.nodes for one in told.values() if one.holds_back)
     usable = (snapshot.ready | snapshot.warm - snapshot.busy - snapshot.withdrawn) - held
-    names = [
-        name
-        for name, nodes in snapshot.partitions.items()
-        if name not in partitions and len(nodes & usable) >= size
-    ]
-    return (
-        [f"Partitions with nodes to spare, if their hardware suits: {', '.join(sorted(names)[:8])}."]
-        if names
-        else []
-    )
+    roomy = {name for name, nodes in snapshot.partitions.items() if len(nodes & usable) >= size}
+    others = ", ".join(sorted(roomy.difference(partitions))[:8])
+    return [f"Partitions with nodes to spare, if their hardware suits: {others}."] if others else []
