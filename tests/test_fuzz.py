@@ -9,14 +9,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capacity_circuit.entries import read_event
-from capacity_circuit.model import Circuit
+from capacity_circuit.hostlist import expand
+from capacity_circuit.model import Circuit, Nodeset
+from capacity_circuit.policy import decide
 from capacity_circuit.store import CIRCUIT
 from circuit_agent.replay.ledger import Ledger
 from circuit_agent.replay.output import event_json
 from circuit_agent.replay.reader import Reader
 from circuit_agent.slurm import listings
+from circuit_agent.slurm.memory import Memory
+from circuit_agent.slurm.plan import plan
+from circuit_agent.slurm.platforms import PLATFORMS
+from circuit_agent.slurm.sight import see
+from circuit_agent.slurm.snapshot import Snapshot
+from circuit_agent.slurm.view import Site
 from lab import shapes
-from tests.helpers import STOCKOUT, ZONE_A, T
+from tests.helpers import STOCKOUT, ZONE_A, T, failed
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ", 200)))
 MARK = "@mark@"
@@ -106,27 +114,35 @@ def test_a_reason_stays_with_its_node_whatever_it_holds(reasons):
     assert len(partitions["p"]) == len(reasons)
 
 
-LISTINGS = [
-    (lambda text: listings.parse_nodes(text, "|"), "a-[0-3]|p|down+cloud|root|1798202851|why|\n"),
-    (
-        lambda text: listings.parse_jobs(text, "|"),
-        "1_[1-5]|PENDING|p|2-4|1|17|18|N/A|N/A|BeginTime|(null)|||\n",
-    ),
-    (
-        listings.parse_reservations,
-        "ReservationName=r StartTime=17 EndTime=18 Nodes=a-[0-3] Flags=PURGE_COMP=1-00:05:00 Comment=x\n",
-    ),
-    (
-        listings.parse_settings,
-        "SLURM_VERSION = 24.11.5\nSuspendExcNodes = a-[0-3]:2\nSuspendTime = 300 sec\nAuthInfo = cred_expire=9\n",
-    ),
-]
+NODESET, SITE = Nodeset(name="a", nodes="a-[0-3]"), Site(PLATFORMS["cluster-toolkit"])
+LISTINGS = {
+    "nodes": "a-[0-3]|p|down+cloud|root|1798202851|GCP Error|\nb-0|p|idle+cloud+powered_down|root|0|none|\n",
+    "jobs": "1_[1-5:2%2]|PENDING|p|2-4|1|17|18|N/A|N/A|BeginTime|(null)||a-[0-1]|\n",
+    "reservations": "ReservationName=capacity-circuit-a StartTime=17 EndTime=18 Nodes=a-[0-3]"
+    " Flags=PURGE_COMP=1-00:05:00 Comment=x\n",
+    "settings": "SLURM_VERSION = 24.11.5\nSuspendExcNodes = a-[0-3]:2\nSuspendTime = 300 sec\n"
+    "AuthInfo = cred_expire=9\n",
+}
+
+
+def snapshot_of(nodes, jobs, reservations, settings):
+    groups, partitions = listings.parse_nodes(nodes, "|")
+    rest = listings.parse_reservations(reservations), listings.parse_settings(settings)
+    return Snapshot(T, groups, partitions, listings.parse_jobs(jobs, "|"), *rest)
 
 
 @fuzz
 @given(st.data())
-def test_slurms_output_is_parsed_or_refused(data):
-    parse, text = data.draw(st.sampled_from(LISTINGS))
-    assert parse(text)
-    with suppress(ValueError):
-        parse(data.draw(spliced(text)))
+def test_slurms_output_is_refused_or_gives_a_plan_that_names_only_the_nodesets_nodes(data):
+    name = data.draw(st.sampled_from(list(LISTINGS)))
+    assert snapshot_of(**LISTINGS).nodes == NODESET.names | {"b-0"}
+    try:
+        snapshot = snapshot_of(**LISTINGS | {name: data.draw(spliced(LISTINGS[name]))})
+    except ValueError:
+        return
+    memory, _ = see(Memory(), snapshot, [], [NODESET], SITE.platform)
+    decision = decide(Circuit.of(failed()), T + data.draw(st.sampled_from([1, 60])))
+    for action in plan(snapshot, memory, [NODESET], {"a": decision}, SITE, T).actions:
+        for key, _, value in (term.partition("=") for term in action.argv):
+            if key in ("nodes", "nodename"):
+                assert set() < expand(value) <= NODESET.names & snapshot.nodes

@@ -8,9 +8,9 @@ from capacity_circuit.model import Circuit
 from capacity_circuit.policy import Decision, decide
 from circuit_agent.config import NodesetSection
 from circuit_agent.htcondor import sizing
-from circuit_agent.htcondor.memory import Memory
+from circuit_agent.htcondor.memory import Memory, advance
 from circuit_agent.htcondor.plan import plan
-from circuit_agent.htcondor.snapshot import Group, Instance, Job, Kind, Machine, Size, Snapshot
+from circuit_agent.htcondor.snapshot import Factory, Group, Instance, Job, Kind, Machine, Size, Snapshot
 from tests.helpers import T, failed, succeeded
 
 NOW = T + 50
@@ -73,6 +73,53 @@ def test_a_job_whose_fallback_is_out_too_waits_at_home():
     assert moves(OPEN, MOVED, others=OPEN) == ["move back 1 idle jobs from b to a"]
 
 
+def routed(kinds, decision=OPEN, *, sized=False, max_size=100, **snapshot):
+    nodesets = {name: group(name, max_size=max_size) for name in "bcd"} | {
+        "a": group("a", fallbacks=["b", "c"])
+    }
+    jobs = [Job((1, n), kind) for n, kind in enumerate(kinds)]
+    decisions = dict.fromkeys("bcd", Decision()) | {"a": decision}
+    return plan(Snapshot(NOW, jobs, **snapshot), nodesets, decisions, NOW, sized=sized)
+
+
+def subjects(routing):
+    return [action.subject for action in routing.actions]
+
+
+def test_jobs_overflow_a_fallback_that_is_at_its_max_size_and_then_queue_where_they_are():
+    assert subjects(routed([SMALL] * 10, max_size=1)) == ["10 idle jobs from a to b"]
+    assert subjects(routed([SMALL] * 10, sized=True, max_size=1)) == [
+        "6 idle jobs from a to b",
+        "4 idle jobs from a to c",
+    ]
+    assert subjects(routed([MOVED] * 4 + [MOVED._replace(at="c")] * 9, sized=True, max_size=1)) == []
+
+
+def test_a_moved_job_that_its_owner_has_pinned_elsewhere_stays_there():
+    repinned = MOVED._replace(at="d")
+    assert subjects(routed([repinned])) == subjects(routed([repinned], Decision())) == []
+    assert routed([repinned]).demand["d"] == {SMALL.size: 1}
+
+
+def test_a_factory_is_not_edited_while_one_of_its_jobs_has_another_home():
+    factory = Factory(1, SMALL, 5, 2)
+    assert "factory 1 from a to b" in subjects(routed([SMALL, SMALL], factories=[factory]))
+    mixed = [SMALL, Kind("d", "d", SMALL.size)]
+    assert subjects(routed(mixed, factories=[factory])) == ["1 idle jobs from a to b"]
+
+
+def test_a_job_does_not_wait_behind_a_vm_with_too_little_disk():
+    machines = {"a-0": Machine("a-0", "a", Size(2, 8000, 0, 40), True)}
+    assert subjects(routed([SMALL._replace(size=Size(1, 0, 0, 40))], machines=machines)) == []
+    assert subjects(routed([SMALL._replace(size=Size(1, 0, 0, 60))], machines=machines))
+
+
+@pytest.mark.parametrize("change", [{"spot": True}, {"size": Size(1, 7900, 0)}, {"size": Size(1, 0, 0, 101)}])
+def test_a_job_that_the_groups_real_vms_cannot_run_is_no_demand(change):
+    routing = routed([SMALL, SMALL._replace(**change)], Decision(), sizes={"a": Size(4, 7800, 0, 100)})
+    assert (routing.demand["a"], routing.misfits) == ({SMALL.size: 1}, {"a": 1})
+
+
 def sized(demand, decision=None, instances=None, machines=(), working=(), memory=None, **keys):
     instances, nodeset = instances or {}, group("a", gpus=2, **keys)
     snapshot = Snapshot(NOW, machines={one.name: one for one in machines}, working=frozenset(working))
@@ -80,10 +127,11 @@ def sized(demand, decision=None, instances=None, machines=(), working=(), memory
         memory or Memory(spare_since=dict.fromkeys(instances, T)),
         Group(instances, len(instances)),
     )
-    need = sizing.need(nodeset, found, Counter(demand), snapshot, memory)
+    decision = decision or Decision()
+    need = sizing.need(nodeset, found, Counter(demand), decision, snapshot, memory)
     return [
         f"{one.verb} {one.subject}"
-        for one in sizing.plan(nodeset, found, need, decision or Decision(), snapshot, memory, 10)
+        for one in sizing.plan(nodeset, found, need, decision, snapshot, memory, 10)
     ]
 
 
@@ -122,7 +170,7 @@ def test_growth_stays_within_the_allowance_and_counts_what_is_on_its_way():
 def test_only_a_vm_that_is_stuck_or_has_left_the_pool_with_no_job_is_deleted():
     up, retired = {"a-0": UP}, Memory(retired=("a-0",))
     assert (
-        sized({}, instances={"a-0": CREATING._replace(failing=True)})
+        sized({}, OPEN, {"a-0": CREATING._replace(failing=True)})
         == sized({}, instances=up, memory=retired)
         == ["delete a-0"]
     )
@@ -133,3 +181,38 @@ def test_only_a_vm_that_is_stuck_or_has_left_the_pool_with_no_job_is_deleted():
         == sized({}, instances=up, memory=retired, machines=[EMPTY])
         == []
     )
+
+
+def test_a_failing_vm_is_left_to_its_group_while_the_circuit_is_closed_and_a_queued_one_for_ever():
+    one, failing = {Size(4, 0, 0): 1}, {"a-0": CREATING._replace(failing=True)}
+    old = Memory(first_seen={"a-0": T - 86400})
+    assert sized(one, instances=failing) == sized(one, instances=failing, memory=old, flex_start=True) == []
+    assert sized(one, instances=failing, memory=old) == ["delete a-0"]
+
+
+def seen(memory, seconds, instance=UP, machines=()):
+    groups = {"a": Group({"a-0": instance}, 1)}
+    snapshot = Snapshot(T + seconds, machines={one.name: one for one in machines}, groups=groups)
+    return advance(memory, snapshot, whole=True)
+
+
+def test_an_old_vm_that_is_being_created_again_has_its_full_time():
+    memory = seen(seen(Memory(), -86400), 40, CREATING)
+    assert sized({Size(4, 0, 0): 1}, instances={"a-0": CREATING}, memory=memory) == []
+
+
+def test_a_retired_vm_that_stays_in_the_pool_with_no_job_is_told_again():
+    def after(seconds, machine):
+        memory = Memory().retiring(("a-0",), NOW - seconds)
+        return sized({}, instances={"a-0": UP}, machines=[machine], memory=memory)
+
+    assert after(10, EMPTY) == after(400, EMPTY._replace(busy=True)) == []
+    assert after(400, EMPTY) == ["retire again a-0"]
+
+
+def test_a_groups_size_is_the_most_that_an_empty_vm_has_lately_offered():
+    half = EMPTY._replace(free=Size(2, 4000, 1))
+    assert seen(Memory(), 0, machines=[half._replace(busy=True)]).sizes == {}
+    memory = seen(seen(Memory(), 0, machines=[EMPTY]), 10, machines=[half])
+    assert memory.sizes == {"a": (T, EMPTY.free)}
+    assert seen(memory, 4000).sizes == {}

@@ -164,6 +164,13 @@ def test_a_probe_is_never_a_node_that_someone_has_set_aside():
     assert actions == {"exclude": "hpc-a-[0-7]", "probe": "hpc-a-4"}
 
 
+@pytest.mark.parametrize("start", [T, T + 86400], ids=["now", "tomorrow"])
+def test_a_nodeset_that_someone_has_reserved_is_still_probed_and_let_back(start):
+    theirs = {"theirs": Reservation(A, start)}
+    assert done(PROBING, jobs=[WAITING], reserved=theirs)["probe"] == "hpc-a-0"
+    assert done(RETURNING, reserved=theirs) == {"exclude": "hpc-a-[4-7]"}
+
+
 def test_a_probe_that_hangs_is_followed_by_another():
     def again(age):
         memory = Memory(probes={"hpc-a-0": Probe(NOW - age)}, probed={"a": NOW - age})

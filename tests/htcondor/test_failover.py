@@ -142,6 +142,23 @@ def test_sizing_drops_stuck_instances_and_deletes_only_vms_with_no_job(
     )
 
 
+def test_sizing_makes_one_vm_at_most_for_jobs_that_cannot_use_it(pool, groups, configure, run_agent):
+    product = configure("[sizing]\nidle_time = 2")
+    product.config.write_text(product.config.read_text().replace("memory = 2000", "memory = 2100"))
+    pool.submit("first", "request_memory=2048")
+    pool.submit("second", "+RequireSpot=true", number=5)
+    pool.submit("second", "universe=local", "requirements=false", number=5)
+    run_agent(product)
+    until(lambda: groups[0].deleted, "the VM that is too small to be deleted", 240)
+    a_pass(product)
+    a_pass(product)
+    assert [(len(one.deleted), one.instances) for one in groups] == [(1, {}), (0, {})]
+    assert product.nodeset("first")["note"] == (
+        "1 idle job cannot run on its standard VMs, which have 2 CPUs, 2,000 MiB and 0 GPUs"
+    )
+    assert "5 idle jobs cannot run" in product.ok("why", "second")
+
+
 def test_init_and_doctor(pool, groups, compute, configure):
     product = configure()
     product.ok("agent", "--once")

@@ -58,6 +58,7 @@ def test_it_is_silent_on_a_healthy_lab_and_finds_faults_of_the_agents_side(slurm
         ({"timers": "SuspendTime=-1"}, 2, "power", "no node can ever power up"),
         ({"timers": "SuspendTime=1000000000"}, 1, "power", "never power down"),
         ({"extra": "SuspendExcStates=CLOUD"}, 1, "power", "SuspendExcStates=CLOUD"),
+        ({"extra": "NodeSet=few Nodes=hpc-a-0\nSuspendExcNodes=few,b"}, 1, "power", "names few, which"),
         ({"extra": "SlurmctldLogFile=/tmp/only-in-the-lab.log"}, 1, "log", "cannot be read"),
         ({"suite": "bookworm"}, 1, "version", "Slurm 22.05"),
     ],

@@ -16,9 +16,11 @@ def probes(compute):
 def test_a_job_with_nowhere_else_to_go_bounces_once_and_takes_the_probe(slurm, compute, agent, suite):
     cluster = slurm(sizes={"a": 3, "b": 1}, suite=suite, sync_every=None)
     cluster.update("hpc-a-0", "state=drain", "reason=keep off")
+    next_week = ("starttime=now+7days", "duration=120", "users=root", "flags=maint,ignore_jobs", "nodes=ALL")
+    cluster.run("scontrol", "create", "reservation", "reservationname=maintenance", *next_week)
     product = agent(cluster)
     compute.run_out(ZONE_A)
-    job = cluster.submit("-N2", "-p", "only-a")
+    job = cluster.submit("-N2", "-p", "only-a", "-t", "10")
     until(lambda: probes(compute), "a probe")
     compute.restock(ZONE_A)
     assert lands(cluster, job, "a") == {"hpc-a-1", "hpc-a-2"}

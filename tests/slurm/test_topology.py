@@ -117,7 +117,7 @@ def test_with_no_suspend_time_nodes_power_up_for_a_job_and_stay_up(slurm, comput
 def test_idle_nodes_power_down_and_static_and_drained_ones_do_not(slurm, compute, agent, by_slurm):
     cluster = slurm(
         timers=NEVER.replace("1000000000", "10") if by_slurm else NEVER,
-        extra="SuspendExcNodes=hpc-a-0",
+        extra="SuspendExcNodes=hpc-a-0,b",
         sync_every=None,
     )
     product = agent(cluster, "[power]\nsuspend_time = 10")

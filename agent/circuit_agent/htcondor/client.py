@@ -11,6 +11,7 @@ from circuit_agent.commands import CommandFailed, Commands
 from circuit_agent.htcondor.snapshot import (
     HOME,
     MOVED,
+    PINNED,
     STAY,
     WHY,
     Factory,
@@ -26,7 +27,8 @@ OPTED_OUT, TIED = f"it has opted out with {STAY}", "its own Requirements say whe
 # These have no backslash, since HTCondor's two syntaxes for a string disagree about those.
 _OURS = "RequireId,.[$].[)],CloudCreatedBy|CloudInterruptible (is|=[?]=) My[.]RequireSpot"
 _TIED = f'regexp("(^|[^a-z])(Cloud[a-z]+|Machine)([^a-z]|$)", replaceAll("{_OURS}", unparse(Requirements), "", "i"), "i")'
-_KIND = ("RequireId", HOME, "RequestCpus", "RequestMemory", "RequestGpus", "RequireSpot", STAY, MOVED, WHY)
+_SIZE = ("Cpus", "Memory", "GPUs", "Disk")
+_KIND = ("RequireId", HOME, "RequireSpot", STAY, MOVED, WHY, *(f"Request{name}" for name in _SIZE))
 _FACTORY = (
     "TotalSubmitProcs",
     "JobMaterializeNextProcId",
@@ -34,8 +36,7 @@ _FACTORY = (
     "JobMaterializeLimit",
     "JobsPresent",
 )
-_MACHINE = ("Machine", "CloudCreatedBy", "Cpus", "Memory", "GPUs", "State", "NumDynamicSlots")
-_PINNED = "RequireId isnt undefined"
+_MACHINE = ("Machine", "CloudCreatedBy", "State", "NumDynamicSlots", *_SIZE)
 
 
 class Client:
@@ -63,9 +64,9 @@ class Client:
             raise Problem(f"cannot read HTCondor (are the schedd and the collector up?): {failure}") from None
 
     def _demand(self) -> tuple[list[Job], list[Factory]]:
-        rows = self.queue(f"JobStatus == 1 && {_PINNED}", "ClusterId", "ProcId", *_KIND)
+        rows = self.queue(f"JobStatus == 1 && {PINNED}", "ClusterId", "ProcId", *_KIND)
         idle = [row.split("\t", 2) for row in rows]
-        rows = self.queue(_PINNED, "ClusterId", *_FACTORY, *_KIND, factories=True)
+        rows = self.queue(PINNED, "ClusterId", *_FACTORY, *_KIND, factories=True)
         makers = [row.split("\t", len(_FACTORY) + 1) for row in rows]
         self._learn_ties({int(row[0]) for row in (*idle, *makers)})
         jobs, factories = [], []
@@ -81,10 +82,10 @@ class Client:
         """One for each VM, whether it has one partitionable slot or several static ones."""
         found: dict[str, Machine] = {}
         for row in self.rows("condor_status", "-constraint", "DynamicSlot isnt true", fields=_MACHINE):
-            name, group, cpus, memory, gpus, state, children = row.split("\t")
+            name, group, state, children, *size = row.split("\t")
             vm, unclaimed = text(name).partition(".")[0], text(state) == "Unclaimed"
             machine = found.get(vm, Machine(text(name), text(group).rpartition("/")[2], Size(0, 0, 0), False))
-            free = machine.free.plus(Size(*map(_number, (cpus, memory, gpus)))) if unclaimed else machine.free
+            free = machine.free.plus(Size(*map(_number, size))) if unclaimed else machine.free
             found[vm] = machine._replace(
                 free=free, busy=machine.busy or not unclaimed or _number(children) > 0
             )
@@ -97,7 +98,7 @@ class Client:
     def _learn_ties(self, clusters: set[int]) -> None:
         """Reading Requirements is slow, so each cluster's is read once."""
         if new := clusters - self._tied.keys():
-            asked = f"ClusterId >= {min(new)} && {_PINNED} && {_TIED}"
+            asked = f"ClusterId >= {min(new)} && {PINNED} && {_TIED}"
             tied = {
                 int(row)
                 for factories in (False, True)
@@ -124,8 +125,8 @@ def _number(value: str, default: float = 0) -> float:
 
 @lru_cache(maxsize=4096)
 def _kind(row: str, tied: bool) -> Kind:
-    at, home, cpus, memory, gpus, spot, stay, moved, told = row.split("\t")
-    size = Size(max(1, _number(cpus)), _number(memory), _number(gpus))
+    at, home, spot, stay, moved, told, cpus, *others = row.split("\t")
+    size = Size(max(1, _number(cpus)), *map(_number, others))
     stays = TIED if tied else ""
     if stay.lower().strip('"') not in ("undefined", "false", "0"):
         stays = OPTED_OUT

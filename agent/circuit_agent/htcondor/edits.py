@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from circuit_agent.htcondor.snapshot import HOME, MOVED, WHY, JobId, Kind
+from circuit_agent.htcondor.snapshot import HOME, MOVED, PINNED, WHY, JobId, Kind
 from circuit_agent.scheduler import Action
 
 RANGES = 200  # In one command.
@@ -39,7 +39,7 @@ def edit_jobs(
         batch = ranges[start : start + RANGES]
         among = " || ".join(f"{_beyond('>', first)} && {_beyond('<', last)}" for (first, last), _ in batch)
         route = f'member(RequireId, {{"{at}", "{to}"}}) && ({HOME} ?: RequireId) == "{home}"'
-        constraint = f"JobStatus == 1 && {route} && ({among})"
+        constraint = f"JobStatus == 1 && {PINNED} && {route} && ({among})"
         number = sum(number for _, number in batch)
         argv = ("condor_qedit", "-constraint", constraint, *_settings(home, to, why, now))
         moved = number if at == home != to else 0

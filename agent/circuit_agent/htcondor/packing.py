@@ -1,21 +1,25 @@
-"""Fitting jobs onto VMs by CPU, memory and GPU."""
+"""Fitting jobs onto VMs by CPU, memory, GPU and disk."""
 
 from collections.abc import Iterable
 
 from circuit_agent.config import NodesetSection
-from circuit_agent.htcondor.snapshot import Kind, Size
+from circuit_agent.htcondor.snapshot import Kind, Size, Snapshot
+
+_ANY_DISK = 1e15
 
 
-def vm_size(nodeset: NodesetSection) -> Size:
-    return Size(nodeset.cpus, nodeset.memory, nodeset.gpus)
+def vm_size(nodeset: NodesetSection, snapshot: Snapshot) -> Size:
+    """No more than its VMs really have. A job that fits only on paper would have them made for ever."""
+    configured = Size(nodeset.cpus, nodeset.memory, nodeset.gpus, _ANY_DISK)
+    return Size(*map(min, configured, snapshot.sizes.get(nodeset.name, configured)))
 
 
 def how_many(job: Size, room: Size) -> int:
     return int(min(have // need for need, have in zip(job, room, strict=True) if need))
 
 
-def suits(kind: Kind, home: NodesetSection, other: NodesetSection) -> bool:
-    return other.os == home.os and kind.spot in (None, other.spot) and how_many(kind.size, vm_size(other)) > 0
+def fits(kind: Kind, nodeset: NodesetSection, snapshot: Snapshot) -> bool:
+    return kind.spot in (None, nodeset.spot) and how_many(kind.size, vm_size(nodeset, snapshot)) > 0
 
 
 class Room:

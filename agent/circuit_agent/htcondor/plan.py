@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from capacity_circuit.policy import Decision
 from circuit_agent.config import NodesetSection
 from circuit_agent.htcondor import edits
-from circuit_agent.htcondor.packing import Room, suits, vm_size
+from circuit_agent.htcondor.packing import Room, fits, vm_size
 from circuit_agent.htcondor.snapshot import Job, JobId, Kind, Size, Snapshot
 from circuit_agent.scheduler import Action
 
@@ -22,6 +22,7 @@ NO_FALLBACK = "no fallback that it fits has capacity"
 class Routing:
     actions: list[Action] = field(default_factory=list)
     demand: dict[str, Counter[Size]] = field(default_factory=lambda: defaultdict(Counter))  # After those.
+    misfits: Counter[str] = field(default_factory=Counter)  # Jobs left on a group whose VMs cannot run them.
     waiting: Counter[str] = field(default_factory=Counter)  # By home.
     stranded: set[str] = field(default_factory=set)
 
@@ -33,39 +34,58 @@ class _Planner:
         nodesets: Mapping[str, NodesetSection],
         decisions: Mapping[str, Decision],
         now: float,
+        sized: bool,
     ) -> None:
-        self.nodesets, self.decisions, self.now = nodesets, decisions, now
-        self.warm, self.cold = dict[str, Room](), dict[str, Room]()
+        self.snapshot, self.nodesets, self.decisions, self.now = snapshot, nodesets, decisions, now
+        self.warm, self.cold = dict[str, Room](), dict[str, Room]()  # VMs that it has, and that it may add.
         self._choices: dict[Kind, list[str]] = {}
         for name, decision in decisions.items():
+            free = [one.free for one in snapshot.machines.values() if one.group == name]
             if decision.allowance is not None:
                 resting = decision.next_probe and (now - decision.next_probe) % (2 * PROBE_TURN) >= PROBE_TURN
-                self.warm[name] = Room(one.free for one in snapshot.machines.values() if one.group == name)
-                self.cold[name] = Room([vm_size(nodesets[name])] * (0 if resting else decision.allowance))
+                more = 0 if resting else decision.allowance
+            elif sized:
+                more = nodesets[name].max_size - len(free)
+            else:
+                continue  # Only its own autoscaler knows its limit.
+            self.warm[name], self.cold[name] = Room(free), Room([vm_size(nodesets[name], snapshot)] * more)
 
     def choices(self, kind: Kind) -> list[str]:
+        """Where a job may go, best first."""
         if kind not in self._choices:
-            home = self.nodesets[kind.home]
-            others = [name for name in home.fallbacks if suits(kind, home, self.nodesets[name])]
-            self._choices[kind] = [kind.home] if kind.stays else [kind.home, *others]
+            self._choices[kind] = list(self._suitable(kind))
         return self._choices[kind]
+
+    def _suitable(self, kind: Kind) -> Iterator[str]:
+        home = self.nodesets[kind.home]
+        if kind.at != kind.home and kind.at not in home.fallbacks:
+            yield kind.at  # We did not put it there.
+            return
+        yield kind.home
+        for name in () if kind.stays else home.fallbacks:
+            if self.nodesets[name].os == home.os and fits(kind, self.nodesets[name], self.snapshot):
+                yield name
 
     def place(self, kind: Kind) -> tuple[str, str]:
         """Where one job belongs, and why it waits there if it does."""
-        for name in self.choices(kind):
+        choices = self.choices(kind)
+        if self.decisions[choices[0]].allowance is None:
+            return choices[0], ""
+        for name in choices:
             if name not in self.warm or self.warm[name].take(kind.size):
                 return name, ""
             probing = self.decisions[name].probing
             spared = probing and name != kind.at and self.now - kind.moved < FALLBACK_CHANCE
             if not spared and self.cold[name].take(kind.size):
                 return name, kind.told if probing and name == kind.at else ""
-        return (
-            kind.home,
-            f"{kind.home} cannot start VMs, and the job cannot move: {kind.stays or NO_FALLBACK}",
-        )
+        if full := self.closed(kind):
+            return kind.at if kind.at in full else full[0], ""
+        return choices[
+            0
+        ], f"{choices[0]} cannot start VMs, and the job cannot move: {kind.stays or NO_FALLBACK}"
 
-    def place_factory(self, kind: Kind) -> str:
-        return next((name for name in self.choices(kind) if name not in self.warm), kind.home)
+    def closed(self, kind: Kind) -> list[str]:
+        return [name for name in self.choices(kind) if self.decisions[name].allowance is None]
 
 
 def plan(
@@ -74,28 +94,35 @@ def plan(
     decisions: Mapping[str, Decision],
     now: float,
     *,
+    sized: bool = False,
     last: bool = False,
 ) -> Routing:
-    """With `last`, no agent will be there to move a factory's later jobs."""
-    planner, found = _Planner(snapshot, nodesets, decisions, now), Routing()
+    """With `sized`, each group's max_size holds. With `last`, no agent will move a factory's later jobs."""
+    planner, found = _Planner(snapshot, nodesets, decisions, now, sized), Routing()
+
+    def tally(kind: Kind, to: str, number: int) -> None:
+        found.waiting[kind.home] += number
+        if fits(kind, nodesets[to], snapshot):
+            found.demand[to][kind.size] += number
+        else:
+            found.misfits[to] += number
+
     jobs = [job for job in snapshot.jobs if job.kind.home in nodesets and job.kind.at in nodesets]
     # Jobs that cannot move have the first claim on what room there is.
     in_turn = sorted(jobs, key=lambda job: len(planner.choices(job.kind)) > 1)
     places = {job.id: planner.place(job.kind) for job in in_turn}
     for (kind, (to, why)), number in Counter((job.kind, places[job.id]) for job in jobs).items():
-        found.demand[to][kind.size] += number
-        found.waiting[kind.home] += number
+        tally(kind, to, number)
         if why.endswith(NO_FALLBACK):
             found.stranded.add(kind.home)
     found.actions += islice(_edits(jobs, places, now), MAX_EDITS)
-    idle = Counter(job.id[0] for job in jobs) if snapshot.factories else Counter()
+    idle = Counter((job.id[0], job.kind.home) for job in jobs) if snapshot.factories else Counter()
     for cluster, kind, to_come, present in snapshot.factories:
         if kind.home in nodesets and kind.at in nodesets:
-            to = planner.place_factory(kind)
-            found.demand[to][kind.size] += to_come
-            found.waiting[kind.home] += to_come
-            # While it has a running job, the factory's new jobs are moved as they appear instead.
-            if to != kind.at and (idle[cluster] == present or last):
+            to = (planner.closed(kind) or planner.choices(kind))[0]
+            tally(kind, to, to_come)
+            # An edit reaches all its jobs. If one runs, or has another home, they are moved as they appear.
+            if to != kind.at and (idle[cluster, kind.home] == present or last):
                 found.actions.append(edits.edit_factory(cluster, kind, to, now))
     return found
 

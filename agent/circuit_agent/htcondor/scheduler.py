@@ -11,10 +11,12 @@ from capacity_circuit.events import Event
 from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import LAPSE, Decision
 from capacity_circuit.report import Row
+from capacity_circuit.text import count
 from circuit_agent.config import Config
 from circuit_agent.htcondor import doctor, edits, sizing
 from circuit_agent.htcondor.client import Client
 from circuit_agent.htcondor.memory import Memory, advance
+from circuit_agent.htcondor.packing import vm_size
 from circuit_agent.htcondor.plan import Routing, plan
 from circuit_agent.htcondor.snapshot import Group, Snapshot
 from circuit_agent.htcondor.why import why
@@ -59,25 +61,34 @@ class HTCondor:
                 sightings.append((nodeset, Event(now, SUCCESS, "MIG instances", new)))
             sightings += [(nodeset, event) for event in failures]
         working = self.client.working() if self.config.sizing else frozenset()
-        self.snapshot = replace(snapshot, groups=groups, working=working)
-        self.notes.remember("htcondor", advance(memory, self.snapshot, whole=len(groups) == len(nodesets)))
+        snapshot = replace(snapshot, groups=groups, working=working)
+        memory = advance(memory, snapshot, whole=len(groups) == len(nodesets))
+        self.snapshot = replace(snapshot, sizes={group: size for group, (_, size) in memory.sizes.items()})
+        self.notes.remember("htcondor", memory)
         return sightings
 
     def plan(self, decisions: Mapping[str, Decision], now: float) -> Plan:
-        routing = plan(self.snapshot, self.config.nodesets, decisions, now)
+        routing = plan(self.snapshot, self.config.nodesets, decisions, now, sized=bool(self.config.sizing))
         todo = [*routing.actions, *self._size(routing, decisions, now)]
         memory = self.notes.recall("htcondor", Memory)
         moving = any(action.verb.startswith("move") for action in todo)
         if (moving or memory.reschedule_due) and abs(now - memory.rescheduled) >= NEGOTIATION:
             todo.append(edits.RESCHEDULE)
-        rows = [
-            Row(nodeset, decisions[name], routing.waiting[name], routing.waiting[name] > 0)
-            for name, nodeset in self.config.nodesets.items()
-        ]
+        rows = [self._row(name, decision, routing) for name, decision in decisions.items()]
         watchful = routing.waiting.total() or any(decision.limited for decision in decisions.values())
         wait = SOON if todo else ALERT if watchful else QUIET
         rest = min(QUIET, 5 * (now - self.snapshot.time))  # A long queue is slow to list.
         return Plan(todo, rows, sorted(routing.stranded), max(wait, rest), self._problems)
+
+    def _row(self, name: str, decision: Decision, routing: Routing) -> Row:
+        nodeset, waiting, note = self.config.nodesets[name], routing.waiting[name], ""
+        if misfits := routing.misfits[name]:
+            size = vm_size(nodeset, self.snapshot)
+            note = (
+                f"{count(misfits, 'idle job')} cannot run on its {'spot' if nodeset.spot else 'standard'} VMs,"
+                f" which have {count(int(size.cpus), 'CPU')}, {size.memory:,.0f} MiB and {count(int(size.gpus), 'GPU')}"
+            )
+        return Row(nodeset, decision, waiting, waiting > 0, note=note)
 
     def _size(self, routing: Routing, decisions: Mapping[str, Decision], now: float) -> Iterator[Action]:
         if self.config.sizing is None:
@@ -88,11 +99,12 @@ class HTCondor:
             if rival := doctor.rival_autoscaler(name):
                 self._problems.append(f"not sizing {name}: {rival}")
                 continue
-            need = needs[name] = sizing.need(nodeset, group, routing.demand[name], self.snapshot, memory)
+            demand, decision = routing.demand[name], decisions[name]
+            need = needs[name] = sizing.need(nodeset, group, demand, decision, self.snapshot, memory)
             if need.lost:
                 self._problems.append(f"{need.lost[0]} is not in the pool: mend it, or delete it")
             idle_time = self.config.sizing.idle_time
-            yield from sizing.plan(nodeset, group, need, decisions[name], self.snapshot, memory, idle_time)
+            yield from sizing.plan(nodeset, group, need, decision, self.snapshot, memory, idle_time)
         self.notes.remember("htcondor", replace(memory, spare_since=sizing.spare_since(memory, needs, now)))
 
     def intend(self, todo: Sequence[Action], now: float, /) -> None:
@@ -101,6 +113,9 @@ class HTCondor:
             memory = replace(memory, rescheduled=now, reschedule_due=False)
         elif any(action.verb.startswith("move") for action in todo):
             memory = replace(memory, reschedule_due=True)
+        for action in todo:
+            if action.verb in (sizing.RETIRE, sizing.RETIRE_AGAIN):
+                memory = memory.retiring(action.targets, now)
         self.notes.remember("htcondor", memory)
 
     def apply(self, action: Action) -> None:
@@ -109,11 +124,13 @@ class HTCondor:
         elif action.verb == sizing.DELETE:
             self._manager(action.nodeset).delete(action.argv)
         else:
-            self.client.run(*action.argv)
-        if action.verb == sizing.RETIRE:
-            # Only once it has been told: a VM that we never retired is never deleted.
-            memory = self.notes.recall("htcondor", Memory)
-            self.notes.remember("htcondor", replace(memory, retired=(*memory.retired, *action.targets)))
+            try:
+                self.client.run(*action.argv)
+            except Problem:
+                if action.verb == sizing.RETIRE:  # A VM that refuses is never deleted.
+                    memory = self.notes.recall("htcondor", Memory)
+                    self.notes.remember("htcondor", memory.keeping(action.targets))
+                raise
 
     def stirred(self) -> bool:
         return False

@@ -8,12 +8,13 @@ from capacity_circuit.policy import Decision
 from circuit_agent.config import NodesetSection
 from circuit_agent.htcondor.memory import Memory
 from circuit_agent.htcondor.packing import Room, vm_size
-from circuit_agent.htcondor.snapshot import Group, Size, Snapshot
+from circuit_agent.htcondor.snapshot import Group, Instance, Size, Snapshot
 from circuit_agent.scheduler import Action
 
-STUCK = 600  # Seconds in creation with no error to show for it.
+STUCK = 600  # Seconds in creation.
 JOINING = 900  # Seconds for a new VM to join the pool.
-GROW, DELETE, RETIRE = "grow", "delete", "retire"
+LEAVING = 300  # Seconds for a retired VM with no job to leave it.
+GROW, DELETE, RETIRE, RETIRE_AGAIN = "grow", "delete", "retire", "retire again"
 
 
 @dataclass(frozen=True)
@@ -26,22 +27,33 @@ class Need:
 
 
 def need(
-    nodeset: NodesetSection, group: Group, demand: Counter[Size], snapshot: Snapshot, memory: Memory
+    nodeset: NodesetSection,
+    group: Group,
+    demand: Counter[Size],
+    decision: Decision,
+    snapshot: Snapshot,
+    memory: Memory,
 ) -> Need:
     def age(vm: str) -> float:
-        return snapshot.time - memory.first_seen.get(vm, snapshot.time)
+        return memory.age(vm, snapshot.time)
+
+    def hopeless(vm: str, instance: Instance) -> bool:
+        # With the circuit closed it would be replaced at once, so the group's own retries are better.
+        return instance.creating and ((instance.failing and decision.limited) or age(vm) > STUCK)
 
     present = {vm: one for vm, one in group.instances.items() if vm not in memory.retired}
     live = {vm: snapshot.machines[vm] for vm in present if vm in snapshot.machines}
     absent = {vm: one for vm, one in present.items() if vm not in live and vm not in snapshot.working}
-    stuck = [vm for vm, one in absent.items() if one.creating and (one.failing or age(vm) > STUCK)]
+    queued = {vm for vm, one in absent.items() if one.creating and nodeset.flex_start}  # That can take days.
+    stuck = [vm for vm, one in absent.items() if vm not in queued and hopeless(vm, one)]
     coming = [vm for vm in absent if vm not in stuck]  # However late: its replacement would be no better.
     unlisted = max(0, group.target - len(group.instances))
     busy = sorted(vm for vm, machine in live.items() if machine.busy or vm in snapshot.working)
     idle = sorted(live.keys() - set(busy))
-    have = [*(live[vm].free for vm in busy + idle), *[vm_size(nodeset)] * (len(coming) + unlisted)]
+    empty = vm_size(nodeset, snapshot)
+    have = [*(live[vm].free for vm in busy + idle), *[empty] * (len(coming) + unlisted)]
 
-    room = Room([*have, *[vm_size(nodeset)] * max(0, nodeset.max_size - group.target)])
+    room = Room([*have, *[empty] * max(0, nodeset.max_size - group.target)])
     for size, number in sorted(demand.items(), key=lambda item: (item[0].gpus, item[0]), reverse=True):
         room.take(size, number)
     unused = [place for place in range(len(busy), len(room.vms)) if place not in room.used]
@@ -50,7 +62,7 @@ def need(
         more=sum(place >= len(have) for place in kept),
         spare=[vm for place, vm in enumerate(idle, len(busy)) if place not in kept],
         stuck=stuck,
-        lost=[vm for vm in coming if age(vm) > JOINING],
+        lost=[vm for vm in coming if age(vm) > JOINING and vm not in queued],
         creating=unlisted + sum(absent[vm].creating for vm in coming),
     )
 
@@ -65,16 +77,21 @@ def plan(
     idle_time: float,
 ) -> Iterator[Action]:
     """A VM is first told to take no more jobs, and deleted only once it has left the pool with none."""
-    name = nodeset.name
-    gone = [
-        vm
-        for vm in memory.retired
-        if vm in group.instances and vm not in snapshot.machines and vm not in snapshot.working
-    ]
+    name, now = nodeset.name, snapshot.time
+
+    def retire(verb: str, vm: str) -> Action:
+        argv = ("condor_off", "-peaceful", "-startd", "-name", snapshot.machines[vm].name)
+        return Action(verb, vm, argv, name, (vm,))
+
+    gone = []
+    for vm in sorted(group.instances.keys() & memory.retired):
+        if vm not in snapshot.machines and vm not in snapshot.working:
+            gone.append(vm)
+        elif vm in snapshot.machines and not snapshot.machines[vm].busy and memory.age(vm, now) > LEAVING:
+            yield retire(RETIRE_AGAIN, vm)  # It has rebooted, or the agent died before telling it.
     for vm in found.spare:
-        if snapshot.time - memory.spare_since.get(vm, snapshot.time) >= idle_time:
-            argv = ("condor_off", "-peaceful", "-startd", "-name", snapshot.machines[vm].name)
-            yield Action(RETIRE, vm, argv, name, (vm,))
+        if now - memory.spare_since.get(vm, now) >= idle_time:
+            yield retire(RETIRE, vm)
     if doomed := sorted(gone + found.stuck)[:1000]:
         yield Action(DELETE, ", ".join(doomed)[:200], tuple(group.instances[vm].link for vm in doomed), name)
         return  # A deletion changes the size, so growing waits for the next pass.

@@ -7,12 +7,15 @@ from typing import NamedTuple
 JobId = tuple[int, int]
 # Job attributes. The agent sets the first three, and a job's owner may set the last.
 HOME, MOVED, WHY, STAY = (f"CapacityCircuit{name}" for name in ("Home", "Moved", "Why", "Stay"))
+# The jobs that concern us. Those of the scheduler, grid and local universes never run on an execute point.
+PINNED = "RequireId isnt undefined && !member(JobUniverse, {7, 9, 12})"
 
 
 class Size(NamedTuple):
     cpus: float
     memory: float  # MiB
     gpus: float
+    disk: float = 0  # KiB
 
     def plus(self, other: "Size", times: int = 1) -> "Size":
         return Size(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
@@ -69,3 +72,4 @@ class Snapshot:
     machines: Mapping[str, Machine] = field(default_factory=dict)  # By VM.
     working: frozenset[str] = frozenset()  # VMs on which the schedd has a job.
     groups: Mapping[str, Group] = field(default_factory=dict)  # Those that could be read.
+    sizes: Mapping[str, Size] = field(default_factory=dict)  # By group, what an empty VM has lately offered.

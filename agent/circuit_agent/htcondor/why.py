@@ -16,7 +16,7 @@ _STATES = {"1": "idle", "2": "running", "3": "removed", "4": "completed", "5": "
 def why(subject: str, client: Client, rows: Sequence[Row]) -> list[str]:
     for row in rows:
         if subject == row.nodeset.name or row.nodeset.owns(subject.partition(".")[0]):
-            return [explain(row.nodeset.name, row.decision)]
+            return [explain(row.nodeset.name, row.decision) + (f" Note: {row.note}." if row.note else "")]
     job = re.fullmatch(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?", subject)
     if job is None:
         raise Problem(

@@ -18,7 +18,7 @@ from circuit_agent.slurm.topology import obstacle, plugin_loaded
 
 
 def examine(config: Config, nodesets: Sequence[Nodeset], client: Client, now: float) -> Iterator[Fault]:
-    snapshot = client.read(now)
+    snapshot = client.read(now).knowing(nodesets)
     yield from _nodes(snapshot, nodesets)
     yield from _version(snapshot.settings)
     yield from _rights(client, snapshot.settings)
@@ -79,6 +79,12 @@ def _power(config: Config, snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> I
     if "CLOUD" in settings.spared_states:
         text = "SuspendExcStates=CLOUD keeps every cloud node up for ever."
         yield Fault("power", text, "Remove CLOUD from it in slurm.conf.")
+    if unknown := settings.static - snapshot.nodes:
+        text = f"SuspendExcNodes names {fold(unknown)[:200]}, which is in no partition and no nodeset of the config."
+        text += " That could stand for any node, so the agent powers none down."
+        yield Fault(
+            "power", text, "Name the nodes themselves in slurm.conf, or add the nodeset to the config."
+        )
     for nodeset in nodesets:
         times = suspend_times(snapshot, (nodeset.names & snapshot.nodes) - snapshot.static).keys()
         if config.power is None and times and max(times) >= NEVER:

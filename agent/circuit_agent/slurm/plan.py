@@ -136,7 +136,7 @@ class _Part(View):
             idle = (self.nodes & self.snapshot.warm | launching) - self.snapshot.busy - self.spare_probes
             room = min(room, min(too_large) - 1 - len(idle))
         asked = union(names(job.requested) for job in self.admissible if job.requested)
-        reserved = union(one.nodes for one in self.snapshot.reservations.values())
+        reserved = union(one.nodes for one in actions.exclusions(self.snapshot).values())
         candidates = sorted(ordered(self.launchable), key=lambda node: (node not in asked, node in reserved))
         return (cold - launching).difference(candidates[: max(0, room)]) | self.spare_probes
 

@@ -47,7 +47,7 @@ class Slurm:
     def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[Sighting]:
         self.client.settings(now)  # They say where the logs are.
         self.stirred()  # Logs first, so that the snapshot is never older than a line.
-        snapshot = self.snapshot = self.client.read(now)
+        snapshot = self.snapshot = self.client.read(now).knowing(nodesets)
         if nodesets != self.nodesets:
             self.nodesets, self._managed = nodesets, union(nodeset.names for nodeset in nodesets)
         reasons = self.notes.recall("reasons", Reasons)

@@ -8,6 +8,7 @@ from math import inf
 from typing import NamedTuple
 
 from capacity_circuit.hostlist import expand
+from capacity_circuit.model import Nodeset
 
 Nodes = frozenset[str]
 NO_NODES: Nodes = frozenset()
@@ -98,6 +99,15 @@ class Snapshot:
     def claimed_too(self, nodes: Collection[str]) -> "Snapshot":
         return replace(self, claimed=frozenset(nodes)) if nodes else self
 
+    def knowing(self, nodesets: Iterable[Nodeset]) -> "Snapshot":
+        """SuspendExcNodes may name nodesets, whose members no command lists. The config may have them."""
+        static = self.settings.static
+        named = {one.name: one.names & self.nodes for one in nodesets if one.name in static}
+        if not named:
+            return self
+        static = static.difference(named).union(*named.values())
+        return replace(self, settings=replace(self.settings, static=static))
+
     def having(self, *flags: str) -> Nodes:
         return union(group.nodes for group in self.groups if not group.flags.isdisjoint(flags))
 
@@ -131,7 +141,7 @@ class Snapshot:
 
     @cached_property
     def static(self) -> Nodes:
-        """Nodes that stay up. A name that is no node's is a nodeset's, whose members no command lists."""
+        """Nodes that stay up. A name that is no node's could stand for any of them."""
         return self.settings.static if self.settings.static <= self.nodes else self.nodes
 
     @cached_property

@@ -69,9 +69,11 @@ class View:
 
     @cached_property
     def launchable(self) -> Nodes:
+        """Nodes that someone else has reserved just now are used only if there is no other."""
         ours = actions.exclusions(self.snapshot)
-        reserved = union(one.nodes for name, one in self.snapshot.reservations.items() if name not in ours)
-        return (self.nodes & self.snapshot.ready) - reserved
+        theirs = [one for name, one in self.snapshot.reservations.items() if name not in ours]
+        ready = self.nodes & self.snapshot.ready
+        return ready - union(one.nodes for one in theirs if one.start <= self.now) or ready
 
     @cached_property
     def failed(self) -> Nodes:
