@@ -12,6 +12,9 @@ _SLURM = "slurmctld,slurmd,slurm-client,munge,iproute2"
 # Debian 13 has Slurm 24.11 and HTCondor 23.9. Debian 12 has Slurm 22.05.
 # debootstrap cannot work out for itself that condor needs the last package.
 PACKAGES = {"trixie": f"{_SLURM},condor,python3-cffi-backend", "bookworm": _SLURM}
+# The Debian release whose Slurm the labs run. `sid` has the newest, and changes too often for CI.
+SLURM_SUITE = os.environ.get("CAPACITY_CIRCUIT_LAB_SLURM", "trixie")
+PACKAGES.setdefault(SLURM_SUITE, _SLURM)
 
 
 def obstacle() -> str:

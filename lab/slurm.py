@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from capacity_circuit.hostlist import expand, ordered
 from lab.compute import Compute
+from lab.roots import SLURM_SUITE
 from lab.sandbox import Sandbox
 from lab.toolkit import Toolkit
 from lab.wait import until
@@ -61,7 +62,7 @@ class Layout:
     timers: str = "SuspendTime=300 SuspendTimeout=120 ResumeTimeout=300"
     extra: str = ""  # More of slurm.conf.
     files: Mapping[str, str] = field(default_factory=dict)  # Beside it.
-    suite: str = "trixie"
+    suite: str = SLURM_SUITE
     user: int = 0  # SlurmUser.
     later_toolkit: bool = False
     sync_every: float | None = 60

@@ -42,7 +42,7 @@ class Agent:
         self.discovery, self.actor = Discovery(config, state), Actor(scheduler)
         self.report = state.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
         self.problems: list[str] = []
-        self.after_pass: Callable[[], None] = lambda: None
+        self.export: Callable[[], None] = lambda: None  # Called with each new report. It may raise Problem.
         self._nodesets: Sequence[Nodeset] = ()
         self._decisions: dict[str, Decision] = {}
         self._pulled: Shared | None = None
@@ -63,7 +63,6 @@ class Agent:
                 log.warning("%s", text)
         if said and not self.problems:
             log.info("working normally again")
-        self.after_pass()
         probes = [one.next_probe - self.clock() for one in self._decisions.values() if one.next_probe]
         return min(plan.again, self.config.lease / 4, *(wait for wait in probes if wait > 0))
 
@@ -149,6 +148,10 @@ class Agent:
             rows=plan.rows,
             stranded=plan.stranded[:500],
         )
+        try:
+            self.export()
+        except Problem as problem:
+            self._complain(str(problem))
         history: list[Record] = []
         with self._disk():
             self.state.save(now, self.report)
@@ -162,9 +165,12 @@ class Agent:
             yield
         except (sqlite3.Error, ValidationError) as error:
             said = str(error).splitlines()[0]
-            problem = f"cannot use {self.state.path}, so evidence is kept in memory: {said}"
-            if problem not in self.problems:
-                self.problems.append(problem)
+            self._complain(f"cannot use {self.state.path}, so evidence is kept in memory: {said}")
+
+    def _complain(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+            self.report = self.report.model_copy(update={"problem": "; ".join(self.problems)[:MAX_TEXT]})
 
 
 def _described(error: Exception) -> str:

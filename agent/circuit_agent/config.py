@@ -147,6 +147,10 @@ class Config(Section):
     @model_validator(mode="after")
     def _check_nodesets(self) -> Self:
         for name, nodeset in self.nodesets.items():
+            if self.scheduler == "slurm" and nodeset.cpus and not nodeset.nodes:
+                raise ValueError(
+                    f'nodesets.{name}: an instance group needs scheduler = "htcondor" at the top'
+                )
             for key, example in _REQUIRED[self.scheduler].items():
                 if not getattr(nodeset, key):
                     raise ValueError(f"nodesets.{name}.{key}: missing; add it, like {key} = {example}")

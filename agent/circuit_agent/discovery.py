@@ -71,3 +71,8 @@ class Discovery:
             known = self.notes.recall("templates", Templates)
             self.notes.remember("templates", Templates(known.by_link | fetch.result()))
             self._fetched_at, self._missing = -inf, []
+
+
+def discover(config: Config, notes: Notes) -> list[Nodeset]:
+    """Once, for a command. It fetches no template."""
+    return Discovery(config.model_copy(update={"cloud": None}), notes)()

@@ -7,7 +7,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.report import SILENCE
 from circuit_agent.assembly import scheduler_for
 from circuit_agent.config import Config
-from circuit_agent.discovery import Discovery
+from circuit_agent.discovery import discover
 from circuit_agent.scheduler import Fault
 from circuit_agent.state import read_state
 from circuit_agent.status import health, local_report
@@ -35,7 +35,7 @@ def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
     if report.problem or now - report.time > SILENCE:
         fix = "Start it, or read its log: systemctl status capacity-circuit"
         yield Fault("agent", f"The agent {health(report, now)}.", fix, fatal=bool(report.time))
-    nodesets = Discovery(config.model_copy(update={"cloud": None}), state)()  # So it fetches no template.
+    nodesets = discover(config, state)
     if not nodesets:
         fix = "Add some; see: capacity-circuit init --print"
         yield Fault("config", "The config has no nodeset.", fix, fatal=True)

@@ -59,7 +59,7 @@ def run(agent: Agent) -> None:
             if now >= rested and (now >= ended + wait or agent.stirred()):
                 break
     agent.sign_off()
-    log.info("stopped; any exclusion lapses within its lease of %d s", agent.config.lease)
+    log.info("stopped; %s", agent.scheduler.aftermath)
 
 
 def _tell_systemd(message: str) -> None:

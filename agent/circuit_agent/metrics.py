@@ -1,6 +1,5 @@
 """The agent's Prometheus metrics."""
 
-import logging
 from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, start_http_server, write_to_textfile
@@ -11,8 +10,6 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.policy import State
 from circuit_agent.agent import Agent
 from circuit_agent.config import Metrics
-
-log = logging.getLogger(__name__)
 
 
 class _AgentCollector(Collector):
@@ -69,6 +66,6 @@ def export(agent: Agent, settings: Metrics) -> Callable[[], None]:
             if settings.textfile:
                 write_to_textfile(str(settings.textfile), registry)
         except OSError as error:
-            log.warning("cannot write %s: %s", settings.textfile, error.strerror)
+            raise Problem(f"metrics.textfile: cannot write {settings.textfile}: {error.strerror}") from None
 
     return write

@@ -61,6 +61,10 @@ class Notes(Protocol):
 
 
 class Scheduler(Protocol):
+    @property
+    def aftermath(self) -> str:
+        """What becomes of the agent's changes once it has stopped."""
+
     def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[Sighting]:
         """Read everything, and return the launches seen to fail or succeed."""
 

@@ -1,12 +1,14 @@
 """`status`: each nodeset's circuit, and the agent's own health."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from capacity_circuit.model import Cause
+from capacity_circuit.errors import Problem
+from capacity_circuit.model import Cause, Nodeset
 from capacity_circuit.policy import Decision
 from capacity_circuit.report import SILENCE, STOPPED, Report, Row
 from capacity_circuit.text import count, iso, plain, span
@@ -20,8 +22,14 @@ def local_report(config: Config, state: State, now: float) -> Report:
     """The agent's last report, decided afresh: it may be old, and `open` may have been run since."""
     report = state.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
     rows = {row.nodeset.name: row for row in report.rows}
-    for name, nodeset in config.nodesets.items():
-        rows[name] = replace(rows[name], nodeset=nodeset) if name in rows else Row(nodeset, Decision())
+    nodesets = list[Nodeset](config.nodesets.values())
+    if config.toolkit_config and not rows:
+        from circuit_agent.discovery import discover
+
+        with suppress(Problem):  # Not everyone may read the Toolkit's config.
+            nodesets = discover(config, state)
+    for one in nodesets:
+        rows[one.name] = replace(rows[one.name], nodeset=one) if one.name in rows else Row(one, Decision())
     shared = state.recall("cloud", Shared) if config.cloud else Shared()
     decisions = decide_all(config, [row.nodeset for row in rows.values()], state.circuits, shared, now)
     return report.model_copy(
@@ -71,7 +79,8 @@ def as_json(report: Report, now: float) -> dict[str, Any]:
 def render(report: Report, now: float) -> RenderableType:
     headings = ("NODESET", "STATE", "CAUSE", "AGE", "ALLOW", "PROBE", "WAITING", "EVIDENCE")
     notes = [f"{row.nodeset.name}: {note}" for row in report.rows for note in _notes(row)]
-    notes += [f"Partition {name} has no capacity left." for name in report.stranded]
+    sort = "Partition" if any(row.nodeset.nodes for row in report.rows) else "Group"
+    notes += [f"{sort} {name} has no capacity left." for name in report.stranded]
     notes.append(f"The agent of {report.cluster} {health(report, now)}.")
     return Group(
         table(headings, [_cells(row, now) for row in report.rows]), "", *(Text(plain(n)) for n in notes)

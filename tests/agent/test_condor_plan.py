@@ -120,6 +120,12 @@ def test_a_job_that_the_groups_real_vms_cannot_run_is_no_demand(change):
     assert (routing.demand["a"], routing.misfits) == ({SMALL.size: 1}, {"a": 1})
 
 
+def test_a_job_that_fits_no_group_is_not_stranded_by_a_stockout():
+    routing = routed([SMALL._replace(size=Size(16, 0, 0))])
+    assert (routing.stranded, routing.misfits) == (set(), {"a": 1})
+    assert "asks for more than" in routing.actions[0].argv[-1]
+
+
 def sized(demand, decision=None, instances=None, machines=(), working=(), memory=None, **keys):
     instances, nodeset = instances or {}, group("a", gpus=2, **keys)
     snapshot = Snapshot(NOW, machines={one.name: one for one in machines}, working=frozenset(working))

@@ -35,6 +35,7 @@ def test_a_config_as_people_save_it_reads_the_same(tmp_path, saved):
         (CONFIG.replace("[0-7]", "[0-99999999]"), "200,000 nodes"),
         (CONFIG + '[nodesets.b]\nnodes = "hpc-a-7"', "nodesets.b.nodes: hpc-a-7 is in a too"),
         (CONFIG + "[nodesets.b]", "nodesets.b.nodes: missing"),
+        (CONFIG + "[nodesets.b]\ncpus = 2", 'needs scheduler = "htcondor"'),
         (CONFIG + "observe_only = true", "observe_only belongs at the top"),
         ('platform = "aws"\n' + CONFIG, "platform: Input should be 'cluster-toolkit'"),
         ("lease = 1\n" + CONFIG, "lease: Input should be greater than or equal to 20"),

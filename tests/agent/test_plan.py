@@ -171,6 +171,14 @@ def test_a_nodeset_that_someone_has_reserved_is_still_probed_and_let_back(start)
     assert done(RETURNING, reserved=theirs) == {"exclude": "hpc-a-[4-7]"}
 
 
+def test_a_job_with_nowhere_else_to_go_is_not_counted_as_moved():
+    def moved(partitions):
+        actions = planned(OPEN, jobs=[BOUNCED], partitions=partitions).actions
+        return [action.moved for action in actions if action.verb == "move"]
+
+    assert (moved({"p": A | B}), moved({"p": A, "q": B})) == ([1], [0])
+
+
 def test_a_probe_that_hangs_is_followed_by_another():
     def again(age):
         memory = Memory(probes={"hpc-a-0": Probe(NOW - age)}, probed={"a": NOW - age})

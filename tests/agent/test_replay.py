@@ -144,6 +144,10 @@ def test_a_file_with_nothing_recognisable_is_an_error(replay, content):
     assert result.stderr.splitlines()[-1].startswith("Error: ")
 
 
+def test_a_query_that_found_nothing_is_not_called_malformed(replay):
+    assert replay("[]\n").stderr.endswith(": it has no entries\n")
+
+
 def test_cloud_logging_is_paged_and_a_rate_limit_is_waited_out(compute, monkeypatch):
     monkeypatch.setenv("CAPACITY_CIRCUIT_GOOGLE_ENDPOINT", compute.url)
     answers = [

@@ -86,6 +86,13 @@ def test_init_describes_the_toolkits_nodesets_and_never_overwrites(blueprint, tm
     assert (found["gpu"].placement, found["flex"].flex_start, found["flex"].reservation) == (True, True, "r")
 
 
+def test_the_toolkits_nodesets_can_be_opened_before_the_agent_has_run(blueprint, tmp_path):
+    path = tmp_path / "config.toml"
+    path.write_text(f'cluster = "my-hpc"\nstate_dir = "{tmp_path}"\ntoolkit_config = "{blueprint("gpu")}"')
+    assert cli("--config", path, "open", "gpu", "--for", "1h").exit_code == 0
+    assert re.search(r"gpu +open", cli("--config", path, "status").stdout)
+
+
 def test_init_goes_on_without_the_templates(blueprint, compute):
     path = blueprint("gpu")
     compute.routes.clear()

@@ -33,11 +33,16 @@ def test_jobs_finish_on_the_fallback_and_those_that_cannot_move_say_why(
     for group in groups:
         group.autoscaled = True
     product = configure()
+    product.config.write_text("memory = 1000".join(product.config.read_text().rsplit("memory = 2000", 1)))
     run_agent(product)
     stuck = {
         "opted out": pool.submit("first", "+CapacityCircuitStay=true"),
         "its own Requirements": pool.submit("first", 'requirements=regexp("/first$", CloudCreatedBy)'),
-        "no fallback that it fits": pool.submit("first", "+RequireSpot=true"),
+        "no fallback that it fits": pool.submit("first", "request_memory=1500"),
+    }
+    hopeless = {
+        "spot and standard": pool.submit("first", "+RequireSpot=true"),
+        "is held": pool.submit("first", "hold=true"),
     }
     plain, factory = (
         pool.submit("first", "+RequireSpot=false", number=3),
@@ -50,6 +55,9 @@ def test_jobs_finish_on_the_fallback_and_those_that_cannot_move_say_why(
         assert (ad["JobStatus"], ad["RequireId"], why in ad["CapacityCircuitWhy"]) == (1, "first", True)
         said = product.ok("why", str(cluster), user=NOBODY)
         assert (why in said, f"because of a stockout in {ZONE_A}" in said) == (True, True)
+    for why, cluster in hopeless.items():
+        said = product.ok("why", str(cluster))
+        assert (why in said, "stockout" in said) == (True, False)
 
     compute.restock(ZONE_A)
     assert ran_on(pool, stuck["opted out"]) == {"first"}

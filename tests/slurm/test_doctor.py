@@ -41,10 +41,15 @@ def test_it_is_silent_on_a_healthy_lab_and_finds_faults_of_the_agents_side(slurm
     same_pool = with_config(cluster.config(nodesets={"b": {"zones": ["us-central1-a"]}}))
     assert (checks(same_pool), checks(same_pool, "--ignore", "fallback")) == ((1, ["fallback"]), (0, []))
     assert checks(with_config(cluster.config("[power]"))) == (1, ["power", "power"])
+    unwritable = with_config(cluster.config('[metrics]\ntextfile = "/missing/metrics.prom"'))
+    assert (unwritable.run("agent", "--once").returncode, checks(unwritable)) == (1, (2, ["agent"]))
+    product.ok("agent", "--once")
     topology = cluster.config(
         f'[topology]\nfile = "{cluster.dir}/topology.conf"\nplacement_file = "/dev/null"'
     )
     assert checks(with_config(topology)) == (1, ["topology"])
+    for wrong in (topology.replace("/dev/null", "/missing"), topology.replace("/topology.", "/no/topology.")):
+        assert checks(with_config(wrong)) == (2, ["topology", "topology"])
     (cluster.dir / "topology.conf").symlink_to("cloud_topology.conf")
     assert checks(with_config(topology)) == (2, ["topology"])
     cluster.stop_controller()

@@ -4,6 +4,7 @@ import pytest
 
 from capacity_circuit.hostlist import expand
 from lab.product import Product
+from lab.roots import SLURM_SUITE
 from lab.wait import until
 from tests.helpers import ZONE_A, ZONE_B, a_pass, lands, reaches, warm
 
@@ -11,7 +12,7 @@ pytestmark = pytest.mark.slurm
 NEVER = "AuthInfo=socket={dir}/munge.socket,cred_expire=3000"  # No job starts again unless it is moved.
 
 
-@pytest.mark.parametrize("suite", ["trixie", "bookworm"])
+@pytest.mark.parametrize("suite", [SLURM_SUITE, "bookworm"])
 def test_a_job_leaves_an_empty_nodeset_and_nothing_else_is_disturbed(slurm, compute, agent, suite):
     cluster = slurm(sizes={"a": 8, "b": 8}, suite=suite, sync_every=5)
     warm(cluster, "hpc-a-6", "hpc-a-7")

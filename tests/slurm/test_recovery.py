@@ -2,6 +2,7 @@
 
 import pytest
 
+from lab.roots import SLURM_SUITE
 from lab.wait import until
 from tests.helpers import ZONE_A, a_pass, lands, reaches
 
@@ -12,7 +13,7 @@ def probes(compute):
     return [launch for launch in compute.launches if launch.zone == ZONE_A][1:]
 
 
-@pytest.mark.parametrize("suite", ["trixie", "bookworm"])
+@pytest.mark.parametrize("suite", [SLURM_SUITE, "bookworm"])
 def test_a_job_with_nowhere_else_to_go_bounces_once_and_takes_the_probe(slurm, compute, agent, suite):
     cluster = slurm(sizes={"a": 3, "b": 1}, suite=suite, sync_every=None)
     cluster.update("hpc-a-0", "state=drain", "reason=keep off")

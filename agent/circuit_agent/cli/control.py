@@ -134,9 +134,10 @@ def doctor(ignore: tuple[str, ...], wait: int) -> None:
     from circuit_agent.doctor import examine
 
     try:
-        faults = [fault for fault in examine(options.config(), wait) if fault.check not in ignore]
+        with options.gcp_extra():
+            faults = [fault for fault in examine(options.config(), wait) if fault.check not in ignore]
     except Problem as problem:
-        faults = [Fault("config", str(problem), "Write or correct the file.", fatal=True)]
+        faults = [Fault("config", str(problem), "Put that right, and run doctor again.", fatal=True)]
     for fault in faults:
         _say(f"{'ERROR' if fault.fatal else 'WARNING'} [{fault.check}] {fault.text}")
         _say(f"Fix: {fault.fix}", "  ")

@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -14,10 +16,21 @@ from circuit_agent.config import DEFAULT_PATH, Config, load
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
+@contextmanager
+def gcp_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("google", "grpc"):
+            raise
+        raise Problem("this needs Google's clients: install the package with its [gcp] extra") from None
+
+
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         try:
-            super().invoke(ctx)
+            with gcp_extra():
+                super().invoke(ctx)
             sys.stdout.flush()
         except Problem as problem:
             raise click.ClickException(plain(str(problem))) from None
@@ -25,12 +38,6 @@ class Group(click.Group):
             raise  # Click ends quietly.
         except OSError as error:
             raise click.ClickException(plain(str(error))) from None
-        except ModuleNotFoundError as error:
-            if (error.name or "").partition(".")[0] not in ("google", "grpc"):
-                raise
-            raise click.ClickException(
-                "this needs Google's clients: install the package with its [gcp] extra"
-            ) from None
         if ctx.meta.get("failed"):  # It has said why, and done what it could.
             ctx.exit(1)
 

@@ -54,7 +54,7 @@ def agent(once: bool, dry_run: bool) -> None:
         if config.metrics and not dry_run:
             from circuit_agent.metrics import export
 
-            running.after_pass = export(running, config.metrics)
+            running.export = export(running, config.metrics)
         if not once:
             loop.run(running)
         elif not loop.once(running):

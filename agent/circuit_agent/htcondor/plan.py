@@ -16,6 +16,7 @@ PROBE_TURN = 300  # Jobs wait on a probe for this long, and then have as long on
 FALLBACK_CHANCE = 600  # A job that has just moved is not brought back to be a probe.
 MAX_EDITS = 20  # In one pass.
 NO_FALLBACK = "no fallback that it fits has capacity"
+MISFIT = "it asks for more than its group's VMs have, or for the other of spot and standard"
 
 
 @dataclass
@@ -80,6 +81,8 @@ class _Planner:
                 return name, kind.told if probing and name == kind.at else ""
         if full := self.closed(kind):
             return kind.at if kind.at in full else full[0], ""
+        if not any(fits(kind, self.nodesets[name], self.snapshot) for name in choices):
+            return choices[0], MISFIT
         return choices[
             0
         ], f"{choices[0]} cannot start VMs, and the job cannot move: {kind.stays or NO_FALLBACK}"

@@ -29,6 +29,8 @@ NEGOTIATION = 20  # The negotiator starts no cycle sooner than this after the la
 
 
 class HTCondor:
+    aftermath = "moved jobs stay on their fallback, unless you run `capacity-circuit release`"
+
     def __init__(self, config: Config, notes: Notes) -> None:
         self.config, self.notes, self.client = config, notes, Client(config.bin_dir)
         self.snapshot = Snapshot(0)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from pathlib import Path
 
+from capacity_circuit.errors import Problem
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
 from circuit_agent.commands import CommandFailed
@@ -12,6 +13,7 @@ from circuit_agent.config import Config, Topology
 from circuit_agent.scheduler import Fault
 from circuit_agent.slurm import restarts
 from circuit_agent.slurm.client import Client
+from circuit_agent.slurm.placement import read_placement
 from circuit_agent.slurm.power import NEVER, suspend_times
 from circuit_agent.slurm.snapshot import Settings, Snapshot
 from circuit_agent.slurm.topology import obstacle, plugin_loaded
@@ -25,7 +27,7 @@ def examine(config: Config, nodesets: Sequence[Nodeset], client: Client, now: fl
     yield from _fallbacks(snapshot, nodesets)
     yield from _power(config, snapshot, nodesets)
     if config.topology:
-        yield from _topology(config.topology, snapshot.settings)
+        yield from _topology(config, config.topology, snapshot.settings, nodesets)
     yield from _log(snapshot.settings)
 
 
@@ -95,7 +97,16 @@ def _power(config: Config, snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> I
             yield Fault("power", text, f"Set SuspendTime={wanted:.0f} on its partitions in slurm.conf.")
 
 
-def _topology(topology: Topology, settings: Settings) -> Iterator[Fault]:
+def _topology(
+    config: Config, topology: Topology, settings: Settings, nodesets: Sequence[Nodeset]
+) -> Iterator[Fault]:
+    try:
+        read_placement(config, topology, nodesets)
+    except Problem as unread:
+        yield Fault("topology", f"No placement: {unread}.", "Correct its source in [topology].", fatal=True)
+    if not os.access(folder := topology.file.parent, os.W_OK):
+        fix = "Make the folder, and let the agent's user write there."
+        yield Fault("topology", f"This user cannot write in {folder}.", fix, fatal=True)
     if problem := obstacle(topology.file):
         fix = "Turn off the other program's topology, or remove [topology]."
         yield Fault("topology", f"{problem}.", fix, fatal=True)

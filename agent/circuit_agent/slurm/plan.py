@@ -157,13 +157,16 @@ class _Part(View):
     def moves(self) -> Iterator[Action]:
         """With the circuit closed the delay stays: it is all that keeps the job from failing in a loop."""
         if self.decision.limited:
-            ids = [
-                job.id
+            due = [
+                job
                 for job in jobs.with_siblings(self.bounced, self.snapshot)
                 if jobs.delayed(job, self.snapshot, self.site.platform, self.now)
                 and self.now >= job.submitted + REQUEUE_SETTLE
             ]
-            yield from actions.move(self.name, ids, sum(job not in self.memory.lifted for job in ids))
+            # For the report, a job counts once, and only if it has somewhere to go.
+            new = [job for job in due if job.id not in self.memory.lifted]
+            moved = sum(not self.dead_ends.issuperset(job.partitions.split(",")) for job in new)
+            yield from actions.move(self.name, [job.id for job in due], moved)
 
     def returns(self) -> Iterator[Action]:
         contested = self.snapshot.withdrawn.union(self.memory.lost_drains)

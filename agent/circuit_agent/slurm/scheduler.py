@@ -38,6 +38,7 @@ class Slurm:
         self.keeper = Keeper(self.site.platform, config.reasons.format)
         run = self.client.run
         self.topologist = config.topology and topology.Topologist(config, config.topology, notes, run)
+        self.aftermath = f"any exclusion lapses within its lease of {config.lease} s"
         self.snapshot = Snapshot(0, (), {})
         self.nodesets: Sequence[Nodeset] = ()
         self._managed = NO_NODES
