@@ -22,6 +22,7 @@ exec chroot "$1" /bin/bash -c '
   cat > /dev/null'
 """
 NOBODY = 65534
+DAEMON = 1  # Slurm 26.05 refuses nobody as a user's name.
 
 
 class Sandbox:

@@ -119,7 +119,7 @@ class Cluster:
 
     def _conf(self) -> str:
         layout = self.layout
-        user = "nobody" if layout.user else "root"
+        user = self.run("id", "-nu", str(layout.user)).strip()
         lines = [_CONF.format(name=layout.name, user=user, dir=self.dir)]
         for rank, (nodeset, size) in enumerate(layout.sizes.items(), 1):
             first = 6000 + 1000 * rank
@@ -156,6 +156,10 @@ class Cluster:
         with suppress(FileNotFoundError):
             return (self.dir / "log/slurmctld.log").read_text(errors="replace")
         return ""
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.run("scontrol", "-V"))[:2]))
 
     def starts(self) -> int:
         """How often slurmctld has started or been reconfigured."""

@@ -92,9 +92,8 @@ COMMANDS = [
 @pytest.mark.slurm
 def test_the_simulated_slurm_does_what_the_real_one_does(slurm, compute):
     """Forty nodes each get a different sequence of the commands that the simulation uses. No VM answers."""
-    real = slurm(
-        sizes={"a": 40}, timers="SuspendTime=3000 SuspendTimeout=3000 ResumeTimeout=3000", sync_every=None
-    )
+    timers = "SuspendTime=3000 SuspendTimeout=3000 ResumeTimeout=3000"
+    real = slurm(sizes={"a": 40}, timers=timers, sync_every=None, suite="trixie")
     compute.mute_zones.add(ZONE_A)
     nodes, draw = [f"hpc-a-{n}" for n in range(40)], random.Random(1)
     fake = SimulatedSlurm({"main": frozenset(nodes)}, lambda: 0, accounting=False)

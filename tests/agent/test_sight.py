@@ -30,6 +30,18 @@ def test_a_stale_reason_on_a_node_that_is_not_down_is_no_evidence():
     assert after((0, "idle+powered_down")).evidence is None
 
 
+def test_a_blank_reason_that_is_gone_before_the_job_is_told_the_cause_still_counts():
+    blank = Line(T + 20.5, "update_node: node hpc-a-0 reason set to: Force clear booting state")
+    job, memory, found = Job("1", "PENDING", "p", 1, 1, T + 20), Memory(), []
+    told = job._replace(comment="GCP Capacity Exhausted: ZONE_RESOURCE_POOL_EXHAUSTED")
+    cold = [Group(nodeset().names, node_flags("idle+powered_down"))]
+    for seconds, queued, lines in ((21, job, [blank]), (24, told, []), (25, told, [])):
+        snapshot = Snapshot(T + seconds, cold, {"p": nodeset().names}, [queued])
+        memory, sightings = see(memory, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
+        found.append([(event.time, event.finding.cause, event.nodes) for _, event in sightings])
+    assert found == [[], [(T + 20, "stockout", ("hpc-a-0",))], []]
+
+
 def test_the_vms_that_a_partly_failed_launch_did_create_do_not_show_recovery():
     launch = (0, "idle+powered_down"), (5, "allocated+powering_up"), (21, "allocated+powering_up", FAILURE)
     assert after(*launch, (23, "idle+powering_up", Line(T + 22, CREATED)), (40, "idle")).next_probe

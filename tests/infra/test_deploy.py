@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from lab.product import COMMAND
-from lab.sandbox import NOBODY
+from lab.sandbox import DAEMON
 from lab.wait import until
 from tests.helpers import ZONE_A, lands
 
@@ -32,18 +32,18 @@ def test_systemd_accepts_the_unit(tmp_path):
 
 @pytest.mark.slurm
 def test_the_agent_works_as_slurms_own_user_and_feeds_the_watchdog(slurm, compute, agent, stack):
-    cluster = slurm(user=NOBODY)
+    cluster = slurm(user=DAEMON)
     systemd = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
     systemd.bind(str(cluster.dir / "notify"))
     systemd.settimeout(120)
     (cluster.dir / "notify").chmod(0o777)
-    product = agent(cluster, user=NOBODY, env={"NOTIFY_SOCKET": str(cluster.dir / "notify")})
+    product = agent(cluster, user=DAEMON, env={"NOTIFY_SOCKET": str(cluster.dir / "notify")})
     assert [systemd.recv(99), systemd.recv(99)] == [b"READY=1", b"WATCHDOG=1"]
     compute.run_out(ZONE_A)
     job = cluster.submit()
     lands(cluster, job, "b")
     assert f"move job {job}" in product.running.output()
-    assert (cluster.dir / "agent-state/state.db").stat().st_uid == NOBODY
+    assert (cluster.dir / "agent-state/state.db").stat().st_uid == DAEMON
 
 
 # The installer writes to these, so it runs where they are its own. There is no systemd here.

@@ -13,7 +13,7 @@ HEALTHY = {"partitions": {"main": "ALL Default=YES"}}
 
 
 def findings(product, *options, user=0):
-    done = product.run("doctor", *options, user=user)
+    done = product.run("doctor", "--ignore", "requeue", *options, user=user)
     found = re.findall(r"(?m)^(?:WARNING|ERROR) \[(\w+)\] (.+)\n  Fix: .+$", done.stdout)
     assert (len(found) * 2, done.stderr) == (len(done.stdout.splitlines()), "")
     return done.returncode, found
@@ -74,6 +74,12 @@ def test_it_finds_a_fault_in_slurms_config(slurm, layout, code, check, text):
     exit_code, found = findings(Product(cluster.box, cluster.config()), "--ignore", "agent")
     assert (exit_code, {name for name, _ in found}) == (code, {check})
     assert text in found[0][1]
+
+
+def test_it_asks_for_requeue_on_resume_failure_only_where_slurm_has_it(slurm):
+    cluster = slurm(**HEALTHY)
+    said = Product(cluster.box, cluster.config()).run("doctor").stdout
+    assert ("[requeue]" in said) == (cluster.version >= (25, 5))
 
 
 def test_it_tells_a_restart_after_a_topology_update_from_a_reconfigure(slurm):

@@ -119,7 +119,7 @@ def test_our_reservation_deleted_or_edited_by_hand(slurm, agent):
         "flags-=purge_comp",
         "flags+=purge_comp=99-00:00:00",
         "duration=5",
-        "users=nobody",
+        "users=daemon",
         "comment=x",
     ]
     for command in [("delete", OURS), *(("update", OURS, edit) for edit in edits)]:

@@ -76,8 +76,21 @@ def test_twenty_nodes_come_and_go_under_a_running_job(slurm, compute, agent):
         {*twenty, "hpc-b-0"}
     )
     assert (cluster.job(job)["JobState"], cluster.job(job)["Restarts"]) == ("RUNNING", "0")
-    assert cluster.log().count("Attempting to reconfigure") - reconfigures == 1
+    assert cluster.log().count("Attempting to reconfigure") - reconfigures == (cluster.version < (25, 5))
     assert cluster.log().count("Running as primary") == cluster.log().count("Attempting to reconfigure") + 1
+
+
+def test_the_newest_sort_of_file_that_this_slurm_reads_follows_the_placement(slurm, agent):
+    first = "SwitchName=all Nodes=hpc-a-[0-7],hpc-b-[0-3]\n"
+    cluster = slurm(extra="TopologyPlugin=topology/tree", files={"topology.conf": first})
+    file = cluster.dir / ("topology.yaml" if cluster.version >= (25, 5) else "topology.conf")
+    placement = cluster.dir / "placement"
+    placement.write_text("hpc-a-[0-1] spine/leaf1\n")
+    agent(cluster, f'[topology]\nfile = "{file}"\nplacement_file = "{placement}"\nwindow = 2')
+    until(lambda: switches(cluster).get("spine_leaf1") == expand("hpc-a-[0-1]"), "the first leaf", every=1)
+    placement.write_text("hpc-a-[0-1] spine/leaf2\n")
+    until(lambda: switches(cluster).get("spine_leaf2") == expand("hpc-a-[0-1]"), "the second", every=1)
+    assert cluster.log().count("Attempting to reconfigure") == (1 if cluster.version >= (25, 5) else 2)
 
 
 def test_blocks_from_a_file_and_a_file_that_slurm_refuses(slurm, agent):

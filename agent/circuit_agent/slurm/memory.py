@@ -36,6 +36,7 @@ class Memory:
     cold: tuple[str, ...] = ()  # Hostlists of the nodes that had no VM then.
     launches: dict[str, float] = field(default_factory=dict)  # Booting nodes, and when they were last cold.
     failed: dict[str, float] = field(default_factory=dict)  # Nodes on their way back to the pool.
+    blanks: dict[str, float] = field(default_factory=dict)  # Nodes that failed, for a cause not yet known.
     failures: dict[str, tuple[float, ...]] = field(default_factory=dict)  # Each nodeset's latest.
     requeues: dict[str, tuple[str, float]] = field(default_factory=dict)  # By job: the failed node, and when.
     lifted: dict[str, float] = field(default_factory=dict)  # By job: when its delay was first lifted.
@@ -80,6 +81,7 @@ def advance(
             for node, time in memory.failed.items()
             if now - time < RECENT and node not in snapshot.warm and node not in snapshot.ready
         },
+        blanks={node: time for node, time in memory.blanks.items() if node not in memory.failed},
         failures=memory.failures,
         requeues={job: at for job, at in memory.requeues.items() if now - at[1] < RECENT},
         lifted={job: time for job, time in memory.lifted.items() if now - time < RECENT},

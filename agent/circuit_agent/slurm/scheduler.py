@@ -23,7 +23,7 @@ from circuit_agent.slurm.snapshot import NO_NODES, Snapshot, union
 from circuit_agent.slurm.view import Site
 from circuit_agent.slurm.why import why
 
-_FAILURE = re.compile(r"reason set to|requeue job|not resumed by|Marking nodes|Resetting nodes")
+_FAILURE = re.compile(r"reason set to|admin_comment to GCP|requeue job|not resumed by|(Mark|Resett)ing nodes")
 # Worth a pass only while a circuit is not closed.
 _PROGRESS = re.compile(r"created \d+ inst|now responding|_slurm_rpc_(submit_batch|allocate)|setting begin")
 _RECONFIGURED = re.compile(r"Running as primary|[Rr]econfigur")

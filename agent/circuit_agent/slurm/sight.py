@@ -1,6 +1,7 @@
 """The agent's own eyes: the launches that a snapshot and the logs show. Pure."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,12 +9,12 @@ from dataclasses import replace
 from capacity_circuit.classify import SUCCESS, Finding, classify
 from capacity_circuit.events import Event
 from capacity_circuit.hostlist import expand
-from capacity_circuit.loglines import Line, line_event
+from capacity_circuit.loglines import REASON_SET, Line, line_event
 from capacity_circuit.model import Cause, Nodeset
 from circuit_agent.scheduler import Sighting
 from circuit_agent.slurm.memory import RECENT, Memory, advance
 from circuit_agent.slurm.platforms import TIMED_OUT, Platform
-from circuit_agent.slurm.snapshot import NO_VM, Job, Nodes, Snapshot, names, union
+from circuit_agent.slurm.snapshot import NO_VM, Job, Snapshot, names, union
 
 TOGETHER = 15  # A job's requeue and its node's failure are this close.
 _REQUEUED = re.compile(r"requeue job JobId=([\d_+]+)\S* due to failure of node (\S+)")
@@ -25,9 +26,35 @@ def see(
 ) -> tuple[Memory, list[Sighting]]:
     now = snapshot.time
     requeues = {m[1]: (m[2], line.time) for line in lines if (m := _REQUEUED.match(line.message))}
-    requeues, failed = memory.requeues | requeues, dict(memory.failed)
+    # After a restart the logs are read again, and what was made of them the first time stands.
+    fresh = [line for line in lines if line.time > memory.seen - TOGETHER]
+    logged = list(_logged(fresh, platform))
+    explained = {*memory.failed, *(node for event in logged for node in event.nodes)}
+    blanks = memory.blanks | dict(_blanks(snapshot, fresh, platform))
+    blanks = {node: time for node, time in blanks.items() if node not in explained and now - time < RECENT}
+    events = [
+        *logged,
+        *_shown(snapshot, platform),
+        *_blamed(blanks, snapshot, platform),
+        *_booted(memory, snapshot),
+    ]
+    memory = replace(memory, blanks=blanks, requeues=memory.requeues | requeues)
+    memory, sightings = _sighted(memory, snapshot, events, nodesets)
+    return advance(memory, snapshot, lines, nodesets, platform), sightings
+
+
+def _sighted(
+    memory: Memory, snapshot: Snapshot, events: Sequence[Event], nodesets: Sequence[Nodeset]
+) -> tuple[Memory, list[Sighting]]:
+    """Give each event to its nodeset, with what only the queue and the earlier passes can add."""
+    now, failed = snapshot.time, dict(memory.failed)
     failures = {one.name: memory.failures.get(one.name, ()) for one in nodesets}
-    found = _launches(memory, snapshot, lines, nodesets, platform)
+    found = [
+        (nodeset, event._replace(nodes=tuple(nodes)))
+        for event in events
+        for nodeset in nodesets
+        if (nodes := nodeset.names.intersection(event.nodes))
+    ]
     large = [job for job in snapshot.jobs if job.size > 1 and (job.nodes or job.restarts)] if found else []
     sightings = []
     for nodeset, event in sorted(found, key=lambda one: one[1].time or now):
@@ -40,26 +67,10 @@ def see(
         else:
             failures[nodeset.name] = tuple(sorted({*failures[nodeset.name], time // 1})[-20:])
             failed |= {node: max(time, failed.get(node, 0)) for node in event.nodes}
-            sizes = (job.size for job in large if _failed_by(job, event, time, requeues))
+            sizes = (job.size for job in large if _failed_by(job, event, time, memory.requeues))
             event = event._replace(size=max(sizes, default=1))
         sightings.append((nodeset, event))
-    memory = replace(memory, failed=failed, failures=failures, requeues=requeues)
-    return advance(memory, snapshot, lines, nodesets, platform), sightings
-
-
-def _launches(
-    memory: Memory, snapshot: Snapshot, lines: Sequence[Line], nodesets: Sequence[Nodeset], platform: Platform
-) -> list[Sighting]:
-    # After a restart the logs are read again, and what was made of them the first time stands.
-    since = memory.seen - TOGETHER
-    logged = [event for event in _logged(lines, platform) if (event.time or snapshot.time) > since]
-    explained = {*memory.failed, *(node for event in logged for node in event.nodes)}
-    return [
-        (nodeset, event._replace(nodes=tuple(nodes)))
-        for event in [*logged, *_shown(snapshot, platform, explained), *_booted(memory, snapshot)]
-        for nodeset in nodesets
-        if (nodes := nodeset.names.intersection(event.nodes))
-    ]
+    return replace(memory, failed=failed, failures=failures), sightings
 
 
 def _logged(lines: Sequence[Line], platform: Platform) -> Iterator[Event]:
@@ -71,28 +82,38 @@ def _logged(lines: Sequence[Line], platform: Platform) -> Iterator[Event]:
                 yield event
 
 
-def _shown(snapshot: Snapshot, platform: Platform, explained: set[str]) -> Iterator[Event]:
+def _shown(snapshot: Snapshot, platform: Platform) -> Iterator[Event]:
     for group in snapshot.groups:
-        if not group.reason or not group.time or group.flags.isdisjoint(NO_VM):
-            continue
         # Stale reasons stay on healthy nodes, so a reason counts only on a node that is DOWN.
-        if "down" in group.flags and (finding := platform.failure(group.reason)):
+        failed = "down" in group.flags and group.time and not group.flags.isdisjoint(NO_VM)
+        if failed and (finding := platform.failure(group.reason)):
             yield Event(group.time, finding, "node reason", tuple(group.nodes), finding.zone)
-        elif platform.blank_reason.match(group.reason) and snapshot.time - group.time < RECENT:
-            nodes = group.nodes - explained
-            if comment := _blame(nodes, group.time, snapshot, platform):
-                finding = classify(comment)
-                yield Event(group.time, finding, "AdminComment", tuple(nodes), finding.zone)
 
 
-def _blame(nodes: Nodes, time: float, snapshot: Snapshot, platform: Platform) -> str:
-    """The AdminComment of a job in these nodes' partitions that failed when they did."""
-    homes = {name for name, members in snapshot.partitions.items() if not members.isdisjoint(nodes)}
-    for job in snapshot.jobs if homes else ():
-        together = min(abs(job.submitted - time), abs(job.ended - time)) <= TOGETHER
-        if together and platform.launch_error.match(job.comment) and homes & {*job.partitions.split(",")}:
-            return job.comment
-    return ""
+def _blanks(snapshot: Snapshot, lines: Sequence[Line], platform: Platform) -> Iterator[tuple[str, float]]:
+    """Nodes whose reason hides why their launch failed. It may be gone before the job is told the cause."""
+    for line in lines:
+        if (written := REASON_SET.match(line.message)) and platform.blank_reason.match(written[2]):
+            yield written[1], line.time // 1
+    for group in snapshot.groups:
+        if platform.blank_reason.match(group.reason) and not group.flags.isdisjoint(NO_VM):
+            yield from ((node, group.time) for node in group.nodes)
+
+
+def _blamed(blanks: Mapping[str, float], snapshot: Snapshot, platform: Platform) -> Iterator[Event]:
+    """The cause is in the AdminComment of a job in those nodes' partitions that failed when they did."""
+    by_time = defaultdict(list)
+    for node, time in blanks.items():
+        by_time[time].append(node)
+    told = [job for job in snapshot.jobs if platform.launch_error.match(job.comment)] if blanks else []
+    for time, nodes in by_time.items():
+        homes = {name for name, members in snapshot.partitions.items() if not members.isdisjoint(nodes)}
+        for job in told:
+            together = min(abs(job.submitted - time), abs(job.ended - time)) <= TOGETHER
+            if together and homes.intersection(job.partitions.split(",")):
+                finding = classify(job.comment)
+                yield Event(time, finding, "AdminComment", tuple(nodes), finding.zone)
+                break
 
 
 def _booted(memory: Memory, snapshot: Snapshot) -> Iterator[Event]:
