@@ -98,10 +98,8 @@ class Compute:
                 route = compute.routes.get(path)
                 status, answer = route(dict(parse_qsl(url.query)), body) if callable(route) else (200, route)
                 if answer is None:
-                    status, answer = (
-                        404,
-                        {"error": {"code": 404, "message": f"The resource '{path}' was not found"}},
-                    )
+                    status = 404
+                    answer = {"error": {"code": 404, "message": f"The resource '{path}' was not found"}}
                 data = json.dumps(answer).encode()
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")

@@ -23,9 +23,8 @@ class Mig:
         self, name: str, zone: str, pool: Pool, compute: Compute, *, regional: bool = True, spot: bool = False
     ) -> None:
         self.name, self.zone, self.pool, self.compute, self.spot = name, zone, pool, compute, spot
-        self.instances: dict[
-            str, str | None
-        ] = {}  # The last attempt's error, "" before any, None once created.
+        # The last attempt's error, "" before any, and None once created.
+        self.instances: dict[str, str | None] = {}
         self.errors: list[Json] = []
         self.deleted: list[str] = []
         self.autoscaled = False  # By a stand-in for Cluster Toolkit's autoscaler.
@@ -70,14 +69,10 @@ class Mig:
 
     def _listed(self) -> list[Json]:
         def shown(error: str | None) -> Json:
-            attempt = (
-                {"lastAttempt": {"errors": {"errors": [{"code": error.partition(":")[0]}]}}} if error else {}
-            )
-            return (
-                {"currentAction": "NONE", "instanceStatus": "RUNNING"}
-                if error is None
-                else {"currentAction": "CREATING", **attempt}
-            )
+            if error is None:
+                return {"currentAction": "NONE", "instanceStatus": "RUNNING"}
+            errors = [{"code": error.partition(":")[0]}] if error else []
+            return {"currentAction": "CREATING", "lastAttempt": {"errors": {"errors": errors}}}
 
         return [{"instance": self._link(vm), **shown(error)} for vm, error in list(self.instances.items())]
 

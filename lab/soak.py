@@ -1,18 +1,23 @@
 """`make soak`: jobs and flapping capacity on a real Slurm, and then the agent's death. python -m lab.soak [MINUTES]"""
 
 import random
-import re
 import sys
 import time
 from pathlib import Path
 
-from lab.bench.measure import table
+from lab.bench.measure import megabytes, table
 from lab.compute import Compute
 from lab.product import Product
 from lab.slurm import Cluster, Layout
 from lab.wait import until
 
 LEASE = 300
+
+
+def _submit(cluster: Cluster, draw: random.Random) -> str:
+    partition, nodes = draw.choice(list(cluster.layout.partitions)), draw.choice([1, 1, 2])
+    work = f"sleep 5; echo $SLURM_JOB_ID >> {cluster.dir}/done"
+    return cluster.submit("-p", partition, f"-N{nodes}", "--exclusive", run=work)
 
 
 def main(minutes: float = 30) -> None:
@@ -26,34 +31,15 @@ def main(minutes: float = 30) -> None:
             while (now := time.time()) < began + minutes * 60:
                 for zone in [zone for zone, due in flips.items() if now >= due]:
                     out ^= {zone}
-                    compute.run_out(zone) if zone in out else compute.restock(zone)
+                    if zone in out:
+                        compute.run_out(zone)
+                    else:
+                        compute.restock(zone)
                     flips[zone] = now + draw.uniform(30, 180)
-                for _ in range(draw.choice([0, 0, 0, 1, 3])):
-                    terms = (
-                        "-p",
-                        draw.choice(list(layout.partitions)),
-                        f"-N{draw.choice([1, 1, 2])}",
-                        "--exclusive",
-                    )
-                    jobs.append(
-                        cluster.submit(*terms, run=f"sleep 5; echo $SLURM_JOB_ID >> {cluster.dir}/done")
-                    )
+                jobs += [_submit(cluster, draw) for _ in range(draw.choice([0, 0, 0, 1, 3]))]
                 if now - began >= len(samples) * minutes * 10:
-                    memory = (
-                        int(
-                            re.findall(
-                                r"VmRSS:\s+(\d+)", Path(f"/proc/{agent.popen.pid}/status").read_text()
-                            )[0]
-                        )
-                        * 1024
-                    )
-                    samples.append(
-                        (
-                            round((now - began) / 60),
-                            memory / 1e6,
-                            (cluster.dir / "agent-state/state.db").stat().st_size / 1e3,
-                        )
-                    )
+                    kilobytes = (cluster.dir / "agent-state/state.db").stat().st_size / 1e3
+                    samples.append((round((now - began) / 60), megabytes(agent.popen.pid), kilobytes))
                 time.sleep(15)
             for zone in flips:
                 compute.restock(zone)

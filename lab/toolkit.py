@@ -86,13 +86,8 @@ class Toolkit:
         self._update(f"nodename={hostlist}", "state=down", f"reason=GCP Error: {error}")
 
     def _fail_later(self, hostlist: str, jobs: list[str], error: str) -> None:
-        label = (
-            "Quota Exceeded"
-            if "QUOTA" in error
-            else "Capacity Exhausted"
-            if re.search("POOL|RATE", error)
-            else ""
-        )
+        label = "Capacity Exhausted" if re.search("POOL|RATE", error) else ""
+        label = "Quota Exceeded" if "QUOTA" in error else label
         if label:
             self.log("ERROR", f"Resetting nodes {hostlist} to power_down. Reason: GCP Error: {error}")
             self._update(f"nodename={hostlist}", "state=down", "reason=Force clear booting state")

@@ -3,9 +3,9 @@
 import os
 import time
 
-from capacity_circuit.model import Cause, Circuit, Evidence, nodeset_key
 from circuit_agent.assembly import assemble
 from circuit_agent.config import load
+from circuit_agent.overrides import override
 from circuit_agent.state import open_state
 from lab import mig
 from lab.bench.measure import medians, table
@@ -42,19 +42,7 @@ def run() -> None:
             )
 
         rows = [measure("Closed")]
-        agent.state.add(
-            nodeset_key("htc", "mig-a"),
-            Circuit.of(Evidence(time.time(), Cause.OPENED, until=time.time() + 9000)),
-        )
+        override(config, "mig-a", "", time.time(), time.time() + 9000)
         rows.append(measure("Open: the first pass moves them all"))
-    table(
-        (
-            f"{JOBS:,} idle jobs",
-            "First pass",
-            "Later passes",
-            "`condor_q`",
-            "`condor_q -nobatch`",
-            "Ratio to `condor_q`",
-        ),
-        rows,
-    )
+    timings = ("First pass", "Later passes", "`condor_q`", "`condor_q -nobatch`")
+    table((f"{JOBS:,} idle jobs", *timings, "Ratio to `condor_q`"), rows)

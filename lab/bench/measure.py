@@ -21,13 +21,13 @@ def medians(*works: Callable[[], object], rounds: int = 7) -> list[float]:
         work()
         return time.perf_counter() - began
 
-    return [
-        median(times) for times in zip(*([timed(work) for work in works] for _ in range(rounds)), strict=True)
-    ]
+    by_round = [[timed(work) for work in works] for _ in range(rounds)]
+    return [median(times) for times in zip(*by_round, strict=True)]
 
 
-def peak_megabytes(pid: int) -> float:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
+def megabytes(pid: int, *, peak: bool = False) -> float:
+    field = "VmHWM" if peak else "VmRSS"
+    return int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
 
 
 def cpu_seconds(pid: int) -> float:

@@ -50,14 +50,11 @@ def run() -> None:
             for options in ([], ["--json"]):
                 seconds, memory = _cost(COMMAND, "replay", path, *options)
                 name = " ".join(["replay", *options])
-                rows.append(
-                    (
-                        f"{entries:,}",
-                        f"`{name}`",
-                        f"{seconds:.1f} s",
-                        f"{parsing:.1f} s",
-                        f"{parsing / seconds:.2f}",
-                        f"{memory:.0f} MB",
-                    )
+                figures = (
+                    f"{seconds:.1f} s",
+                    f"{parsing:.1f} s",
+                    f"{parsing / seconds:.2f}",
+                    f"{memory:.0f} MB",
                 )
+                rows.append((f"{entries:,}", f"`{name}`", *figures))
     table(("Entries", "Command", "Time", "`json.loads` alone", "Share of its speed", "Peak memory"), rows)

@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 
-from capacity_circuit.model import Cause, Circuit, Evidence, nodeset_key
 from circuit_agent.assembly import assemble
 from circuit_agent.config import load
+from circuit_agent.overrides import override
 from circuit_agent.state import open_state
 from lab import tools
-from lab.bench.measure import cpu_seconds, medians, peak_megabytes, table
+from lab.bench.measure import cpu_seconds, medians, megabytes, table
 from lab.compute import Compute
 from lab.product import Product
 from lab.slurm import Cluster, Layout
@@ -29,9 +29,7 @@ def _pass(size: int) -> tuple[str, ...]:
     ):
         config = load(Product(cluster.box, cluster.config(f'bin_dir = "{cluster.box.bin}"')).config)
         agent = assemble(config, open_state(config.state_dir))
-        agent.state.add(
-            nodeset_key("hpc", "a"), Circuit.of(Evidence(time.time(), Cause.OPENED, until=time.time() + 9000))
-        )
+        override(config, "a", "", time.time(), time.time() + 9000)
         agent.run_pass()
         cluster.run("sh", "-c", _SUBMIT, timeout=1800)
         agent.run_pass()
@@ -55,7 +53,7 @@ def _idle(cluster: Cluster, name: str, settings: str, env: Mapping[str, str]) ->
         rate = (calls.stat().st_size - made) * 60 / IDLE_FOR
         if not product.status()["agent"]["healthy"]:
             raise RuntimeError(agent.output())
-        return name, f"{share:.2%}", f"{peak_megabytes(agent.popen.pid):.0f} MB", f"{rate:g}"
+        return name, f"{share:.2%}", f"{megabytes(agent.popen.pid, peak=True):.0f} MB", f"{rate:g}"
 
 
 def run() -> None:

@@ -46,11 +46,8 @@ def run() -> None:
             Report(cluster="hpc", time=time.time(), rows=[Row(one, Decision()) for one in sets])
         )
         second, other_url = cloud.function("on_entry")
-        urls, pool_key, error = (
-            [cloud.entries_url, other_url],
-            sets[0].pools[ZONE],
-            shapes.error("stockout", ZONE),
-        )
+        urls = [cloud.entries_url, other_url]
+        pool_key, error = sets[0].pools[ZONE], shapes.error("stockout", ZONE)
         for url in urls:  # Warm them, with another pool.
             _push(url, compute.finish("lab-project", ZONE, "hpc-w-0", error))
         began, half = time.time() // 1 - SPAN, ENTRIES // 2
@@ -72,10 +69,8 @@ def run() -> None:
         took, circuit = time.time() - start, cloud.store.circuits()[pool_key]
         first = until(lambda: opened, "the listener")[0]
         watch.unsubscribe()
-        right = failing(circuit) and (outage_start(circuit), circuit.failure.last) == (
-            began,
-            began + SPAN - 1,
-        )
+        outage = outage_start(circuit), circuit.failure.last
+        right = failing(circuit) and outage == (began, began + SPAN - 1)
         figures = [
             ("Entries acknowledged", f"{answers.count(204):,} of {ENTRIES:,}, in {took:.0f} s"),
             ("The circuit is right", "yes" if right else "NO"),

@@ -71,7 +71,8 @@ def edges(path: Path, seed: int = 1) -> list[float]:
         raise SystemExit(f"{path} is not a trace with metadata.gap_seconds and data: {error}") from None
     shift, found, tick = random.Random(seed), [], 0
     for up, run in groupby(ticks):
-        found += [EPOCH + (tick + shift.random()) * gap] if tick or not up else []
+        if tick or not up:
+            found.append(EPOCH + (tick + shift.random()) * gap)
         tick += len(list(run))
     return found[: len(found) // 2 * 2]
 

@@ -35,8 +35,10 @@ class Cloud:
     def _deliver(self, key: str, circuit: Circuit) -> None:
         self.circuits = self.circuits | {key: self.circuits.get(key, Circuit()) | circuit}
         delivered = self._delivered[key]
-        delivered += [circuit] if circuit not in delivered else []
+        if circuit not in delivered:
+            delivered.append(circuit)
         otherwise = reduce(Circuit.__or__, self.world.draw.sample(delivered, len(delivered)))
         if self.circuits[key] != otherwise:
             raise self.world.broken(5, f"{key} depends on the order of its messages")
-        delivered[:-5] = [reduce(Circuit.__or__, delivered[:-5])] if len(delivered) > 6 else delivered[:-5]
+        if len(delivered) > 6:  # The older ones as one, for speed.
+            delivered[:-5] = [reduce(Circuit.__or__, delivered[:-5])]

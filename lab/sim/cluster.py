@@ -145,21 +145,15 @@ class Cluster:
                 self.world.after(self.draw.uniform(2, 20), partial(self.slurm.booted, node))
             return
         self._failed[key] = self.world.now
-        jobs, hostlist = (
-            sorted({self.slurm.nodes[node].job for node in nodes} - {""}),
-            f"nodename={fold(nodes)}",
-        )
+        jobs = sorted({self.slurm.nodes[node].job for node in nodes} - {""})
+        hostlist = f"nodename={fold(nodes)}"
         for job in jobs:
             self.slurm.jobs[job] = self.slurm.jobs[job]._replace(
                 comment=f"GCP {'Capacity Exhausted' if self.later else 'Error'}: {error}"
             )
         self.slurm.say(f"Marking nodes {fold(nodes)} as DOWN, reason: GCP Error: {error}")
-        self._update(
-            "toolkit",
-            hostlist,
-            "state=down",
-            "reason=" + ("Force clear booting state" if self.later else f"GCP Error: {error}"),
-        )
+        reason = "Force clear booting state" if self.later else f"GCP Error: {error}"
+        self._update("toolkit", hostlist, "state=down", f"reason={reason}")
         if self.later:
             self._update("toolkit", hostlist, "state=power_down")
             for job in jobs:

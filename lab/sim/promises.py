@@ -87,10 +87,8 @@ class Referee:
     def step(self) -> None:
         now = self.slurm.clock()
         for job in self.slurm.jobs.values():
-            if (job.state == "PENDING" and 0 < job.eligible <= now) or job.state in (
-                "CONFIGURING",
-                "RUNNING",
-            ):
+            waits = job.state == "PENDING" and 0 < job.eligible <= now
+            if waits or job.state in ("CONFIGURING", "RUNNING"):
                 self.wanted[job.partitions] = now
         if self.slurm.reservations and now - self.renewed > self.lease + 60:
             raise self.broken(4, "an exclusion has outlived its lease")

@@ -97,10 +97,8 @@ class SimulatedSlurm:
         elif state == "drain":
             node.flags.add("drain")
         elif state.startswith("power_down") and "powering_down" not in node.flags:
-            node.flags, node.asked_by = (
-                node.flags - ({"powering_up"} if node.down else set()) | {"power_down"},
-                by,
-            )
+            node.flags = node.flags - ({"powering_up"} if node.down else set()) | {"power_down"}
+            node.asked_by = by
         elif state == "power_up" and node.flags & {"powered_down", "powering_up"}:
             node.flags |= {"power_up", "powered_down"}
         if reason and self.accounting and not node.down and "drain" not in node.flags:
@@ -170,10 +168,8 @@ class SimulatedSlurm:
     def booted(self, name: str) -> None:
         node = self.nodes[name]
         if "powering_up" in node.flags:
-            node.flags, node.since = (
-                node.flags - {"powering_up", "not_responding", "powered_down"},
-                self.clock(),
-            )
+            node.flags -= {"powering_up", "not_responding", "powered_down"}
+            node.since = self.clock()
             self.say(f"Node {name} now responding")
 
     def tick(self) -> None:

@@ -12,10 +12,8 @@ ROUND = 30  # Long enough for a launch to fail.
 ALLOWANCES = (4, 16)  # One for each round after a success. The third has no limit.
 BURST = 20  # Failures this close together are one launch.
 LAPSE = 2 * 3600  # With no demand there are no probes, so old evidence has to expire.
-RECURRING, RECURRING_WITHIN = (
-    3,
-    1800,
-)  # Unknown errors count once this many launches fail in a row, or so soon.
+RECURRING = 3  # Unknown errors count once this many launches fail in a row...
+RECURRING_WITHIN = 1800  # ...or within this many seconds.
 JOB_PROBE_WAIT = 180  # The least wait when a user's job is the probe.
 
 # The first and the longest wait, in seconds, and the seconds of outage that add one more to it.

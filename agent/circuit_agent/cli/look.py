@@ -48,9 +48,10 @@ def status(as_json: bool, watch: bool, fleet: bool) -> None:
     config, console = options.config(), views.console()
     while True:
         now = time.time()
-        reports = (
-            _fleet(config) if fleet else [status.local_report(config, read_state(config.state_dir), now)]
-        )
+        if fleet:
+            reports = _fleet(config)
+        else:
+            reports = [status.local_report(config, read_state(config.state_dir), now)]
         if as_json:
             found = [status.as_json(report, now) for report in reports]
             click.echo(json.dumps({"clusters": found} if fleet else found[0], indent=None if watch else 2))

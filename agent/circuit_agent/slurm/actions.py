@@ -96,9 +96,8 @@ def exclude(
 
 def _sound(have: Reservation, now: float) -> bool:
     """Whether it is still on our terms. One that someone has edited is made afresh."""
-    return (
-        bool(have.purge) and have.users == "root" and have.start <= now + 60 and have.end >= now + _YEAR / 2
-    )
+    lasting = have.start <= now + 60 and have.end >= now + _YEAR / 2
+    return lasting and have.purge > 0 and have.users == "root"
 
 
 def _exclusion(name: str, nodes: Nodes, argv: tuple[str, ...]) -> Action:

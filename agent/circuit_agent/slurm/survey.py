@@ -22,8 +22,5 @@ def survey(now: float) -> tuple[dict[str, object], list[Nodeset], list[str]]:
     for node in snapshot.having("cloud") - snapshot.having("dynamic_norm", "dynamic_future"):
         stem = node.rstrip("0123456789").removeprefix(f"{cluster}-").strip("-_.")
         groups[re.sub(r"[^\w-]", "-", stem) or "nodes"].append(node)
-    return (
-        {"cluster": cluster},
-        [Nodeset(name=name, nodes=fold(nodes)) for name, nodes in sorted(groups.items())],
-        HINTS,
-    )
+    nodesets = [Nodeset(name=name, nodes=fold(nodes)) for name, nodes in sorted(groups.items())]
+    return {"cluster": cluster}, nodesets, HINTS
