@@ -42,8 +42,6 @@ class Operations:
     def look_up(self, event: Event) -> Finding:
         """What the event's Operation says, which is more than its audit entry does."""
         call = {"project": event.project, "operation": event.operation, "timeout": DEADLINE, "retry": None}
-        if event.zone:
-            operation = self.zonal.get(zone=event.zone, **call)
-        else:
-            operation = self.regional.get(region=event.region, **call)
-        return read_event(as_json(operation)).finding
+        api = self.zonal if event.zone else self.regional
+        place = {"zone": event.zone} if event.zone else {"region": event.region}
+        return read_event(as_json(api.get(**place, **call))).finding

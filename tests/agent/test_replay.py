@@ -5,6 +5,7 @@ from itertools import accumulate
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +13,7 @@ from capacity_circuit.classify import Finding
 from capacity_circuit.events import Event
 from capacity_circuit.model import Cause, Circuit
 from capacity_circuit.policy import LAPSE, decide
+from circuit_agent.cli import main
 from circuit_agent.replay.ledger import Ledger
 from lab import shapes
 from tests.helpers import STOCKOUT, ZONE_A, T, cli, failed, push
@@ -142,6 +144,12 @@ def test_a_file_with_nothing_recognisable_is_an_error(replay, content):
     result = replay(content)
     assert (result.exit_code, result.stdout) == (1, "")
     assert result.stderr.splitlines()[-1].startswith("Error: ")
+
+
+def test_an_error_that_the_terminal_cannot_show_is_spelled_out():
+    line = "2026-07-01 10:00:00 Marking nodes hpc-a-0 as DOWN, reason: GCP Error: \u2603\n"
+    result = CliRunner(charset="ascii").invoke(main, ["replay", "-"], input=line.encode())
+    assert (result.exit_code, "GCP Error: \\u2603" in result.stdout) == (0, True)
 
 
 def test_a_query_that_found_nothing_is_not_called_malformed(replay):

@@ -25,6 +25,13 @@ def _cloud_store(config: Config) -> AbstractContextManager[Store]:
     return firestore(config.cloud)
 
 
+def _own(config: Config, now: float) -> Report:
+    from circuit_agent.state import read_state
+    from circuit_agent.status import local_report
+
+    return local_report(config, read_state(config.state_dir), now)
+
+
 def _fleet(config: Config) -> list[Report]:
     with _cloud_store(config) as store:
         return list(store.reports().values())
@@ -43,15 +50,11 @@ def status(as_json: bool, watch: bool, fleet: bool) -> None:
       capacity-circuit status --json
     """
     from circuit_agent import status
-    from circuit_agent.state import read_state
 
     config, console = options.config(), views.console()
     while True:
         now = time.time()
-        if fleet:
-            reports = _fleet(config)
-        else:
-            reports = [status.local_report(config, read_state(config.state_dir), now)]
+        reports = _fleet(config) if fleet else [_own(config, now)]
         if as_json:
             found = [status.as_json(report, now) for report in reports]
             click.echo(json.dumps({"clusters": found} if fleet else found[0], indent=None if watch else 2))

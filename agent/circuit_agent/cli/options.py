@@ -1,11 +1,13 @@
 """What the commands share: the config, durations, and how a problem is told."""
 
+import io
 import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import click
 
@@ -28,6 +30,7 @@ def gcp_extra() -> Iterator[None]:
 
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> None:
+        cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # For an ASCII terminal.
         try:
             with gcp_extra():
                 super().invoke(ctx)
