@@ -153,7 +153,7 @@ def test_an_error_that_the_terminal_cannot_show_is_spelled_out():
 
 
 def test_a_query_that_found_nothing_is_not_called_malformed(replay):
-    assert replay("[]\n").stderr.endswith(": it has no entries\n")
+    assert replay("[]\n").stderr.endswith(" it has no entries\n")
 
 
 def test_cloud_logging_is_paged_and_a_rate_limit_is_waited_out(compute, monkeypatch):

@@ -36,7 +36,7 @@ def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Event]:
     if reader.bad > MAX_COMPLAINTS:
         warn(f"{shown}: {reader.bad - MAX_COMPLAINTS:,} more bad lines")
     if not reader.recognised and not reader.bad:
-        raise Problem(f"{shown}: it has no entries")
+        raise Problem(f"{shown}: nothing recognisable, since it has no entries")
     if not reader.recognised:
         raise Problem(
             f"{shown}: nothing recognisable; expected UTF-8 text with log entries as JSON"
