@@ -105,10 +105,12 @@ class Pool:
         """Run a command on the access point or an execute point."""
         return self.box.run("env", f"CONDOR_CONFIG={self.dir}/{host}/config", *argv, user=user, timeout=900)
 
-    def boot(self, vm: str, group: str, cpus: int = 2, memory: int = 2000, spot: bool = False) -> None:
+    def boot(
+        self, vm: str, group: str, cpus: int = 2, memory: int = 2000, spot: bool = False, extra: str = ""
+    ) -> None:
         with (self.dir / "hosts").open("a") as hosts:
             hosts.write(f"127.0.0.1 {vm}.lab\n")
-        self._start(vm, _EXECUTE_POINT.format(group=group, cpus=cpus, memory=memory, spot=spot))
+        self._start(vm, _EXECUTE_POINT.format(group=group, cpus=cpus, memory=memory, spot=spot) + extra)
 
     def halt(self, vm: str) -> None:
         self.box.kill(self.dir / vm / "pid", "QUIT")

@@ -8,7 +8,7 @@ from capacity_circuit.report import SILENCE
 from circuit_agent.assembly import scheduler_for
 from circuit_agent.config import Config
 from circuit_agent.discovery import discover
-from circuit_agent.scheduler import Fault
+from circuit_agent.fault import Fault
 from circuit_agent.state import read_state
 from circuit_agent.status import health, local_report
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from capacity_circuit.events import Event
 from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
+from circuit_agent.fault import Fault
 
 T = TypeVar("T")
 
@@ -16,10 +17,6 @@ ALERT = 5  # When a circuit is not closed.
 SOON = 1  # When a change is under way.
 
 Sighting = tuple[Nodeset, Event]
-Check = Literal[
-    "agent", "cloud", "config", "fallback", "log", "power", "read",
-    "requeue", "restarts", "rights", "sizing", "topology", "version",
-]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -40,16 +37,6 @@ class Plan:
     stranded: list[str] = field(default_factory=list)
     again: float = QUIET
     problems: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Fault:
-    """Something that `doctor` found."""
-
-    check: Check
-    text: str
-    fix: str
-    fatal: bool = False
 
 
 class Notes(Protocol):

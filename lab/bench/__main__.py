@@ -3,11 +3,16 @@
 import os
 import platform
 from importlib import import_module
+from multiprocessing import Process
 from pathlib import Path
 
 import click
 
 NAMES = ("failover", "traces", "scale", "storm", "replay", "htcondor", "startup")
+
+
+def _run(name: str, arguments: tuple[Path, ...]) -> None:
+    import_module(f"lab.bench.{name}").run(*arguments)
 
 
 @click.command()
@@ -23,7 +28,13 @@ def main(names: tuple[str, ...], traces: tuple[Path, ...]) -> None:
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     for name in names or NAMES:
         print(f"\n## {name}\n", flush=True)
-        import_module(f"lab.bench.{name}").run(*(traces if name == "traces" else ()))
+        # In a process of its own, since a command's peak memory starts at its parent's.
+        process = Process(target=_run, args=(name, traces if name == "traces" else ()))
+        process.start()
+        process.join()
+        if process.exitcode:
+            raise SystemExit(f"The benchmark {name} failed.")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -104,8 +104,20 @@ def test_a_moved_job_that_its_owner_has_pinned_elsewhere_stays_there():
 def test_a_factory_is_not_edited_while_one_of_its_jobs_has_another_home():
     factory = Factory(1, SMALL, 5, 2)
     assert "factory 1 from a to b" in subjects(routed([SMALL, SMALL], factories=[factory]))
-    mixed = [SMALL, Kind("d", "d", SMALL.size)]
-    assert subjects(routed(mixed, factories=[factory])) == ["1 idle jobs from a to b"]
+    for home in "ad":  # A job that is made after an edit inherits the factory's.
+        mixed = [SMALL, Kind("d", home, SMALL.size)]
+        assert subjects(routed(mixed, factories=[factory])) == ["1 idle jobs from a to b"]
+
+
+def test_a_fallbacks_own_jobs_have_the_first_claim_on_it():
+    jobs = [MOVED._replace(at="c"), *[Kind("b", "b", SMALL.size)] * 4]
+    assert subjects(routed(jobs, sized=True, max_size=1)) == []
+
+
+def test_a_job_that_cannot_run_at_home_does_not_take_its_probe():
+    whole_vm = SMALL._replace(size=Size(4, 0, 0))
+    routing = routed([whole_vm._replace(spot=True), whole_vm], PROBING)
+    assert routing.demand["a"] == {whole_vm.size: 1}
 
 
 def test_a_job_does_not_wait_behind_a_vm_with_too_little_disk():
@@ -142,7 +154,7 @@ def sized(demand, decision=None, instances=None, machines=(), working=(), memory
 
 
 UP, CREATING = Instance("link", True, False, False), Instance("link", False, True, False)
-EMPTY = Machine("a-0", "a", Size(4, 8000, 2), False)
+EMPTY = Machine("a-0", "a", Size(4, 8000, 2), False, Size(4, 8000, 2))
 
 
 @pytest.mark.parametrize(
@@ -216,9 +228,8 @@ def test_a_retired_vm_that_stays_in_the_pool_with_no_job_is_told_again():
     assert after(400, EMPTY) == ["retire again a-0"]
 
 
-def test_a_groups_size_is_the_most_that_an_empty_vm_has_lately_offered():
-    half = EMPTY._replace(free=Size(2, 4000, 1))
-    assert seen(Memory(), 0, machines=[half._replace(busy=True)]).sizes == {}
-    memory = seen(seen(Memory(), 0, machines=[EMPTY]), 10, machines=[half])
-    assert memory.sizes == {"a": (T, EMPTY.free)}
+def test_a_groups_size_is_the_most_that_any_of_its_vms_has_lately_had():
+    faulty, busy = EMPTY._replace(name="a-1", total=Size(4, 8000, 0)), EMPTY._replace(busy=True)
+    memory = seen(seen(Memory(), 0, machines=[busy, faulty]), 10, machines=[faulty])
+    assert memory.sizes == {"a": (T, EMPTY.total)}
     assert seen(memory, 4000).sizes == {}

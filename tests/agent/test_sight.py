@@ -4,8 +4,9 @@ from capacity_circuit.hostlist import expand
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
+from circuit_agent.slurm.actions import change_state
 from circuit_agent.slurm.listings import node_flags
-from circuit_agent.slurm.memory import Memory
+from circuit_agent.slurm.memory import Memory, intend
 from circuit_agent.slurm.platforms import PLATFORMS
 from circuit_agent.slurm.sight import see
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
@@ -38,6 +39,7 @@ def test_a_blank_reason_that_is_gone_before_the_job_is_told_the_cause_still_coun
     for seconds, queued, lines in ((21, job, [blank]), (24, told, []), (25, told, [])):
         snapshot = Snapshot(T + seconds, cold, {"p": nodeset().names}, [queued])
         memory, sightings = see(memory, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
+        memory = intend(memory, snapshot, list(change_state("return", "a", ["hpc-a-0"])), snapshot.time)
         found.append([(event.time, event.finding.cause, event.nodes) for _, event in sightings])
     assert found == [[], [(T + 20, "stockout", ("hpc-a-0",))], []]
 

@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 
+from circuit_agent.htcondor.client import Client
 from lab.sandbox import NOBODY
 from lab.wait import until
 from tests.helpers import ZONE_A, ZONE_B, a_pass
@@ -165,6 +166,21 @@ def test_sizing_makes_one_vm_at_most_for_jobs_that_cannot_use_it(pool, groups, c
         "1 idle job cannot run on its standard VMs, which have 2 CPUs, 2,000 MiB and 0 GPUs"
     )
     assert "5 idle jobs cannot run" in product.ok("why", "second")
+
+
+def test_a_vms_whole_size_is_read_whether_it_is_busy_and_however_its_slots_are_cut(pool):
+    gpus = "MACHINE_RESOURCE_GPUs = 2\n"
+    static = "NUM_SLOTS_TYPE_1 = 2\nSLOT_TYPE_1 = 1/2\nSLOT_TYPE_1_PARTITIONABLE = False\n"
+    for group, extra in (("first", gpus), ("second", gpus + static)):
+        pool.boot(f"{group}-0", group, extra=extra)
+        pool.submit(group, "request_gpus=1", run="sleep 900")
+    until(lambda: len(pool.ads('State == "Claimed"', "condor_status")) == 2, "both jobs to run", 240, 1)
+
+    def sizes():
+        machines = Client(pool.box.bin).read(0).machines.values()
+        return {(one.total[:3], one.total.disk > one.free.disk, one.free.gpus) for one in machines}
+
+    until(lambda: sizes() == {((2, 2000, 2), True, 1)}, "the sizes", 30, 1)
 
 
 def test_init_and_doctor(pool, groups, compute, configure):

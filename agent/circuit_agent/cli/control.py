@@ -13,7 +13,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.text import plain, when
 from circuit_agent.cli import options
 from circuit_agent.config import DEFAULT_PATH, Config, load, suggest
-from circuit_agent.scheduler import Check, Fault
+from circuit_agent.fault import Check, Fault
 
 
 def _nodeset_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:

@@ -36,7 +36,8 @@ _FACTORY = (
     "JobMaterializeLimit",
     "JobsPresent",
 )
-_MACHINE = ("Machine", "CloudCreatedBy", "State", "NumDynamicSlots", *_SIZE)
+_TOTALS = tuple(f"TotalSlot{name}" for name in _SIZE)
+_MACHINE = ("Machine", "CloudCreatedBy", "State", "NumDynamicSlots", *_SIZE, *_TOTALS)
 
 
 class Client:
@@ -82,12 +83,14 @@ class Client:
         """One for each VM, whether it has one partitionable slot or several static ones."""
         found: dict[str, Machine] = {}
         for row in self.rows("condor_status", "-constraint", "DynamicSlot isnt true", fields=_MACHINE):
-            name, group, state, children, *size = row.split("\t")
+            name, group, state, children, *sizes = row.split("\t")
             vm, unclaimed = text(name).partition(".")[0], text(state) == "Unclaimed"
+            free, total = Size(*map(_number, sizes[: len(_SIZE)])), Size(*map(_number, sizes[len(_SIZE) :]))
             machine = found.get(vm, Machine(text(name), text(group).rpartition("/")[2], Size(0, 0, 0), False))
-            free = machine.free.plus(Size(*map(_number, size))) if unclaimed else machine.free
             found[vm] = machine._replace(
-                free=free, busy=machine.busy or not unclaimed or _number(children) > 0
+                free=machine.free.plus(free) if unclaimed else machine.free,
+                busy=machine.busy or not unclaimed or _number(children) > 0,
+                total=machine.total.plus(total),
             )
         return found
 

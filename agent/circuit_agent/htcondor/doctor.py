@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from circuit_agent.commands import CommandFailed, Commands
 from circuit_agent.config import Config
+from circuit_agent.fault import Fault
 from circuit_agent.htcondor.client import Client
-from circuit_agent.scheduler import Fault
 
 
 def rival_autoscaler(group: str) -> str:

@@ -51,10 +51,9 @@ def advance(memory: Memory, snapshot: Snapshot, *, whole: bool) -> Memory:
 
 
 def _sizes(memory: Memory, snapshot: Snapshot) -> dict[str, tuple[float, Size]]:
-    """The most that is seen counts, since a VM's slots can come and go one at a time."""
+    """The most that is seen counts, since one VM may be faulty, or its slots not all up yet."""
     sizes = {group: one for group, one in memory.sizes.items() if snapshot.time - one[0] < MEASURED}
     for machine in snapshot.machines.values():
-        if not machine.busy:
-            time, most = sizes.get(machine.group, (snapshot.time, machine.free))
-            sizes[machine.group] = time, Size(*map(max, most, machine.free))
+        time, most = sizes.get(machine.group, (snapshot.time, machine.total))
+        sizes[machine.group] = time, Size(*map(max, most, machine.total))
     return sizes

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import groupby, islice
 
 from capacity_circuit.policy import Decision
@@ -39,7 +40,8 @@ class _Planner:
     ) -> None:
         self.snapshot, self.nodesets, self.decisions, self.now = snapshot, nodesets, decisions, now
         self.warm, self.cold = dict[str, Room](), dict[str, Room]()  # VMs that it has, and that it may add.
-        self._choices: dict[Kind, list[str]] = {}
+        self.choices = cache(self._choices)  # Thousands of jobs share a kind.
+        sized = sized and any(decision.limited for decision in decisions.values())
         for name, decision in decisions.items():
             free = [one.free for one in snapshot.machines.values() if one.group == name]
             if decision.allowance is not None:
@@ -51,28 +53,20 @@ class _Planner:
                 continue  # Only its own autoscaler knows its limit.
             self.warm[name], self.cold[name] = Room(free), Room([vm_size(nodesets[name], snapshot)] * more)
 
-    def choices(self, kind: Kind) -> list[str]:
-        """Where a job may go, best first."""
-        if kind not in self._choices:
-            self._choices[kind] = list(self._suitable(kind))
-        return self._choices[kind]
+    def base(self, kind: Kind) -> str:
+        """Its home, unless it is somewhere that we would not have put it."""
+        return kind.home if kind.at in self.nodesets[kind.home].fallbacks else kind.at
 
-    def _suitable(self, kind: Kind) -> Iterator[str]:
-        home = self.nodesets[kind.home]
-        if kind.at != kind.home and kind.at not in home.fallbacks:
-            yield kind.at  # We did not put it there.
-            return
-        yield kind.home
-        for name in () if kind.stays else home.fallbacks:
-            if self.nodesets[name].os == home.os and fits(kind, self.nodesets[name], self.snapshot):
-                yield name
+    def _choices(self, kind: Kind) -> list[str]:
+        """The groups that it may use and whose VMs can run it, best first."""
+        base = self.nodesets[self.base(kind)]
+        movable = not kind.stays and base.name == kind.home and self.decisions[base.name].limited
+        groups = [base, *(self.nodesets[name] for name in base.fallbacks if movable)]
+        return [one.name for one in groups if one.os == base.os and fits(kind, one, self.snapshot)]
 
     def place(self, kind: Kind) -> tuple[str, str]:
         """Where one job belongs, and why it waits there if it does."""
-        choices = self.choices(kind)
-        if self.decisions[choices[0]].allowance is None:
-            return choices[0], ""
-        for name in choices:
+        for name in self.choices(kind):
             if name not in self.warm or self.warm[name].take(kind.size):
                 return name, ""
             probing = self.decisions[name].probing
@@ -81,14 +75,13 @@ class _Planner:
                 return name, kind.told if probing and name == kind.at else ""
         if full := self.closed(kind):
             return kind.at if kind.at in full else full[0], ""
-        if not any(fits(kind, self.nodesets[name], self.snapshot) for name in choices):
-            return choices[0], MISFIT
-        return choices[
-            0
-        ], f"{choices[0]} cannot start VMs, and the job cannot move: {kind.stays or NO_FALLBACK}"
+        base = self.base(kind)
+        if not self.choices(kind):
+            return base, MISFIT if self.decisions[base].limited else ""
+        return base, f"{base} cannot start VMs, and the job cannot move: {kind.stays or NO_FALLBACK}"
 
     def closed(self, kind: Kind) -> list[str]:
-        return [name for name in self.choices(kind) if self.decisions[name].allowance is None]
+        return [name for name in self.choices(kind) if not self.decisions[name].limited]
 
 
 def plan(
@@ -119,10 +112,10 @@ def plan(
         if why.endswith(NO_FALLBACK):
             found.stranded.add(kind.home)
     found.actions += islice(_edits(jobs, places, now), MAX_EDITS)
-    idle = Counter((job.id[0], job.kind.home) for job in jobs) if snapshot.factories else Counter()
+    idle = Counter((job.id[0], planner.base(job.kind)) for job in jobs) if snapshot.factories else Counter()
     for cluster, kind, to_come, present in snapshot.factories:
         if kind.home in nodesets and kind.at in nodesets:
-            to = (planner.closed(kind) or planner.choices(kind))[0]
+            to = next(iter(planner.closed(kind)), planner.base(kind))
             tally(kind, to, to_come)
             # An edit reaches all its jobs. If one runs, or has another home, they are moved as they appear.
             if to != kind.at and (idle[cluster, kind.home] == present or last):

@@ -50,6 +50,7 @@ class Machine(NamedTuple):
     group: str
     free: Size
     busy: bool
+    total: Size = Size(0, 0, 0)
 
 
 class Instance(NamedTuple):
@@ -72,4 +73,6 @@ class Snapshot:
     machines: Mapping[str, Machine] = field(default_factory=dict)  # By VM.
     working: frozenset[str] = frozenset()  # VMs on which the schedd has a job.
     groups: Mapping[str, Group] = field(default_factory=dict)  # Those that could be read.
-    sizes: Mapping[str, Size] = field(default_factory=dict)  # By group, what an empty VM has lately offered.
+    sizes: Mapping[str, Size] = field(
+        default_factory=dict
+    )  # By group, the most that its VMs have lately had.

@@ -10,7 +10,7 @@ from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
 from circuit_agent.commands import CommandFailed
 from circuit_agent.config import Config, Topology
-from circuit_agent.scheduler import Fault
+from circuit_agent.fault import Fault
 from circuit_agent.slurm import restarts
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.placement import read_placement

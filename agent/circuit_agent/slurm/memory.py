@@ -61,7 +61,7 @@ def intend(memory: Memory, snapshot: Snapshot, actions: Sequence[Action], now: f
                 probes[target], probed[action.nodeset] = Probe(now), now
             elif action.verb in ("return", "resume", "power down"):
                 touched[target] = Touch(snapshot.time, snapshot.reason(target))
-                if action.verb == "return":
+                if action.verb == "return" and target not in memory.blanks:  # Its cause is still to come.
                     failed[target] = now
     return replace(memory, failed=failed, lifted=lifted, probes=probes, probed=probed, touched=touched)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from capacity_circuit.loglines import parse_line
 from capacity_circuit.text import count
-from circuit_agent.scheduler import Fault
+from circuit_agent.fault import Fault
 
 _WANTED = re.compile(
     r"(?P<primary>Running as primary controller)|(?P<reconfigure>Attempting to reconfigure)"

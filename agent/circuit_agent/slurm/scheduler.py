@@ -11,7 +11,8 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
 from circuit_agent.config import Config
-from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Fault, Notes, Plan, Sighting
+from circuit_agent.fault import Fault
+from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Notes, Plan, Sighting
 from circuit_agent.slurm import actions, doctor, power, sight, topology
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.logs import genuine

@@ -1,0 +1,17 @@
+"""Something that `doctor` found."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Check = Literal[
+    "agent", "cloud", "config", "fallback", "log", "power", "read",
+    "requeue", "restarts", "rights", "sizing", "topology", "version",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Fault:
+    check: Check
+    text: str
+    fix: str
+    fatal: bool = False
