@@ -40,7 +40,7 @@ def local_report(config: Config, state: State, now: float) -> Report:
 def health(report: Report, now: float) -> str:
     if not report.time:
         return "has never run"
-    if report.problem == STOPPED:
+    if report.problem.startswith(STOPPED):
         return f"was stopped {span(now - report.time)} ago, so nothing is being applied"
     if now - report.time > SILENCE:
         return f"has been silent for {span(now - report.time)}"
