@@ -73,8 +73,8 @@ def test_only_a_pools_stockout_reaches_another_cluster(slurm, compute, agent, de
     compute.run_out(ZONE_A)
     lands(first, first.submit(), "b")
     assert until(second.reserved, "the second cluster's exclusion") == expand("far-a-[0-3]")
+    assert there.nodeset("a")["seen_by"] == "hpc"  # Before it has a job, which would let it probe for itself.
     assert second.run("srun", "printenv", "SLURMD_NODENAME").strip() == "far-b-0"
-    assert there.nodeset("a")["seen_by"] == "hpc"
 
     cloud.publish(
         compute.finish("lab-project", "us-central1-c", "hpc-c-0", shapes.error("stockout", "us-central1-c"))
