@@ -15,7 +15,7 @@ from google.pubsub_v1.services.publisher.transports import PublisherGrpcTranspor
 from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransport
 
 from capacity_circuit.firestore_store import FirestoreStore
-from circuit_agent.cloud import publish
+from circuit_agent.cloud.link import publish
 from lab.compute import Compute
 from lab.processes import Process, free_port
 from lab.tools import EMULATORS, emulator_jars

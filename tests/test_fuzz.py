@@ -13,16 +13,16 @@ from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Circuit, Nodeset
 from capacity_circuit.policy import decide
 from capacity_circuit.store import CIRCUIT
-from circuit_agent.replay.ledger import Ledger
+from circuit_agent.platforms.platform import PLATFORMS
 from circuit_agent.replay.output import event_json
 from circuit_agent.replay.reader import Reader
+from circuit_agent.replay.timeline import Ledger
 from circuit_agent.slurm import listings
-from circuit_agent.slurm.memory import Memory
-from circuit_agent.slurm.plan import plan
-from circuit_agent.slurm.platforms import PLATFORMS
-from circuit_agent.slurm.sight import see
+from circuit_agent.slurm.failover.facts import Site
+from circuit_agent.slurm.failover.launches import see
+from circuit_agent.slurm.failover.notes import Memory
+from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.snapshot import Snapshot
-from circuit_agent.slurm.view import Site
 from lab import shapes
 from tests.helpers import STOCKOUT, ZONE_A, T, failed
 

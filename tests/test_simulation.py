@@ -5,9 +5,11 @@ import random
 import pytest
 
 from capacity_circuit import model
-from circuit_agent import agent
-from circuit_agent.commands import CommandFailed
-from circuit_agent.slurm import actions, memory, plan, snapshot
+from circuit_agent.base.commands import CommandFailed
+from circuit_agent.daemon import agent
+from circuit_agent.slurm import actions, snapshot
+from circuit_agent.slurm.failover import notes as memory
+from circuit_agent.slurm.failover import plan
 from lab.sim.promises import Broken
 from lab.sim.slurm import SimulatedSlurm
 from lab.sim.world import simulate

@@ -3,10 +3,10 @@
 import os
 import time
 
-from circuit_agent.assembly import assemble
 from circuit_agent.config import load
-from circuit_agent.overrides import override
-from circuit_agent.state import open_state
+from circuit_agent.daemon.build import assemble
+from circuit_agent.daemon.database import open_state
+from circuit_agent.daemon.overrides import override
 from lab import mig
 from lab.bench.measure import medians, table
 from lab.compute import Compute

@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 
-from circuit_agent.assembly import assemble
 from circuit_agent.config import load
-from circuit_agent.overrides import override
-from circuit_agent.state import open_state
+from circuit_agent.daemon.build import assemble
+from circuit_agent.daemon.database import open_state
+from circuit_agent.daemon.overrides import override
 from lab import tools
 from lab.bench.measure import cpu_seconds, medians, megabytes, table
 from lab.compute import Compute

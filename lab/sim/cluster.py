@@ -9,14 +9,14 @@ from capacity_circuit.hostlist import fold
 from capacity_circuit.loglines import Line
 from capacity_circuit.report import Report
 from capacity_circuit.sqlite_store import SqliteStore
-from circuit_agent.agent import Agent
-from circuit_agent.commands import CommandFailed
+from circuit_agent.base.commands import CommandFailed
+from circuit_agent.cloud.sharing import Shared
 from circuit_agent.config import Config
-from circuit_agent.sharing import Shared
+from circuit_agent.daemon.agent import Agent
+from circuit_agent.daemon.database import State
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.scheduler import Slurm
 from circuit_agent.slurm.snapshot import Job, Settings, Snapshot
-from circuit_agent.state import State
 from lab.sim.promises import ADMIN, AGENT, Referee
 from lab.sim.slurm import SimulatedSlurm
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from capacity_circuit.hostlist import expand, ordered
 from capacity_circuit.loglines import Line
-from circuit_agent.commands import CommandFailed
+from circuit_agent.base.commands import CommandFailed
 from circuit_agent.slurm.snapshot import Group, Job, Nodes, Reservation, Settings, Snapshot
 
 REQUEUE_DELAY, SUSPEND_TIME, SUSPEND_TIMEOUT, RESUME_TIMEOUT = 121, 60, 120, 300

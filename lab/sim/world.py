@@ -11,7 +11,7 @@ from capacity_circuit.classify import SUCCESS, classify
 from capacity_circuit.events import Event
 from capacity_circuit.model import AUDIT, Circuit, Nodeset
 from capacity_circuit.scope import scope
-from circuit_agent.sharing import Shared
+from circuit_agent.cloud.sharing import Shared
 from lab.sim.cloud import Cloud
 from lab.sim.cluster import Cluster
 from lab.sim.promises import Broken

@@ -7,9 +7,9 @@ import pytest
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import Decision, decide
 from circuit_agent.config import NodesetSection
-from circuit_agent.htcondor import sizing
-from circuit_agent.htcondor.memory import Memory, advance
-from circuit_agent.htcondor.plan import plan
+from circuit_agent.htcondor.failover.plan import plan
+from circuit_agent.htcondor.sizing import plan as sizing
+from circuit_agent.htcondor.sizing.notes import Memory, advance
 from circuit_agent.htcondor.snapshot import Factory, Group, Instance, Job, Kind, Machine, Size, Snapshot
 from tests.helpers import T, failed, succeeded
 

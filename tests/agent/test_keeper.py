@@ -4,9 +4,9 @@ import pytest
 
 from capacity_circuit.loglines import Line
 from capacity_circuit.text import moment
-from circuit_agent.slurm import restarts
+from circuit_agent.platforms.platform import PLATFORMS
+from circuit_agent.slurm.doctor import restarts
 from circuit_agent.slurm.listings import node_flags
-from circuit_agent.slurm.platforms import PLATFORMS
 from circuit_agent.slurm.reasons import Keeper, Reasons
 from circuit_agent.slurm.snapshot import Group, Snapshot
 from tests.helpers import T

@@ -7,12 +7,12 @@ import pytest
 from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Cause, Circuit
 from capacity_circuit.policy import Decision, decide
+from circuit_agent.platforms.platform import PLATFORMS
+from circuit_agent.slurm.failover.facts import Site
+from circuit_agent.slurm.failover.notes import Memory, Probe, Touch
+from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.listings import node_flags
-from circuit_agent.slurm.memory import Memory, Probe, Touch
-from circuit_agent.slurm.plan import plan
-from circuit_agent.slurm.platforms import PLATFORMS
 from circuit_agent.slurm.snapshot import Group, Job, Reservation, Snapshot
-from circuit_agent.slurm.view import Site
 from tests.helpers import STOCKOUT, T, failed, nodeset, succeeded
 
 SITE = Site(PLATFORMS["cluster-toolkit"])

@@ -14,7 +14,7 @@ from capacity_circuit.events import Event
 from capacity_circuit.model import Cause, Circuit
 from capacity_circuit.policy import LAPSE, decide
 from circuit_agent.cli import main
-from circuit_agent.replay.ledger import Ledger
+from circuit_agent.replay.timeline import Ledger
 from lab import shapes
 from tests.helpers import STOCKOUT, ZONE_A, T, cli, failed, push
 

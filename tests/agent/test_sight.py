@@ -4,11 +4,11 @@ from capacity_circuit.hostlist import expand
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
+from circuit_agent.platforms.platform import PLATFORMS
 from circuit_agent.slurm.actions import change_state
+from circuit_agent.slurm.failover.launches import see
+from circuit_agent.slurm.failover.notes import Memory, intend
 from circuit_agent.slurm.listings import node_flags
-from circuit_agent.slurm.memory import Memory, intend
-from circuit_agent.slurm.platforms import PLATFORMS
-from circuit_agent.slurm.sight import see
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
 from tests.helpers import STOCKOUT, T, nodeset
 

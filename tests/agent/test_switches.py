@@ -10,11 +10,11 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.hostlist import expand
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.config import Config, Topology
-from circuit_agent.slurm.placement import read_placement
+from circuit_agent.daemon.database import State
 from circuit_agent.slurm.snapshot import Group, Settings, Snapshot
-from circuit_agent.slurm.switches import render, switch_paths
-from circuit_agent.slurm.topology import Topologist
-from circuit_agent.state import State
+from circuit_agent.slurm.topology.placement import read_placement
+from circuit_agent.slurm.topology.reconciler import Topologist
+from circuit_agent.slurm.topology.switches import render, switch_paths
 from tests.helpers import T
 
 NODES = expand("n-[0-5]")

@@ -9,8 +9,8 @@ import yaml
 from capacity_circuit.errors import Problem
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.config import load
-from circuit_agent.discovery import Discovery
-from circuit_agent.state import State
+from circuit_agent.daemon.database import State
+from circuit_agent.platforms.toolkit.discovery import Discovery
 from lab.product import Product
 from lab.wait import until
 from tests.helpers import ZONE_A, cli

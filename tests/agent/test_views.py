@@ -11,8 +11,8 @@ import pytest
 
 from capacity_circuit.history import Record
 from capacity_circuit.model import Cause, Circuit, Evidence
-from circuit_agent.cli import main
-from circuit_agent.state import open_state
+from circuit_agent.cli import COMMANDS
+from circuit_agent.daemon.database import open_state
 from lab.product import COMMAND
 from tests.helpers import CONFIG, ZONE_A, ZONE_B, cli
 
@@ -98,7 +98,7 @@ def test_what_a_person_may_type(config, args, code, said):
     assert (result.exit_code, said in result.output) == (code, True)
 
 
-@pytest.mark.parametrize("command", sorted(main.commands))
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_an_example(command):
     assert re.search(r"Examples?:\n.*capacity-circuit " + command, cli(command, "--help").stdout)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from capacity_circuit.model import Circuit
-from circuit_agent import cloud as link_module
+from circuit_agent.cloud import link as link_module
 from circuit_agent.config import Cloud
 from lab import shapes
 from lab.wait import until

@@ -14,11 +14,13 @@ from capacity_circuit.policy import decide
 from capacity_circuit.service.push import Settings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
-from circuit_agent.discovery import Templates
-from circuit_agent.htcondor.memory import Memory as PoolMemory
-from circuit_agent.sharing import Shared
-from circuit_agent.slurm import memory, power, reasons, topology
-from circuit_agent.state import open_state
+from circuit_agent.cloud.sharing import Shared
+from circuit_agent.daemon.database import open_state
+from circuit_agent.htcondor.sizing.notes import Memory as PoolMemory
+from circuit_agent.platforms.toolkit.discovery import Templates
+from circuit_agent.slurm import power, reasons
+from circuit_agent.slurm.failover import notes as memory
+from circuit_agent.slurm.topology import reconciler as topology
 from tests.helpers import POOL, ZONE_B, T, push
 
 ONE = Path(__file__).with_name("1")

@@ -1,14 +1,43 @@
-"""The command line. Each command imports what it needs, so that `status` starts quickly."""
+"""The command line. Each command has a module, which is imported only to run it, so that it starts quickly."""
+
+from importlib import import_module
 
 import click
 
-from circuit_agent.cli import control, look, run, setup
-from circuit_agent.cli.options import Group, config_option
+from circuit_agent.cli import options
+
+# By command, its module and its function.
+COMMANDS = {
+    "agent": ("agent", "agent"),
+    "close": ("override", "close_circuit"),
+    "dead-letters": ("dead_letters", "dead_letters"),
+    "doctor": ("doctor", "doctor"),
+    "htcondor-file": ("htcondor_file", "htcondor_file"),
+    "init": ("init", "init"),
+    "open": ("override", "open_circuit"),
+    "release": ("release", "release"),
+    "replay": ("replay", "replay"),
+    "report": ("report", "report"),
+    "status": ("status", "status"),
+    "why": ("why", "why"),
+}
 
 
-@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(options.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a mistyped name, click needs every command to suggest one.
+        for name in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
+            module, function = COMMANDS[name]
+            self.add_command(getattr(import_module(f"{__name__}.{module}"), function))
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="capacity-circuit")
-@config_option
+@options.config_option
 def main() -> None:
     """Move jobs off Compute Engine capacity that has run out, and back when it returns.
 
@@ -30,7 +59,3 @@ def main() -> None:
     \b
       doctor exits with 1 for warnings, and 2 for errors.
     """
-
-
-for command in (*control.COMMANDS, *look.COMMANDS, *run.COMMANDS, *setup.COMMANDS):
-    main.add_command(command)

@@ -4,14 +4,16 @@ import io
 import os
 import re
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
 import click
 
 from capacity_circuit.errors import Problem
+from capacity_circuit.store import Store
 from capacity_circuit.text import plain
 from circuit_agent.config import DEFAULT_PATH, Config, load
 
@@ -85,3 +87,29 @@ def duration(_: click.Context, __: click.Parameter, text: str) -> int:
         if 0 < seconds <= 400 * 86400:
             return seconds
     raise click.BadParameter(f"{text!r} is not a duration from 1s to 400d; write it like 45m, 2h or 30d")
+
+
+prefix_option = click.option(
+    "--prefix", default="capacity-circuit", show_default=True, help="Terraform's prefix."
+)
+
+
+def nodeset_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    """For shell completion."""
+    from circuit_agent.daemon.database import read_state
+    from circuit_agent.daemon.last_report import local_report
+
+    with suppress(Problem):
+        config = load(ctx.meta.get("config", DEFAULT_PATH))
+        rows = local_report(config, read_state(config.state_dir), time.time()).rows
+        return [row.nodeset.name for row in rows if row.nodeset.name.startswith(start)]
+    return []
+
+
+def cloud_store(config: Config) -> AbstractContextManager[Store]:
+    """For `--all`."""
+    if config.cloud is None:
+        raise Problem("--all reads the fleet from Firestore, and the config has no [cloud] section")
+    from circuit_agent.cloud.link import firestore
+
+    return firestore(config.cloud)

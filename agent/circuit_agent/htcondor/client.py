@@ -7,7 +7,7 @@ from math import isfinite
 from pathlib import Path
 
 from capacity_circuit.errors import Problem
-from circuit_agent.commands import CommandFailed, Commands
+from circuit_agent.base.commands import CommandFailed, Commands
 from circuit_agent.htcondor.snapshot import (
     HOME,
     MOVED,

@@ -5,9 +5,9 @@ import pwd
 import re
 from collections.abc import Iterator, Sequence
 
-from circuit_agent.commands import CommandFailed, Commands
+from circuit_agent.base.commands import CommandFailed, Commands
+from circuit_agent.base.fault import Fault
 from circuit_agent.config import Config
-from circuit_agent.fault import Fault
 from circuit_agent.htcondor.client import Client
 
 

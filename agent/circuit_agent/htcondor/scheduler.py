@@ -12,16 +12,18 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import LAPSE, Decision
 from capacity_circuit.report import Row
 from capacity_circuit.text import count
+from circuit_agent.base.fault import Fault
+from circuit_agent.base.scheduler import ALERT, QUIET, SOON, Action, Notes, Plan, Sighting
 from circuit_agent.config import Config
-from circuit_agent.fault import Fault
-from circuit_agent.htcondor import doctor, edits, sizing
+from circuit_agent.htcondor import doctor
 from circuit_agent.htcondor.client import Client
-from circuit_agent.htcondor.memory import Memory, advance
+from circuit_agent.htcondor.failover import edits
+from circuit_agent.htcondor.failover.plan import Routing, plan
 from circuit_agent.htcondor.packing import vm_size
-from circuit_agent.htcondor.plan import Routing, plan
+from circuit_agent.htcondor.sizing import plan as sizing
+from circuit_agent.htcondor.sizing.notes import Memory, advance
 from circuit_agent.htcondor.snapshot import Group, Snapshot
 from circuit_agent.htcondor.why import why
-from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Notes, Plan, Sighting
 
 if TYPE_CHECKING:
     from circuit_agent.htcondor.groups import Manager

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.report import Row
+from circuit_agent.base.explain import explain
 from circuit_agent.config import suggest
-from circuit_agent.explain import explain
 from circuit_agent.htcondor.client import Client, text
-from circuit_agent.htcondor.plan import MISFIT
+from circuit_agent.htcondor.failover.plan import MISFIT
 from circuit_agent.htcondor.snapshot import HOME, WHY
 
 _STATES = {"1": "idle", "2": "running", "3": "removed", "4": "completed", "5": "held"}

@@ -13,9 +13,9 @@ from capacity_circuit.history import Record
 from capacity_circuit.model import Cause
 from capacity_circuit.policy import State, decide
 from capacity_circuit.text import count, iso, moment, plain, span, when
-from circuit_agent.replay.ledger import Ledger
-from circuit_agent.replay.story import Story
-from circuit_agent.views import decision_json, table
+from circuit_agent.base.output import decision_json, table
+from circuit_agent.replay.outages import Story
+from circuit_agent.replay.timeline import Ledger
 
 SHOWN = 10
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from capacity_circuit.hostlist import fold, ordered
-from circuit_agent.scheduler import Action
+from circuit_agent.base.scheduler import Action
 from circuit_agent.slurm.snapshot import Nodes, Reservation, Snapshot
 
 PREFIX = "capacity-circuit-"

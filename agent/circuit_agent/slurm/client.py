@@ -9,7 +9,7 @@ from pathlib import Path
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.loglines import Line
-from circuit_agent.commands import Commands
+from circuit_agent.base.commands import Commands
 from circuit_agent.slurm import listings
 from circuit_agent.slurm.logs import Follower
 from circuit_agent.slurm.snapshot import Settings, Snapshot

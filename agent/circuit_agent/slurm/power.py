@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from circuit_agent.scheduler import Action
+from circuit_agent.base.scheduler import Action
 from circuit_agent.slurm import actions
 from circuit_agent.slurm.snapshot import Nodes, Snapshot, names, union
 

@@ -9,9 +9,9 @@ from math import inf
 
 from capacity_circuit.history import RETENTION
 from capacity_circuit.loglines import REASON_SET, Line
-from circuit_agent.scheduler import Action
+from circuit_agent.base.scheduler import Action
+from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import actions
-from circuit_agent.slurm.platforms import Platform
 from circuit_agent.slurm.snapshot import Nodes, Snapshot
 
 KEPT = 10  # Reasons for each node. Of the platform's there are many, so only the start of the last is kept.

@@ -10,18 +10,21 @@ from capacity_circuit.loglines import Line
 from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
+from circuit_agent.base.fault import Fault
+from circuit_agent.base.scheduler import ALERT, QUIET, SOON, Action, Notes, Plan, Sighting
 from circuit_agent.config import Config
-from circuit_agent.fault import Fault
-from circuit_agent.scheduler import ALERT, QUIET, SOON, Action, Notes, Plan, Sighting
-from circuit_agent.slurm import actions, doctor, power, sight, topology
+from circuit_agent.platforms.platform import PLATFORMS
+from circuit_agent.slurm import actions, power
 from circuit_agent.slurm.client import Client
+from circuit_agent.slurm.doctor import checks as doctor
+from circuit_agent.slurm.failover import launches as sight
+from circuit_agent.slurm.failover.facts import Site
+from circuit_agent.slurm.failover.notes import RECENT, Memory, intend
+from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.logs import genuine
-from circuit_agent.slurm.memory import RECENT, Memory, intend
-from circuit_agent.slurm.plan import plan
-from circuit_agent.slurm.platforms import PLATFORMS
 from circuit_agent.slurm.reasons import Keeper, Reasons
 from circuit_agent.slurm.snapshot import NO_NODES, Snapshot, union
-from circuit_agent.slurm.view import Site
+from circuit_agent.slurm.topology import reconciler as topology
 from circuit_agent.slurm.why import why
 
 _FAILURE = re.compile(r"reason set to|admin_comment to GCP|requeue job|not resumed by|(Mark|Resett)ing nodes")

@@ -9,10 +9,10 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
 from capacity_circuit.text import count, when
+from circuit_agent.base.explain import explain
 from circuit_agent.config import suggest
-from circuit_agent.explain import explain
 from circuit_agent.slurm import actions
-from circuit_agent.slurm.jobs import waiting
+from circuit_agent.slurm.failover.jobs import waiting
 from circuit_agent.slurm.reasons import Reason
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, union
 

@@ -1,0 +1,1 @@
+"""What every scheduler and every command builds on."""

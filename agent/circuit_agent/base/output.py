@@ -1,0 +1,62 @@
+"""Pieces of output that several commands share."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from capacity_circuit.policy import Decision
+from capacity_circuit.text import iso, plain
+
+_COLOURS = {"open": "bold red", "half-open": "yellow", "closed": "green"}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """One that reads no markup in what it prints."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    made = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
+    for heading in headings:
+        made.add_column(heading, overflow="fold")
+    for row in rows:
+        made.add_row(*(Text(plain(cell), _COLOURS.get(cell, "")) for cell in row))
+    return made
+
+
+def decision_json(decision: Decision) -> dict[str, Any]:
+    evidence = decision.evidence
+    return {
+        "state": decision.state.value,
+        "allowance": decision.allowance,
+        "cause": evidence and evidence.cause.value,
+        "since": iso(decision.since),
+        "until": iso(evidence.until) if evidence and evidence.until else None,
+        "next_probe": iso(decision.next_probe),
+        "message": evidence and evidence.text,
+        "zone": (evidence and evidence.zone) or None,
+        "zones_available": evidence.zones_available if evidence else (),
+        "quota": (evidence and evidence.quota) or None,
+        "source": evidence and evidence.source,
+        "seen_by": (evidence and evidence.cluster) or None,
+        "refused_size": decision.refused,
+        "refused_until": iso(decision.refused_until),
+        "unknown_errors": decision.unknown_errors,
+    }
+
+
+def say(text: str, indent: str = "") -> None:
+    """Wrapped on a terminal, and one line when piped."""
+    width = min(100, shutil.get_terminal_size().columns) if sys.stdout.isatty() else sys.maxsize
+    click.echo(
+        textwrap.fill(
+            plain(text), width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+        )
+    )

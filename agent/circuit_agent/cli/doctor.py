@@ -1,0 +1,80 @@
+"""`doctor`: the checks that do not depend on the scheduler."""
+
+import sys
+import time
+from collections.abc import Iterator
+from typing import get_args
+
+import click
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.report import SILENCE
+from circuit_agent.base.fault import Check, Fault
+from circuit_agent.base.output import say
+from circuit_agent.cli import options
+from circuit_agent.config import Config
+from circuit_agent.daemon.build import scheduler_for
+from circuit_agent.daemon.database import read_state
+from circuit_agent.daemon.last_report import health, local_report
+from circuit_agent.platforms.toolkit.discovery import discover
+
+
+def _examine(config: Config, patience: float) -> Iterator[Fault]:
+    try:
+        yield from _agent_and_scheduler(config, time.time())
+    except Problem as problem:
+        yield Fault("read", f"{problem}.", "Put that right, and run doctor again.", fatal=True)
+    if config.cloud:
+        from circuit_agent.cloud.link import round_trip
+
+        try:
+            round_trip(config.cloud, config.cluster, patience)
+        except Problem as problem:
+            text = f"The round trip from the topic to Firestore failed: {problem}."
+            fix = "Compare [cloud] with Terraform's agent_config output, and read the reports function's log."
+            yield Fault("cloud", text, fix, fatal=True)
+
+
+def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
+    state = read_state(config.state_dir)
+    report = local_report(config, state, now)
+    if report.problem or now - report.time > SILENCE:
+        fix = "Start it, or read its log: systemctl status capacity-circuit"
+        yield Fault("agent", f"The agent {health(report, now)}.", fix, fatal=bool(report.time))
+    nodesets = discover(config, state)
+    if not nodesets:
+        fix = "Add some; see: capacity-circuit init --print"
+        yield Fault("config", "The config has no nodeset.", fix, fatal=True)
+    yield from scheduler_for(config, state).examine(nodesets, now)
+
+
+@click.command()
+@click.option(
+    "--ignore",
+    multiple=True,
+    metavar="CHECK",
+    type=click.Choice(get_args(Check)),
+    help="Leave out a check, by the name in its brackets.",
+)
+@click.option(
+    "--wait", default="60s", show_default=True, callback=options.duration, help="For the cloud's round trip."
+)
+@options.config_option
+def doctor(ignore: tuple[str, ...], wait: int) -> None:
+    """Check the set-up. Exits with 0 if all is well, 1 for warnings, and 2 for errors.
+
+    \b
+    Example:
+      capacity-circuit doctor --ignore fallback
+    """
+    try:
+        with options.gcp_extra():
+            faults = [fault for fault in _examine(options.config(), wait) if fault.check not in ignore]
+    except Problem as problem:
+        faults = [Fault("config", str(problem), "Put that right, and run doctor again.", fatal=True)]
+    for fault in faults:
+        say(f"{'ERROR' if fault.fatal else 'WARNING'} [{fault.check}] {fault.text}")
+        say(f"Fix: {fault.fix}", "  ")
+    if not faults and sys.stdout.isatty():
+        click.echo("All is well.")
+    sys.exit(max((2 if fault.fatal else 1 for fault in faults), default=0))

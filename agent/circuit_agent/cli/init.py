@@ -1,0 +1,119 @@
+"""`init`: a first config, with comments."""
+
+import json
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import click
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.model import Nodeset
+from capacity_circuit.text import plain
+from circuit_agent.base.instance_templates import read_templates
+from circuit_agent.cli import options
+from circuit_agent.daemon.build import installed_scheduler
+from circuit_agent.platforms.toolkit import config_yaml
+from circuit_agent.slurm.first_config import survey
+
+
+def _assignments(keys: Mapping[str, object]) -> list[str]:
+    return [f"{key} = {json.dumps(value)}" for key, value in keys.items()]  # JSON's values are TOML's too.
+
+
+def _tables(nodesets: Iterable[Nodeset], hints: Iterable[str] = ()) -> list[str]:
+    lines = []
+    for nodeset in nodesets:
+        keys = nodeset.model_dump(exclude_defaults=True, exclude={"name"})
+        lines += ["", f"[nodesets.{nodeset.name}]", *_assignments(keys), *hints]
+    return lines
+
+
+def _render(keys: Mapping[str, object], body: list[str], cloud_project: str | None, prefix: str) -> str:
+    topic = f"{prefix}-agent-{keys['cluster']}"
+    cloud = [
+        "[cloud]",
+        *_assignments({"project": cloud_project or "my-project", "database": prefix, "topic": topic}),
+    ]
+    lines = [
+        "# capacity-circuit's config. Restart the agent after a change.",
+        *_assignments(keys),
+        "",
+        "# For a first week, decide and record but change nothing:",
+        "# observe_only = true",
+        *body,
+        "",
+        "# To share evidence between clusters, and see it in the Cloud Console. Terraform outputs this section.",
+        *(cloud if cloud_project else [f"# {line}" for line in cloud]),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _from_toolkit(path: Path) -> tuple[dict[str, object], list[str], str]:
+    """The top-level keys, the rest of the file, and a warning."""
+    blueprint, warning = config_yaml.read_blueprint(path), ""
+    try:
+        templates = read_templates(blueprint.templates)
+    except Problem as problem:
+        templates, warning = {}, f"{problem}. Only sharing between clusters needs machine types."
+    body = [
+        "",
+        "# The agent follows toolkit_config, so nodesets that are added or resized later need no edit here.",
+        "# These are today's. To override one, remove the # from its lines.",
+        *(f"# {line}".rstrip() for line in _tables(blueprint.describe(templates))),
+    ]
+    keys: dict[str, object] = {"cluster": blueprint.cluster, "toolkit_config": str(path.resolve())}
+    return keys | ({"bin_dir": blueprint.bin_dir} if blueprint.bin_dir else {}), body, warning
+
+
+def _from_scheduler(
+    keys: Mapping[str, object], nodesets: list[Nodeset], hints: list[str]
+) -> tuple[dict[str, object], list[str], str]:
+    return dict(keys), _tables(nodesets, hints), "" if nodesets else "Found no nodeset. Add yours by hand."
+
+
+@click.command()
+@click.option(
+    "--toolkit-config",
+    type=click.Path(path_type=Path),
+    help="[default: /slurm/scripts/config.yaml, if it exists]",
+)
+@click.option("--project", help="For HTCondor: the project of its instance groups.")
+@click.option("--cloud-project", help="The project that Terraform deployed to. Adds the [cloud] section.")
+@options.prefix_option
+@click.option("--print", "only_print", is_flag=True, help="Print the config instead of writing it.")
+@options.config_option
+def init(
+    toolkit_config: Path | None, project: str | None, cloud_project: str | None, prefix: str, only_print: bool
+) -> None:
+    """Write a first config, from Cluster Toolkit's or from the scheduler alone. Never overwrites one.
+
+    \b
+    Example:
+      sudo capacity-circuit init --cloud-project my-project
+    """
+    path = options.config_path()
+    if path.exists() and not only_print:
+        raise Problem(f"{path} exists already; move it away, or use --print")
+    if toolkit_config or config_yaml.DEFAULT_PATH.exists():
+        keys, body, warning = _from_toolkit(toolkit_config or config_yaml.DEFAULT_PATH)
+    elif installed_scheduler() == "htcondor":
+        if not project:
+            raise click.UsageError("For HTCondor, name the project of its instance groups with --project.")
+        from circuit_agent.htcondor.first_config import survey as survey_pool
+
+        keys, body, warning = _from_scheduler(*survey_pool(project))
+    else:
+        keys, body, warning = _from_scheduler(*survey(time.time()))
+    text = _render(keys, body, cloud_project, prefix)
+    if warning:
+        click.echo(f"Warning: {plain(warning)}", err=True)
+    if only_print:
+        click.echo(text, nl=False)
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    except OSError as error:
+        raise Problem(f"{path}: {error.strerror}; run this as root, or pass --config") from None
+    click.echo(f"Wrote {path}. Read it, and then try: capacity-circuit agent --once --dry-run")

@@ -1,0 +1,45 @@
+"""The logs that `replay` and `report` are given."""
+
+import time
+from collections.abc import Iterator
+
+import click
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.events import Event
+from capacity_circuit.text import plain
+from circuit_agent.base import output
+
+
+def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[Event]:
+    """Every event, with a count meanwhile. A bad input fails the command once the rest have been read."""
+    from circuit_agent.replay.sources import from_file
+
+    ctx, errors = click.get_current_context(), output.console(stderr=True)
+    if not project and ctx.get_parameter_source("since") is click.core.ParameterSource.COMMANDLINE:
+        raise click.UsageError("--since does not apply to files, which are read whole.")
+
+    def warn(text: str) -> None:
+        errors.print(plain(text), soft_wrap=True)
+
+    sources = [from_file(name, warn) for name in files]
+    if project:
+        from circuit_agent.replay.cloud_logging import from_project
+
+        sources.append(from_project(project, time.time() - since, warn))
+    number = 0
+    every, ending = (1000, "\r") if errors.is_terminal else (250_000, "\n")
+    for source in sources:
+        try:
+            for event in source:
+                number += 1
+                if number % every == 0:
+                    click.echo(f"Read {number:,} events{ending}", err=True, nl=False)
+                yield event
+        except Problem as problem:
+            if source is sources[-1] and not number:
+                raise
+            warn(f"Error: {problem}")
+            ctx.meta["failed"] = True
+    if number >= every and errors.is_terminal:
+        click.echo("\x1b[K", err=True, nl=False)

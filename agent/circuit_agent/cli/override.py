@@ -1,0 +1,65 @@
+"""`open` and `close`: an operator overrules a circuit."""
+
+import time
+
+import click
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.text import when
+from circuit_agent.base.output import say
+from circuit_agent.cli import options
+from circuit_agent.config import Config, suggest
+from circuit_agent.daemon.database import read_state
+from circuit_agent.daemon.last_report import health, local_report
+from circuit_agent.daemon.overrides import override
+
+
+def _override(config: Config, nodeset: str, reason: str, seconds: int = 0) -> None:
+    """Open the circuit for some seconds, or else close it."""
+    now = time.time()
+    report = local_report(config, read_state(config.state_dir), now)
+    names = [row.nodeset.name for row in report.rows]
+    if nodeset not in names:
+        raise Problem(f"there is no nodeset {nodeset}; {suggest(nodeset, names)}")
+    override(config, nodeset, reason, now, now + seconds if seconds else 0)
+    state = f"open until {when(now + seconds)}" if seconds else "closed, until a launch fails"
+    say(f"The circuit of {nodeset} is {state}. The agent {health(report, now)}.")
+
+
+@click.command("open")
+@click.argument("nodeset", shell_complete=options.nodeset_names)
+@click.option(
+    "--for",
+    "seconds",
+    required=True,
+    metavar="DURATION",
+    callback=options.duration,
+    help="Such as 45m or 2h.",
+)
+@click.option("--reason", default="", help="Shown to the users whose jobs wait.")
+@options.config_option
+def open_circuit(nodeset: str, seconds: int, reason: str) -> None:
+    """Exclude a nodeset for a while, with no probes. Running jobs and warm nodes carry on.
+
+    \b
+    Example:
+      capacity-circuit open a100 --for 2h --reason "failover drill"
+    """
+    config = options.config()
+    if config.platform == "parallelcluster":
+        raise Problem("ParallelCluster has a capacity failover of its own, so nothing is excluded there")
+    _override(config, nodeset, reason, seconds)
+
+
+@click.command("close")
+@click.argument("nodeset", shell_complete=options.nodeset_names)
+@click.option("--reason", default="", help="Kept in the history.")
+@options.config_option
+def close_circuit(nodeset: str, reason: str) -> None:
+    """End an override, and dismiss the evidence so far. The next failure opens the circuit again.
+
+    \b
+    Example:
+      capacity-circuit close a100 --reason "quota raised"
+    """
+    _override(options.config(), nodeset, reason)

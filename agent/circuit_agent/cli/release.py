@@ -1,0 +1,35 @@
+"""`release`: undoing every exclusion."""
+
+import time
+
+import click
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.text import plain
+from circuit_agent.cli import options
+from circuit_agent.daemon.build import scheduler_for
+from circuit_agent.daemon.database import read_state, sole_agent
+
+
+@click.command()
+@options.config_option
+def release() -> None:
+    """Undo every exclusion now. Stop the agent first: this is for uninstalling it.
+
+    \b
+    Example:
+      systemctl stop capacity-circuit && capacity-circuit release
+    """
+    config = options.config()
+    with sole_agent(config.state_dir):
+        scheduler = scheduler_for(config, read_state(config.state_dir))
+        for _ in range(10):  # Until it is seen to be done: one pass makes only so many changes.
+            scheduler.observe(list(config.nodesets.values()), time.time())
+            if not (actions := scheduler.release()):
+                break
+            for action in actions:
+                scheduler.apply(action)
+                click.echo(plain(f"{action.verb} {action.subject}"))
+        else:
+            raise Problem("exclusions keep coming back: is an agent running on another controller?")
+    click.echo("Nothing is excluded.")

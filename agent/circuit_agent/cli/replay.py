@@ -1,0 +1,40 @@
+"""`replay`: what the circuit would have made of some logs."""
+
+import sys
+import time
+
+import click
+
+from circuit_agent.base.output import console
+from circuit_agent.cli import options
+from circuit_agent.cli.log_inputs import events
+from circuit_agent.replay import output
+from circuit_agent.replay.timeline import Ledger
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(allow_dash=True, readable=False))
+@click.option("--project", help="Read this project's Cloud Logging.")
+@click.option("--since", default="30d", show_default=True, callback=options.duration, help="With --project.")
+@click.option("--json", "as_json", is_flag=True, help="Print every event and circuit as JSON.")
+@options.config_option
+def replay(files: tuple[str, ...], project: str | None, since: int, as_json: bool) -> None:
+    """Show what happened in some logs, and what the circuit would have done. Needs no config.
+
+    FILES are audit entries as JSON, Operations, slurmctld.log or resume.log, gzipped or not. A - is
+    standard input.
+
+    \b
+    Examples:
+      capacity-circuit replay /var/log/slurm/resume.log*
+      capacity-circuit replay --project my-project --since 30d
+    """
+    if not files and not project:
+        if sys.stdin.isatty():
+            raise click.UsageError("Name a file, or a project with --project.")
+        files = ("-",)
+    found = events(files, project, since)
+    if as_json:
+        output.write_json(found, time.time(), sys.stdout.write)
+    else:
+        output.summarise(Ledger(found, time.time()), console())

@@ -1,0 +1,123 @@
+"""`status`: each nodeset's circuit, and the agent's own health."""
+
+import json
+import time
+from typing import Any
+
+import click
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from capacity_circuit.model import Cause
+from capacity_circuit.report import SILENCE, Report, Row
+from capacity_circuit.text import count, iso, plain, span
+from circuit_agent.base.output import console, decision_json, table
+from circuit_agent.cli import options
+from circuit_agent.config import Config
+from circuit_agent.daemon.database import read_state
+from circuit_agent.daemon.last_report import health, local_report
+
+
+def _as_json(report: Report, now: float) -> dict[str, Any]:
+    agent = {
+        "healthy": bool(report.time) and now - report.time <= SILENCE and not report.problem,
+        "last_pass": iso(report.time or None),
+        "problem": report.problem or None,
+        "observe_only": report.observe_only,
+        "version": report.version or None,
+    }
+    nodesets = [
+        {
+            "name": row.nodeset.name,
+            **decision_json(row.decision),
+            "waiting_jobs": row.waiting,
+            "excluded_nodes": row.excluded,
+            "pools": [key.removeprefix("pool ") for key in row.nodeset.pools.values()],
+            "note": row.note or None,
+        }
+        for row in report.rows
+    ]
+    return {
+        "cluster": report.cluster,
+        "agent": agent,
+        "nodesets": nodesets,
+        "stranded_partitions": report.stranded,
+    }
+
+
+def _render(report: Report, now: float) -> RenderableType:
+    headings = ("NODESET", "STATE", "CAUSE", "AGE", "ALLOW", "PROBE", "WAITING", "EVIDENCE")
+    notes = [f"{row.nodeset.name}: {note}" for row in report.rows for note in _notes(row)]
+    sort = "Partition" if any(row.nodeset.nodes for row in report.rows) else "Group"
+    notes += [f"{sort} {name} has no capacity left." for name in report.stranded]
+    notes.append(f"The agent of {report.cluster} {health(report, now)}.")
+    return Group(
+        table(headings, [_cells(row, now) for row in report.rows]), "", *(Text(plain(n)) for n in notes)
+    )
+
+
+def _cells(row: Row, now: float) -> list[str]:
+    decision, evidence = row.decision, row.decision.evidence
+    cause = witness = probe = "-"
+    if evidence:
+        cause = "override" if evidence.cause is Cause.OPENED else evidence.cause.value
+        witness = f"cluster {evidence.cluster}" if decision.borrowed else evidence.source
+    if decision.next_probe:
+        probe = f"in {span(decision.next_probe - now)}" if decision.next_probe > now else "due"
+    return [
+        row.nodeset.name,
+        decision.state.value,
+        cause,
+        span(now - decision.since) if decision.since else "-",
+        "all" if decision.allowance is None else str(decision.allowance),
+        probe,
+        str(row.waiting),
+        witness,
+    ]
+
+
+def _notes(row: Row) -> list[str]:
+    unknown = row.decision.unknown_errors
+    errors = f"{count(unknown, 'unrecognised error')} in the last two hours" if unknown else ""
+    return [note for note in (row.note, errors) if note]
+
+
+def _fleet(config: Config) -> list[Report]:
+    with options.cloud_store(config) as store:
+        return list(store.reports().values())
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--watch", is_flag=True, help="Refresh every 2 s, until Ctrl-C.")
+@click.option("--all", "fleet", is_flag=True, help="Every cluster that reports to the cloud.")
+@options.config_option
+def status(as_json: bool, watch: bool, fleet: bool) -> None:
+    """Show each nodeset's circuit, and the agent's health.
+
+    \b
+    Example:
+      capacity-circuit status --json
+    """
+    config, terminal = options.config(), console()
+    while True:
+        now = time.time()
+        reports = _fleet(config) if fleet else [local_report(config, read_state(config.state_dir), now)]
+        if as_json:
+            found = [_as_json(report, now) for report in reports]
+            click.echo(json.dumps({"clusters": found} if fleet else found[0], indent=None if watch else 2))
+        else:
+            if watch:
+                terminal.clear()
+            for report in reports:
+                if fleet:
+                    terminal.print(f"\nCluster {report.cluster}")
+                terminal.print(_render(report, now))
+            if not reports:
+                terminal.print("No cluster has reported yet.")
+        if not watch:
+            return
+        try:
+            time.sleep(2)
+        except KeyboardInterrupt:
+            return

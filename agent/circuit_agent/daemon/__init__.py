@@ -1,0 +1,1 @@
+"""The running agent: its loop, its pass and its database."""

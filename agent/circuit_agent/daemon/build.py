@@ -1,0 +1,34 @@
+"""Putting an agent together from a config."""
+
+import shutil
+import socket
+import time
+from zlib import crc32
+
+from circuit_agent.base.scheduler import Notes, Scheduler
+from circuit_agent.cloud.sharing import Link
+from circuit_agent.config import Config
+from circuit_agent.daemon.agent import Agent
+from circuit_agent.daemon.database import State
+from circuit_agent.htcondor.scheduler import HTCondor
+from circuit_agent.slurm.scheduler import Slurm
+
+
+def scheduler_for(config: Config, notes: Notes) -> Scheduler:
+    if config.scheduler == "htcondor":
+        return HTCondor(config, notes)
+    owner = f"{socket.gethostname().partition('.')[0]}:{crc32(bytes(config.state_dir.resolve())):08x}"
+    return Slurm(config, notes, owner)
+
+
+def installed_scheduler() -> str:
+    return "htcondor" if shutil.which("condor_q") and not shutil.which("scontrol") else "slurm"
+
+
+def guessed_config() -> Config:
+    """Enough to read the scheduler, where there is no config."""
+    return Config.model_validate({"cluster": "unknown", "scheduler": installed_scheduler()})
+
+
+def assemble(config: Config, state: State, link: Link | None = None) -> Agent:
+    return Agent(config, scheduler_for(config, state), state, time.time, link)

@@ -1,0 +1,71 @@
+"""When passes run. Events only wake the loop, so a lost one costs an interval and no more."""
+
+import logging
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+
+from circuit_agent.base.explain import summary
+from circuit_agent.daemon.agent import Agent
+
+log = logging.getLogger(__name__)
+
+TICK = 0.25
+REST = 0.5  # The least time between passes, and a slow pass is followed by a rest as long as itself.
+
+
+def once(agent: Agent) -> bool:
+    """One pass, with the cloud read before it and told after it. Returns whether all went well."""
+    link = agent.link
+    if link:
+        link.exchange()
+    agent.run_pass()
+    if link:
+        link.exchange()
+        if link.problem and link.problem not in agent.problems:
+            log.warning("%s", link.problem)
+            return False
+    if not agent.problems:
+        for row in agent.report.rows:
+            log.info("checked %s: %s", row.nodeset.name, row.note or summary(row.decision))
+    return not agent.problems
+
+
+def run(agent: Agent) -> None:
+    """Until SIGTERM or SIGINT, which let the current pass finish."""
+    stopping = False
+
+    def stop(*_: object) -> None:
+        nonlocal stopping
+        stopping = True
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    log.info("watching cluster %s", agent.config.cluster)
+    if agent.link:
+        agent.link.start()
+    _tell_systemd("READY=1")
+    while not stopping:
+        began = time.monotonic()
+        wait = agent.run_pass()
+        _tell_systemd("WATCHDOG=1")
+        ended = time.monotonic()
+        rested = ended + min(5, max(REST, ended - began))
+        while not stopping:
+            time.sleep(TICK)
+            now = time.monotonic()
+            if now >= rested and (now >= ended + wait or agent.stirred()):
+                break
+    agent.sign_off()
+    log.info("stopped; %s", agent.scheduler.aftermath)
+
+
+def _tell_systemd(message: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with (
+            socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd,
+            suppress(OSError),
+        ):
+            systemd.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)

@@ -1,0 +1,38 @@
+"""`open` and `close`: an operator's word, kept as evidence like any other."""
+
+import os
+import pwd
+import sqlite3
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.history import Record
+from capacity_circuit.model import MAX_TEXT, Cause, Circuit, Evidence, nodeset_key
+from circuit_agent.config import Config
+from circuit_agent.daemon.database import FILE, open_state
+
+
+def override(config: Config, name: str, reason: str, now: float, until: float = 0) -> None:
+    """Open the circuit until then, or with no `until`, close it. The agent passes this on to the cloud."""
+    if len(reason) > MAX_TEXT:
+        raise Problem(f"the reason is longer than the limit of {MAX_TEXT:,} characters")
+    folder = config.state_dir
+    if any(path.exists() and not os.access(path, os.W_OK) for path in (folder, folder / FILE)):
+        raise Problem(f"only root and the agent's own user can do this: you cannot write to {folder}")
+    key, who, reason = nodeset_key(config.cluster, name), _user(), reason.encode(errors="replace").decode()
+    cause = Cause.OPENED if until else Cause.CLOSED
+    state = open_state(folder)
+    state.add(
+        key, Circuit.of(Evidence(now, cause, text=reason, source=who, cluster=config.cluster, until=until))
+    )
+    state.record([Record(now, key, "opened" if until else "closed", until or None, text=reason, by=who)])
+    try:
+        state.save(now)
+    except sqlite3.Error as error:
+        raise Problem(f"{folder / FILE}: {error}") from None
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("SUDO_USER", "")[:64] or pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return f"uid {os.getuid()}"

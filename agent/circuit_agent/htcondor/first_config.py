@@ -1,0 +1,50 @@
+"""What an access point and Compute Engine can tell `init`."""
+
+from typing import Any
+
+from capacity_circuit.compute import API_ERRORS, DEADLINE, client
+from capacity_circuit.errors import Problem
+from capacity_circuit.model import Nodeset
+from circuit_agent.base.commands import Commands
+from circuit_agent.base.instance_templates import read_templates, shape
+from circuit_agent.config import NodesetSection
+
+HINTS = [
+    '# os = "windows"',
+    "# Where its idle jobs go when it runs out, best first:",
+    '# fallbacks = ["another-group"]',
+]
+
+
+def survey(project: str) -> tuple[dict[str, object], list[Nodeset], list[str]]:
+    """Cluster Toolkit lists the pool's groups in MIG_IDS."""
+    names = Commands()("condor_config_val", "MIG_IDS").replace('"', " ").split()
+    try:
+        scopes = client("InstanceGroupManagers").aggregated_list(project=project, timeout=4 * DEADLINE)
+        groups = [
+            group for _, scope in scopes for group in scope.instance_group_managers if group.name in names
+        ]
+        nodesets = [_nodeset(project, group) for group in sorted(groups, key=lambda group: group.name)]
+    except API_ERRORS as error:
+        raise Problem(f"cannot read the instance groups of {project}: {error}") from None
+    return {"cluster": "htcondor", "scheduler": "htcondor", "project": project}, nodesets, HINTS
+
+
+def _nodeset(project: str, group: Any) -> Nodeset:
+    template = read_templates([group.instance_template])[group.instance_template]
+    links = [one.zone for one in group.distribution_policy.zones] or [group.zone]
+    zones, pool = [link.rpartition("/")[2] for link in links], shape(template)
+    machine = client("MachineTypes").get(
+        project=project, zone=zones[0], machine_type=pool["machine_type"], timeout=DEADLINE
+    )
+    attached = sum(gpu["acceleratorCount"] for gpu in template["guestAccelerators"] or ())
+    return NodesetSection(
+        name=group.name,
+        instance_prefix=group.base_instance_name,
+        region=group.region.rpartition("/")[2],
+        zones=tuple(zones),
+        cpus=machine.guest_cpus,
+        memory=int(machine.memory_mb * 0.95),  # The operating system keeps the rest from HTCondor.
+        gpus=attached or sum(gpu.guest_accelerator_count for gpu in machine.accelerators),
+        **pool,
+    )

@@ -1,0 +1,1 @@
+"""Growing and shrinking instance groups to fit their jobs."""

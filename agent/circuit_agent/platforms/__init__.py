@@ -1,0 +1,1 @@
+"""The systems that run Slurm in a cloud."""

@@ -1,0 +1,69 @@
+"""Cluster Toolkit's config.yaml."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from pydantic import ValidationError
+
+from capacity_circuit.errors import Problem, first_error
+from capacity_circuit.model import Nodeset
+from circuit_agent.base.instance_templates import Json, shape
+
+DEFAULT_PATH = Path("/slurm/scripts/config.yaml")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    cluster: str
+    nodesets: dict[str, Json]  # TPU and dynamic nodesets are listed apart, and left alone.
+    path: Path
+    bin_dir: str = ""
+
+    @property
+    def templates(self) -> list[str]:
+        return sorted({link for one in self.nodesets.values() if (link := one.get("instance_template"))})
+
+    def describe(self, templates: Mapping[str, Json]) -> list[Nodeset]:
+        """A nodeset whose template is not given has no machine type, and so shares no evidence."""
+        found = []
+        for name, one in self.nodesets.items():
+            try:
+                size = sum(int(one.get(key) or 0) for key in ("node_count_static", "node_count_dynamic_max"))
+                if size:
+                    nodes = f"{self.cluster}-{name}-[0-{size - 1}]"
+                    found.append(_nodeset(name, nodes, one, templates.get(one.get("instance_template", ""))))
+            except (AttributeError, KeyError, TypeError, ValueError) as error:
+                said = first_error(error) if isinstance(error, ValidationError) else repr(error)
+                raise Problem(f"{self.path}: nodeset.{name}: {said}") from None
+        return found
+
+
+def _nodeset(name: str, nodes: str, settings: Json, template: Json | None) -> Nodeset:
+    return Nodeset(
+        name=name,
+        nodes=nodes,
+        zones=settings.get("zone_policy_allow") or (),
+        reservation=settings.get("reservation_name") or settings.get("future_reservation") or "",
+        flex_start=(settings.get("dws_flex") or {}).get("enabled") or False,
+        placement=settings.get("enable_placement") or False,
+        **(shape({**template, **(settings.get("instance_properties") or {})}) if template else {}),
+    )
+
+
+def read_blueprint(path: Path) -> Blueprint:
+    try:
+        found = yaml.safe_load(path.read_bytes())
+        nodesets = {str(name): dict(one) for name, one in (found["nodeset"] or {}).items()}
+        return Blueprint(
+            found["slurm_cluster_name"].strip(), nodesets, path, str(found.get("slurm_bin_dir") or "")
+        )
+    except OSError as error:
+        raise Problem(f"{path}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        raise Problem(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise Problem(
+            f"{path}: not Cluster Toolkit's config.yaml, which has slurm_cluster_name and nodeset"
+        ) from None

@@ -1,0 +1,1 @@
+"""Keeping Slurm's topology in line with where the VMs are."""
