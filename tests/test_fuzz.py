@@ -16,7 +16,7 @@ from capacity_circuit.store import CIRCUIT
 from circuit_agent.platforms.platform import PLATFORMS
 from circuit_agent.replay.output import event_json
 from circuit_agent.replay.reader import Reader
-from circuit_agent.replay.timeline import Ledger
+from circuit_agent.replay.timeline import Timeline
 from circuit_agent.slurm import listings
 from circuit_agent.slurm.failover.facts import Site
 from circuit_agent.slurm.failover.launches import see
@@ -80,8 +80,8 @@ def usable(event):
     """What is read can be stored, read back, replayed and printed."""
     circuit = Circuit.of(event.evidence("hpc", T))
     assert CIRCUIT.validate_json(CIRCUIT.dump_json(circuit)) == circuit
-    assert len(Ledger([event], T).outages()) <= 1
-    assert json.loads(event_json(event))["kind"] == event.finding.cause.kind
+    assert len(Timeline([event], T).outages()) <= 1
+    assert json.loads(event_json(event))["kind"] == event.diagnosis.cause.kind
 
 
 @fuzz
@@ -98,7 +98,7 @@ def test_an_entry_is_read_or_refused(document):
 @given(spliced(LOGS))
 def test_a_damaged_log_never_hides_a_later_entry(text):
     events = list(Reader(io.StringIO(f"{text}\n{LOGS}"), lambda *_: None))
-    assert [event.finding.cause for event in events[-4:]] == ["stockout", "stockout", "success", "stockout"]
+    assert [event.diagnosis.cause for event in events[-4:]] == ["stockout", "stockout", "success", "stockout"]
     for event in events:
         usable(event)
 

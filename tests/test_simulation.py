@@ -35,7 +35,7 @@ def command(*argv):
 def forgetful(real):
     def gather(self, now):
         real(self, now)
-        self.state.circuits.clear()
+        self.database.circuits.clear()
 
     return gather
 
@@ -43,7 +43,7 @@ def forgetful(real):
 BUGS = {
     "excludes by forcing nodes down": (
         1,
-        plan._Part,
+        plan.NodesetPlan,
         "returns",
         lambda view: actions.on_nodes(
             "bug", "", view.snapshot.busy & view.nodes if view.excluded else (), "state=power_down_force"
@@ -63,7 +63,7 @@ BUGS = {
         ),
     ),
     "trusts only the cloud": (7, agent.Agent, "_gather", forgetful(agent.Agent._gather)),
-    "probes with no demand": (8, plan._Part, "wanted", True),
+    "probes with no demand": (8, plan.NodesetPlan, "wanted", True),
 }
 
 

@@ -41,7 +41,7 @@ class Section(BaseModel):
         return keys
 
 
-class NodesetSection(Nodeset, Section):
+class NodesetConfig(Nodeset, Section):
     """The keys added here are for a managed instance group."""
 
     region: GoogleName = ""
@@ -123,7 +123,7 @@ class Config(Section):
     lease: int = Field(default=300, ge=20, le=3600)
     probe: Annotated[Literal["node", "job"], AnyCase] = "node"
     observe_only: bool = False
-    nodesets: dict[Name, NodesetSection] = Field(default={}, max_length=500)
+    nodesets: dict[Name, NodesetConfig] = Field(default={}, max_length=500)
     cloud: Cloud | None = None
     metrics: Metrics | None = None
     reasons: Reasons = Reasons()

@@ -4,8 +4,8 @@ import os
 import time
 
 from circuit_agent.config import load
-from circuit_agent.daemon.build import assemble
-from circuit_agent.daemon.database import open_state
+from circuit_agent.daemon.build import build_agent
+from circuit_agent.daemon.database import open_database
 from circuit_agent.daemon.overrides import override
 from lab import mig
 from lab.bench.measure import medians, table
@@ -23,7 +23,7 @@ def run() -> None:
         config = load(Product(pool.box, mig.config(pool, f'bin_dir = "{pool.box.bin}"', *groups)).config)
         for cluster in range(CLUSTERS):
             pool.submit("mig-a", f"request_memory={100 + cluster}", number=JOBS // CLUSTERS)
-        agent = assemble(config, open_state(config.state_dir))
+        agent = build_agent(config, open_database(config.state_dir))
 
         def listing(option: str) -> None:
             pool.box.run("sh", "-c", f"condor_q -allusers {option} >/dev/null")

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 
 from circuit_agent.config import load
-from circuit_agent.daemon.build import assemble
-from circuit_agent.daemon.database import open_state
+from circuit_agent.daemon.build import build_agent
+from circuit_agent.daemon.database import open_database
 from circuit_agent.daemon.overrides import override
 from lab import tools
 from lab.bench.measure import cpu_seconds, medians, megabytes, table
@@ -28,7 +28,7 @@ def _pass(size: int) -> tuple[str, ...]:
         Cluster(Layout(sizes={"a": size - 4, "b": 4}, extra=_QUIET, sync_every=None), compute) as cluster,
     ):
         config = load(Product(cluster.box, cluster.config(f'bin_dir = "{cluster.box.bin}"')).config)
-        agent = assemble(config, open_state(config.state_dir))
+        agent = build_agent(config, open_database(config.state_dir))
         override(config, "a", "", time.time(), time.time() + 9000)
         agent.run_pass()
         cluster.run("sh", "-c", _SUBMIT, timeout=1800)

@@ -10,10 +10,10 @@ from capacity_circuit.loglines import Line
 from capacity_circuit.report import Report
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.base.commands import CommandFailed
-from circuit_agent.cloud.sharing import Shared
+from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.config import Config
 from circuit_agent.daemon.agent import Agent
-from circuit_agent.daemon.database import State
+from circuit_agent.daemon.database import Database
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.scheduler import Slurm
 from circuit_agent.slurm.snapshot import Job, Settings, Snapshot
@@ -57,7 +57,7 @@ class Cluster:
             self.slurm, LEASE, lambda promise, what: world.broken(promise, f"{name}: {what}")
         )
         self.store, self.agent = SqliteStore(), cast(Agent | None, None)
-        self.shared: Shared | None = None
+        self.shared: CloudKnowledge | None = None
         self.problem = ""
         self.cut_off = False
         self.commands: list[tuple[str, ...]] = []  # Those of the current pass.
@@ -172,15 +172,15 @@ class Cluster:
     # The agent
 
     def start_agent(self) -> None:
-        state = State(self.store)
-        scheduler = Slurm(self.config, state, "agent", cast(Client, self))
-        self.agent = Agent(self.config, scheduler, state, self.clock, self)
+        database = Database(self.store)
+        scheduler = Slurm(self.config, database, "agent", cast(Client, self))
+        self.agent = Agent(self.config, scheduler, database, self.clock, self)
         self._due, self._read, self.shared = 0, 0, None
 
     def step(self) -> None:
         self.slurm.tick()
         self.referee.step()
-        if self.agent and (self.world.now >= self._due or self.agent.stirred()) and self.run_pass():
+        if self.agent and (self.world.now >= self._due or self.agent.has_news()) and self.run_pass():
             first = set(self.commands)
             again = first and self.draw.random() < 0.3 and self.run_pass()
             if repeated := again and first.intersection(self.commands):

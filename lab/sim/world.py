@@ -11,7 +11,7 @@ from capacity_circuit.classify import SUCCESS, classify
 from capacity_circuit.events import Event
 from capacity_circuit.model import AUDIT, Circuit, Nodeset
 from capacity_circuit.scope import scope
-from circuit_agent.cloud.sharing import Shared
+from circuit_agent.cloud.sharing import CloudKnowledge
 from lab.sim.cloud import Cloud
 from lab.sim.cluster import Cluster
 from lab.sim.promises import Broken
@@ -62,7 +62,7 @@ class World:
             if not cluster.cut_off and (
                 cluster.shared is None or cluster.shared.circuits is not self.cloud.circuits
             ):
-                cluster.shared = Shared(self.cloud.circuits)
+                cluster.shared = CloudKnowledge(self.cloud.circuits)
             if self.draw.random() < seconds / 60:
                 cluster.sync()
             said = len(cluster.slurm.log)

@@ -69,7 +69,7 @@ _QUOTA = re.compile(
 )
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     """What an error says, and what a person needs from it."""
 
     cause: Cause
@@ -81,21 +81,21 @@ class Finding(NamedTuple):
     quota: str = ""
 
 
-SUCCESS, IGNORED = Finding(Cause.SUCCESS), Finding(Cause.IGNORED)
+SUCCESS, IGNORED = Diagnosis(Cause.SUCCESS), Diagnosis(Cause.IGNORED)
 
 
-def classify(text: str) -> Finding:
+def classify(text: str) -> Diagnosis:
     return _classify(text[:MAX_ERROR])
 
 
 @lru_cache(maxsize=256)  # A storm is one error many times.
-def _classify(text: str) -> Finding:
+def _classify(text: str) -> Diagnosis:
     nameless = _PATH.sub(_collection, _QUOTED_NAME.sub("X", text))
     cause = next((cause for cause, row in _ROWS if row.search(nameless)), Cause.UNKNOWN)
     machine_type = _first(_MACHINE, text)
     quota = _QUOTA.search(text) if cause is Cause.QUOTA else None
     elsewhere = re.findall(ZONE, " ".join(_ELSEWHERE.findall(text)))
-    return Finding(
+    return Diagnosis(
         cause,
         text[:MAX_TEXT].encode(errors="replace").decode(),  # JSON can carry half a surrogate pair.
         zone=_first(_WHERE, text),

@@ -7,7 +7,7 @@ from google.api_core.exceptions import GoogleAPIError
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError
 
-from capacity_circuit.classify import Finding
+from capacity_circuit.classify import Diagnosis
 from capacity_circuit.entries import read_event
 from capacity_circuit.events import Event
 
@@ -39,9 +39,9 @@ class Operations:
     def __init__(self) -> None:
         self.zonal, self.regional = client("ZoneOperations"), client("RegionOperations")
 
-    def look_up(self, event: Event) -> Finding:
+    def look_up(self, event: Event) -> Diagnosis:
         """What the event's Operation says, which is more than its audit entry does."""
         call = {"project": event.project, "operation": event.operation, "timeout": DEADLINE, "retry": None}
         api = self.zonal if event.zone else self.regional
         place = {"zone": event.zone} if event.zone else {"region": event.region}
-        return read_event(as_json(api.get(**place, **call))).finding
+        return read_event(as_json(api.get(**place, **call))).diagnosis

@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from capacity_circuit import hostlist
-from capacity_circuit.classify import SUCCESS, Finding, classify
+from capacity_circuit.classify import SUCCESS, Diagnosis, classify
 from capacity_circuit.model import Evidence
 
 
 class Event(NamedTuple):
     time: float | None
-    finding: Finding
+    diagnosis: Diagnosis
     source: str
     nodes: tuple[str, ...] = ()
     zone: str = ""
@@ -21,15 +21,15 @@ class Event(NamedTuple):
     size: int = 1  # The nodes of the largest job that it failed. Only the scheduler knows.
 
     def evidence(self, cluster: str, now: float) -> Evidence:
-        finding = self.finding
+        diagnosis = self.diagnosis
         return Evidence(
             # Whole seconds, as Slurm has them, so that a storm's entries repeat one another.
             time=(now if self.time is None else self.time) // 1,
-            cause=finding.cause,
+            cause=diagnosis.cause,
             size=self.size,
-            zones_available=finding.zones_available,
-            quota=finding.quota,
-            text=finding.text,
+            zones_available=diagnosis.zones_available,
+            quota=diagnosis.quota,
+            text=diagnosis.text,
             zone=self.zone[:63],
             source=self.source,
             cluster=cluster,
@@ -56,8 +56,8 @@ LAUNCH_ERROR = re.compile(r"GCP (Error|Capacity Exhausted|Quota Exceeded)\b")
 
 
 def failure_event(time: float | None, text: str, source: str, nodes: frozenset[str]) -> Event:
-    finding = classify(text)
-    return Event(time, finding, source, tuple(hostlist.ordered(nodes)), finding.zone)
+    diagnosis = classify(text)
+    return Event(time, diagnosis, source, tuple(hostlist.ordered(nodes)), diagnosis.zone)
 
 
 def resume_event(time: float | None, message: str) -> Event | None:

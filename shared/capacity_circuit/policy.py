@@ -154,17 +154,17 @@ def decide_nodeset(
     circuits: Mapping[str, Circuit],
     now: float,
     *,
-    rivals: Sequence[str] = (),
+    sharers: Sequence[str] = (),
     least_wait: float = 0,
 ) -> Decision:
-    """`rivals` are the other clusters whose jobs want the same pools. They probe in alphabetical turn."""
+    """`sharers` are the other clusters whose jobs want the same pools. They probe in alphabetical turn."""
     keys = [nodeset_key(cluster, nodeset.name), *nodeset.pools.values()]
     own, *pools = (_current(circuits.get(key, Circuit()), now) for key in keys)
     circuit = combined(own, pools)
     last = failures(circuit).latest
     turn = 0
     if last and last.cause is Cause.STOCKOUT:
-        turn = sorted({cluster, *rivals}, key=lambda name: (name <= last.cluster, name)).index(cluster)
+        turn = sorted({cluster, *sharers}, key=lambda name: (name <= last.cluster, name)).index(cluster)
     decision = decide(circuit, now, seed=f"{cluster} {nodeset.name}", turn=turn, least_wait=least_wait)
     return replace(decision, borrowed=decision.next_probe is not None and not failing(own))
 

@@ -12,13 +12,13 @@ def counts(cause: Cause, nodeset: Nodeset) -> bool:
 
 def scope(event: Event, cluster: str, nodeset: Nodeset) -> list[str]:
     """The keys of the circuits that an event of this nodeset's belongs in."""
-    finding, own = event.finding, nodeset_key(cluster, nodeset.name)
-    if not counts(finding.cause, nodeset):
+    diagnosis, own = event.diagnosis, nodeset_key(cluster, nodeset.name)
+    if not counts(diagnosis.cause, nodeset):
         return []
     pool = nodeset.pools.get(event.zone) if event.source == AUDIT else None
-    if pool and finding.cause is Cause.SUCCESS:
+    if pool and diagnosis.cause is Cause.SUCCESS:
         return [pool, own]
     # Google's word on the machine type outweighs what a cluster registered.
-    if pool and finding.machine and finding.machine_type in ("", nodeset.machine_type):
+    if pool and diagnosis.machine and diagnosis.machine_type in ("", nodeset.machine_type):
         return [pool, own] if event.region or len(nodeset.zones) == 1 else [pool]
     return [own]

@@ -6,7 +6,7 @@ import pytest
 
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import Decision, decide
-from circuit_agent.config import NodesetSection
+from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.failover.plan import plan
 from circuit_agent.htcondor.sizing import plan as sizing
 from circuit_agent.htcondor.sizing.notes import Memory, advance
@@ -21,7 +21,7 @@ MOVED = SMALL._replace(at="b", moved=NOW - 30)
 
 
 def group(name, **keys):
-    return NodesetSection(name=name, **{"cpus": 4, "memory": 8000, **keys})
+    return NodesetConfig(name=name, **{"cpus": 4, "memory": 8000, **keys})
 
 
 def moves(decision, *kinds, machines=None, others=None, **fallback):

@@ -9,12 +9,12 @@ from click.testing import CliRunner
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from capacity_circuit.classify import Finding
+from capacity_circuit.classify import Diagnosis
 from capacity_circuit.events import Event
 from capacity_circuit.model import Cause, Circuit
 from capacity_circuit.policy import LAPSE, decide
 from circuit_agent.cli import main
-from circuit_agent.replay.timeline import Ledger
+from circuit_agent.replay.timeline import Timeline
 from lab import shapes
 from tests.helpers import STOCKOUT, ZONE_A, T, cli, failed, push
 
@@ -182,7 +182,7 @@ CAUSES = st.sampled_from([Cause.STOCKOUT, Cause.QUOTA, Cause.SUCCESS, Cause.UNKN
 def test_replays_shortcut_finds_the_outages_that_the_policy_does(steps):
     gaps, causes = zip(*steps, strict=True)
     history = list(zip(accumulate(gaps), causes, strict=True))
-    ledger = Ledger([Event(T + at, Finding(cause), "test", ("hpc-a-0",)) for at, cause in history], T)
+    timeline = Timeline([Event(T + at, Diagnosis(cause), "test", ("hpc-a-0",)) for at, cause in history], T)
     circuit, opened = Circuit(), []
     for at, cause in sorted(history, key=lambda one: (one[0], one[1] is not Cause.SUCCESS)):
         before, circuit = circuit, circuit | Circuit.of(failed(at, cause))
@@ -191,5 +191,5 @@ def test_replays_shortcut_finds_the_outages_that_the_policy_does(steps):
         assume(out or not was_out or cause is Cause.SUCCESS)
         if out and not was_out:
             opened.append(T + at)
-    assert sorted(outage.time for outage in ledger.outages()) == opened
-    assert decide(ledger.stories[0].circuit, ledger.last).out == decide(circuit, ledger.last).out
+    assert sorted(outage.time for outage in timeline.outages()) == opened
+    assert decide(timeline.stories[0].circuit, timeline.last).out == decide(circuit, timeline.last).out

@@ -10,7 +10,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.hostlist import expand
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.config import Config, Topology
-from circuit_agent.daemon.database import State
+from circuit_agent.daemon.database import Database
 from circuit_agent.slurm.snapshot import Group, Settings, Snapshot
 from circuit_agent.slurm.topology.placement import read_placement
 from circuit_agent.slurm.topology.reconciler import Topologist
@@ -82,7 +82,7 @@ def keeper(tmp_path, monkeypatch):
     """Makes a pass at some time, and returns the commands that it gave."""
     settings, commands = Topology(file=tmp_path / "topology.conf"), []
     topologist = Topologist(
-        CONFIG, settings, State(SqliteStore()), lambda *argv: commands.append(" ".join(argv[1:]))
+        CONFIG, settings, Database(SqliteStore()), lambda *argv: commands.append(" ".join(argv[1:]))
     )
 
     def at(seconds, placement, state="idle", version=(24, 11)):

@@ -9,7 +9,7 @@ import yaml
 from capacity_circuit.errors import Problem
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.config import load
-from circuit_agent.daemon.database import State
+from circuit_agent.daemon.database import Database
 from circuit_agent.platforms.toolkit.discovery import Discovery
 from lab.product import Product
 from lab.wait import until
@@ -105,7 +105,7 @@ def test_a_nodeset_added_later_is_picked_up_and_a_broken_file_loses_none(bluepri
     path = blueprint("gpu")
     cli("init", "--toolkit-config", path, "--config", tmp_path / "config.toml", "--cloud-project", "ops")
     config = load(tmp_path / "config.toml")
-    discover = Discovery(config, State(SqliteStore()))
+    discover = Discovery(config, Database(SqliteStore()))
     assert [one.name for one in discover()] == ["gpu"]
     blueprint("gpu", "spot")
     until(
@@ -115,7 +115,7 @@ def test_a_nodeset_added_later_is_picked_up_and_a_broken_file_loses_none(bluepri
     path.write_text("")
     assert (len(discover()), "not Cluster Toolkit's" in discover.problem) == (2, True)
     with pytest.raises(Problem, match="not Cluster Toolkit's"):
-        Discovery(config, State(SqliteStore()))()
+        Discovery(config, Database(SqliteStore()))()
 
 
 @pytest.mark.slurm

@@ -14,8 +14,8 @@ from capacity_circuit.policy import decide
 from capacity_circuit.service.push import Settings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
-from circuit_agent.cloud.sharing import Shared
-from circuit_agent.daemon.database import open_state
+from circuit_agent.cloud.sharing import CloudKnowledge
+from circuit_agent.daemon.database import open_database
 from circuit_agent.htcondor.sizing.notes import Memory as PoolMemory
 from circuit_agent.platforms.toolkit.discovery import Templates
 from circuit_agent.slurm import power, reasons
@@ -25,7 +25,7 @@ from tests.helpers import POOL, ZONE_B, T, push
 
 ONE = Path(__file__).with_name("1")
 NOTES = {
-    "cloud": Shared,
+    "cloud": CloudKnowledge,
     "htcondor": PoolMemory,
     "idle": power.Idle,
     "reasons": reasons.Reasons,
@@ -60,10 +60,10 @@ def test_sqlite_1(tmp_path):
     with closing(sqlite3.connect(tmp_path / "state.db")) as db:
         db.executescript((ONE / "state.sql").read_text())
         notes = dict(db.execute("SELECT name, json FROM notes"))
-    state = open_state(tmp_path)
-    check(state.store)
+    database = open_database(tmp_path)
+    check(database.store)
     for name, text in notes.items():
-        kept = TypeAdapter(NOTES[name]).dump_python(state.recall(name, NOTES[name]), mode="json")
+        kept = TypeAdapter(NOTES[name]).dump_python(database.recall(name, NOTES[name]), mode="json")
         assert json.loads(text).items() <= kept.items()
 
 

@@ -21,21 +21,26 @@ def entry(code="", **options):
 @pytest.mark.parametrize("method", ["insert", "bulkInsert", "start", "resume"])
 def test_each_way_to_launch_is_read(prefix, method):
     event = read_event(entry(EMPTY, method=f"{prefix}compute.instances.{method}"))
-    assert (event.finding.cause, event.zone, event.nodes, event.time) == ("stockout", ZONE_A, ("hpc-a-1",), T)
-    assert read_event(entry(method=f"{prefix}compute.instances.{method}")).finding.cause == "success"
+    assert (event.diagnosis.cause, event.zone, event.nodes, event.time) == (
+        "stockout",
+        ZONE_A,
+        ("hpc-a-1",),
+        T,
+    )
+    assert read_event(entry(method=f"{prefix}compute.instances.{method}")).diagnosis.cause == "success"
 
 
 @pytest.mark.parametrize(
     "method", ["instances.stop", "instances.preempted", "disks.insert", "instances.startWithX"]
 )
 def test_other_methods_are_ignored(method):
-    assert read_event(entry(EMPTY, method=f"v1.compute.{method}")).finding.cause == "ignored"
+    assert read_event(entry(EMPTY, method=f"v1.compute.{method}")).diagnosis.cause == "ignored"
 
 
 def test_an_accepted_request_and_a_whole_bulk_inserts_end_are_not_successes():
     accepted, whole = entry() | {"operation": {"first": True}}, entry()
     whole["protoPayload"]["resourceName"] = f"projects/p/zones/{ZONE_A}/instances"
-    assert read_event(accepted).finding.cause == read_event(whole).finding.cause == "ignored"
+    assert read_event(accepted).diagnosis.cause == read_event(whole).diagnosis.cause == "ignored"
 
 
 def test_an_immediate_refusal_names_its_vms_in_the_request():
@@ -47,7 +52,7 @@ def test_an_immediate_refusal_names_its_vms_in_the_request():
         "response": {"error": {"errors": [{"reason": "insufficientCapacity"}]}},
     }
     event = read_event(refusal)
-    assert (event.finding.cause, event.nodes, event.region) == (
+    assert (event.diagnosis.cause, event.nodes, event.region) == (
         "stockout",
         ("hpc-a-1", "hpc-a-2"),
         "us-central1",
@@ -59,7 +64,7 @@ def test_a_migs_entry_has_its_project_in_the_labels_and_its_code_in_the_details(
     made["protoPayload"]["resourceName"] = f"projects/1234/zones/{ZONE_A}/instances/pool-x1z2"
     made["protoPayload"]["status"]["details"] = [{"value": {"ipSpaceExhausted": {"resourceName": "quota"}}}]
     event = read_event(made)
-    assert (event.finding.cause, event.project, int(event.time)) == ("network", "lab-project", T)
+    assert (event.diagnosis.cause, event.project, int(event.time)) == ("network", "lab-project", T)
 
 
 @pytest.mark.parametrize(
@@ -67,8 +72,8 @@ def test_a_migs_entry_has_its_project_in_the_labels_and_its_code_in_the_details(
 )
 def test_an_operations_details_tell_stockouts_apart(sort, cause):
     errors = [{"code": "VM_MIN_COUNT_NOT_REACHED", "message": ""}, shapes.error(sort, ZONE_A)]
-    finding = read_event(shapes.operation("op", "hpc-a-1", T, errors, zone=ZONE_A, project="p")).finding
-    assert (finding.cause, finding.machine, finding.zones_available) == (
+    diagnosis = read_event(shapes.operation("op", "hpc-a-1", T, errors, zone=ZONE_A, project="p")).diagnosis
+    assert (diagnosis.cause, diagnosis.machine, diagnosis.zones_available) == (
         cause,
         sort == "stockout",
         ("us-central1-f",),
@@ -78,7 +83,7 @@ def test_an_operations_details_tell_stockouts_apart(sort, cause):
 def test_an_operations_quota_details_are_kept():
     info = {"metricName": "compute.googleapis.com/gpus", "limit": 8.0, "dimensions": {"region": "us-east1"}}
     error = {"code": "QUOTA_EXCEEDED", "message": "No.", "errorDetails": [{"quotaInfo": info}]}
-    assert read_event(error).finding.quota == "gpus (limit 8 in region us-east1)"
+    assert read_event(error).diagnosis.quota == "gpus (limit 8 in region us-east1)"
 
 
 MACHINE = f"{EMPTY} reason=resource_availability vmType={shapes.MACHINE_TYPE}"

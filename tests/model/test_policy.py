@@ -12,9 +12,9 @@ def at(seconds, *evidence, **options):
     return decide(Circuit.of(*evidence), T + seconds, **options)
 
 
-def of_nodeset(seconds, circuits, cluster="hpc", rivals=(), **keys):
+def of_nodeset(seconds, circuits, cluster="hpc", sharers=(), **keys):
     circuits = {key: Circuit.of(*evidence) for key, evidence in circuits.items()}
-    return decide_nodeset(cluster, nodeset(**keys), circuits, T + seconds, rivals=rivals)
+    return decide_nodeset(cluster, nodeset(**keys), circuits, T + seconds, sharers=sharers)
 
 
 def test_a_circuit_opens_then_half_opens_for_a_probe():

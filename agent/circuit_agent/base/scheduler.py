@@ -16,7 +16,7 @@ QUIET = 25  # Seconds between passes when nothing is happening.
 ALERT = 5  # When a circuit is not closed.
 SOON = 1  # When a change is under way.
 
-Sighting = tuple[Nodeset, Event]
+NodesetEvent = tuple[Nodeset, Event]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Scheduler(Protocol):
     def aftermath(self) -> str:
         """What becomes of the agent's changes once it has stopped."""
 
-    def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[Sighting]:
+    def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[NodesetEvent]:
         """Read everything, and return the launches seen to fail or succeed."""
 
     def plan(self, decisions: Mapping[str, Decision], now: float) -> Plan:
@@ -63,7 +63,7 @@ class Scheduler(Protocol):
 
     def apply(self, action: Action) -> None: ...
 
-    def stirred(self) -> bool:
+    def has_news(self) -> bool:
         """Whether something has happened that is worth an early pass. It has to be cheap."""
 
     def release(self) -> list[Action]:

@@ -9,8 +9,8 @@ import click
 from capacity_circuit.text import plain
 from circuit_agent.cli import options
 from circuit_agent.daemon import loop
-from circuit_agent.daemon.build import assemble
-from circuit_agent.daemon.database import open_state, read_state, sole_agent
+from circuit_agent.daemon.build import build_agent
+from circuit_agent.daemon.database import open_database, read_database, sole_agent
 
 
 class _OneLine(logging.Formatter):
@@ -46,8 +46,10 @@ def agent(once: bool, dry_run: bool) -> None:
     if dry_run:
         config = config.model_copy(update={"observe_only": True})
     with nullcontext() if dry_run else sole_agent(config.state_dir):
-        state = read_state(config.state_dir) if dry_run else open_state(config.state_dir, repair=True)
-        running = assemble(config, state, link)
+        database = (
+            read_database(config.state_dir) if dry_run else open_database(config.state_dir, repair=True)
+        )
+        running = build_agent(config, database, link)
         if config.metrics and not dry_run:
             from circuit_agent.daemon.metrics import export
 

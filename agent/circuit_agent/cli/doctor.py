@@ -14,7 +14,7 @@ from circuit_agent.base.output import say
 from circuit_agent.cli import options
 from circuit_agent.config import Config
 from circuit_agent.daemon.build import scheduler_for
-from circuit_agent.daemon.database import read_state
+from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import health, local_report
 from circuit_agent.platforms.toolkit.discovery import discover
 
@@ -36,16 +36,16 @@ def _examine(config: Config, patience: float) -> Iterator[Fault]:
 
 
 def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
-    state = read_state(config.state_dir)
-    report = local_report(config, state, now)
+    database = read_database(config.state_dir)
+    report = local_report(config, database, now)
     if report.problem or now - report.time > SILENCE:
         fix = "Start it, or read its log: systemctl status capacity-circuit"
         yield Fault("agent", f"The agent {health(report, now)}.", fix, fatal=bool(report.time))
-    nodesets = discover(config, state)
+    nodesets = discover(config, database)
     if not nodesets:
         fix = "Add some; see: capacity-circuit init --print"
         yield Fault("config", "The config has no nodeset.", fix, fatal=True)
-    yield from scheduler_for(config, state).examine(nodesets, now)
+    yield from scheduler_for(config, database).examine(nodesets, now)
 
 
 @click.command()

@@ -14,7 +14,7 @@ from circuit_agent.base.instance_templates import read_templates
 from circuit_agent.cli import options
 from circuit_agent.daemon.build import installed_scheduler
 from circuit_agent.platforms.toolkit import config_yaml
-from circuit_agent.slurm.first_config import survey
+from circuit_agent.slurm.first_config import describe_cluster
 
 
 def _assignments(keys: Mapping[str, object]) -> list[str]:
@@ -100,11 +100,11 @@ def init(
     elif installed_scheduler() == "htcondor":
         if not project:
             raise click.UsageError("For HTCondor, name the project of its instance groups with --project.")
-        from circuit_agent.htcondor.first_config import survey as survey_pool
+        from circuit_agent.htcondor.first_config import describe_pool
 
-        keys, body, warning = _from_scheduler(*survey_pool(project))
+        keys, body, warning = _from_scheduler(*describe_pool(project))
     else:
-        keys, body, warning = _from_scheduler(*survey(time.time()))
+        keys, body, warning = _from_scheduler(*describe_cluster(time.time()))
     text = _render(keys, body, cloud_project, prefix)
     if warning:
         click.echo(f"Warning: {plain(warning)}", err=True)

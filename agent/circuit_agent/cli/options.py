@@ -96,12 +96,12 @@ prefix_option = click.option(
 
 def nodeset_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
     """For shell completion."""
-    from circuit_agent.daemon.database import read_state
+    from circuit_agent.daemon.database import read_database
     from circuit_agent.daemon.last_report import local_report
 
     with suppress(Problem):
         config = load(ctx.meta.get("config", DEFAULT_PATH))
-        rows = local_report(config, read_state(config.state_dir), time.time()).rows
+        rows = local_report(config, read_database(config.state_dir), time.time()).rows
         return [row.nodeset.name for row in rows if row.nodeset.name.startswith(start)]
     return []
 

@@ -9,7 +9,7 @@ from capacity_circuit.text import when
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
 from circuit_agent.config import Config, suggest
-from circuit_agent.daemon.database import read_state
+from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import health, local_report
 from circuit_agent.daemon.overrides import override
 
@@ -17,7 +17,7 @@ from circuit_agent.daemon.overrides import override
 def _override(config: Config, nodeset: str, reason: str, seconds: int = 0) -> None:
     """Open the circuit for some seconds, or else close it."""
     now = time.time()
-    report = local_report(config, read_state(config.state_dir), now)
+    report = local_report(config, read_database(config.state_dir), now)
     names = [row.nodeset.name for row in report.rows]
     if nodeset not in names:
         raise Problem(f"there is no nodeset {nodeset}; {suggest(nodeset, names)}")

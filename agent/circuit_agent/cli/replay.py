@@ -9,7 +9,7 @@ from circuit_agent.base.output import console
 from circuit_agent.cli import options
 from circuit_agent.cli.log_inputs import events
 from circuit_agent.replay import output
-from circuit_agent.replay.timeline import Ledger
+from circuit_agent.replay.timeline import Timeline
 
 
 @click.command()
@@ -37,4 +37,4 @@ def replay(files: tuple[str, ...], project: str | None, since: int, as_json: boo
     if as_json:
         output.write_json(found, time.time(), sys.stdout.write)
     else:
-        output.summarise(Ledger(found, time.time()), console())
+        output.summarise(Timeline(found, time.time()), console())

@@ -8,10 +8,10 @@ import click
 from capacity_circuit.errors import Problem
 from circuit_agent.cli import options
 from circuit_agent.cli.log_inputs import events
-from circuit_agent.daemon.database import read_state
+from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import local_report
 from circuit_agent.history_page import render, sources
-from circuit_agent.replay.timeline import Ledger
+from circuit_agent.replay.timeline import Timeline
 
 
 @click.command()
@@ -41,15 +41,15 @@ def report(files: tuple[str, ...], project: str | None, since: int, fleet: bool,
     if Path(output).resolve() in [Path(name).resolve() for name in files if name != "-"]:
         raise click.UsageError(f"{output} is one of the inputs: name another file for the report.")
     if files or project:
-        history = sources.from_replay(Ledger(events(files, project, since), now))
+        history = sources.from_replay(Timeline(events(files, project, since), now))
     elif fleet:
         with options.cloud_store(options.config()) as store:
             history = sources.from_store("all clusters", store, store.reports().values(), now - since, now)
     else:
         config = options.config()
-        state = read_state(config.state_dir)
-        reports = [local_report(config, state, now)]
-        history = sources.from_store(config.cluster, state.store, reports, now - since, now)
+        database = read_database(config.state_dir)
+        reports = [local_report(config, database, now)]
+        history = sources.from_store(config.cluster, database.store, reports, now - since, now)
     page = render(history)
     try:
         with click.open_file(output, "w", encoding="utf-8") as file:

@@ -14,7 +14,7 @@ from capacity_circuit.text import count, iso, plain, span
 from circuit_agent.base.output import console, decision_json, table
 from circuit_agent.cli import options
 from circuit_agent.config import Config
-from circuit_agent.daemon.database import read_state
+from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import health, local_report
 
 
@@ -102,7 +102,7 @@ def status(as_json: bool, watch: bool, fleet: bool) -> None:
     config, terminal = options.config(), console()
     while True:
         now = time.time()
-        reports = _fleet(config) if fleet else [local_report(config, read_state(config.state_dir), now)]
+        reports = _fleet(config) if fleet else [local_report(config, read_database(config.state_dir), now)]
         if as_json:
             found = [_as_json(report, now) for report in reports]
             click.echo(json.dumps({"clusters": found} if fleet else found[0], indent=None if watch else 2))

@@ -12,18 +12,18 @@ from circuit_agent.base.output import say
 from circuit_agent.cli import options
 from circuit_agent.config import Config
 from circuit_agent.daemon.build import guessed_config, scheduler_for
-from circuit_agent.daemon.database import State, read_state
+from circuit_agent.daemon.database import Database, read_database
 from circuit_agent.daemon.last_report import local_report
 
 
 def _answer(config: Config | None, subject: str, now: float) -> list[str]:
     """Paragraphs. One that starts with a space is an item of a list."""
-    state, rows = State(SqliteStore()), list[Row]()
+    database, rows = Database(SqliteStore()), list[Row]()
     with suppress(Problem):
         # A login node may have the config, but it has no state, and must not take that for "closed".
-        if config and (found := read_state(config.state_dir)).last_report(config.cluster):
-            state, rows = found, local_report(config, found, now).rows
-    return scheduler_for(config or guessed_config(), state).why(subject, rows, now)
+        if config and (found := read_database(config.state_dir)).last_report(config.cluster):
+            database, rows = found, local_report(config, found, now).rows
+    return scheduler_for(config or guessed_config(), database).why(subject, rows, now)
 
 
 @click.command()

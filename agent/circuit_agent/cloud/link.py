@@ -21,7 +21,7 @@ from capacity_circuit.firestore_store import FirestoreStore
 from capacity_circuit.history import Record
 from capacity_circuit.model import Circuit, nodeset_key
 from capacity_circuit.report import HEARTBEAT, SILENCE, Report
-from circuit_agent.cloud.sharing import Shared
+from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.config import Cloud
 
 REREAD = 30
@@ -73,7 +73,7 @@ def round_trip(cloud: Cloud, cluster: str, patience: float) -> None:
 class CloudLink:
     def __init__(self, cloud: Cloud, *, mute: bool = False) -> None:
         self.cloud, self.mute = cloud, mute
-        self.shared: Shared | None = None
+        self.shared: CloudKnowledge | None = None
         self.problem = ""
         self._watch: Watch | None = None
         self._report: Report | None = None
@@ -135,7 +135,7 @@ class CloudLink:
                 wanted = {pool for row in report.rows if row.wanted for pool in row.nodeset.pools.values()}
                 for pool in wanted:
                     demand[pool].append(report.cluster)
-        self.shared = Shared(self._store.circuits(), dict(demand))
+        self.shared = CloudKnowledge(self._store.circuits(), dict(demand))
         self._pulled_at = time.monotonic()
 
     def _listen(self) -> None:
@@ -145,7 +145,7 @@ class CloudLink:
             self._watch = self._store.watch(self._heard)
 
     def _heard(self, circuits: dict[str, Circuit]) -> None:
-        self.shared = Shared(circuits, self.shared.demand if self.shared else {})
+        self.shared = CloudKnowledge(circuits, self.shared.demand if self.shared else {})
 
 
 def _news(report: Report) -> object:

@@ -12,7 +12,7 @@ from circuit_agent.config import Config
 
 
 @dataclass(frozen=True)
-class Shared:
+class CloudKnowledge:
     circuits: dict[str, Circuit] = field(default_factory=dict)
     demand: dict[str, list[str]] = field(default_factory=dict)  # The clusters that want each pool.
 
@@ -20,7 +20,7 @@ class Shared:
 class Link(Protocol):
     """The agent's way to the cloud."""
 
-    shared: Shared | None
+    shared: CloudKnowledge | None
     problem: str
 
     def send(self, report: Report) -> None:
@@ -33,30 +33,36 @@ class Link(Protocol):
         """Keep exchanging, in the background."""
 
 
-def absorb(known: Shared, pulled: Shared, config: Config, nodesets: Iterable[Nodeset]) -> Shared:
+def absorb(
+    known: CloudKnowledge, pulled: CloudKnowledge, config: Config, nodesets: Iterable[Nodeset]
+) -> CloudKnowledge:
     """Keep what concerns these nodesets, so that it outlasts both a restart and the cloud's absence."""
     keys = {key for one in nodesets for key in (nodeset_key(config.cluster, one.name), *one.pools.values())}
     circuits = {key: known.circuits.get(key, Circuit()) | pulled.circuits.get(key, Circuit()) for key in keys}
-    return Shared(circuits, {key: clusters for key, clusters in pulled.demand.items() if key in keys})
+    return CloudKnowledge(circuits, {key: clusters for key, clusters in pulled.demand.items() if key in keys})
 
 
 def decide_all(
-    config: Config, nodesets: Iterable[Nodeset], own: Mapping[str, Circuit], shared: Shared, now: float
+    config: Config,
+    nodesets: Iterable[Nodeset],
+    own: Mapping[str, Circuit],
+    shared: CloudKnowledge,
+    now: float,
 ) -> dict[str, Decision]:
     decisions = {}
     for nodeset in nodesets:
         keys = [nodeset_key(config.cluster, nodeset.name), *_heeded_pools(config, nodeset)]
         circuits = {key: own.get(key, Circuit()) | shared.circuits.get(key, Circuit()) for key in keys}
-        rivals = [cluster for key in keys for cluster in shared.demand.get(key, ())]
+        sharers = [cluster for key in keys for cluster in shared.demand.get(key, ())]
         wait = JOB_PROBE_WAIT if config.probe == "job" else 0
         decisions[nodeset.name] = decide_nodeset(
-            config.cluster, nodeset, circuits, now, rivals=rivals, least_wait=wait
+            config.cluster, nodeset, circuits, now, sharers=sharers, least_wait=wait
         )
     return decisions
 
 
 def answers(
-    config: Config, nodesets: Iterable[Nodeset], own: Mapping[str, Circuit], shared: Shared
+    config: Config, nodesets: Iterable[Nodeset], own: Mapping[str, Circuit], shared: CloudKnowledge
 ) -> Iterator[tuple[str, Circuit]]:
     """A pool's success that answers a nodeset's stockout becomes its own evidence, so that its outage ends."""
     for nodeset in nodesets:

@@ -19,10 +19,10 @@ from capacity_circuit.scope import counts
 from circuit_agent.base.explain import summary
 from circuit_agent.base.scheduler import ALERT, Action, Plan, Scheduler
 from circuit_agent.cloud import sharing
-from circuit_agent.cloud.sharing import Link, Shared
+from circuit_agent.cloud.sharing import CloudKnowledge, Link
 from circuit_agent.config import Config
-from circuit_agent.daemon.database import State
-from circuit_agent.daemon.executor import Actor
+from circuit_agent.daemon.database import Database
+from circuit_agent.daemon.executor import Executor
 from circuit_agent.platforms.toolkit.discovery import Discovery
 
 log = logging.getLogger(__name__)
@@ -34,18 +34,24 @@ class Agent:
         self,
         config: Config,
         scheduler: Scheduler,
-        state: State,
+        database: Database,
         clock: Callable[[], float],
         link: Link | None = None,
     ) -> None:
-        self.config, self.scheduler, self.state, self.clock, self.link = config, scheduler, state, clock, link
-        self.discovery, self.actor = Discovery(config, state), Actor(scheduler)
-        self.report = state.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
+        self.config, self.scheduler, self.database, self.clock, self.link = (
+            config,
+            scheduler,
+            database,
+            clock,
+            link,
+        )
+        self.discovery, self.executor = Discovery(config, database), Executor(scheduler)
+        self.report = database.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
         self.problems: list[str] = []
         self.export: Callable[[], None] = lambda: None  # Called with each new report. It may raise Problem.
         self._nodesets: Sequence[Nodeset] = ()
         self._decisions: dict[str, Decision] = {}
-        self._pulled: Shared | None = None
+        self._pulled: CloudKnowledge | None = None
 
     def run_pass(self) -> float:
         """Returns the seconds until the next pass is due."""
@@ -71,11 +77,11 @@ class Agent:
         self.problems = [STOPPED]
         self._tell(Plan(rows=self.report.rows), self.clock())
 
-    def stirred(self) -> bool:
+    def has_news(self) -> bool:
         """Whether something has happened that is worth an early pass."""
         if self._absorb() and self._decide(self.clock()) != self._decisions:
             return True
-        return self.scheduler.stirred() or self.state.changed_elsewhere()
+        return self.scheduler.has_news() or self.database.changed_elsewhere()
 
     def _reconcile(self) -> Plan:
         self._nodesets = self.discovery()
@@ -88,7 +94,7 @@ class Agent:
         plan = self.scheduler.plan(self._decisions, now)
         self.problems += filter(None, [self.discovery.problem, *plan.problems])
         if self.config.observe_only:
-            self.actor.withhold(plan.actions, self._decisions)
+            self.executor.withhold(plan.actions, self._decisions)
         if plan.actions and (self.config.observe_only or not self._act(plan.actions, now)):
             return replace(plan, again=max(plan.again, ALERT))  # Nothing changed, so there is no hurry.
         return plan
@@ -97,18 +103,20 @@ class Agent:
         cluster = self.config.cluster
         for nodeset, event in self.scheduler.observe(self._nodesets, now):
             # A line from the future would hold the circuit open.
-            if counts(event.finding.cause, nodeset) and (event.time or now) <= self.clock() + 1:
-                self.state.add(nodeset_key(cluster, nodeset.name), Circuit.of(event.evidence(cluster, now)))
+            if counts(event.diagnosis.cause, nodeset) and (event.time or now) <= self.clock() + 1:
+                self.database.add(
+                    nodeset_key(cluster, nodeset.name), Circuit.of(event.evidence(cluster, now))
+                )
         with self._disk():
-            self.state.refresh()
+            self.database.refresh()
         self._pulled = None  # The nodesets may have changed.
         self._absorb()
-        for key, answer in sharing.answers(self.config, self._nodesets, self.state.circuits, self._shared):
-            self.state.add(key, answer)
+        for key, answer in sharing.answers(self.config, self._nodesets, self.database.circuits, self._shared):
+            self.database.add(key, answer)
 
     @property
-    def _shared(self) -> Shared:
-        return self.state.recall("cloud", Shared) if self.link else Shared()
+    def _shared(self) -> CloudKnowledge:
+        return self.database.recall("cloud", CloudKnowledge) if self.link else CloudKnowledge()
 
     def _absorb(self) -> bool:
         """Take in what the link has pulled. Returns whether there was anything new."""
@@ -116,24 +124,24 @@ class Agent:
         if pulled is None or pulled is self._pulled or not self._nodesets:
             return False
         self._pulled = pulled
-        self.state.remember("cloud", sharing.absorb(self._shared, pulled, self.config, self._nodesets))
+        self.database.remember("cloud", sharing.absorb(self._shared, pulled, self.config, self._nodesets))
         return True
 
     def _decide(self, now: float) -> dict[str, Decision]:
-        return sharing.decide_all(self.config, self._nodesets, self.state.circuits, self._shared, now)
+        return sharing.decide_all(self.config, self._nodesets, self.database.circuits, self._shared, now)
 
     def _act(self, actions: Sequence[Action], now: float) -> bool:
         """Returns whether anything was changed."""
         self.scheduler.intend(actions, now)
         with self._disk():
-            self.state.save(now)
+            self.database.save(now)
         changed = False
-        for action in self.actor.perform(actions, self._decisions, self.problems):
+        for action in self.executor.perform(actions, self._decisions, self.problems):
             changed, key = True, nodeset_key(self.config.cluster, action.nodeset)
             if action.moved:
-                self.state.record([Record(self.clock(), key, "moved", count=action.moved)])
+                self.database.record([Record(self.clock(), key, "moved", count=action.moved)])
             elif action.verb == "probe":
-                self.state.record([Record(self.clock(), key, "probe")])
+                self.database.record([Record(self.clock(), key, "probe")])
         return changed
 
     def _tell(self, plan: Plan, now: float) -> None:
@@ -154,10 +162,10 @@ class Agent:
             self._complain(str(problem))
         history: list[Record] = []
         with self._disk():
-            self.state.save(now, self.report)
-            history = self.state.store.history(now - 3600) if self.link else []
+            self.database.save(now, self.report)
+            history = self.database.store.history(now - 3600) if self.link else []
         if self.link:
-            self.link.send(sharing.for_the_cloud(self.report, self.state.circuits, history))
+            self.link.send(sharing.for_the_cloud(self.report, self.database.circuits, history))
 
     @contextmanager
     def _disk(self) -> Iterator[None]:
@@ -165,7 +173,7 @@ class Agent:
             yield
         except (sqlite3.Error, ValidationError) as error:
             said = str(error).splitlines()[0]
-            self._complain(f"cannot use {self.state.path}, so evidence is kept in memory: {said}")
+            self._complain(f"cannot use {self.database.path}, so evidence is kept in memory: {said}")
 
     def _complain(self, problem: str) -> None:
         if problem not in self.problems:

@@ -9,7 +9,7 @@ from circuit_agent.base.scheduler import Notes, Scheduler
 from circuit_agent.cloud.sharing import Link
 from circuit_agent.config import Config
 from circuit_agent.daemon.agent import Agent
-from circuit_agent.daemon.database import State
+from circuit_agent.daemon.database import Database
 from circuit_agent.htcondor.scheduler import HTCondor
 from circuit_agent.slurm.scheduler import Slurm
 
@@ -30,5 +30,5 @@ def guessed_config() -> Config:
     return Config.model_validate({"cluster": "unknown", "scheduler": installed_scheduler()})
 
 
-def assemble(config: Config, state: State, link: Link | None = None) -> Agent:
-    return Agent(config, scheduler_for(config, state), state, time.time, link)
+def build_agent(config: Config, database: Database, link: Link | None = None) -> Agent:
+    return Agent(config, scheduler_for(config, database), database, time.time, link)

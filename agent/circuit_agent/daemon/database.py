@@ -28,7 +28,7 @@ _MAX_UNSAVED = 10_000
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-class State:
+class Database:
     def __init__(self, store: SqliteStore, path: Path | None = None) -> None:
         self.store, self.path = store, path
         self.circuits = store.circuits()
@@ -103,13 +103,13 @@ def _explained(directory: Path) -> Iterator[None]:
         raise Problem(f"{directory / FILE}: {said}") from None
 
 
-def read_state(directory: Path) -> State:
+def read_database(directory: Path) -> Database:
     """A copy, which any user may take and which changes nothing."""
     with _explained(directory):
-        return State(SqliteStore(directory / FILE, scratch=True))
+        return Database(SqliteStore(directory / FILE, scratch=True))
 
 
-def open_state(directory: Path, *, repair: bool = False) -> State:
+def open_database(directory: Path, *, repair: bool = False) -> Database:
     path = directory / FILE
     with _explained(directory):
         _create(path)
@@ -125,14 +125,14 @@ def open_state(directory: Path, *, repair: bool = False) -> State:
         return _open(path)
 
 
-def _open(path: Path) -> State:
+def _open(path: Path) -> Database:
     store = SqliteStore(path, patience=1)  # Anyone may read it, and a reader must not hold up a failover.
     if store.db.execute("PRAGMA quick_check").fetchone()[0] != "ok":
         raise sqlite3.DatabaseError("database disk image is malformed")
     for text in store.notes().values():  # Read everything now, while damage can still be dealt with.
         _adapter(dict).validate_json(text)
     store.reports()
-    return State(store, path)
+    return Database(store, path)
 
 
 def _create(path: Path) -> None:

@@ -12,7 +12,7 @@ from circuit_agent.base.scheduler import Action, Scheduler
 log = logging.getLogger(__name__)
 
 
-class Actor:
+class Executor:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self.outcomes: Counter[tuple[str, str]] = Counter()  # By verb.

@@ -8,25 +8,25 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Decision
 from capacity_circuit.report import SILENCE, STOPPED, Report, Row
 from capacity_circuit.text import span
-from circuit_agent.cloud.sharing import Shared, decide_all
+from circuit_agent.cloud.sharing import CloudKnowledge, decide_all
 from circuit_agent.config import Config
-from circuit_agent.daemon.database import State
+from circuit_agent.daemon.database import Database
 
 
-def local_report(config: Config, state: State, now: float) -> Report:
+def local_report(config: Config, database: Database, now: float) -> Report:
     """The agent's last report, decided afresh: it may be old, and `open` may have been run since."""
-    report = state.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
+    report = database.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
     rows = {row.nodeset.name: row for row in report.rows}
     nodesets = list[Nodeset](config.nodesets.values())
     if config.toolkit_config and not rows:
         from circuit_agent.platforms.toolkit.discovery import discover
 
         with suppress(Problem):  # Not everyone may read the Toolkit's config.
-            nodesets = discover(config, state)
+            nodesets = discover(config, database)
     for one in nodesets:
         rows[one.name] = replace(rows[one.name], nodeset=one) if one.name in rows else Row(one, Decision())
-    shared = state.recall("cloud", Shared) if config.cloud else Shared()
-    decisions = decide_all(config, [row.nodeset for row in rows.values()], state.circuits, shared, now)
+    shared = database.recall("cloud", CloudKnowledge) if config.cloud else CloudKnowledge()
+    decisions = decide_all(config, [row.nodeset for row in rows.values()], database.circuits, shared, now)
     return report.model_copy(
         update={"rows": [replace(row, decision=decisions[name]) for name, row in rows.items()]}
     )
@@ -40,5 +40,5 @@ def health(report: Report, now: float) -> str:
     if now - report.time > SILENCE:
         return f"has been silent for {span(now - report.time)}"
     mode = "; it only observes, and excludes nothing" if report.observe_only else ""
-    state = f"has a problem: {report.problem}" if report.problem else "is healthy"
-    return f"{state} (last pass {span(now - report.time)} ago{mode})"
+    verdict = f"has a problem: {report.problem}" if report.problem else "is healthy"
+    return f"{verdict} (last pass {span(now - report.time)} ago{mode})"

@@ -56,7 +56,7 @@ def run(agent: Agent) -> None:
         while not stopping:
             time.sleep(TICK)
             now = time.monotonic()
-            if now >= rested and (now >= ended + wait or agent.stirred()):
+            if now >= rested and (now >= ended + wait or agent.has_news()):
                 break
     agent.sign_off()
     log.info("stopped; %s", agent.scheduler.aftermath)

@@ -46,7 +46,7 @@ class _AgentCollector(Collector):
         actions = CounterMetricFamily(
             "capacity_circuit_actions", "Commands given.", labels=["action", "outcome"]
         )
-        for labels, number in list(self.agent.actor.outcomes.items()):
+        for labels, number in list(self.agent.executor.outcomes.items()):
             actions.add_metric(labels, number)
         yield from (states, allowance, excluded, waiting, actions)
 

@@ -8,7 +8,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.history import Record
 from capacity_circuit.model import MAX_TEXT, Cause, Circuit, Evidence, nodeset_key
 from circuit_agent.config import Config
-from circuit_agent.daemon.database import FILE, open_state
+from circuit_agent.daemon.database import FILE, open_database
 
 
 def override(config: Config, name: str, reason: str, now: float, until: float = 0) -> None:
@@ -20,13 +20,13 @@ def override(config: Config, name: str, reason: str, now: float, until: float = 
         raise Problem(f"only root and the agent's own user can do this: you cannot write to {folder}")
     key, who, reason = nodeset_key(config.cluster, name), _user(), reason.encode(errors="replace").decode()
     cause = Cause.OPENED if until else Cause.CLOSED
-    state = open_state(folder)
-    state.add(
+    database = open_database(folder)
+    database.add(
         key, Circuit.of(Evidence(now, cause, text=reason, source=who, cluster=config.cluster, until=until))
     )
-    state.record([Record(now, key, "opened" if until else "closed", until or None, text=reason, by=who)])
+    database.record([Record(now, key, "opened" if until else "closed", until or None, text=reason, by=who)])
     try:
-        state.save(now)
+        database.save(now)
     except sqlite3.Error as error:
         raise Problem(f"{folder / FILE}: {error}") from None
 

@@ -7,7 +7,7 @@ from capacity_circuit.model import nodeset_key
 from capacity_circuit.report import Report
 from capacity_circuit.store import Store
 from circuit_agent.history_page import History
-from circuit_agent.replay.timeline import Ledger
+from circuit_agent.replay.timeline import Timeline
 
 
 def from_store(title: str, store: Store, reports: Iterable[Report], since: float, now: float) -> History:
@@ -26,6 +26,8 @@ def from_store(title: str, store: Store, reports: Iterable[Report], since: float
     return History(title, start, now, kept, labels, sorted(zones))
 
 
-def from_replay(ledger: Ledger) -> History:
-    records = ledger.outages()
-    return History("replayed logs", ledger.first, ledger.last, records, zones=ledger.zones(), replayed=True)
+def from_replay(timeline: Timeline) -> History:
+    records = timeline.outages()
+    return History(
+        "replayed logs", timeline.first, timeline.last, records, zones=timeline.zones(), replayed=True
+    )

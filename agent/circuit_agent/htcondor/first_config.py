@@ -7,7 +7,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from circuit_agent.base.commands import Commands
 from circuit_agent.base.instance_templates import read_templates, shape
-from circuit_agent.config import NodesetSection
+from circuit_agent.config import NodesetConfig
 
 HINTS = [
     '# os = "windows"',
@@ -16,7 +16,7 @@ HINTS = [
 ]
 
 
-def survey(project: str) -> tuple[dict[str, object], list[Nodeset], list[str]]:
+def describe_pool(project: str) -> tuple[dict[str, object], list[Nodeset], list[str]]:
     """Cluster Toolkit lists the pool's groups in MIG_IDS."""
     names = Commands()("condor_config_val", "MIG_IDS").replace('"', " ").split()
     try:
@@ -38,7 +38,7 @@ def _nodeset(project: str, group: Any) -> Nodeset:
         project=project, zone=zones[0], machine_type=pool["machine_type"], timeout=DEADLINE
     )
     attached = sum(gpu["acceleratorCount"] for gpu in template["guestAccelerators"] or ())
-    return NodesetSection(
+    return NodesetConfig(
         name=group.name,
         instance_prefix=group.base_instance_name,
         region=group.region.rpartition("/")[2],

@@ -10,7 +10,7 @@ from capacity_circuit.compute import API_ERRORS, DEADLINE, as_json, client
 from capacity_circuit.entries import read_event
 from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event, parse_time
-from circuit_agent.config import NodesetSection
+from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.snapshot import Group, Instance
 
 MAX_ERRORS = 2000
@@ -19,7 +19,7 @@ _client = cache(client)
 
 
 class Manager:
-    def __init__(self, project: str, nodeset: NodesetSection) -> None:
+    def __init__(self, project: str, nodeset: NodesetConfig) -> None:
         self.name, self.regional = nodeset.name, bool(nodeset.region)
         place = {"region": nodeset.region} if nodeset.region else {"zone": nodeset.zones[0]}
         self._call = {

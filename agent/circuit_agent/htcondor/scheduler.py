@@ -13,7 +13,7 @@ from capacity_circuit.policy import LAPSE, Decision
 from capacity_circuit.report import Row
 from capacity_circuit.text import count
 from circuit_agent.base.fault import Fault
-from circuit_agent.base.scheduler import ALERT, QUIET, SOON, Action, Notes, Plan, Sighting
+from circuit_agent.base.scheduler import ALERT, QUIET, SOON, Action, NodesetEvent, Notes, Plan
 from circuit_agent.config import Config
 from circuit_agent.htcondor import doctor
 from circuit_agent.htcondor.client import Client
@@ -44,9 +44,9 @@ class HTCondor:
 
         return Manager(self.config.project, self.config.nodesets[name])
 
-    def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[Sighting]:
+    def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[NodesetEvent]:
         memory, self._problems = self.notes.recall("htcondor", Memory), []
-        groups, sightings = dict[str, Group](), list[Sighting]()
+        groups, observed = dict[str, Group](), list[NodesetEvent]()
 
         def read(name: str) -> tuple[Group, list[Event]]:
             manager = self._manager(name)
@@ -63,14 +63,14 @@ class HTCondor:
                 continue
             groups[nodeset.name] = group
             if nodeset.name in memory.read and (new := _launched(group, memory)):
-                sightings.append((nodeset, Event(now, SUCCESS, "MIG instances", new)))
-            sightings += [(nodeset, event) for event in failures]
+                observed.append((nodeset, Event(now, SUCCESS, "MIG instances", new)))
+            observed += [(nodeset, event) for event in failures]
         working = self.client.working() if self.config.sizing else frozenset()
         snapshot = replace(snapshot, groups=groups, working=working)
         memory = advance(memory, snapshot, whole=len(groups) == len(nodesets))
         self.snapshot = replace(snapshot, sizes={group: size for group, (_, size) in memory.sizes.items()})
         self.notes.remember("htcondor", memory)
-        return sightings
+        return observed
 
     def plan(self, decisions: Mapping[str, Decision], now: float) -> Plan:
         routing = plan(self.snapshot, self.config.nodesets, decisions, now, sized=bool(self.config.sizing))
@@ -137,7 +137,7 @@ class HTCondor:
                     self.notes.remember("htcondor", memory.keeping(action.targets))
                 raise
 
-    def stirred(self) -> bool:
+    def has_news(self) -> bool:
         return False
 
     def release(self) -> list[Action]:

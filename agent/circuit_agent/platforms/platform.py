@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from capacity_circuit.classify import Finding, classify
+from capacity_circuit.classify import Diagnosis, classify
 from capacity_circuit.events import LAUNCH_ERROR
 from capacity_circuit.model import Cause
 
@@ -27,10 +27,10 @@ class Platform:
     # Its own capacity failover's reason. Where it has one, we exclude nothing.
     own_failover: re.Pattern[str] | None = None
 
-    def failure(self, reason: str) -> Finding | None:
+    def failure(self, reason: str) -> Diagnosis | None:
         """What a DOWN node's reason says about its launch. Slurm 25.11 appends to an older reason."""
         if reason.endswith(TIMED_OUT):
-            return Finding(self.timeout, TIMED_OUT)
+            return Diagnosis(self.timeout, TIMED_OUT)
         return classify(reason) if self.launch_error.match(reason) else None
 
     def from_launch(self, reason: str) -> bool:

@@ -7,7 +7,7 @@ from json.encoder import encode_basestring_ascii
 
 from rich.console import Console
 
-from capacity_circuit.classify import Finding, classify
+from capacity_circuit.classify import Diagnosis, classify
 from capacity_circuit.events import Event
 from capacity_circuit.history import Record
 from capacity_circuit.model import Cause
@@ -15,7 +15,7 @@ from capacity_circuit.policy import State, decide
 from capacity_circuit.text import count, iso, moment, plain, span, when
 from circuit_agent.base.output import decision_json, table
 from circuit_agent.replay.outages import Story
-from circuit_agent.replay.timeline import Ledger
+from circuit_agent.replay.timeline import Timeline
 
 SHOWN = 10
 
@@ -23,21 +23,21 @@ SHOWN = 10
 def event_json(event: Event) -> str:
     time = "null" if event.time is None else f'"{iso(event.time)}"'
     nodes = ", ".join(map(encode_basestring_ascii, event.nodes))
-    return f'{{"time": {time}, "nodes": [{nodes}], {_alike(event.finding, event.zone, event.source)}'
+    return f'{{"time": {time}, "nodes": [{nodes}], {_alike(event.diagnosis, event.zone, event.source)}'
 
 
 @lru_cache(maxsize=1024)
-def _alike(finding: Finding, zone: str, source: str) -> str:
+def _alike(diagnosis: Diagnosis, zone: str, source: str) -> str:
     """The members that many events share, and the closing brace."""
     members = {
-        "kind": finding.cause.kind,
-        "cause": finding.cause.value,
+        "kind": diagnosis.cause.kind,
+        "cause": diagnosis.cause.value,
         "zone": zone or None,
         "source": source,
-        "message": finding.text,
-        "machine_type": finding.machine_type or None,
-        "zones_available": finding.zones_available,
-        "quota": finding.quota or None,
+        "message": diagnosis.text,
+        "machine_type": diagnosis.machine_type or None,
+        "zones_available": diagnosis.zones_available,
+        "quota": diagnosis.quota or None,
     }
     return json.dumps(members)[1:]
 
@@ -53,36 +53,38 @@ def write_json(events: Iterable[Event], now: float, write: Callable[[str], objec
             before = ",\n"
             yield event
 
-    ledger = Ledger(written(), now)
+    timeline = Timeline(written(), now)
     circuits = [
         {
             "nodeset": story.subject,
-            **decision_json(decide(story.circuit, ledger.last)),
+            **decision_json(decide(story.circuit, timeline.last)),
             "outages": story.outages,
             "outage_seconds": round(story.seconds),
             "failed_launches": story.launches,
         }
-        for story in ledger.stories
+        for story in timeline.stories
         if story.outages or story.circuit.unknown.latest
     ]
     write(opening if before == opening else "\n")
     write(f'], "circuits": {json.dumps(circuits, indent=2)}}}\n')
 
 
-def summarise(ledger: Ledger, console: Console) -> None:
-    period = f", from {when(ledger.first)} to {when(ledger.last)}" if ledger.first < ledger.last else ""
-    console.print(f"Read {count(ledger.causes.total(), 'event')}{period}, duplicates included.")
+def summarise(timeline: Timeline, console: Console) -> None:
+    period = (
+        f", from {when(timeline.first)} to {when(timeline.last)}" if timeline.first < timeline.last else ""
+    )
+    console.print(f"Read {count(timeline.causes.total(), 'event')}{period}, duplicates included.")
     names = {"disk": "disk stockout"}
-    tally = sorted(ledger.causes.items(), key=lambda item: (-item[1], item[0]))
+    tally = sorted(timeline.causes.items(), key=lambda item: (-item[1], item[0]))
     console.print(", ".join(f"{number:,} {names.get(cause, cause)}" for cause, number in tally) + "\n")
-    stories = sorted((story for story in ledger.stories if story.outages), key=lambda story: -story.seconds)
+    stories = sorted((story for story in timeline.stories if story.outages), key=lambda story: -story.seconds)
     console.print(_verdict(stories))
     if stories:
         headings = ("NODESET", "OUTAGES", "TIME OUT", "FAILED LAUNCHES", "AT THE END")
-        console.print("", table(headings, [_story_cells(one, ledger.last) for one in stories[:SHOWN]]), "")
+        console.print("", table(headings, [_story_cells(one, timeline.last) for one in stories[:SHOWN]]), "")
         headings = ("LONGEST OUTAGES", "BEGAN (UTC)", "LASTED", "CAUSE", "ZONE")
-        console.print(table(headings, map(_outage_cells, ledger.outages(SHOWN))))
-    for line in _advice(ledger):
+        console.print(table(headings, map(_outage_cells, timeline.outages(SHOWN))))
+    for line in _advice(timeline):
         console.print(f"\n{plain(line)}")
 
 
@@ -108,13 +110,13 @@ def _outage_cells(outage: Record) -> list[str]:
     return [outage.key, began, lasted, outage.cause, outage.zone or "-"]
 
 
-def _advice(ledger: Ledger) -> Iterator[str]:
-    if ledger.undated:
+def _advice(timeline: Timeline) -> Iterator[str]:
+    if timeline.undated:
         yield "Some events have no time, and are taken to be the latest."
-    zones = {zone for text, _ in ledger.messages(Cause.STOCKOUT) for zone in classify(text).zones_available}
+    zones = {zone for text, _ in timeline.messages(Cause.STOCKOUT) for zone in classify(text).zones_available}
     if zones:
         yield f"Google named these zones as having capacity: {', '.join(sorted(zones))}."
-    for quota in sorted({classify(text).quota for text, _ in ledger.messages(Cause.QUOTA)} - {""}):
+    for quota in sorted({classify(text).quota for text, _ in timeline.messages(Cause.QUOTA)} - {""}):
         yield f"A quota to raise: {quota}."
-    for text, times in ledger.messages(Cause.UNKNOWN)[:5]:
+    for text, times in timeline.messages(Cause.UNKNOWN)[:5]:
         yield f"Unrecognised, {count(times, 'time')}: {text[:200]}"

@@ -15,7 +15,7 @@ _UNDATED = 1e11
 _OUTAGE = ("time", "key", "what", "end", "count", "cause", "zone", "text")  # As a Record starts.
 
 
-class Ledger:
+class Timeline:
     def __init__(self, events: Iterable[Event], now: float) -> None:
         self.causes: Counter[str] = Counter()
         self._db = db = sqlite3.connect("")  # A file that removes itself.
@@ -39,11 +39,11 @@ class Ledger:
 
     def _rows(self, events: Iterable[Event]) -> Iterator[Row]:
         for event in events:
-            cause = str(event.finding.cause)  # An enum is slow to hash, and this runs millions of times.
+            cause = str(event.diagnosis.cause)  # An enum is slow to hash, and this runs millions of times.
             self.causes[cause] += 1
             if cause != "ignored":
                 time = _UNDATED if event.time is None else event.time // 1
-                yield _subject(event), time, cause, event.zone, event.finding.text
+                yield _subject(event), time, cause, event.zone, event.diagnosis.text
 
     def outages(self, most: int = -1) -> list[Record]:
         """The longest first."""

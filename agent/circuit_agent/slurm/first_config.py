@@ -14,7 +14,7 @@ HINTS = [
 ]
 
 
-def survey(now: float) -> tuple[dict[str, object], list[Nodeset], list[str]]:
+def describe_cluster(now: float) -> tuple[dict[str, object], list[Nodeset], list[str]]:
     """No command lists a nodeset's members, so cloud nodes are grouped by name."""
     snapshot = Client(None).read(now)
     cluster = snapshot.settings.values.get("ClusterName", "cluster")

@@ -11,7 +11,7 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
 from circuit_agent.base.fault import Fault
-from circuit_agent.base.scheduler import ALERT, QUIET, SOON, Action, Notes, Plan, Sighting
+from circuit_agent.base.scheduler import ALERT, QUIET, SOON, Action, NodesetEvent, Notes, Plan
 from circuit_agent.config import Config
 from circuit_agent.platforms.platform import PLATFORMS
 from circuit_agent.slurm import actions, power
@@ -49,9 +49,9 @@ class Slurm:
         self._lines: list[Line] = []
         self._watchful = False
 
-    def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[Sighting]:
+    def observe(self, nodesets: Sequence[Nodeset], now: float) -> list[NodesetEvent]:
         self.client.settings(now)  # They say where the logs are.
-        self.stirred()  # Logs first, so that the snapshot is never older than a line.
+        self.has_news()  # Logs first, so that the snapshot is never older than a line.
         snapshot = self.snapshot = self.client.read(now).knowing(nodesets)
         if nodesets != self.nodesets:
             self.nodesets, self._managed = nodesets, union(nodeset.names for nodeset in nodesets)
@@ -59,7 +59,7 @@ class Slurm:
         known = chain((group.reason for group in snapshot.groups), reasons.texts())
         lines, self._lines = genuine(self._lines, known), []
         before = self.notes.recall("slurm", Memory)
-        memory, sightings = sight.see(before, snapshot, lines, nodesets, self.site.platform)
+        memory, observed = sight.see(before, snapshot, lines, nodesets, self.site.platform)
         self.notes.remember("slurm", memory)
         # Slurm does not log every return to health, so a line from before we were watching proves nothing.
         fresh = [line for line in lines if line.time >= (before.seen or now - RECENT) - sight.TOGETHER]
@@ -67,7 +67,7 @@ class Slurm:
         if self.config.power:
             idle = self.notes.recall("idle", power.Idle)
             self.notes.remember("idle", power.see(idle, snapshot, self._managed))
-        return sightings
+        return observed
 
     def plan(self, decisions: Mapping[str, Decision], now: float) -> Plan:
         standing = self.keeper.standing(self.notes.recall("reasons", Reasons), self.snapshot)
@@ -104,7 +104,7 @@ class Slurm:
         if not action.targets and not action.nodeset:  # It was about Slurm as a whole.
             self.client.forget_settings()
 
-    def stirred(self) -> bool:
+    def has_news(self) -> bool:
         lines = self.client.lines()
         if not lines:
             return False

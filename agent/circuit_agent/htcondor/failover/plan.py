@@ -8,7 +8,7 @@ from itertools import groupby, islice
 
 from capacity_circuit.policy import Decision
 from circuit_agent.base.scheduler import Action
-from circuit_agent.config import NodesetSection
+from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.failover import edits
 from circuit_agent.htcondor.packing import Room, fits, vm_size
 from circuit_agent.htcondor.snapshot import Job, JobId, Kind, Size, Snapshot
@@ -33,7 +33,7 @@ class _Planner:
     def __init__(
         self,
         snapshot: Snapshot,
-        nodesets: Mapping[str, NodesetSection],
+        nodesets: Mapping[str, NodesetConfig],
         decisions: Mapping[str, Decision],
         now: float,
         sized: bool,
@@ -86,7 +86,7 @@ class _Planner:
 
 def plan(
     snapshot: Snapshot,
-    nodesets: Mapping[str, NodesetSection],
+    nodesets: Mapping[str, NodesetConfig],
     decisions: Mapping[str, Decision],
     now: float,
     *,

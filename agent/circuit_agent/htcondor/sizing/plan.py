@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from capacity_circuit.policy import Decision
 from circuit_agent.base.scheduler import Action
-from circuit_agent.config import NodesetSection
+from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.packing import Room, vm_size
 from circuit_agent.htcondor.sizing.notes import Memory
 from circuit_agent.htcondor.snapshot import Group, Instance, Size, Snapshot
@@ -27,7 +27,7 @@ class Need:
 
 
 def need(
-    nodeset: NodesetSection,
+    nodeset: NodesetConfig,
     group: Group,
     demand: Counter[Size],
     decision: Decision,
@@ -68,7 +68,7 @@ def need(
 
 
 def plan(
-    nodeset: NodesetSection,
+    nodeset: NodesetConfig,
     group: Group,
     found: Need,
     decision: Decision,

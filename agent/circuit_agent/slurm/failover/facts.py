@@ -20,7 +20,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class View:
+class NodesetFacts:
     nodeset: Nodeset
     snapshot: Snapshot
     memory: Memory

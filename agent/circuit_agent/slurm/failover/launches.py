@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from capacity_circuit.classify import SUCCESS, Finding, classify
+from capacity_circuit.classify import SUCCESS, Diagnosis, classify
 from capacity_circuit.events import Event
 from capacity_circuit.hostlist import expand
 from capacity_circuit.loglines import REASON_SET, Line, line_event
 from capacity_circuit.model import Cause, Nodeset
-from circuit_agent.base.scheduler import Sighting
+from circuit_agent.base.scheduler import NodesetEvent
 from circuit_agent.platforms.platform import TIMED_OUT, Platform
 from circuit_agent.slurm.failover.notes import RECENT, Memory, advance
 from circuit_agent.slurm.snapshot import NO_VM, Job, Snapshot, names, union
@@ -23,7 +23,7 @@ _TIMED_OUT = re.compile(r"node (\S+) not resumed by ResumeTimeout")
 
 def see(
     memory: Memory, snapshot: Snapshot, lines: Sequence[Line], nodesets: Sequence[Nodeset], platform: Platform
-) -> tuple[Memory, list[Sighting]]:
+) -> tuple[Memory, list[NodesetEvent]]:
     now = snapshot.time
     requeues = {m[1]: (m[2], line.time) for line in lines if (m := _REQUEUED.match(line.message))}
     # After a restart the logs are read again, and what was made of them the first time stands.
@@ -39,13 +39,13 @@ def see(
         *_booted(memory, snapshot),
     ]
     memory = replace(memory, blanks=blanks, requeues=memory.requeues | requeues)
-    memory, sightings = _sighted(memory, snapshot, events, nodesets)
-    return advance(memory, snapshot, lines, nodesets, platform), sightings
+    memory, observed = _by_nodeset(memory, snapshot, events, nodesets)
+    return advance(memory, snapshot, lines, nodesets, platform), observed
 
 
-def _sighted(
+def _by_nodeset(
     memory: Memory, snapshot: Snapshot, events: Sequence[Event], nodesets: Sequence[Nodeset]
-) -> tuple[Memory, list[Sighting]]:
+) -> tuple[Memory, list[NodesetEvent]]:
     """Give each event to its nodeset, with what only the queue and the earlier passes can add."""
     now, failed = snapshot.time, dict(memory.failed)
     failures = {one.name: memory.failures.get(one.name, ()) for one in nodesets}
@@ -56,10 +56,10 @@ def _sighted(
         if (nodes := nodeset.names.intersection(event.nodes))
     ]
     large = [job for job in snapshot.jobs if job.size > 1 and (job.nodes or job.restarts)] if found else []
-    sightings = []
+    observed = []
     for nodeset, event in sorted(found, key=lambda one: one[1].time or now):
         time = event.time or now
-        if event.finding.cause is Cause.SUCCESS:
+        if event.diagnosis.cause is Cause.SUCCESS:
             # A VM that was launched before the last failure does not show that capacity is back.
             launched = max(memory.launches.get(node, memory.seen) for node in event.nodes)
             if launched and any(launched < failure + 1 <= time + 1 for failure in failures[nodeset.name]):
@@ -69,14 +69,14 @@ def _sighted(
             failed |= {node: max(time, failed.get(node, 0)) for node in event.nodes}
             sizes = (job.size for job in large if _failed_by(job, event, time, memory.requeues))
             event = event._replace(size=max(sizes, default=1))
-        sightings.append((nodeset, event))
-    return replace(memory, failed=failed, failures=failures), sightings
+        observed.append((nodeset, event))
+    return replace(memory, failed=failed, failures=failures), observed
 
 
 def _logged(lines: Sequence[Line], platform: Platform) -> Iterator[Event]:
     for line in lines:
         if timeout := _TIMED_OUT.match(line.message):
-            yield Event(line.time, Finding(platform.timeout, TIMED_OUT), "slurmctld.log", (timeout[1],))
+            yield Event(line.time, Diagnosis(platform.timeout, TIMED_OUT), "slurmctld.log", (timeout[1],))
         with suppress(ValueError):  # A line with a broken hostlist says nothing that can be used.
             if event := line_event(line):
                 yield event
@@ -86,8 +86,8 @@ def _shown(snapshot: Snapshot, platform: Platform) -> Iterator[Event]:
     for group in snapshot.groups:
         # Stale reasons stay on healthy nodes, so a reason counts only on a node that is DOWN.
         failed = "down" in group.flags and group.time and not group.flags.isdisjoint(NO_VM)
-        if failed and (finding := platform.failure(group.reason)):
-            yield Event(group.time, finding, "node reason", tuple(group.nodes), finding.zone)
+        if failed and (diagnosis := platform.failure(group.reason)):
+            yield Event(group.time, diagnosis, "node reason", tuple(group.nodes), diagnosis.zone)
 
 
 def _blanks(snapshot: Snapshot, lines: Sequence[Line], platform: Platform) -> Iterator[tuple[str, float]]:
@@ -111,8 +111,8 @@ def _blamed(blanks: Mapping[str, float], snapshot: Snapshot, platform: Platform)
         for job in told:
             together = min(abs(job.submitted - time), abs(job.ended - time)) <= TOGETHER
             if together and homes.intersection(job.partitions.split(",")):
-                finding = classify(job.comment)
-                yield Event(time, finding, "AdminComment", tuple(nodes), finding.zone)
+                diagnosis = classify(job.comment)
+                yield Event(time, diagnosis, "AdminComment", tuple(nodes), diagnosis.zone)
                 break
 
 

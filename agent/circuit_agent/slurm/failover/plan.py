@@ -12,7 +12,7 @@ from circuit_agent.base.explain import explain
 from circuit_agent.base.scheduler import ALERT, QUIET, SOON, Action, Plan
 from circuit_agent.slurm import actions
 from circuit_agent.slurm.failover import jobs
-from circuit_agent.slurm.failover.facts import Site, View
+from circuit_agent.slurm.failover.facts import NodesetFacts, Site
 from circuit_agent.slurm.failover.notes import Memory
 from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, names, union
 
@@ -33,11 +33,12 @@ def plan(
 ) -> Plan:
     out = union(one.names for one in nodesets if decisions[one.name].out)
     dead_ends = {name for name, nodes in snapshot.partitions.items() if out and nodes <= out}
-    queue, rivals = jobs.Queue(snapshot.jobs), _rivals(snapshot, site, now)
+    queue, other_agents = jobs.Queue(snapshot.jobs), _kept_by_others(snapshot, site, now)
     parts = [
-        _Part(one, snapshot, memory, queue, site, now, decisions[one.name], dead_ends) for one in nodesets
+        NodesetPlan(one, snapshot, memory, queue, site, now, decisions[one.name], dead_ends)
+        for one in nodesets
     ]
-    ours = [] if site.platform.own_failover else [part for part in parts if part.name not in rivals]
+    ours = [] if site.platform.own_failover else [part for part in parts if part.name not in other_agents]
 
     todo: list[Action] = []
     for node, reason in memory.lost_drains.items():
@@ -48,13 +49,13 @@ def plan(
         todo += [*part.exclusions(), *part.moves(), *part.returns(), *part.probes()]
     wanted = {name for part in ours for name in part.blocks}
     for name in actions.exclusions(snapshot):
-        if name not in wanted and actions.nodeset_of(name) not in rivals:
+        if name not in wanted and actions.nodeset_of(name) not in other_agents:
             todo.append(actions.release(name))
-    rows = [part.row(rivals.get(part.name)) for part in parts]
+    rows = [part.row(other_agents.get(part.name)) for part in parts]
     return Plan(todo, rows, sorted(dead_ends), _again(parts, todo, memory, now))
 
 
-def _rivals(snapshot: Snapshot, site: Site, now: float) -> dict[str, str]:
+def _kept_by_others(snapshot: Snapshot, site: Site, now: float) -> dict[str, str]:
     """The nodesets whose exclusion another agent is keeping up, and that agent."""
     return {
         actions.nodeset_of(name): owner
@@ -64,7 +65,7 @@ def _rivals(snapshot: Snapshot, site: Site, now: float) -> dict[str, str]:
     }
 
 
-def _again(parts: Sequence["_Part"], todo: Sequence[Action], memory: Memory, now: float) -> float:
+def _again(parts: Sequence["NodesetPlan"], todo: Sequence[Action], memory: Memory, now: float) -> float:
     limited = [part for part in parts if part.decision.limited]
     # A delay can still be set, or reset, for a while after the requeue.
     unsettled = any(now - job.submitted < 15 for part in limited for job in part.bounced)
@@ -82,7 +83,7 @@ def _blocks(nodes: Nodes) -> list[Nodes]:
 
 
 @dataclass(frozen=True)
-class _Part(View):
+class NodesetPlan(NodesetFacts):
     """One nodeset's part of the plan."""
 
     decision: Decision
@@ -193,8 +194,8 @@ class _Part(View):
         reason = self.snapshot.reason(node)
         return bool(reason) and not self.site.platform.from_launch(reason), node in self.snapshot.static
 
-    def row(self, rival: str | None) -> Row:
+    def row(self, other_agent: str | None) -> Row:
         waiting = sum(job.number for job in self.waiting)
         excluded = 0 if self.site.platform.own_failover else len(self.excluded)
-        note = f"agent {rival} keeps this exclusion" if rival else self.note()
+        note = f"agent {other_agent} keeps this exclusion" if other_agent else self.note()
         return Row(self.nodeset, self.decision, waiting, self.wanted, excluded, note)

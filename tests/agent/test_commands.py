@@ -12,7 +12,7 @@ import pytest
 from capacity_circuit.history import Record
 from capacity_circuit.model import Cause, Circuit, Evidence
 from circuit_agent.cli import COMMANDS
-from circuit_agent.daemon.database import open_state
+from circuit_agent.daemon.database import open_database
 from lab.product import COMMAND
 from tests.helpers import CONFIG, ZONE_A, ZONE_B, cli
 
@@ -31,22 +31,22 @@ def config(tmp_path, monkeypatch):
 @pytest.fixture
 def history(config):
     """A stockout in the first half of the last 20 hours, and a broken config that is still going on."""
-    state, now = open_state(config.parent / "state"), time.time()
+    database, now = open_database(config.parent / "state"), time.time()
     for key, hours, cause in (
         ("a", 20, Cause.STOCKOUT),
         *(("a", hours, Cause.STOCKOUT) for hours in range(19, 10, -1)),
         ("a", 10, Cause.SUCCESS),
         (LONG, 0.1, Cause.CONFIGURATION),
     ):
-        state.add(
+        database.add(
             f"nodeset hpc {key}",
             Circuit.of(
                 Evidence(now - hours * 3600, cause, text=HOSTILE, zone=ZONE_A, source="slurmctld.log")
             ),
         )
-        state.save(now)
-    state.record([Record(now - 60, "nodeset hpc a", "moved", count=7)])
-    state.save(now)
+        database.save(now)
+    database.record([Record(now - 60, "nodeset hpc a", "moved", count=7)])
+    database.save(now)
     cli("open", "a", "--for", "1h", "--reason", HOSTILE)
 
 

@@ -22,8 +22,8 @@ def after(*passes, jobs=()):
     for seconds, state, *lines in passes:
         group = Group(expand("hpc-a-[0-1]"), node_flags(state), STOCKOUT, T - 999, hostlist="hpc-a-[0-1]")
         snapshot = Snapshot(T + seconds, [group], {"p": nodeset().names}, jobs)
-        memory, sightings = see(memory, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
-        circuit |= Circuit.of(*(event.evidence("hpc", T) for _, event in sightings))
+        memory, observed = see(memory, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
+        circuit |= Circuit.of(*(event.evidence("hpc", T) for _, event in observed))
     return decide(circuit, T + passes[-1][0])
 
 
@@ -38,9 +38,9 @@ def test_a_blank_reason_that_is_gone_before_the_job_is_told_the_cause_still_coun
     cold = [Group(nodeset().names, node_flags("idle+powered_down"))]
     for seconds, queued, lines in ((21, job, [blank]), (24, told, []), (25, told, [])):
         snapshot = Snapshot(T + seconds, cold, {"p": nodeset().names}, [queued])
-        memory, sightings = see(memory, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
+        memory, observed = see(memory, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
         memory = intend(memory, snapshot, list(change_state("return", "a", ["hpc-a-0"])), snapshot.time)
-        found.append([(event.time, event.finding.cause, event.nodes) for _, event in sightings])
+        found.append([(event.time, event.diagnosis.cause, event.nodes) for _, event in observed])
     assert found == [[], [(T + 20, "stockout", ("hpc-a-0",))], []]
 
 
