@@ -9,6 +9,7 @@ from functools import partial
 
 from click.testing import CliRunner
 
+from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Evidence, Nodeset
 from circuit_agent.cli import main
 from circuit_agent.config import load
@@ -20,7 +21,8 @@ T = 1_800_000_000
 STOCKOUT = (
     "GCP Error: ZONE_RESOURCE_POOL_EXHAUSTED: The zone 'projects/p/zones/us-central1-a' does not have enough"
 )
-POOL = f"pool {ZONE_A} {shapes.MACHINE_TYPE} standard"
+POOL = CircuitKey(f"pool {ZONE_A} {shapes.MACHINE_TYPE} standard")
+OWN = CircuitKey("nodeset hpc a")
 CONFIG = """cluster = "hpc"
 state_dir = "{dir}/state"
 

@@ -7,8 +7,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import Decision, failing, outage_start
+from capacity_circuit.policy import failing, outage_start
 from capacity_circuit.report import Report, Row
 from lab import shapes
 from lab.bench.measure import table

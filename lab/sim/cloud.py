@@ -4,7 +4,8 @@ from collections import defaultdict
 from functools import partial, reduce
 from typing import TYPE_CHECKING
 
-from capacity_circuit.model import Circuit, nodeset_key
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import Circuit
 from capacity_circuit.report import Report
 
 if TYPE_CHECKING:
@@ -14,11 +15,11 @@ if TYPE_CHECKING:
 class Cloud:
     def __init__(self, world: "World") -> None:
         self.world = world
-        self.circuits: dict[str, Circuit] = {}
-        self._delivered: dict[str, list[Circuit]] = defaultdict(list)
-        self._sent: dict[str, Circuit] = {}
+        self.circuits: dict[CircuitKey, Circuit] = {}
+        self._delivered: dict[CircuitKey, list[Circuit]] = defaultdict(list)
+        self._sent: dict[CircuitKey, Circuit] = {}
 
-    def publish(self, key: str, circuit: Circuit) -> None:
+    def publish(self, key: CircuitKey, circuit: Circuit) -> None:
         world = self.world
         copies = 0 if world.chance(0.15, "messages dropped") else 1 + world.chance(0.3, "messages doubled")
         for _ in range(copies):
@@ -27,12 +28,12 @@ class Cloud:
 
     def report(self, report: Report) -> None:
         for name, circuit in report.circuits.items():
-            key = nodeset_key(report.cluster, name)
+            key = CircuitKey.of_nodeset(report.cluster, name)
             if self._sent.get(key) != circuit:
                 self._sent[key] = circuit
                 self.publish(key, circuit)
 
-    def _deliver(self, key: str, circuit: Circuit) -> None:
+    def _deliver(self, key: CircuitKey, circuit: Circuit) -> None:
         self.circuits = self.circuits | {key: self.circuits.get(key, Circuit()) | circuit}
         delivered = self._delivered[key]
         if circuit not in delivered:

@@ -10,12 +10,14 @@ from google.cloud import firestore
 from google.cloud.firestore_v1 import DocumentSnapshot, FieldFilter
 from google.cloud.firestore_v1.watch import Watch
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
-from capacity_circuit.history import RETENTION, Record, ended
+from capacity_circuit.history import RETENTION, Record
+from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
-from capacity_circuit.policy import Decision, decide
+from capacity_circuit.policy import decide
 from capacity_circuit.report import Report
-from capacity_circuit.store import CIRCUIT, RECORD, registration
+from capacity_circuit.store import CIRCUIT, RECORD, Merge, merged, registration
 from capacity_circuit.text import moment
 
 FORMAT = 1
@@ -30,26 +32,21 @@ class FirestoreStore:
     def __init__(self, project: str, database: str) -> None:
         self.client = firestore.Client(project=project, database=database)
 
-    def circuits(self) -> dict[str, Circuit]:
-        return {doc.id: CIRCUIT.validate_json(_json(doc)) for doc in self._all("circuits")}
+    def circuits(self) -> dict[CircuitKey, Circuit]:
+        return {CircuitKey(doc.id): CIRCUIT.validate_json(_json(doc)) for doc in self._all("circuits")}
 
-    def merge(self, key: str, circuit: Circuit, now: float) -> tuple[Circuit, Circuit]:
-        before = after = Circuit()
+    def merge(self, key: CircuitKey, circuit: Circuit, now: float) -> Merge:
+        tries: list[Merge] = []
 
         def change(doc: Stored) -> tuple[Document | None, list[Record]]:
-            nonlocal before, after
-            before = CIRCUIT.validate_json(_json(doc)) if doc.exists else Circuit()
-            after = before | circuit
-            shown = _shown(decide(after, now))
-            # A decision changes with time alone, so the plain fields can be stale when the evidence is not.
-            if after == before and (not doc.exists or doc.get("state") == shown["state"]):
+            tries.append(merge := merged(key, _json(doc) if doc.exists else None, circuit, now))
+            if merge.json is None:
                 return None, []
-            sort, _, name = key.partition(" ")
-            text = CIRCUIT.dump_json(after, exclude_defaults=True).decode()
-            return {sort: name, **shown, "updated": moment(now), "json": text}, ended(key, before, after)
+            shown = {key.kind: key.label, **_shown(decide(merge.after, now)), "updated": moment(now)}
+            return {**shown, "json": merge.json}, merge.ended
 
         self._update("circuits", key, change)
-        return before, after
+        return tries[-1]
 
     def reports(self) -> dict[str, Report]:
         return {doc.id: Report.model_validate_json(_json(doc)) for doc in self._all("clusters")}
@@ -75,12 +72,12 @@ class FirestoreStore:
         query = self.client.collection("history").where(filter=FieldFilter("time", ">=", moment(since)))
         return [RECORD.validate_json(_json(doc)) for doc in query.order_by("time").stream(timeout=60)]
 
-    def watch(self, changed: Callable[[dict[str, Circuit]], None]) -> Watch:
+    def watch(self, changed: Callable[[dict[CircuitKey, Circuit]], None]) -> Watch:
         """Call back with every circuit whenever one changes. A listener can die without a word."""
 
         def callback(docs: list[Stored], *_: object) -> None:
             with suppress(Problem, ValueError):  # The next timed read meets the same document, and says so.
-                changed({doc.id: CIRCUIT.validate_json(_json(doc)) for doc in docs})
+                changed({CircuitKey(doc.id): CIRCUIT.validate_json(_json(doc)) for doc in docs})
 
         return self.client.collection("circuits").on_snapshot(callback)
 
@@ -132,6 +129,7 @@ def _shown(decision: Decision) -> Document:
     evidence = decision.evidence
     return {
         "state": decision.state.value,
+        "phase": decision.phase.value,
         "allowance": "unlimited" if decision.allowance is None else decision.allowance,
         "cause": evidence and evidence.cause.value,
         "message": evidence and evidence.text,

@@ -1,17 +1,22 @@
 """Pools, nodesets, evidence, and the circuit that evidence merges into."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from capacity_circuit import hostlist
+from capacity_circuit.keys import CircuitKey
 
 MAX_TEXT = 1000
 ZONE = r"[a-z]{2,20}(?:-[a-z]{2,20}){1,2}-?\d{1,2}-?(?:[a-z]|ai\d[a-z])\b"  # Google's or AWS's.
+FINEST_SLOT = 10  # Seconds. Of the evidence in one slot, a track may keep only the first time.
+_SLOT_WIDTHS, _SLOTS = (FINEST_SLOT, 300, 3600, 86400), 24
 AUDIT = "audit log"  # The one source that a cluster cannot speak for.
 
 
@@ -57,6 +62,10 @@ class Cause(StrEnum):
     OPENED = "opened"  # An operator's override, as is the next.
     CLOSED = "closed"
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Cause":
+        return cls.UNKNOWN  # A later release may store a cause that this one has not heard of.
+
     @property
     def kind(self) -> str:
         return "stockout" if self is Cause.DISK else self.value
@@ -65,7 +74,7 @@ class Cause(StrEnum):
 class Nodeset(BaseModel):
     """Nodes that are launched alike: a Slurm nodeset, or a managed instance group."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True)
 
     name: Name
     nodes: Hostlist = ""
@@ -89,17 +98,13 @@ class Nodeset(BaseModel):
         return instance in self.names
 
     @cached_property
-    def pools(self) -> dict[str, str]:
+    def pools(self) -> dict[str, CircuitKey]:
         """The key of the pool that it draws on in each zone. Reserved and queued capacity is no pool's."""
         if not self.machine_type or self.reservation or self.flex_start:
             return {}
         parts = (self.machine_type, self.accelerators, self.local_ssds and f"local-ssd:{self.local_ssds}")
         shape = "+".join(part for part in parts if part)
-        return {zone: f"pool {zone} {shape} {'spot' if self.spot else 'standard'}" for zone in self.zones}
-
-
-def nodeset_key(cluster: str, name: str) -> str:
-    return f"nodeset {cluster} {name}"
+        return {zone: CircuitKey.of_pool(zone, shape, spot=self.spot) for zone in self.zones}
 
 
 @dataclass(frozen=True, order=True)
@@ -125,12 +130,23 @@ class Track:
     latest: Evidence | None = None
     times: Annotated[tuple[Time, ...], Field(max_length=100)] = ()
 
+    @classmethod
+    def of(cls, evidence: Sequence[Evidence]) -> Self:
+        return cls(max(evidence, key=_rank), _thin({one.time for one in evidence}))
+
     @property
     def last(self) -> float:
         return max(self.times, default=0)
 
     def after(self, time: float) -> list[float]:
         return sorted(t for t in self.times if t > time)
+
+    def stands_for_until(self, time: float) -> float:
+        """An old time stands for all the evidence in its slot. This is when the last of that may have come."""
+        for width in _SLOT_WIDTHS:
+            if len({t // width for t in self.times if t >= time}) <= _SLOTS:
+                break
+        return time if width == FINEST_SLOT else (time // width + 1) * width
 
     def __or__(self, other: "Track") -> "Track":
         if self.latest is None or other.latest is None or self == other:
@@ -148,11 +164,13 @@ def _thin(times: set[float]) -> tuple[float, ...]:
 
     What survives depends only on the whole set, not on the order that it arrived in.
     """
+    if len(times) == 1:
+        return tuple(times)
     newest_first = sorted(times, reverse=True)
     kept = set(newest_first[:1])
-    for width in (10, 300, 3600, 86400):
+    for width in _SLOT_WIDTHS:
         firsts = {time // width: time for time in newest_first}
-        kept.update(list(firsts.values())[:24])
+        kept.update(list(firsts.values())[:_SLOTS])
     return tuple(sorted(kept))
 
 
@@ -169,24 +187,32 @@ class Circuit:
 
     @classmethod
     def of(cls, *evidence: Evidence) -> "Circuit":
-        return reduce(cls.__or__, map(cls._of_one, evidence), cls())
-
-    @classmethod
-    def _of_one(cls, evidence: Evidence) -> Self:
-        track = Track(evidence, (evidence.time,))
-        match evidence.cause:
-            case Cause.TRANSIENT | Cause.IGNORED:
-                return cls()
-            case Cause.UNKNOWN | Cause.SUCCESS | Cause.OPENED | Cause.CLOSED:
-                return cls(**{evidence.cause.value: track})
-        return cls(failure=track, refusal=track if evidence.size > 1 else Track())
+        by_track = defaultdict(list)
+        for one in evidence:
+            for name in _tracks_for(one):
+                by_track[name].append(one)
+        return cls(**{name: Track.of(some) for name, some in by_track.items()})
 
     @property
     def tracks(self) -> list[Track]:
         return [getattr(self, name) for name in _TRACKS]
+
+    @property
+    def last(self) -> float:
+        """The time of its latest evidence of any sort."""
+        return max(track.last for track in self.tracks)
 
     def __or__(self, other: "Circuit") -> "Circuit":
         return Circuit(*(mine | theirs for mine, theirs in zip(self.tracks, other.tracks, strict=True)))
 
 
 _TRACKS = [field.name for field in fields(Circuit)]
+
+
+def _tracks_for(evidence: Evidence) -> tuple[str, ...]:
+    match evidence.cause:
+        case Cause.TRANSIENT | Cause.IGNORED:
+            return ()
+        case Cause.UNKNOWN | Cause.SUCCESS | Cause.OPENED | Cause.CLOSED:
+            return (evidence.cause.value,)
+    return ("failure", "refusal") if evidence.size > 1 else ("failure",)

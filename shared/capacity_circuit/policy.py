@@ -1,12 +1,14 @@
 """The whole policy: from a circuit and the time, how many new VMs may be tried now."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from dataclasses import replace
 from functools import reduce
+from math import inf
 from zlib import crc32
 
-from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset, Time, Track, nodeset_key
+from capacity_circuit.decision import Decision, Outage, Phase
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import FINEST_SLOT, Cause, Circuit, Nodeset, Track
 
 ROUND = 30  # Long enough for a launch to fail.
 ALLOWANCES = (4, 16)  # One for each round after a success. The third has no limit.
@@ -23,78 +25,87 @@ SLOW_PROBE_WAIT = (600, 3600, 8)
 HOLD, SLOW_HOLD = (60, 1800), (900, 4 * 3600)
 
 
-class State(StrEnum):
-    CLOSED = "closed"
-    OPEN = "open"
-    HALF_OPEN = "half-open"
-
-
-@dataclass(frozen=True)
-class Decision:
-    state: State = State.CLOSED
-    allowance: int | None = None  # None is unlimited.
-    evidence: Evidence | None = None
-    since: Time | None = None
-    next_probe: Time | None = None  # Set until a launch succeeds.
-    refused: int | None = None  # Launches of this many VMs wait...
-    refused_until: Time | None = None  # ...until then.
-    borrowed: bool = False  # Only other nodesets have met the failure.
-    unknown_errors: int = 0  # Lately, whether or not they opened the circuit.
-
-    @property
-    def limited(self) -> bool:
-        return self.state is not State.CLOSED
-
-    @property
-    def out(self) -> bool:
-        """Whether it is open, or waits for a probe to succeed."""
-        return self.state is State.OPEN or self.next_probe is not None
-
-    @property
-    def probing(self) -> bool:
-        return self.state is State.HALF_OPEN and self.next_probe is not None
-
-
 def decide(circuit: Circuit, now: float, *, seed: str = "", turn: int = 0, least_wait: float = 0) -> Decision:
     """`seed` varies the jitter, and `turn` is how many other clusters probe before this one."""
+    decision = _from_launches(circuit, now, seed, turn, least_wait)
     override = circuit.opened.latest
     if override and circuit.closed.last < override.time and now < override.until:
-        return Decision(State.OPEN, 0, override, override.time)
-    closed = Decision(unknown_errors=len(_launches(circuit.unknown.after(now - LAPSE))))
+        return Decision(
+            Phase.OVERRIDDEN, 0, override, override.time, outage=decision.outage, answered=decision.answered
+        )
+    return decision
+
+
+def _from_launches(circuit: Circuit, now: float, seed: str, turn: int, least_wait: float) -> Decision:
+    unknown_errors = len(_launches(circuit.unknown.after(now - LAPSE)))
+    healthy = Decision(unknown_errors=unknown_errors, answered=_answered(circuit, inf))
     failure = failures(circuit)
     if failure.latest is None:
-        return closed
+        return healthy
     refused, until = _hold(circuit, now)
-    limited = replace(
-        closed, state=State.HALF_OPEN, evidence=failure.latest, refused=refused, refused_until=until
-    )
-    ceiling = [refused // 2] if refused else []
+    limited = replace(healthy, evidence=failure.latest, refused=refused, refused_until=until)
 
     if successes := circuit.success.after(failure.last):
         rounds = int(max(0, now - successes[0]) // ROUND)
-        limits = [*ALLOWANCES[rounds:], *ceiling]
-        return replace(limited, allowance=min(limits), since=successes[0]) if limits else closed
+        limits = [*ALLOWANCES[rounds:], *([refused // 2] if refused else [])]
+        if not limits:
+            return healthy
+        return replace(limited, phase=Phase.RECOVERING, allowance=min(limits), since=successes[0])
     if now - failure.last > LAPSE and not refused:
-        return closed
+        return healthy
 
-    since = outage_start(circuit)
+    outage = Outage(outage_start(circuit), failure.last, failure.latest)
+    wait = max(least_wait, _probe_wait(circuit, outage))
+    jitter = 0.85 + 0.3 * crc32(f"{seed} {outage.last:.0f}".encode()) / 2**32
+    next_probe = outage.last + round(wait * (jitter + turn))
+    phase, allowance = (Phase.BLOCKED, 0) if now < next_probe else (Phase.PROBING, 1)
+    return replace(
+        limited,
+        phase=phase,
+        allowance=allowance,
+        since=outage.start,
+        next_probe=next_probe,
+        outage=outage,
+        answered=_answered(circuit, outage.start),
+    )
+
+
+def _probe_wait(circuit: Circuit, outage: Outage) -> float:
     # After a large launch is refused, a small one may well succeed, whatever the cause.
-    cause = Cause.STOCKOUT if failure.last - circuit.refusal.last < BURST else failure.latest.cause
+    cause = Cause.STOCKOUT if outage.last - circuit.refusal.last < BURST else outage.evidence.cause
     first, longest, growth = PROBE_WAITS.get(cause, SLOW_PROBE_WAIT)
-    wait = max(least_wait, min(longest, first + (failure.last - since) / growth))
-    jitter = 0.85 + 0.3 * crc32(f"{seed} {failure.last:.0f}".encode()) / 2**32
-    next_probe = failure.last + round(wait * (jitter + turn))
-    state, allowance = (State.OPEN, 0) if now < next_probe else (State.HALF_OPEN, 1)
-    return replace(limited, state=state, allowance=allowance, since=since, next_probe=next_probe)
+    return min(longest, first + (outage.last - outage.start) / growth)
 
 
 def failures(circuit: Circuit) -> Track:
     """The failures that count: none that an operator dismissed, and unknown errors only if they recur."""
-    found, unknown = circuit.failure, circuit.unknown
-    lately = max(circuit.closed.last, min(circuit.success.last, unknown.last - RECURRING_WITHIN))
-    if len(_launches(unknown.after(lately))) >= RECURRING:
-        found |= unknown
+    found = circuit.failure | _recurring(circuit)
     return found if found.last > circuit.closed.last else Track()
+
+
+def _recurring(circuit: Circuit) -> Track:
+    """The unknown errors, up to the end of the last run of them that recurred. A success ends a run.
+
+    A run that has once recurred counts for good, so a further error can never close a circuit.
+    """
+    times = circuit.unknown.times
+    if len(times) < RECURRING:
+        return Track()
+    # By slot, since that is all of a time that a track is sure to keep.
+    slots = sorted({_slot(time) for time in times})
+    for slot in reversed(slots):
+        end = max(time for time in times if _slot(time) == slot)
+        succeeded = max((time for time in circuit.success.times if time < slot), default=0)
+        dismissed = max((time for time in circuit.closed.times if time < end), default=0)
+        earliest = max(dismissed, min(_slot(succeeded), slot - RECURRING_WITHIN))
+        if len(_launches([one for one in slots if earliest <= one <= slot])) >= RECURRING:
+            run_ends = min([*circuit.success.after(end), *circuit.closed.after(end)], default=inf)
+            return Track(circuit.unknown.latest, tuple(time for time in times if time <= run_ends))
+    return Track()
+
+
+def _slot(time: float) -> float:
+    return time // FINEST_SLOT * FINEST_SLOT
 
 
 def failing(circuit: Circuit) -> bool:
@@ -103,13 +114,21 @@ def failing(circuit: Circuit) -> bool:
     return last > 0 and last >= circuit.success.last
 
 
+def _answered(circuit: Circuit, before: float) -> float | None:
+    """When a success or `close` first followed the last failure before this time."""
+    failed = [time for time in (circuit.failure | _recurring(circuit)).times if time < before]
+    if not failed:
+        return None
+    return min([*circuit.success.after(max(failed)), *circuit.closed.after(max(failed))], default=None)
+
+
 def outage_start(circuit: Circuit) -> float:
     """The first failure since the last success, or since the evidence last lapsed."""
     failure = failures(circuit)
     start = failure.last
-    for time in reversed(failure.after(max(circuit.success.last, circuit.closed.last))):
-        # The track keeps a time for each hour of the last day, and then one for each day.
-        if start - time > (2 * LAPSE if failure.last - start < 20 * 3600 else 2 * 86400):
+    unanswered = [time for time in failure.after(circuit.closed.last) if time >= circuit.success.last]
+    for time in reversed(unanswered):
+        if start - time > LAPSE and start - failure.stands_for_until(time) > LAPSE:
             break
         start = time
     return start
@@ -148,25 +167,40 @@ def combined(own: Circuit, pools: Sequence[Circuit]) -> Circuit:
     return reduce(Circuit.__or__, [pool for pool in pools if not failing(pool)] or pools, own)
 
 
+def _in_force(own: Circuit, pools: Sequence[Circuit], now: float) -> Circuit:
+    """Google picks a zone with room, so a nodeset of several zones is as well off as the best of them."""
+
+    def allowance(circuit: Circuit) -> float:
+        allowed = decide(circuit, now).allowance
+        return inf if allowed is None else allowed
+
+    usable = [circuit for pool in pools if not failing(circuit := combined(own, [pool]))]
+    return max(usable, key=allowance) if usable else combined(own, pools)
+
+
 def decide_nodeset(
     cluster: str,
     nodeset: Nodeset,
-    circuits: Mapping[str, Circuit],
+    circuits: Mapping[CircuitKey, Circuit],
     now: float,
     *,
     sharers: Sequence[str] = (),
     least_wait: float = 0,
 ) -> Decision:
     """`sharers` are the other clusters whose jobs want the same pools. They probe in alphabetical turn."""
-    keys = [nodeset_key(cluster, nodeset.name), *nodeset.pools.values()]
-    own, *pools = (_current(circuits.get(key, Circuit()), now) for key in keys)
-    circuit = combined(own, pools)
+    own = _current(circuits.get(CircuitKey.of_nodeset(cluster, nodeset.name), Circuit()), now)
+    pools = {key: circuits.get(key, Circuit()) for key in nodeset.pools.values()}
+    circuit = _in_force(own, [_current(pool, now) for pool in pools.values()], now)
     last = failures(circuit).latest
     turn = 0
     if last and last.cause is Cause.STOCKOUT:
         turn = sorted({cluster, *sharers}, key=lambda name: (name <= last.cluster, name)).index(cluster)
     decision = decide(circuit, now, seed=f"{cluster} {nodeset.name}", turn=turn, least_wait=least_wait)
-    return replace(decision, borrowed=decision.next_probe is not None and not failing(own))
+    return replace(
+        decision,
+        borrowed=decision.next_probe is not None and not failing(own),
+        pools={key: decide(pool, now) for key, pool in pools.items()},
+    )
 
 
 def _current(circuit: Circuit, now: float) -> Circuit:

@@ -1,24 +1,72 @@
-"""The one message that an agent sends: everything it knows, so that the next makes up for a lost one."""
+"""The one message that an agent sends: everything it knows, so that the next makes up for a lost one.
 
-from dataclasses import dataclass
-from typing import Literal
+Agents and functions are upgraded apart, and each agent reads every cluster's report. So a reader
+ignores what it does not know, and what is sent is spelled out here and not taken from the model.
+"""
 
-from pydantic import BaseModel, Field
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal
 
+from pydantic import BaseModel, Field, GetCoreSchemaHandler, GetPydanticSchema, PlainSerializer
+from pydantic_core import CoreSchema, core_schema
+
+from capacity_circuit.decision import Decision, Phase, State
 from capacity_circuit.history import Record
-from capacity_circuit.model import Circuit, Name, Nodeset, Text, Time
-from capacity_circuit.policy import Decision
+from capacity_circuit.model import Circuit, Evidence, Name, Nodeset, Text, Time
 
 HEARTBEAT = 60
 SILENCE = 3 * HEARTBEAT  # An agent that has not reported for this long is taken to be gone.
 MAX_RECORDS = 200
 STOPPED = "it was stopped"  # The problem in an agent's last report.
 
+# Release 0.1.0 refuses a nodeset with any other member. Say anything new about one in its `Row`.
+_NODESET_MEMBERS = {
+    "name", "nodes", "instance_prefix", "machine_type", "accelerators", "local_ssds",
+    "zones", "spot", "reservation", "flex_start", "placement",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _SentDecision:
+    state: State = State.CLOSED
+    allowance: int | None = None
+    evidence: Evidence | None = None
+    since: Time | None = None
+    next_probe: Time | None = None
+    refused: int | None = None
+    refused_until: Time | None = None
+    borrowed: bool = False
+    unknown_errors: int = 0
+
+    @classmethod
+    def of(cls, decision: Decision) -> "_SentDecision":
+        return cls(**{member.name: getattr(decision, member.name) for member in fields(cls)})
+
+    def received(self) -> Decision:
+        """The phase is not sent. It follows from the state, and from whether a probe is to come."""
+        phase = {
+            State.CLOSED: Phase.HEALTHY,
+            State.OPEN: Phase.BLOCKED if self.next_probe else Phase.OVERRIDDEN,
+            State.HALF_OPEN: Phase.PROBING if self.next_probe else Phase.RECOVERING,
+        }[self.state]
+        return Decision(phase, **{name: value for name, value in vars(self).items() if name != "state"})
+
+
+def _sent_nodeset(nodeset: Nodeset) -> dict[str, Any]:
+    return nodeset.model_dump(include=_NODESET_MEMBERS)
+
+
+def _as_sent(_: object, handler: GetCoreSchemaHandler) -> CoreSchema:
+    sent = handler.generate_schema(_SentDecision)
+    read = core_schema.no_info_after_validator_function(_SentDecision.received, sent)
+    write = core_schema.plain_serializer_function_ser_schema(_SentDecision.of, return_schema=sent)
+    return core_schema.json_or_python_schema(read, read, serialization=write)
+
 
 @dataclass(frozen=True)
 class Row:
-    nodeset: Nodeset
-    decision: Decision
+    nodeset: Annotated[Nodeset, PlainSerializer(_sent_nodeset)]
+    decision: Annotated[Decision, GetPydanticSchema(_as_sent)]
     waiting: int = 0  # Jobs.
     wanted: bool = False  # Whether jobs want it, or just have.
     excluded: int = 0  # Nodes.

@@ -1,7 +1,8 @@
 """Which circuits an event is evidence for. The cause and the witness set the scope."""
 
 from capacity_circuit.events import Event
-from capacity_circuit.model import AUDIT, Cause, Nodeset, nodeset_key
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import AUDIT, Cause, Nodeset
 
 
 def counts(cause: Cause, nodeset: Nodeset) -> bool:
@@ -10,9 +11,9 @@ def counts(cause: Cause, nodeset: Nodeset) -> bool:
     return not waiting and cause not in (Cause.IGNORED, Cause.TRANSIENT)
 
 
-def scope(event: Event, cluster: str, nodeset: Nodeset) -> list[str]:
+def scope(event: Event, cluster: str, nodeset: Nodeset) -> list[CircuitKey]:
     """The keys of the circuits that an event of this nodeset's belongs in."""
-    diagnosis, own = event.diagnosis, nodeset_key(cluster, nodeset.name)
+    diagnosis, own = event.diagnosis, CircuitKey.of_nodeset(cluster, nodeset.name)
     if not counts(diagnosis.cause, nodeset):
         return []
     pool = nodeset.pools.get(event.zone) if event.source == AUDIT else None

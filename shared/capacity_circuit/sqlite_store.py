@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.history import RETENTION, Record, ended
+from capacity_circuit.history import RETENTION, Record
+from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
 from capacity_circuit.report import Report
-from capacity_circuit.store import CIRCUIT, RECORD, registration
+from capacity_circuit.store import CIRCUIT, RECORD, Merge, merged, registration
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -49,19 +50,18 @@ class SqliteStore:
         with self.db:
             yield
 
-    def circuits(self) -> dict[str, Circuit]:
-        return {key: CIRCUIT.validate_json(text) for key, text in self.db.execute("SELECT * FROM circuits")}
+    def circuits(self) -> dict[CircuitKey, Circuit]:
+        rows = self.db.execute("SELECT key, json FROM circuits")
+        return {CircuitKey(key): CIRCUIT.validate_json(text) for key, text in rows}
 
-    def merge(self, key: str, circuit: Circuit, now: float) -> tuple[Circuit, Circuit]:
+    def merge(self, key: CircuitKey, circuit: Circuit, now: float) -> Merge:
         with self.transaction():
             row = self.db.execute("SELECT json FROM circuits WHERE key = ?", (key,)).fetchone()
-            before = CIRCUIT.validate_json(row[0]) if row else Circuit()
-            after = before | circuit
-            if after != before:
-                text = CIRCUIT.dump_json(after, exclude_defaults=True).decode()
-                self.db.execute("REPLACE INTO circuits VALUES (?, ?)", (key, text))
-                self.record(ended(key, before, after), now)
-        return before, after
+            merge = merged(key, row[0] if row else None, circuit, now)
+            if merge.json:
+                self.db.execute("REPLACE INTO circuits VALUES (?, ?)", (key, merge.json))
+                self.record(merge.ended, now)
+        return merge
 
     def reports(self) -> dict[str, Report]:
         rows = self.db.execute("SELECT cluster, json FROM reports")
@@ -93,3 +93,6 @@ class SqliteStore:
 
     def note(self, name: str, text: str) -> None:
         self.db.execute("REPLACE INTO notes VALUES (?, ?)", (name, text))
+
+    def forget_note(self, name: str) -> None:
+        self.db.execute("DELETE FROM notes WHERE name = ?", (name,))

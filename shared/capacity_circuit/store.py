@@ -1,23 +1,47 @@
 """What the two stores have in common."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple, Protocol
 
 from pydantic import TypeAdapter
 
 from capacity_circuit.history import Record
-from capacity_circuit.model import Circuit
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import Circuit, Time
+from capacity_circuit.policy import decide
 from capacity_circuit.report import Report
+from capacity_circuit.transitions import Transition, transitions
 
 CIRCUIT = TypeAdapter(Circuit)
 RECORD = TypeAdapter(Record)
 
 
-class Store(Protocol):
-    def circuits(self) -> dict[str, Circuit]: ...
+@dataclass(frozen=True)
+class _Stored(Circuit):
+    decided: Time = 0  # When it was written. Transitions up to then have been told.
 
-    def merge(self, key: str, circuit: Circuit, now: float) -> tuple[Circuit, Circuit]:
-        """Merge atomically, record the outage that this ends, and return the circuit before and after."""
+
+_STORED = TypeAdapter(_Stored)
+
+
+class Merge(NamedTuple):
+    before: Circuit
+    after: Circuit
+    transitions: list[Transition]
+    json: str | None  # What to store, unless that is there already.
+
+    @property
+    def ended(self) -> list[Record]:
+        return [one.ended for one in self.transitions if one.ended]
+
+
+class Store(Protocol):
+    def circuits(self) -> dict[CircuitKey, Circuit]: ...
+
+    def merge(self, key: CircuitKey, circuit: Circuit, now: float) -> Merge:
+        """Merge atomically, and record the outages that have ended."""
 
     def reports(self) -> dict[str, Report]:
         """Each cluster's latest report."""
@@ -29,6 +53,24 @@ class Store(Protocol):
 
     def history(self, since: float) -> list[Record]:
         """Oldest first."""
+
+
+def merged(key: CircuitKey, json: str | None, circuit: Circuit, now: float) -> Merge:
+    """Add to a stored circuit. Time alone brings transitions too, so adding nothing is worth while."""
+    stored = _STORED.validate_json(json) if json else _Stored()
+    before = Circuit(*stored.tracks)
+    after, decided = before | circuit, stored.decided or before.last
+    now = max(now, decided)
+    moments = [(before, decided), (after, now)]
+    if before.last < after.last < now:
+        # Evidence can come days late, as a dead letter does. It is judged at its own time first.
+        moments[:1] = [(before, min(decided, after.last)), (after, after.last)]
+    decisions = [(decide(*moment), moment[1]) for moment in moments]
+    found = [one for (old, _), (new, time) in pairwise(decisions) for one in transitions(key, old, new, time)]
+    if after == before and not found:
+        return Merge(before, after, [], None)
+    text = _STORED.dump_json(_Stored(**vars(after), decided=now), exclude_defaults=True).decode()
+    return Merge(before, after, found, text)
 
 
 def registration(report: Report) -> str:

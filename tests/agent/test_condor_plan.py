@@ -4,8 +4,9 @@ from collections import Counter
 
 import pytest
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.model import Circuit
-from capacity_circuit.policy import Decision, decide
+from capacity_circuit.policy import decide
 from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.failover.plan import plan
 from circuit_agent.htcondor.sizing import plan as sizing

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Cause, Circuit
-from capacity_circuit.policy import Decision, decide
+from capacity_circuit.policy import decide
 from circuit_agent.platforms.platform import PLATFORMS
 from circuit_agent.slurm.failover.facts import Site
 from circuit_agent.slurm.failover.notes import Memory, Probe, Touch

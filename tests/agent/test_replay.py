@@ -6,17 +6,19 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capacity_circuit.classify import Diagnosis
 from capacity_circuit.events import Event
 from capacity_circuit.model import Cause, Circuit
 from capacity_circuit.policy import LAPSE, decide
+from capacity_circuit.sqlite_store import SqliteStore
+from capacity_circuit.transitions import unfinished_outage
 from circuit_agent.cli import main
 from circuit_agent.replay.timeline import Timeline
 from lab import shapes
-from tests.helpers import STOCKOUT, ZONE_A, T, cli, failed, push
+from tests.helpers import OWN, STOCKOUT, ZONE_A, T, cli, failed, push
 
 EMPTY = "ZONE_RESOURCE_POOL_EXHAUSTED"
 ENTRIES = [shapes.audit_entry(f"hpc-a-{n}", T + 150 * n, EMPTY if n < 3 else "") for n in range(4)]
@@ -179,17 +181,21 @@ CAUSES = st.sampled_from([Cause.STOCKOUT, Cause.QUOTA, Cause.SUCCESS, Cause.UNKN
 
 @settings(max_examples=1000)
 @given(st.lists(st.tuples(GAPS, CAUSES), min_size=1, max_size=20))
-def test_replays_shortcut_finds_the_outages_that_the_policy_does(steps):
+def test_replay_finds_the_outages_that_the_policy_opens_and_that_history_records(steps):
     gaps, causes = zip(*steps, strict=True)
     history = list(zip(accumulate(gaps), causes, strict=True))
     timeline = Timeline([Event(T + at, Diagnosis(cause), "test", ("hpc-a-0",)) for at, cause in history], T)
-    circuit, opened = Circuit(), []
+    store, openings = SqliteStore(), 0
     for at, cause in sorted(history, key=lambda one: (one[0], one[1] is not Cause.SUCCESS)):
-        before, circuit = circuit, circuit | Circuit.of(failed(at, cause))
-        was_out, out = decide(before, T + at).out, decide(circuit, T + at).out
-        # A late unknown error can show that the others were not close together. Replay keeps that outage.
-        assume(out or not was_out or cause is Cause.SUCCESS)
-        if out and not was_out:
-            opened.append(T + at)
-    assert sorted(outage.time for outage in timeline.outages()) == opened
-    assert decide(timeline.stories[0].circuit, timeline.last).out == decide(circuit, timeline.last).out
+        merge = store.merge(OWN, Circuit.of(failed(at, cause)), T + at)
+        openings += sum(one.after.out and not one.before.out for one in merge.transitions)
+    recorded = [*store.history(0), *filter(None, [unfinished_outage(OWN, merge.after, timeline.last)])]
+
+    def told(outages):
+        return {one.time: (one.end, one.cause) for one in sorted(outages, key=lambda one: one.end)}
+
+    assert told(timeline.outages()) == told(recorded)
+    assert len(timeline.outages()) == openings
+    assert (
+        decide(timeline.nodesets[0].circuit, timeline.last).phase is decide(merge.after, timeline.last).phase
+    )

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from capacity_circuit.policy import Decision, decide
+from capacity_circuit.decision import Decision
+from capacity_circuit.policy import decide
 from capacity_circuit.report import Report, Row
 from lab import shapes
 from lab.wait import until

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from capacity_circuit.compute import Operations
+from capacity_circuit.decision import Decision
 from capacity_circuit.history import Record
 from capacity_circuit.model import AUDIT, Cause, Circuit
-from capacity_circuit.policy import Decision, failing
+from capacity_circuit.policy import failing
 from capacity_circuit.report import Report, Row
 from capacity_circuit.service.entries import EntryService
 from capacity_circuit.service.push import Settings, serve

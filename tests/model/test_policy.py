@@ -1,11 +1,16 @@
+from itertools import accumulate
+
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
-from capacity_circuit.model import Cause, Circuit, nodeset_key
-from capacity_circuit.policy import LAPSE, State, decide, decide_nodeset
-from tests.helpers import POOL, ZONE_A, ZONE_B, T, failed, nodeset, succeeded
+from capacity_circuit.decision import Phase, State
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import Cause, Circuit
+from capacity_circuit.policy import LAPSE, decide, decide_nodeset
+from tests.helpers import OWN, POOL, ZONE_A, ZONE_B, T, failed, nodeset, succeeded
 
-OWN = nodeset_key("hpc", "a")
-POOL_B = POOL.replace(ZONE_A, ZONE_B)
+POOL_B = CircuitKey(POOL.replace(ZONE_A, ZONE_B))
 
 
 def at(seconds, *evidence, **options):
@@ -165,3 +170,50 @@ def test_clusters_that_share_a_pool_take_turns():
         history.append(failed(time - T + 10, cluster=first))
         order.append(first)
     assert "".join(order) == "yzxyzx"
+
+
+def test_a_decision_says_its_phase_and_each_pools():
+    phases = [
+        at(0),
+        at(1, failed()),
+        at(45, failed()),
+        at(51, failed(), succeeded(50)),
+        at(1, failed(0, Cause.OPENED, until=T + 9)),
+    ]
+    assert [decision.phase for decision in phases] == list(Phase)
+    pools = of_nodeset(1, {POOL: [failed()]}, zones=[ZONE_A, ZONE_B]).pools
+    assert {key: one.phase for key, one in pools.items()} == {POOL: Phase.BLOCKED, POOL_B: Phase.HEALTHY}
+
+
+def test_a_zones_recovery_does_not_throttle_a_nodeset_that_has_a_healthy_one():
+    zones, recovering = [ZONE_A, ZONE_B], [failed(), succeeded(600)]
+    assert of_nodeset(601, {POOL: recovering, POOL_B: [succeeded(-100)]}, zones=zones).phase is Phase.HEALTHY
+    assert of_nodeset(601, {POOL: recovering, POOL_B: [failed(500)]}, zones=zones).allowance == 4
+
+
+# Seconds since the last evidence: the same launch, a later one, and either side of half an hour and of a lapse.
+GAPS = st.sampled_from([0, 4, 9, 15, 21, 30, 300, 1730, 1790, 1810, LAPSE - 10, LAPSE + 10])
+FAILURES = [Cause.STOCKOUT, Cause.QUOTA, Cause.TRANSIENT, *[Cause.UNKNOWN] * 4]
+STEPS = st.tuples(
+    GAPS,
+    st.sampled_from([*FAILURES, Cause.SUCCESS, Cause.SUCCESS, Cause.CLOSED]),
+    st.sampled_from([OWN, OWN, OWN, POOL, POOL_B]),
+)
+U, S = Cause.UNKNOWN, Cause.SUCCESS
+
+
+@settings(max_examples=1000)
+@given(st.lists(STEPS, max_size=25))
+@example([(0, U, OWN), (30, U, OWN), (30, S, OWN), (1730, U, OWN), (70, U, OWN)])
+@example([(0, U, OWN), (20, U, OWN), (20, U, OWN), (1790, S, OWN), (15, U, OWN)])
+@example([(0, U, OWN), (21, U, OWN), (1790, U, OWN), (4, S, OWN), (0, U, OWN)])
+def test_a_failure_never_closes_a_circuit(steps):
+    circuits = {OWN: [], POOL: [], POOL_B: []}
+    for now, (_, cause, key) in zip(accumulate(gap for gap, *_ in steps), steps, strict=True):
+        if key != OWN and cause not in (Cause.STOCKOUT, Cause.SUCCESS):
+            continue  # No other evidence reaches a pool.
+        before = of_nodeset(now, circuits, zones=[ZONE_A, ZONE_B])
+        circuits[key].append(failed(now, cause))
+        after = of_nodeset(now, circuits, zones=[ZONE_A, ZONE_B])
+        if cause in FAILURES:
+            assert (after.out, after.limited) >= (before.out, before.limited)

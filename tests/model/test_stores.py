@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.history import RETENTION, Record
 from capacity_circuit.model import Circuit
-from capacity_circuit.policy import Decision
 from capacity_circuit.report import Report, Row
 from capacity_circuit.sqlite_store import SqliteStore
 from tests.helpers import POOL, T, failed, nodeset, succeeded
@@ -33,9 +33,9 @@ def test_a_new_store_is_empty(connect):
 
 def test_a_merge_returns_before_and_after_and_lasts(connect):
     first, second = Circuit.of(failed(text="né 'x'\n")), Circuit.of(failed(50))
-    assert connect().merge(POOL, first, T) == (Circuit(), first)
-    assert connect().merge(POOL, second, T) == (first, first | second)
-    assert connect().merge(POOL, first, T) == (first | second, first | second)
+    assert connect().merge(POOL, first, T)[:2] == (Circuit(), first)
+    assert connect().merge(POOL, second, T)[:2] == (first, first | second)
+    assert connect().merge(POOL, first, T)[:2] == (first | second, first | second)
     assert connect().circuits() == {POOL: first | second}
 
 

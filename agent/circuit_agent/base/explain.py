@@ -1,7 +1,7 @@
 """A decision in plain sentences. Times are absolute, so the text holds wherever it is left."""
 
+from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.model import Cause
-from capacity_circuit.policy import Decision, State
 from capacity_circuit.text import count, plain, when
 
 # What went wrong, and whether waiting will help.
@@ -26,9 +26,9 @@ def summary(decision: Decision) -> str:
     """For a log line."""
     if decision.evidence is None:
         return decision.state.value
-    if decision.evidence.cause is Cause.OPENED:
+    if decision.phase is Phase.OVERRIDDEN:
         return f"open: by {decision.evidence.source}"
-    if decision.next_probe is None:
+    if decision.phase is Phase.RECOVERING:
         return f"{decision.state}: recovering from {decision.evidence.cause}"
     return f"{decision.state}: {decision.evidence.cause}"
 
@@ -38,7 +38,7 @@ def explain(name: str, decision: Decision) -> str:
     if evidence is None or decision.since is None:
         return f"The circuit of {name} is closed: nothing is held back."
     since = when(decision.since)
-    if evidence.cause is Cause.OPENED:
+    if decision.phase is Phase.OVERRIDDEN:
         reason = f' The reason given: "{evidence.text}".' if evidence.text else ""
         return plain(
             f"The circuit of {name} is open: {evidence.source} opened it, until {when(evidence.until)}.{reason}"
@@ -57,7 +57,7 @@ def explain(name: str, decision: Decision) -> str:
             f'The error was: "{evidence.text[:400]}".',
             outlook,
             f"The next probe is at {when(decision.next_probe)}."
-            if decision.state is State.OPEN
+            if decision.phase is Phase.BLOCKED
             else "A probe is due, and runs when a job wants the nodeset.",
         ]
     if decision.refused and decision.refused_until:

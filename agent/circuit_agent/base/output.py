@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from capacity_circuit.policy import Decision
+from capacity_circuit.decision import Decision
 from capacity_circuit.text import iso, plain
 
 _COLOURS = {"open": "bold red", "half-open": "yellow", "closed": "green"}
@@ -35,6 +35,7 @@ def decision_json(decision: Decision) -> dict[str, Any]:
     evidence = decision.evidence
     return {
         "state": decision.state.value,
+        "phase": decision.phase.value,
         "allowance": decision.allowance,
         "cause": evidence and evidence.cause.value,
         "since": iso(decision.since),

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.events import Event
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
 from circuit_agent.base.fault import Fault
 

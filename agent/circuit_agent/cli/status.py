@@ -8,7 +8,7 @@ import click
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from capacity_circuit.model import Cause
+from capacity_circuit.decision import Phase
 from capacity_circuit.report import SILENCE, Report, Row
 from capacity_circuit.text import count, iso, plain, span
 from circuit_agent.base.output import console, decision_json, table
@@ -32,7 +32,8 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
             **decision_json(row.decision),
             "waiting_jobs": row.waiting,
             "excluded_nodes": row.excluded,
-            "pools": [key.removeprefix("pool ") for key in row.nodeset.pools.values()],
+            "pools": [key.label for key in row.nodeset.pools.values()],
+            "pool_phases": {key.label: one.phase.value for key, one in row.decision.pools.items()},
             "note": row.note or None,
         }
         for row in report.rows
@@ -60,7 +61,7 @@ def _cells(row: Row, now: float) -> list[str]:
     decision, evidence = row.decision, row.decision.evidence
     cause = witness = probe = "-"
     if evidence:
-        cause = "override" if evidence.cause is Cause.OPENED else evidence.cause.value
+        cause = "override" if decision.phase is Phase.OVERRIDDEN else evidence.cause.value
         witness = f"cluster {evidence.cluster}" if decision.borrowed else evidence.source
     if decision.next_probe:
         probe = f"in {span(decision.next_probe - now)}" if decision.next_probe > now else "due"

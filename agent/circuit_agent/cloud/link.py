@@ -18,8 +18,9 @@ from google.pubsub_v1.services.publisher.transports import PublisherGrpcTranspor
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.firestore_store import FirestoreStore
-from capacity_circuit.history import Record
-from capacity_circuit.model import Circuit, nodeset_key
+from capacity_circuit.history import Record, What
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import Circuit
 from capacity_circuit.report import HEARTBEAT, SILENCE, Report
 from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.config import Cloud
@@ -55,7 +56,7 @@ def firestore(cloud: Cloud) -> Iterator[FirestoreStore]:
 
 def round_trip(cloud: Cloud, cluster: str, patience: float) -> None:
     """Send a record by the cluster's topic, and wait to read it from Firestore."""
-    record = Record(time.time(), nodeset_key(cluster, "-"), "ping")
+    record = Record(time.time(), CircuitKey.of_nodeset(cluster, "-"), What.PING)
     ping = Report(cluster=cluster, time=record.time, ping=True, records=[record])
     try:
         client = publisher()
@@ -144,7 +145,7 @@ class CloudLink:
                 self._watch.unsubscribe()
             self._watch = self._store.watch(self._heard)
 
-    def _heard(self, circuits: dict[str, Circuit]) -> None:
+    def _heard(self, circuits: dict[CircuitKey, Circuit]) -> None:
         self.shared = CloudKnowledge(circuits, self.shared.demand if self.shared else {})
 
 

@@ -4,17 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from capacity_circuit.history import Record
-from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset, nodeset_key
-from capacity_circuit.policy import JOB_PROBE_WAIT, Decision, combined, decide_nodeset, failing
+from capacity_circuit.decision import Decision
+from capacity_circuit.history import Record, What
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset
+from capacity_circuit.policy import JOB_PROBE_WAIT, combined, decide_nodeset, failing
 from capacity_circuit.report import MAX_RECORDS, Report
 from circuit_agent.config import Config
 
 
 @dataclass(frozen=True)
 class CloudKnowledge:
-    circuits: dict[str, Circuit] = field(default_factory=dict)
-    demand: dict[str, list[str]] = field(default_factory=dict)  # The clusters that want each pool.
+    circuits: dict[CircuitKey, Circuit] = field(default_factory=dict)
+    demand: dict[CircuitKey, list[str]] = field(default_factory=dict)  # The clusters that want each pool.
 
 
 class Link(Protocol):
@@ -37,7 +39,11 @@ def absorb(
     known: CloudKnowledge, pulled: CloudKnowledge, config: Config, nodesets: Iterable[Nodeset]
 ) -> CloudKnowledge:
     """Keep what concerns these nodesets, so that it outlasts both a restart and the cloud's absence."""
-    keys = {key for one in nodesets for key in (nodeset_key(config.cluster, one.name), *one.pools.values())}
+    keys = {
+        key
+        for one in nodesets
+        for key in (CircuitKey.of_nodeset(config.cluster, one.name), *one.pools.values())
+    }
     circuits = {key: known.circuits.get(key, Circuit()) | pulled.circuits.get(key, Circuit()) for key in keys}
     return CloudKnowledge(circuits, {key: clusters for key, clusters in pulled.demand.items() if key in keys})
 
@@ -45,13 +51,13 @@ def absorb(
 def decide_all(
     config: Config,
     nodesets: Iterable[Nodeset],
-    own: Mapping[str, Circuit],
+    own: Mapping[CircuitKey, Circuit],
     shared: CloudKnowledge,
     now: float,
 ) -> dict[str, Decision]:
     decisions = {}
     for nodeset in nodesets:
-        keys = [nodeset_key(config.cluster, nodeset.name), *_heeded_pools(config, nodeset)]
+        keys = [CircuitKey.of_nodeset(config.cluster, nodeset.name), *_heeded_pools(config, nodeset)]
         circuits = {key: own.get(key, Circuit()) | shared.circuits.get(key, Circuit()) for key in keys}
         sharers = [cluster for key in keys for cluster in shared.demand.get(key, ())]
         wait = JOB_PROBE_WAIT if config.probe == "job" else 0
@@ -62,11 +68,11 @@ def decide_all(
 
 
 def answers(
-    config: Config, nodesets: Iterable[Nodeset], own: Mapping[str, Circuit], shared: CloudKnowledge
-) -> Iterator[tuple[str, Circuit]]:
+    config: Config, nodesets: Iterable[Nodeset], own: Mapping[CircuitKey, Circuit], shared: CloudKnowledge
+) -> Iterator[tuple[CircuitKey, Circuit]]:
     """A pool's success that answers a nodeset's stockout becomes its own evidence, so that its outage ends."""
     for nodeset in nodesets:
-        key = nodeset_key(config.cluster, nodeset.name)
+        key = CircuitKey.of_nodeset(config.cluster, nodeset.name)
         circuit = own.get(key, Circuit()) | shared.circuits.get(key, Circuit())
         pools = [shared.circuits.get(pool, Circuit()) for pool in _heeded_pools(config, nodeset)]
         if failing(circuit) and not failing(whole := combined(circuit, pools)):
@@ -75,17 +81,17 @@ def answers(
                 yield key, Circuit.of(answer)
 
 
-def _heeded_pools(config: Config, nodeset: Nodeset) -> Iterable[str]:
+def _heeded_pools(config: Config, nodeset: Nodeset) -> Iterable[CircuitKey]:
     return nodeset.pools.values() if config.cloud and config.cloud.shared_evidence else ()
 
 
-def for_the_cloud(report: Report, own: Mapping[str, Circuit], history: Iterable[Record]) -> Report:
+def for_the_cloud(report: Report, own: Mapping[CircuitKey, Circuit], history: Iterable[Record]) -> Report:
     """The report with the agent's own evidence, and the history that does not follow from that."""
-    keys = {row.nodeset.name: nodeset_key(report.cluster, row.nodeset.name) for row in report.rows}
+    keys = {row.nodeset.name: CircuitKey.of_nodeset(report.cluster, row.nodeset.name) for row in report.rows}
     circuits = {name: own[key] for name, key in keys.items() if key in own}
     records = [
         one
         for one in history
-        if one.what != "outage" and one.key in keys.values() and one.time <= report.time
+        if one.what != What.OUTAGE and one.key in keys.values() and one.time <= report.time
     ]
     return report.model_copy(update={"circuits": circuits, "records": records[-MAX_RECORDS:]})

@@ -10,12 +10,14 @@ from importlib.metadata import version
 
 from pydantic import ValidationError
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
-from capacity_circuit.history import Record
-from capacity_circuit.model import MAX_TEXT, Circuit, Nodeset, nodeset_key
-from capacity_circuit.policy import Decision
+from capacity_circuit.history import Record, What
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import MAX_TEXT, Circuit, Nodeset
 from capacity_circuit.report import STOPPED, Report
 from capacity_circuit.scope import counts
+from capacity_circuit.transitions import transitions
 from circuit_agent.base.explain import summary
 from circuit_agent.base.scheduler import ALERT, Action, Plan, Scheduler
 from circuit_agent.cloud import sharing
@@ -89,8 +91,9 @@ class Agent:
         now = self.clock()
         before, self._decisions = self._decisions, self._decide(now)
         for name, decision in self._decisions.items():
-            if decision.state is not before.get(name, Decision()).state:
-                log.info("%s is %s", name, summary(decision))
+            key = CircuitKey.of_nodeset(self.config.cluster, name)
+            for transition in transitions(key, before.get(name, Decision()), decision, now):
+                log.info("%s is %s", name, summary(transition.after))
         plan = self.scheduler.plan(self._decisions, now)
         self.problems += filter(None, [self.discovery.problem, *plan.problems])
         if self.config.observe_only:
@@ -105,7 +108,7 @@ class Agent:
             # A line from the future would hold the circuit open.
             if counts(event.diagnosis.cause, nodeset) and (event.time or now) <= self.clock() + 1:
                 self.database.add(
-                    nodeset_key(cluster, nodeset.name), Circuit.of(event.evidence(cluster, now))
+                    CircuitKey.of_nodeset(cluster, nodeset.name), Circuit.of(event.evidence(cluster, now))
                 )
         with self._disk():
             self.database.refresh()
@@ -137,11 +140,11 @@ class Agent:
             self.database.save(now)
         changed = False
         for action in self.executor.perform(actions, self._decisions, self.problems):
-            changed, key = True, nodeset_key(self.config.cluster, action.nodeset)
+            changed, key = True, CircuitKey.of_nodeset(self.config.cluster, action.nodeset)
             if action.moved:
-                self.database.record([Record(self.clock(), key, "moved", count=action.moved)])
+                self.database.record([Record(self.clock(), key, What.MOVED, count=action.moved)])
             elif action.verb == "probe":
-                self.database.record([Record(self.clock(), key, "probe")])
+                self.database.record([Record(self.clock(), key, What.PROBE)])
         return changed
 
     def _tell(self, plan: Plan, now: float) -> None:

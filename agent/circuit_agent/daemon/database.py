@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.history import Record
+from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
 from capacity_circuit.report import Report
 from capacity_circuit.sqlite_store import SqliteStore
@@ -49,7 +50,7 @@ class Database:
             self._notes[name] = value
             self._unsaved_notes.add(name)
 
-    def add(self, key: str, circuit: Circuit) -> None:
+    def add(self, key: CircuitKey, circuit: Circuit) -> None:
         self.circuits[key] = self.circuits.get(key, Circuit()) | circuit
 
     def record(self, records: list[Record]) -> None:

@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
-from capacity_circuit.policy import Decision
 from circuit_agent.base.explain import summary
 from circuit_agent.base.scheduler import Action, Scheduler
 

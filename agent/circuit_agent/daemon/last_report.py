@@ -3,9 +3,9 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import Decision
 from capacity_circuit.report import SILENCE, STOPPED, Report, Row
 from capacity_circuit.text import span
 from circuit_agent.cloud.sharing import CloudKnowledge, decide_all

@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, start_http_server, write_to_tex
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from capacity_circuit.decision import State
 from capacity_circuit.errors import Problem
-from capacity_circuit.policy import State
 from circuit_agent.config import Metrics
 from circuit_agent.daemon.agent import Agent
 

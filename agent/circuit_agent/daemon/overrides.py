@@ -5,8 +5,9 @@ import pwd
 import sqlite3
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.history import Record
-from capacity_circuit.model import MAX_TEXT, Cause, Circuit, Evidence, nodeset_key
+from capacity_circuit.history import Record, What
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import MAX_TEXT, Cause, Circuit, Evidence
 from circuit_agent.config import Config
 from circuit_agent.daemon.database import FILE, open_database
 
@@ -18,13 +19,19 @@ def override(config: Config, name: str, reason: str, now: float, until: float = 
     folder = config.state_dir
     if any(path.exists() and not os.access(path, os.W_OK) for path in (folder, folder / FILE)):
         raise Problem(f"only root and the agent's own user can do this: you cannot write to {folder}")
-    key, who, reason = nodeset_key(config.cluster, name), _user(), reason.encode(errors="replace").decode()
+    key, who, reason = (
+        CircuitKey.of_nodeset(config.cluster, name),
+        _user(),
+        reason.encode(errors="replace").decode(),
+    )
     cause = Cause.OPENED if until else Cause.CLOSED
     database = open_database(folder)
     database.add(
         key, Circuit.of(Evidence(now, cause, text=reason, source=who, cluster=config.cluster, until=until))
     )
-    database.record([Record(now, key, "opened" if until else "closed", until or None, text=reason, by=who)])
+    database.record(
+        [Record(now, key, What.OPENED if until else What.CLOSED, until or None, text=reason, by=who)]
+    )
     try:
         database.save(now)
     except sqlite3.Error as error:

@@ -7,7 +7,8 @@ from operator import attrgetter
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from capacity_circuit.history import Record
+from capacity_circuit.history import Record, What
+from capacity_circuit.keys import CircuitKey
 from capacity_circuit.text import moment, plain, span
 
 MAX_BARS = 500  # In one row, the longest.
@@ -20,7 +21,9 @@ class History:
     start: float
     end: float
     records: Sequence[Record]
-    labels: Mapping[str, str] = field(default_factory=dict)  # Rows to draw even if nothing happened, by key.
+    labels: Mapping[CircuitKey, str] = field(
+        default_factory=dict
+    )  # Rows to draw even if nothing happened, by key.
     zones: Sequence[str] = ()  # Zones in use, likewise.
     replayed: bool = False
 
@@ -36,8 +39,8 @@ def _covered(outages: Iterable[Record], start: float) -> float:
 
 def render(history: History) -> str:
     start, length = history.start, max(1.0, history.end - history.start)
-    outages = [record for record in history.records if record.what == "outage"]
-    by_key: dict[str, list[Record]] = defaultdict(list, {key: [] for key in history.labels})
+    outages = [record for record in history.records if record.what == What.OUTAGE]
+    by_key: dict[CircuitKey, list[Record]] = defaultdict(list, {key: [] for key in history.labels})
     by_zone: dict[str, list[Record]] = defaultdict(list, {zone: [] for zone in history.zones})
     by_cause: dict[str, list[Record]] = defaultdict(list)
     for outage in outages:
@@ -48,7 +51,7 @@ def render(history: History) -> str:
     moved, totals = Counter[str](), Counter[str]()
     for record in history.records:
         totals[record.what] += record.count
-        if record.what == "moved":
+        if record.what == What.MOVED:
             moved[record.key] += record.count
 
     lasted = attrgetter("seconds")
@@ -64,7 +67,7 @@ def render(history: History) -> str:
         plain=plain,
         minute=lambda time: f"{moment(time):%Y-%m-%d %H:%M}",
         place=lambda time: f"{100 * min(1, max(0, (time - start) / length)):.3f}%",
-        label=lambda key: history.labels.get(key) or key.removeprefix("nodeset ").removeprefix("pool "),
+        label=lambda key: history.labels.get(key) or key.label,
     )
     return environment.get_template("page.html").render(
         history=history,

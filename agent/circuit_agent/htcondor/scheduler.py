@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from capacity_circuit.classify import SUCCESS
+from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import LAPSE, Decision
+from capacity_circuit.policy import LAPSE
 from capacity_circuit.report import Row
 from capacity_circuit.text import count
 from circuit_agent.base.fault import Fault

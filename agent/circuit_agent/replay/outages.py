@@ -1,75 +1,80 @@
-"""One nodeset's outages.
+"""One nodeset's outages, as the policy finds them in its events."""
 
-Merging every row into a circuit would be ten times slower, so this follows when the policy would open
-and close it. A property test ties the two together.
-"""
-
-from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import lru_cache
 
 from capacity_circuit.classify import classify
-from capacity_circuit.events import Event
+from capacity_circuit.decision import Decision
 from capacity_circuit.history import Record
+from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Circuit, Evidence
-from capacity_circuit.policy import BURST, LAPSE, RECURRING, failing
+from capacity_circuit.policy import BURST, LAPSE, decide
+from capacity_circuit.transitions import outage_record, transitions
 
-Row = tuple[str, float, str, str, str]  # Subject, time, cause, zone, text. A plain tuple is the fastest.
+Row = tuple[str, float, str, str, str]  # Nodeset, time, cause, zone, text. A plain tuple is the fastest.
+_MOST_DEFERRED = 1000
 
 
-@dataclass
-class Story:
-    subject: str
-    outages: int = 0
-    seconds: float = 0
-    launches: int = 0  # Failed ones, in outages.
-    circuit: Circuit = field(default_factory=Circuit)  # As the rows end.
+class ReplayedNodeset:
+    def __init__(self, name: str) -> None:
+        self.name, self.key = name, CircuitKey.of_replayed(name)
+        self.outages = 0
+        self.seconds = 0.0
+        self.launches = 0  # Failed ones, from the opening of the circuit on.
+        self.circuit = Circuit()
+        self._decision = Decision()
+        self._recorded_launches = 0
 
     def follow(self, rows: Iterable[Row], end: float) -> Iterator[Record]:
         """Each outage in these rows, which are in order of time. Its count is its failed launches."""
-        first: Row | None = None  # Of the latest outage...
-        latest: Row | None = None  # ...and its last failure.
-        successes: list[Row] = []  # The first since then, and the last.
-        unknown: deque[Row] = deque(maxlen=RECURRING)  # One for each launch.
-        out = recurring = False
-        launches, counted = 0, 0.0
+        deferred: list[Row] = []
+        counted = 0.0
         for row in rows:
-            time, cause = row[1], row[2]
-            if out and first and latest and (cause == "success" or time - latest[1] > LAPSE):
-                yield self._outage(first, latest, launches, time)
-                out, successes = False, [] if cause == "success" else successes
-            if cause == "success":
-                successes[1:], recurring = [row], False
-                continue
-            if cause == "unknown":
-                if not unknown or time - unknown[-1][1] >= BURST:
-                    unknown.append(row)
-                if not recurring and len(unknown) == RECURRING:
-                    recurring = failing(_circuit([*unknown, row, *successes]))
-                if not recurring:
-                    continue
-            if not out:
-                out, first, launches, counted = True, row, 1, time
-            elif time - counted >= BURST:
-                launches, counted = launches + 1, time
-            latest = row
-        if out and first and latest:
-            yield self._outage(first, latest, launches, end)
-        self.circuit = _circuit([*filter(None, (first, latest)), *unknown, *successes])
+            time, cause, before = row[1], row[2], self._decision.outage
+            # Deciding is slow. A row that only prolongs the situation is merged later, with others like it.
+            if before:
+                last_failure = deferred[-1][1] if deferred else before.last
+                prolongs = cause == before.evidence.cause and time - last_failure <= LAPSE
+            else:
+                prolongs = cause == "success"
+            if prolongs and len(deferred) < _MOST_DEFERRED:
+                deferred.append(row)
+            else:
+                yield from self._merge(deferred)
+                yield from self._merge([row])
+                deferred = []
+            first = self.launches == self._recorded_launches
+            if self._decision.outage and cause != "success" and (first or time - counted >= BURST):
+                self.launches, counted = self.launches + 1, time
+        yield from self._merge(deferred)
+        if self._decision.outage:
+            yield self._counted(outage_record(self.key, self._decision.outage, end))
 
-    def _outage(self, first: Row, latest: Row, launches: int, end: float) -> Record:
-        _, start, cause, zone, text = first
-        end = min(end, latest[1] + LAPSE)
+    def _merge(self, rows: list[Row]) -> Iterator[Record]:
+        if not rows:
+            return
+        self.circuit |= Circuit.of(*map(_evidence, rows))
+        now = rows[-1][1]
+        before, self._decision = self._decision, decide(self.circuit, now)
+        for transition in transitions(self.key, before, self._decision, now):
+            if transition.ended:
+                yield self._counted(transition.ended)
+
+    def _counted(self, outage: Record) -> Record:
         self.outages += 1
-        self.seconds += end - start
-        self.launches += launches
-        return Record(start, self.subject, "outage", end, launches, cause, zone, text)
+        self.seconds += outage.seconds
+        launches, self._recorded_launches = self.launches - self._recorded_launches, self.launches
+        return replace(outage, count=launches)
 
 
-def _circuit(rows: list[Row]) -> Circuit:
-    def evidence(row: Row) -> Evidence:
-        _, time, cause, zone, text = row
-        found = Event(time, classify(text), "replay", zone=zone).evidence("", time)
-        return replace(found, cause=Cause(cause))
+def _evidence(row: Row) -> Evidence:
+    _, time, cause, zone, text = row
+    known, zones_available, quota = _details(cause, text)
+    return Evidence(time, known, 1, zones_available, quota, text, zone[:63], "replay")
 
-    return Circuit.of(*map(evidence, rows))
+
+@lru_cache(maxsize=256)
+def _details(cause: str, text: str) -> tuple[Cause, tuple[str, ...], str]:
+    diagnosis = classify(text)
+    return Cause(cause), diagnosis.zones_available, diagnosis.quota

@@ -8,13 +8,14 @@ from json.encoder import encode_basestring_ascii
 from rich.console import Console
 
 from capacity_circuit.classify import Diagnosis, classify
+from capacity_circuit.decision import State
 from capacity_circuit.events import Event
 from capacity_circuit.history import Record
 from capacity_circuit.model import Cause
-from capacity_circuit.policy import State, decide
+from capacity_circuit.policy import decide
 from capacity_circuit.text import count, iso, moment, plain, span, when
 from circuit_agent.base.output import decision_json, table
-from circuit_agent.replay.outages import Story
+from circuit_agent.replay.outages import ReplayedNodeset
 from circuit_agent.replay.timeline import Timeline
 
 SHOWN = 10
@@ -56,14 +57,14 @@ def write_json(events: Iterable[Event], now: float, write: Callable[[str], objec
     timeline = Timeline(written(), now)
     circuits = [
         {
-            "nodeset": story.subject,
-            **decision_json(decide(story.circuit, timeline.last)),
-            "outages": story.outages,
-            "outage_seconds": round(story.seconds),
-            "failed_launches": story.launches,
+            "nodeset": nodeset.name,
+            **decision_json(decide(nodeset.circuit, timeline.last)),
+            "outages": nodeset.outages,
+            "outage_seconds": round(nodeset.seconds),
+            "failed_launches": nodeset.launches,
         }
-        for story in timeline.stories
-        if story.outages or story.circuit.unknown.latest
+        for nodeset in timeline.nodesets
+        if nodeset.outages or nodeset.circuit.unknown.latest
     ]
     write(opening if before == opening else "\n")
     write(f'], "circuits": {json.dumps(circuits, indent=2)}}}\n')
@@ -77,37 +78,41 @@ def summarise(timeline: Timeline, console: Console) -> None:
     names = {"disk": "disk stockout"}
     tally = sorted(timeline.causes.items(), key=lambda item: (-item[1], item[0]))
     console.print(", ".join(f"{number:,} {names.get(cause, cause)}" for cause, number in tally) + "\n")
-    stories = sorted((story for story in timeline.stories if story.outages), key=lambda story: -story.seconds)
-    console.print(_verdict(stories))
-    if stories:
+    nodesets = sorted(
+        (nodeset for nodeset in timeline.nodesets if nodeset.outages), key=lambda nodeset: -nodeset.seconds
+    )
+    console.print(_verdict(nodesets))
+    if nodesets:
         headings = ("NODESET", "OUTAGES", "TIME OUT", "FAILED LAUNCHES", "AT THE END")
-        console.print("", table(headings, [_story_cells(one, timeline.last) for one in stories[:SHOWN]]), "")
+        console.print(
+            "", table(headings, [_nodeset_cells(one, timeline.last) for one in nodesets[:SHOWN]]), ""
+        )
         headings = ("LONGEST OUTAGES", "BEGAN (UTC)", "LASTED", "CAUSE", "ZONE")
         console.print(table(headings, map(_outage_cells, timeline.outages(SHOWN))))
     for line in _advice(timeline):
         console.print(f"\n{plain(line)}")
 
 
-def _verdict(stories: list[Story]) -> str:
-    if not stories:
+def _verdict(nodesets: list[ReplayedNodeset]) -> str:
+    if not nodesets:
         return "No circuit would have opened."
-    outages, launches = sum(one.outages for one in stories), sum(one.launches for one in stories)
-    said = f"The circuit would have opened {count(outages, 'time')}, on {count(len(stories), 'nodeset')}."
+    outages, launches = sum(one.outages for one in nodesets), sum(one.launches for one in nodesets)
+    said = f"The circuit would have opened {count(outages, 'time')}, on {count(len(nodesets), 'nodeset')}."
     if launches > outages:
         said += f" Of the {launches:,} failed launches in those outages, {launches - outages:,} came after the first:"
         said += " an exclusion would have kept jobs from them."
     return said
 
 
-def _story_cells(story: Story, end: float) -> list[str]:
-    decision = decide(story.circuit, end)
+def _nodeset_cells(nodeset: ReplayedNodeset, end: float) -> list[str]:
+    decision = decide(nodeset.circuit, end)
     state = State.OPEN if decision.next_probe else decision.state
-    return [story.subject, f"{story.outages:,}", span(story.seconds), f"{story.launches:,}", state.value]
+    return [nodeset.name, f"{nodeset.outages:,}", span(nodeset.seconds), f"{nodeset.launches:,}", state.value]
 
 
 def _outage_cells(outage: Record) -> list[str]:
     began, lasted = f"{moment(outage.time):%Y-%m-%d %H:%M}", span(outage.seconds)
-    return [outage.key, began, lasted, outage.cause, outage.zone or "-"]
+    return [outage.key.label, began, lasted, outage.cause, outage.zone or "-"]
 
 
 def _advice(timeline: Timeline) -> Iterator[str]:

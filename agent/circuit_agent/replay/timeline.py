@@ -8,8 +8,9 @@ from operator import attrgetter, itemgetter
 
 from capacity_circuit.events import Event
 from capacity_circuit.history import Record
+from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause
-from circuit_agent.replay.outages import Row, Story
+from circuit_agent.replay.outages import ReplayedNodeset, Row
 
 _UNDATED = 1e11
 _OUTAGE = ("time", "key", "what", "end", "count", "cause", "zone", "text")  # As a Record starts.
@@ -29,12 +30,12 @@ class Timeline:
         self.last: float = last or now // 1
         self.undated = db.execute("UPDATE rows SET time = ? WHERE time = ?", (self.last, _UNDATED)).rowcount
 
-        self.stories: list[Story] = []
+        self.nodesets: list[ReplayedNodeset] = []
         # Within a second a success sorts first: in a tie the failure wins.
         rows = db.execute("SELECT * FROM rows WHERE cause != 'transient' ORDER BY 1, 2, cause != 'success'")
         for subject, its_rows in groupby(rows, itemgetter(0)):
-            self.stories.append(story := Story(subject))
-            outages = map(attrgetter(*_OUTAGE), story.follow(its_rows, self.last))
+            self.nodesets.append(nodeset := ReplayedNodeset(subject))
+            outages = map(attrgetter(*_OUTAGE), nodeset.follow(its_rows, self.last))
             db.executemany("INSERT INTO outages VALUES (?, ?, ?, ?, ?, ?, ?, ?)", outages)
 
     def _rows(self, events: Iterable[Event]) -> Iterator[Row]:
@@ -48,7 +49,7 @@ class Timeline:
     def outages(self, most: int = -1) -> list[Record]:
         """The longest first."""
         rows = self._db.execute("SELECT * FROM outages ORDER BY until - time DESC, rowid LIMIT ?", (most,))
-        return [Record(*row) for row in rows]
+        return [Record(time, CircuitKey(key), *rest) for time, key, *rest in rows]
 
     def zones(self) -> list[str]:
         rows = self._db.execute("SELECT DISTINCT zone FROM rows WHERE zone != '' ORDER BY 1")

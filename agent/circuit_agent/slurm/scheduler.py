@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
 from circuit_agent.base.fault import Fault
 from circuit_agent.base.scheduler import ALERT, QUIET, SOON, Action, NodesetEvent, Notes, Plan

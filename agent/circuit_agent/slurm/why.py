@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
-from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
 from capacity_circuit.text import count, when
 from circuit_agent.base.explain import explain

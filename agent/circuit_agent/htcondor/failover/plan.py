@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby, islice
 
-from capacity_circuit.policy import Decision
+from capacity_circuit.decision import Decision
 from circuit_agent.base.scheduler import Action
 from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.failover import edits

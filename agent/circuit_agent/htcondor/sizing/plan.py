@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from capacity_circuit.policy import Decision
+from capacity_circuit.decision import Decision
 from circuit_agent.base.scheduler import Action
 from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.packing import Room, vm_size

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.hostlist import ordered
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import Decision
 from capacity_circuit.report import Row
 from circuit_agent.base.explain import explain
 from circuit_agent.base.scheduler import ALERT, QUIET, SOON, Action, Plan

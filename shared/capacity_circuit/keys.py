@@ -1,0 +1,45 @@
+"""The name under which a circuit is kept."""
+
+from typing import Self
+
+from pydantic import GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
+
+_NODESET, _POOL = "nodeset", "pool"
+
+
+class CircuitKey(str):
+    """`nodeset CLUSTER NAME`, or `pool ZONE SHAPE standard`. It is stored and sent as that text."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of_nodeset(cls, cluster: str, name: str) -> Self:
+        return cls(f"{_NODESET} {cluster} {name}")
+
+    @classmethod
+    def of_pool(cls, zone: str, shape: str, *, spot: bool) -> Self:
+        return cls(f"{_POOL} {zone} {shape} {'spot' if spot else 'standard'}")
+
+    @classmethod
+    def of_replayed(cls, name: str) -> Self:
+        """`replay` has no config, and so cannot tell a nodeset's name from its cluster's."""
+        return cls(f"{_NODESET} {name}")
+
+    @property
+    def kind(self) -> str:
+        return self.partition(" ")[0]
+
+    @property
+    def label(self) -> str:
+        """Without its kind, as people are shown it."""
+        return self.partition(" ")[2]
+
+    def nodeset_in(self, cluster: str) -> str | None:
+        """The nodeset's name, if this is the key of one of that cluster's."""
+        start = self.of_nodeset(cluster, "")
+        return self.removeprefix(start) if self.startswith(start) else None
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _: object, __: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(cls, core_schema.str_schema(max_length=1000))
