@@ -52,9 +52,16 @@ class Emulators(ExitStack):
 class Deployment(ExitStack):
     """What Terraform makes, in a project of its own on the emulators."""
 
-    def __init__(self, emulators: Emulators, compute: Compute, clusters: Mapping[str, str]) -> None:
-        """`clusters` gives each one's project."""
+    def __init__(
+        self,
+        emulators: Emulators,
+        compute: Compute,
+        clusters: Mapping[str, str],
+        code: Mapping[str, str] | None = None,
+    ) -> None:
+        """`clusters` gives each one's project. `code` is an environment that runs another release's functions."""
         super().__init__()
+        self.code = dict(code or {})
         self.emulators, self.clusters = emulators, clusters
         self.project = f"ops-{secrets.token_hex(4)}"
         self.env = {**emulators.env, "CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url}
@@ -70,8 +77,8 @@ class Deployment(ExitStack):
         self.store = FirestoreStore(self.project, DATABASE)
 
     def __enter__(self) -> Self:
-        self.entries, self.entries_url = self.function("on_entry")
-        self.reports, self.reports_url = self.function("on_report")
+        self.entries, self.entries_url = self.function("on_entry", MAIN, sys.executable, **self.code)
+        self.reports, self.reports_url = self.function("on_report", MAIN, sys.executable, **self.code)
         self.topic("entries", self.entries_url)
         for name in self.clusters:
             self.topic(f"agent-{name}", self.reports_url)

@@ -98,8 +98,8 @@ def deploy(stack, emulators, compute):
     """Serves the functions for these clusters, given with their projects."""
     from lab.cloud import Deployment
 
-    def start(**clusters):
-        cloud = stack.enter_context(Deployment(emulators, compute, clusters or {"hpc": "lab-project"}))
+    def start(code=None, **clusters):
+        cloud = stack.enter_context(Deployment(emulators, compute, clusters or {"hpc": "lab-project"}, code))
         stack.callback(
             lambda: print("--- functions", cloud.entries.output()[-2000:], cloud.reports.output()[-2000:])
         )

@@ -89,3 +89,11 @@ def a_pass(product):
 
         for _ in range(2):
             until(partial(passed, time.time()), "a pass", every=0.5)
+
+
+def with_a_bug_in(folder, reconciler, method="plan"):
+    """An environment in which the agent's reconciler, given as MODULE:CLASS, raises on every pass."""
+    module, name = reconciler.split(":")
+    planted = f"from circuit_agent.{module} import {name}\n{name}.{method} = lambda *_: 1 / 0\n"
+    (folder / "sitecustomize.py").write_text(planted)
+    return {"PYTHONPATH": str(folder)}

@@ -13,14 +13,14 @@ from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Circuit, Nodeset
 from capacity_circuit.policy import decide
 from capacity_circuit.store import CIRCUIT
-from circuit_agent.platforms.platform import PLATFORMS
+from circuit_agent.platforms import PLATFORMS
 from circuit_agent.replay.output import event_json
 from circuit_agent.replay.reader import Reader
 from circuit_agent.replay.timeline import Timeline
 from circuit_agent.slurm import listings
 from circuit_agent.slurm.failover.facts import Site
-from circuit_agent.slurm.failover.launches import see
-from circuit_agent.slurm.failover.notes import Memory
+from circuit_agent.slurm.failover.launches import observe
+from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.snapshot import Snapshot
 from lab import shapes
@@ -140,9 +140,9 @@ def test_slurms_output_is_refused_or_gives_a_plan_that_names_only_the_nodesets_n
         snapshot = snapshot_of(**LISTINGS | {name: data.draw(spliced(LISTINGS[name]))})
     except ValueError:
         return
-    memory, _ = see(Memory(), snapshot, [], [NODESET], SITE.platform)
+    notes, _ = observe(FailoverNotes(), snapshot, [], [NODESET], SITE.platform)
     decision = decide(Circuit.of(failed()), T + data.draw(st.sampled_from([1, 60])))
-    for action in plan(snapshot, memory, [NODESET], {"a": decision}, SITE, T).actions:
+    for action in plan(snapshot, notes, [NODESET], {"a": decision}, SITE, T).actions:
         for key, _, value in (term.partition("=") for term in action.argv):
             if key in ("nodes", "nodename"):
                 assert set() < expand(value) <= NODESET.names & snapshot.nodes

@@ -5,12 +5,12 @@ import random
 import pytest
 
 from capacity_circuit import model
+from circuit_agent.base.actions import Command
 from circuit_agent.base.commands import CommandFailed
-from circuit_agent.daemon import agent
-from circuit_agent.slurm import actions, snapshot
-from circuit_agent.slurm.failover import notes as memory
+from circuit_agent.daemon.circuits import Circuits
+from circuit_agent.slurm import actions, drain_watch, exclusions, snapshot
 from circuit_agent.slurm.failover import plan
-from lab.sim.promises import Broken
+from lab.sim.fate import Broken
 from lab.sim.slurm import SimulatedSlurm
 from lab.sim.world import simulate
 from lab.wait import until
@@ -24,20 +24,17 @@ def test_every_promise_holds_and_things_settle(seed):
 
 def instead(change):
     """A bug that changes what `exclude` plans."""
-    real = actions.exclude
-    return actions, "exclude", lambda *args: change(real(*args), *args)
+    real = exclusions.exclude
+    return exclusions, "exclude", lambda *args: change(real(*args), *args)
 
 
 def command(*argv):
-    return actions.Action("bug", "", ("scontrol", *argv))
+    members = {"verb": "bug", "subject": "", "argv": ("scontrol", *argv)}
+    return type("Bug", (Command,), members)()
 
 
-def forgetful(real):
-    def gather(self, now):
-        real(self, now)
-        self.database.circuits.clear()
-
-    return gather
+class ForceDown(actions.NodeUpdate):
+    verb, state = "bug", "power_down_force"
 
 
 BUGS = {
@@ -45,14 +42,12 @@ BUGS = {
         1,
         plan.NodesetPlan,
         "returns",
-        lambda view: actions.on_nodes(
-            "bug", "", view.snapshot.busy & view.nodes if view.excluded else (), "state=power_down_force"
-        ),
+        lambda part: ForceDown.of(part.snapshot.busy & part.nodes if part.excluded else ()),
     ),
     "ignores drains": (2, snapshot.Snapshot, "withdrawn", frozenset()),
-    "does not watch for the race": (2, memory, "_touches", lambda *_: ()),
+    "does not watch for the race": (2, drain_watch, "advance", lambda *_: drain_watch.WatchNotes()),
     "reconfigures": (3, *instead(lambda todo, *_: [*todo, command("reconfigure")])),
-    "has no lease": (4, actions, "_duration", lambda _: "300-00:00:00"),
+    "has no lease": (4, exclusions, "_duration", lambda _: "300-00:00:00"),
     "lets the last message win": (5, model, "_rank", lambda _: 0),
     "renews on every pass": (
         6,
@@ -62,7 +57,7 @@ BUGS = {
             )
         ),
     ),
-    "trusts only the cloud": (7, agent.Agent, "_gather", forgetful(agent.Agent._gather)),
+    "trusts only the cloud": (7, Circuits, "add", lambda *_: None),
     "probes with no demand": (8, plan.NodesetPlan, "wanted", True),
 }
 

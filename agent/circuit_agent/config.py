@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
 from difflib import get_close_matches
 from itertools import combinations
 from math import inf
@@ -42,7 +43,9 @@ class Section(BaseModel):
 
 
 class NodesetConfig(Nodeset, Section):
-    """The keys added here are for a managed instance group."""
+    """Unlike a message, the config refuses a key that it does not know. These keys are an instance group's."""
+
+    model_config = Section.model_config
 
     region: GoogleName = ""
     cpus: int = Field(default=0, ge=0)
@@ -61,6 +64,12 @@ _REQUIRED = {
 }
 # By scheduler, the keys that only the other one reads.
 _FOREIGN = {"slurm": ("sizing",), "htcondor": ("topology", "power", "toolkit_config")}
+# By scheduler, the keys that it accepts and does not read: at the top, and in a nodeset.
+_UNREAD = {
+    "slurm": ((), ("region", "cpus", "memory", "gpus", "os", "fallbacks", "min_idle", "max_size")),
+    "htcondor": (("platform", "reasons"), ("placement",)),
+}
+_SIZING_KEYS = ("min_idle", "max_size")
 
 
 class Cloud(Section):
@@ -180,6 +189,18 @@ class Config(Section):
                 "topology: needs a placement_file or kubernetes_labels, or else project at the top"
             )
         return self
+
+    def warnings(self) -> Iterator[str]:
+        """Keys that load, and do nothing."""
+        top, in_nodeset = _UNREAD[self.scheduler]
+        why = f'has no effect with scheduler = "{self.scheduler}"'
+        yield from (f"{key} {why}" for key in top if key in self.model_fields_set)
+        for name, nodeset in self.nodesets.items():
+            for key in sorted(nodeset.model_fields_set):
+                if key in in_nodeset:
+                    yield f"nodesets.{name}.{key} {why}"
+                elif key in _SIZING_KEYS and not self.sizing:
+                    yield f"nodesets.{name}.{key} has no effect without [sizing]"
 
 
 def suggest(name: str, known: list[str]) -> str:

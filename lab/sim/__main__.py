@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from multiprocessing import Pool
 
-from lab.sim.promises import Broken
+from lab.sim.fate import Broken
 from lab.sim.world import simulate
 
 

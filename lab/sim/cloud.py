@@ -2,29 +2,42 @@
 
 from collections import defaultdict
 from functools import partial, reduce
-from typing import TYPE_CHECKING
 
+from capacity_circuit.classify import SUCCESS, classify
+from capacity_circuit.events import Event
 from capacity_circuit.keys import CircuitKey
-from capacity_circuit.model import Circuit
+from capacity_circuit.model import AUDIT, Circuit, Nodeset
 from capacity_circuit.report import Report
+from capacity_circuit.scope import scope
+from lab.sim.fate import Fate
 
-if TYPE_CHECKING:
-    from lab.sim.world import World
+STOCKOUT, QUOTA = "ZONE_RESOURCE_POOL_EXHAUSTED: none left reason=resource_availability", "QUOTA_EXCEEDED: no"
 
 
 class Cloud:
-    def __init__(self, world: "World") -> None:
-        self.world = world
+    def __init__(self, fate: Fate) -> None:
+        self.fate = fate
         self.circuits: dict[CircuitKey, Circuit] = {}
+        self.errors = {"a": STOCKOUT, "b": ""}  # What a launch meets, by nodeset.
         self._delivered: dict[CircuitKey, list[Circuit]] = defaultdict(list)
         self._sent: dict[CircuitKey, Circuit] = {}
 
+    def launch(self, cluster: str, nodeset: Nodeset, nodes: list[str]) -> str:
+        error = self.errors[nodeset.name]
+        self.fate.tally["launches failed" if error else "launches"] += 1
+        event = Event(
+            self.fate.now, classify(error) if error else SUCCESS, AUDIT, tuple(nodes[:1]), nodeset.zones[0]
+        )
+        for key in scope(event, cluster, nodeset):
+            self.publish(key, Circuit.of(event.evidence(cluster, self.fate.now)))
+        return error
+
     def publish(self, key: CircuitKey, circuit: Circuit) -> None:
-        world = self.world
-        copies = 0 if world.chance(0.15, "messages dropped") else 1 + world.chance(0.3, "messages doubled")
+        fate = self.fate
+        copies = 0 if fate.chance(0.15, "messages dropped") else 1 + fate.chance(0.3, "messages doubled")
         for _ in range(copies):
-            delay = world.draw.uniform(0, 200) if world.chance(0.3, "messages delayed") else 1
-            world.after(delay, partial(self._deliver, key, circuit))
+            delay = fate.draw.uniform(0, 200) if fate.chance(0.3, "messages delayed") else 1
+            fate.after(delay, partial(self._deliver, key, circuit))
 
     def report(self, report: Report) -> None:
         for name, circuit in report.circuits.items():
@@ -38,8 +51,8 @@ class Cloud:
         delivered = self._delivered[key]
         if circuit not in delivered:
             delivered.append(circuit)
-        otherwise = reduce(Circuit.__or__, self.world.draw.sample(delivered, len(delivered)))
+        otherwise = reduce(Circuit.__or__, self.fate.draw.sample(delivered, len(delivered)))
         if self.circuits[key] != otherwise:
-            raise self.world.broken(5, f"{key} depends on the order of its messages")
+            raise self.fate.broken(5, f"{key} depends on the order of its messages")
         if len(delivered) > 6:  # The older ones as one, for speed.
             delivered[:-5] = [reduce(Circuit.__or__, delivered[:-5])]

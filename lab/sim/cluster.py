@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from capacity_circuit.hostlist import fold
 from capacity_circuit.loglines import Line
@@ -17,11 +17,10 @@ from circuit_agent.daemon.database import Database
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.scheduler import Slurm
 from circuit_agent.slurm.snapshot import Job, Settings, Snapshot
+from lab.sim.cloud import Cloud
+from lab.sim.fate import Fate
 from lab.sim.promises import ADMIN, AGENT, Referee
 from lab.sim.slurm import SimulatedSlurm
-
-if TYPE_CHECKING:
-    from lab.sim.world import World
 
 LEASE = 120
 
@@ -35,8 +34,9 @@ class Cluster:
 
     following = True
 
-    def __init__(self, name: str, world: "World") -> None:
-        self.name, self.world, self.draw = name, world, world.draw
+    def __init__(self, name: str, fate: Fate, cloud: Cloud) -> None:
+        self.cloud = cloud
+        self.name, self.fate, self.draw = name, fate, fate.draw
         tables = {
             key: {"nodes": f"{name}-{key}-[0-2]", "machine_type": "m", "zones": [f"us-central1-{key}"]}
             for key in "ab"
@@ -54,7 +54,7 @@ class Cluster:
         )
         self.slurm.on_resume = self._resume
         self.referee = Referee(
-            self.slurm, LEASE, lambda promise, what: world.broken(promise, f"{name}: {what}")
+            self.slurm, LEASE, lambda promise, what: fate.broken(promise, f"{name}: {what}")
         )
         self.store, self.agent = SqliteStore(), cast(Agent | None, None)
         self.shared: CloudKnowledge | None = None
@@ -65,7 +65,7 @@ class Cluster:
         self._due, self._read, self._jobs = 0.0, 0, 0
 
     def clock(self) -> float:
-        return self.world.now + self.skew
+        return self.fate.now + self.skew
 
     # Slurm's client
 
@@ -84,14 +84,14 @@ class Cluster:
         pass
 
     def run(self, *argv: str) -> str:
-        if self.world.chance(0.03, "commands refused"):
+        if self.fate.chance(0.03, "commands refused"):
             raise CommandFailed("Socket timed out")
-        if argv[-1].startswith("state=") and "[" not in argv[2] and self.world.chance(0.1, "races"):
+        if argv[-1].startswith("state=") and "[" not in argv[2] and self.fate.chance(0.1, "races"):
             self.drain(argv[2].removeprefix("nodename="))
         self.referee.command(argv)
         self.commands.append(argv)
         self.slurm.scontrol(AGENT, *argv[1:])
-        if self.world.chance(0.03, "crashes"):
+        if self.fate.chance(0.03, "crashes"):
             raise Crash
         return ""
 
@@ -104,7 +104,7 @@ class Cluster:
 
     def send(self, report: Report) -> None:
         if not self.cut_off:
-            self.world.cloud.report(report)
+            self.cloud.report(report)
 
     # People
 
@@ -134,17 +134,17 @@ class Cluster:
 
     def _resume(self, nodes: list[str]) -> None:
         for key, some in groupby(nodes, lambda node: node.split("-")[1]):
-            self.world.after(self.draw.uniform(2, 15), partial(self._launch, key, list(some)))
+            self.fate.after(self.draw.uniform(2, 15), partial(self._launch, key, list(some)))
 
     def _launch(self, key: str, nodes: list[str]) -> None:
-        error = self.world.launch(self.name, self.config.nodesets[key], nodes)
+        error = self.cloud.launch(self.name, self.config.nodesets[key], nodes)
         if not error:
             self._failed.pop(key, None)
             self.slurm.say(f"created {len(nodes)} instances: nodes={fold(nodes)}")
             for node in nodes:
-                self.world.after(self.draw.uniform(2, 20), partial(self.slurm.booted, node))
+                self.fate.after(self.draw.uniform(2, 20), partial(self.slurm.booted, node))
             return
-        self._failed[key] = self.world.now
+        self._failed[key] = self.fate.now
         jobs = sorted({self.slurm.nodes[node].job for node in nodes} - {""})
         hostlist = f"nodename={fold(nodes)}"
         for job in jobs:
@@ -157,7 +157,7 @@ class Cluster:
         if self.later:
             self._update("toolkit", hostlist, "state=power_down")
             for job in jobs:
-                self.world.after(5, partial(self._update, "toolkit", f"jobid={job}", "starttime=now+90"))
+                self.fate.after(5, partial(self._update, "toolkit", f"jobid={job}", "starttime=now+90"))
 
     def sync(self) -> None:
         for name, node in self.slurm.nodes.items():
@@ -180,28 +180,28 @@ class Cluster:
     def step(self) -> None:
         self.slurm.tick()
         self.referee.step()
-        if self.agent and (self.world.now >= self._due or self.agent.has_news()) and self.run_pass():
+        if self.agent and (self.fate.now >= self._due or self.agent.has_news()) and self.run_pass():
             first = set(self.commands)
             again = first and self.draw.random() < 0.3 and self.run_pass()
             if repeated := again and first.intersection(self.commands):
-                raise self.world.broken(6, f"{self.name}: it ran {' '.join(min(repeated))[:150]} twice")
+                raise self.fate.broken(6, f"{self.name}: it ran {' '.join(min(repeated))[:150]} twice")
 
     def run_pass(self) -> bool:
         """Whether it ran to its end with no command refused."""
         self.commands = []
         try:
-            self._due = self.world.now + cast(Agent, self.agent).run_pass()
+            self._due = self.fate.now + cast(Agent, self.agent).run_pass()
         except Crash:
             self.agent = None
             return False
         if bugs := [text for text in cast(Agent, self.agent).problems if text.startswith("a bug")]:
-            raise self.world.broken(0, bugs[0])
+            raise self.fate.broken(0, bugs[0])
         if whole := not cast(Agent, self.agent).problems:
             # Another's success could answer the failure, and on a slow clock so could an older one.
             seen = [
                 key
                 for key, time in self._failed.items()
-                if self.world.now - time < 20 and self.cut_off and self.skew >= 0
+                if self.fate.now - time < 20 and self.cut_off and self.skew >= 0
             ]
             self.referee.passed([self.config.nodesets[key].names for key in seen])
         return whole

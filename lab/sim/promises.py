@@ -4,13 +4,10 @@ from collections.abc import Callable, Sequence
 
 from capacity_circuit.hostlist import expand
 from circuit_agent.slurm.snapshot import Job, Nodes
+from lab.sim.fate import Broken
 from lab.sim.slurm import SimulatedSlurm
 
 AGENT, ADMIN = "agent", "admin"
-
-
-class Broken(BaseException):
-    """Not an Exception, which the agent would survive."""
 
 
 class Referee:

@@ -1,11 +1,10 @@
 """An event is one thing that a log or an Operation says about a launch."""
 
-import re
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from capacity_circuit import hostlist
-from capacity_circuit.classify import SUCCESS, Diagnosis, classify
+from capacity_circuit.classify import Diagnosis, classify
 from capacity_circuit.model import Evidence
 
 
@@ -48,23 +47,6 @@ def parse_time(text: str, *, local: bool = False) -> float:
     return seconds
 
 
-_RESUME_FAILED = re.compile(
-    r"(?:Marking nodes (\S+) as DOWN|Resetting nodes (\S+) to power_down)[.,] [Rr]eason: (.*)", re.DOTALL
-)
-_RESUME_CREATED = re.compile(r"created \d+ instances: nodes=(\S+)")
-LAUNCH_ERROR = re.compile(r"GCP (Error|Capacity Exhausted|Quota Exceeded)\b")
-
-
 def failure_event(time: float | None, text: str, source: str, nodes: frozenset[str]) -> Event:
     diagnosis = classify(text)
     return Event(time, diagnosis, source, tuple(hostlist.ordered(nodes)), diagnosis.zone)
-
-
-def resume_event(time: float | None, message: str) -> Event | None:
-    """What a message in Cluster Toolkit's resume.log says about a launch, if anything."""
-    if failed := _RESUME_FAILED.match(message):
-        if LAUNCH_ERROR.match(failed[3]):
-            return failure_event(time, failed[3], "resume.log", hostlist.expand(failed[1] or failed[2]))
-    elif created := _RESUME_CREATED.match(message):
-        return Event(time, SUCCESS, "resume.log", tuple(hostlist.ordered(hostlist.expand(created[1]))))
-    return None

@@ -1,6 +1,7 @@
 """The HTCondor plan and sizing: a snapshot goes in, and actions come out."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -8,9 +9,10 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
 from circuit_agent.config import NodesetConfig
+from circuit_agent.htcondor import reading
 from circuit_agent.htcondor.failover.plan import plan
 from circuit_agent.htcondor.sizing import plan as sizing
-from circuit_agent.htcondor.sizing.notes import Memory, advance
+from circuit_agent.htcondor.sizing.notes import SizingNotes, advance
 from circuit_agent.htcondor.snapshot import Factory, Group, Instance, Job, Kind, Machine, Size, Snapshot
 from tests.helpers import T, failed, succeeded
 
@@ -139,18 +141,18 @@ def test_a_job_that_fits_no_group_is_not_stranded_by_a_stockout():
     assert "asks for more than" in routing.actions[0].argv[-1]
 
 
-def sized(demand, decision=None, instances=None, machines=(), working=(), memory=None, **keys):
+def sized(demand, decision=None, instances=None, machines=(), working=(), notes=None, **keys):
     instances, nodeset = instances or {}, group("a", gpus=2, **keys)
     snapshot = Snapshot(NOW, machines={one.name: one for one in machines}, working=frozenset(working))
-    memory, found = (
-        memory or Memory(spare_since=dict.fromkeys(instances, T)),
+    notes, found = (
+        notes or SizingNotes(spare_since=dict.fromkeys(instances, T)),
         Group(instances, len(instances)),
     )
     decision = decision or Decision()
-    need = sizing.need(nodeset, found, Counter(demand), decision, snapshot, memory)
+    need = sizing.need(nodeset, found, Counter(demand), decision, snapshot, notes)
     return [
         f"{one.verb} {one.subject}"
-        for one in sizing.plan(nodeset, found, need, decision, snapshot, memory, 10)
+        for one in sizing.plan(nodeset, found, need, decision, snapshot, notes, 10)
     ]
 
 
@@ -181,49 +183,49 @@ def test_growth_stays_within_the_allowance_and_counts_what_is_on_its_way():
     )
     assert sized(many, PROBING, {"a-0": CREATING}) == sized({Size(4, 0, 0): 1}, instances={"a-0": UP}) == []
     assert sized({Size(8, 0, 0): 1}) == []
-    never_joined = Memory(first_seen={"a-0": T - 86400})
-    assert sized({Size(4, 0, 0): 1}, instances={"a-0": UP}, memory=never_joined) == []
+    never_joined = SizingNotes(changed_at={"a-0": T - 86400})
+    assert sized({Size(4, 0, 0): 1}, instances={"a-0": UP}, notes=never_joined) == []
     assert sized({}, min_idle=2) == ["grow a to 2"]
 
 
 def test_only_a_vm_that_is_stuck_or_has_left_the_pool_with_no_job_is_deleted():
-    up, retired = {"a-0": UP}, Memory(retired=("a-0",))
+    up, retired = {"a-0": UP}, SizingNotes(retired=("a-0",))
     assert (
         sized({}, OPEN, {"a-0": CREATING._replace(failing=True)})
-        == sized({}, instances=up, memory=retired)
+        == sized({}, instances=up, notes=retired)
         == ["delete a-0"]
     )
     assert sized({}, instances=up, machines=[EMPTY]) == ["retire a-0"]
     assert sized({}, instances=up, machines=[EMPTY], working=["a-0"]) == sized({}, instances=up) == []
     assert (
-        sized({}, instances=up, memory=retired, working=["a-0"])
-        == sized({}, instances=up, memory=retired, machines=[EMPTY])
+        sized({}, instances=up, notes=retired, working=["a-0"])
+        == sized({}, instances=up, notes=retired, machines=[EMPTY])
         == []
     )
 
 
 def test_a_failing_vm_is_left_to_its_group_while_the_circuit_is_closed_and_a_queued_one_for_ever():
     one, failing = {Size(4, 0, 0): 1}, {"a-0": CREATING._replace(failing=True)}
-    old = Memory(first_seen={"a-0": T - 86400})
-    assert sized(one, instances=failing) == sized(one, instances=failing, memory=old, flex_start=True) == []
-    assert sized(one, instances=failing, memory=old) == ["delete a-0"]
+    old = SizingNotes(changed_at={"a-0": T - 86400})
+    assert sized(one, instances=failing) == sized(one, instances=failing, notes=old, flex_start=True) == []
+    assert sized(one, instances=failing, notes=old) == ["delete a-0"]
 
 
-def seen(memory, seconds, instance=UP, machines=()):
+def seen(notes, seconds, instance=UP, machines=(), advance=advance):
     groups = {"a": Group({"a-0": instance}, 1)}
     snapshot = Snapshot(T + seconds, machines={one.name: one for one in machines}, groups=groups)
-    return advance(memory, snapshot, whole=True)
+    return advance(notes, snapshot, whole=True)
 
 
 def test_an_old_vm_that_is_being_created_again_has_its_full_time():
-    memory = seen(seen(Memory(), -86400), 40, CREATING)
-    assert sized({Size(4, 0, 0): 1}, instances={"a-0": CREATING}, memory=memory) == []
+    notes = seen(seen(SizingNotes(), -86400), 40, CREATING)
+    assert sized({Size(4, 0, 0): 1}, instances={"a-0": CREATING}, notes=notes) == []
 
 
 def test_a_retired_vm_that_stays_in_the_pool_with_no_job_is_told_again():
     def after(seconds, machine):
-        memory = Memory().retiring(("a-0",), NOW - seconds)
-        return sized({}, instances={"a-0": UP}, machines=[machine], memory=memory)
+        notes = SizingNotes().retiring("a-0", NOW - seconds)
+        return sized({}, instances={"a-0": UP}, machines=[machine], notes=notes)
 
     assert after(10, EMPTY) == after(400, EMPTY._replace(busy=True)) == []
     assert after(400, EMPTY) == ["retire again a-0"]
@@ -231,6 +233,7 @@ def test_a_retired_vm_that_stays_in_the_pool_with_no_job_is_told_again():
 
 def test_a_groups_size_is_the_most_that_any_of_its_vms_has_lately_had():
     faulty, busy = EMPTY._replace(name="a-1", total=Size(4, 8000, 0)), EMPTY._replace(busy=True)
-    memory = seen(seen(Memory(), 0, machines=[busy, faulty]), 10, machines=[faulty])
-    assert memory.sizes == {"a": (T, EMPTY.total)}
-    assert seen(memory, 4000).sizes == {}
+    measured = partial(seen, advance=reading.advance)
+    notes = measured(measured(reading.GroupNotes(), 0, machines=[busy, faulty]), 10, machines=[faulty])
+    assert notes.vm_sizes == {"a": (T, EMPTY.total)}
+    assert measured(notes, 4000).vm_sizes == {}

@@ -1,6 +1,12 @@
+import re
+import subprocess
+from typing import get_args
+
 import pytest
 
-from circuit_agent.config import load
+from circuit_agent.config import Config, load
+from circuit_agent.platforms import PLATFORMS
+from lab.product import COMMAND
 from tests.helpers import CONFIG, cli
 
 
@@ -62,3 +68,21 @@ def test_the_option_outranks_the_variable_before_or_after_the_command(tmp_path, 
     monkeypatch.setenv("CAPACITY_CIRCUIT_CONFIG", "/nowhere.toml")
     assert cli("--config", path, "status").exit_code == cli("status", "--config", path).exit_code == 0
     assert "/nowhere.toml" in cli("status").output
+
+
+def test_keys_that_do_nothing_load_with_a_warning_in_the_log_and_in_doctor(tmp_path):
+    path, unread = tmp_path / "config.toml", 'fallbacks = ["b"]\nmin_idle = 2\nmax_size = 1\n'
+    start = f'bin_dir = "{tmp_path}"\n{CONFIG.format(dir=tmp_path)}'
+    path.write_text(f'{start}{unread}[nodesets.b]\nnodes = "b-1"')
+    for command in (["agent", "--once"], ["doctor"]):
+        done = subprocess.run([COMMAND, "--config", path, *command], capture_output=True, text=True)
+        warned = re.findall(
+            r'WARNING.* nodesets.a.(\w+) has no effect with scheduler = "slurm"', done.stdout + done.stderr
+        )
+        assert warned == ["fallbacks", "max_size", "min_idle"]
+    path.write_text(start)
+    assert list(load(path).warnings()) == []
+
+
+def test_the_config_accepts_every_platform_and_no_other():
+    assert set(get_args(Config.model_fields["platform"].annotation)) == set(PLATFORMS)

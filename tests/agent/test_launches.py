@@ -1,13 +1,15 @@
 """What the agent makes of a snapshot and the logs."""
 
+import pytest
+
 from capacity_circuit.hostlist import expand
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
-from circuit_agent.platforms.platform import PLATFORMS
-from circuit_agent.slurm.actions import change_state
-from circuit_agent.slurm.failover.launches import see
-from circuit_agent.slurm.failover.notes import Memory, intend
+from circuit_agent.platforms import PLATFORMS
+from circuit_agent.slurm.actions import ReturnNodes
+from circuit_agent.slurm.failover.launches import observe
+from circuit_agent.slurm.failover.notes import FailoverNotes, intend
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
 from tests.helpers import STOCKOUT, T, nodeset
@@ -18,11 +20,11 @@ CREATED = "created 2 instances: nodes=hpc-a-[0-1]"
 
 def after(*passes, jobs=()):
     """The decision after some passes. Each is a time, the state of hpc-a-[0-1], and new log lines."""
-    memory, circuit = Memory(), Circuit()
+    notes, circuit = FailoverNotes(), Circuit()
     for seconds, state, *lines in passes:
         group = Group(expand("hpc-a-[0-1]"), node_flags(state), STOCKOUT, T - 999, hostlist="hpc-a-[0-1]")
         snapshot = Snapshot(T + seconds, [group], {"p": nodeset().names}, jobs)
-        memory, observed = see(memory, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
+        notes, observed = observe(notes, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
         circuit |= Circuit.of(*(event.evidence("hpc", T) for _, event in observed))
     return decide(circuit, T + passes[-1][0])
 
@@ -33,13 +35,13 @@ def test_a_stale_reason_on_a_node_that_is_not_down_is_no_evidence():
 
 def test_a_blank_reason_that_is_gone_before_the_job_is_told_the_cause_still_counts():
     blank = Line(T + 20.5, "update_node: node hpc-a-0 reason set to: Force clear booting state")
-    job, memory, found = Job("1", "PENDING", "p", 1, 1, T + 20), Memory(), []
+    job, notes, found = Job("1", "PENDING", "p", 1, 1, T + 20), FailoverNotes(), []
     told = job._replace(comment="GCP Capacity Exhausted: ZONE_RESOURCE_POOL_EXHAUSTED")
     cold = [Group(nodeset().names, node_flags("idle+powered_down"))]
     for seconds, queued, lines in ((21, job, [blank]), (24, told, []), (25, told, [])):
         snapshot = Snapshot(T + seconds, cold, {"p": nodeset().names}, [queued])
-        memory, observed = see(memory, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
-        memory = intend(memory, snapshot, list(change_state("return", "a", ["hpc-a-0"])), snapshot.time)
+        notes, observed = observe(notes, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
+        notes = intend(notes, ReturnNodes.of(["hpc-a-0"]), snapshot.time)
         found.append([(event.time, event.diagnosis.cause, event.nodes) for _, event in observed])
     assert found == [[], [(T + 20, "stockout", ("hpc-a-0",))], []]
 
@@ -65,3 +67,9 @@ def test_the_size_that_was_refused_is_the_jobs_and_not_the_number_of_failed_node
         ).refused
         is None
     )
+
+
+@pytest.mark.parametrize("platform", ["parallelcluster", "soperator"])
+def test_the_toolkits_lines_mean_nothing_on_another_platform(platform):
+    snapshot = Snapshot(T + 21, [], {"p": nodeset().names})
+    assert observe(FailoverNotes(), snapshot, [FAILURE], [nodeset()], PLATFORMS[platform])[1] == []

@@ -8,11 +8,17 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Cause, Circuit
 from capacity_circuit.policy import decide
-from circuit_agent.platforms.platform import PLATFORMS
+from capacity_circuit.sqlite_store import SqliteStore
+from circuit_agent.daemon.database import Database
+from circuit_agent.platforms import PLATFORMS
+from circuit_agent.slurm import drain_watch
+from circuit_agent.slurm.actions import ReturnNodes
+from circuit_agent.slurm.drain_watch import Change, DrainWatch, WatchNotes
 from circuit_agent.slurm.failover.facts import Site
-from circuit_agent.slurm.failover.notes import Memory, Probe, Touch
+from circuit_agent.slurm.failover.notes import FailoverNotes, ProbeTimes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.listings import node_flags
+from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Job, Reservation, Snapshot
 from tests.helpers import STOCKOUT, T, failed, nodeset, succeeded
 
@@ -25,7 +31,7 @@ PROBING = decide(Circuit.of(failed()), NOW)
 RETURNING = decide(Circuit.of(failed(), succeeded(45)), NOW)
 WAITING = Job("1", "PENDING", "p", eligible=T, reason="Resources")
 BOUNCED = Job("2", "PENDING", "p", 1, 1, T + 45, T + 166, reason="BeginTime", comment=STOCKOUT)
-FAILED = Memory(failures={"a": (T + 45,)})
+FAILED = FailoverNotes(failure_times={"a": (T + 45,)})
 
 
 def node(number, state, reason=""):
@@ -33,14 +39,12 @@ def node(number, state, reason=""):
 
 
 def planned(
-    decision, *groups, jobs=(), memory=FAILED, site=SITE, reserved=None, partitions=None, now=NOW, **keys
+    decision, *groups, jobs=(), notes=FAILED, site=SITE, reserved=None, partitions=None, now=NOW, **keys
 ):
     rest = (A | B).difference(*(group.nodes for group in groups))
     groups = [*groups, Group(rest, node_flags("idle+cloud+powered_down"))]
     snapshot = Snapshot(now, groups, partitions or {"p": A | B}, jobs, reserved or {})
-    return plan(
-        snapshot, memory, [nodeset(**keys), nodeset("b")], {"a": decision, "b": Decision()}, site, now
-    )
+    return plan(snapshot, notes, [nodeset(**keys), nodeset("b")], {"a": decision, "b": Decision()}, site, now)
 
 
 def done(*args, **options):
@@ -110,8 +114,10 @@ def test_only_a_node_that_is_down_from_a_launch_is_returned(state, reason):
 
 def test_a_returned_node_is_resumed_once_its_suspend_script_has_had_time():
     resting = node(0, "idle+powering_down", STOCKOUT)
-    assert done(Decision(), resting, memory=Memory(failed={"hpc-a-0": NOW - 2})) == {}
-    assert done(Decision(), resting, memory=Memory(failed={"hpc-a-0": NOW - 11})) == {"resume": "hpc-a-0"}
+    assert done(Decision(), resting, notes=FailoverNotes(failed_nodes={"hpc-a-0": NOW - 2})) == {}
+    assert done(Decision(), resting, notes=FailoverNotes(failed_nodes={"hpc-a-0": NOW - 11})) == {
+        "resume": "hpc-a-0"
+    }
 
 
 @pytest.mark.parametrize(
@@ -182,8 +188,10 @@ def test_a_job_with_nowhere_else_to_go_is_not_counted_as_moved():
 
 def test_a_probe_that_hangs_is_followed_by_another():
     def again(age):
-        memory = Memory(probes={"hpc-a-0": Probe(NOW - age)}, probed={"a": NOW - age})
-        return done(PROBING, node(0, "idle+powering_up"), jobs=[WAITING], memory=memory).get("probe")
+        notes = FailoverNotes(
+            probe_nodes={"hpc-a-0": ProbeTimes(NOW - age)}, last_probe_times={"a": NOW - age}
+        )
+        return done(PROBING, node(0, "idle+powering_up"), jobs=[WAITING], notes=notes).get("probe")
 
     assert (again(100), again(181)) == (None, "hpc-a-1")
 
@@ -199,8 +207,8 @@ def test_a_probe_that_hangs_is_followed_by_another():
     ],
 )
 def test_a_probes_vm_is_kept_only_for_a_job_that_it_suits(jobs, placement, booted, kept):
-    memory = Memory(probes={"hpc-a-0": Probe(T, NOW - booted)})
-    actions = done(RETURNING, node(0, "idle"), jobs=jobs, memory=memory, placement=placement)
+    notes = FailoverNotes(probe_nodes={"hpc-a-0": ProbeTimes(T, NOW - booted)})
+    actions = done(RETURNING, node(0, "idle"), jobs=jobs, notes=notes, placement=placement)
     assert ("power down" not in actions, "hpc-a-0" not in expand(actions["exclude"])) == (kept, kept)
 
 
@@ -245,6 +253,18 @@ def test_anothers_evidence_leaves_a_partitions_last_nodeset_a_probes_worth():
 
 
 def test_a_drain_that_we_undid_is_put_back():
-    memory = Memory(failed={"hpc-a-0": T}, touched={"hpc-a-0": Touch(NOW - 2, STOCKOUT, NOW, "mine")})
-    (action,) = planned(Decision(), node(0, "idle+powering_down"), memory=memory).actions
+    notes = WatchNotes({"hpc-a-0": Change(NOW - 2, STOCKOUT, NOW, "mine")})
+    snapshot = Snapshot(NOW, [node(0, "idle+powering_down")], {"p": A})
+    (action,) = drain_watch.plan(notes, snapshot).actions
     assert action.argv[2:] == ("nodename=hpc-a-0", "state=drain", 'reason="mine"')
+    rested = FailoverNotes(failed_nodes={"hpc-a-0": T})
+    contested = snapshot.claimed_too(notes.lost_drains)
+    assert plan(contested, rested, [nodeset()], {"a": Decision()}, SITE, NOW).actions == []
+
+
+def test_the_drain_watch_follows_an_action_whatever_the_log_calls_it(monkeypatch):
+    monkeypatch.setattr(ReturnNodes, "verb", "bring back")
+    watch = DrainWatch(Database(SqliteStore()), None, SITE.platform, frozenset)
+    reading = Reading(Snapshot(NOW, [], {"p": A}), [], [], A)
+    watch.intend(reading, ReturnNodes.of(["hpc-a-0"]), NOW)
+    assert list(watch.notes.recall(WatchNotes).changes) == ["hpc-a-0"]

@@ -4,10 +4,10 @@ import pytest
 
 from capacity_circuit.loglines import Line
 from capacity_circuit.text import moment
-from circuit_agent.platforms.platform import PLATFORMS
+from circuit_agent.platforms import PLATFORMS
 from circuit_agent.slurm.doctor import restarts
 from circuit_agent.slurm.listings import node_flags
-from circuit_agent.slurm.reasons import Keeper, Reasons
+from circuit_agent.slurm.reasons import ReasonHistory, ReasonRules
 from circuit_agent.slurm.snapshot import Group, Snapshot
 from tests.helpers import T
 
@@ -17,13 +17,13 @@ HEALTH = "Scheduler health check failed"
 
 def written(*steps, platform="parallelcluster"):
     """What the last of some passes writes. A step is a state, a reason, and reasons that only the log saw."""
-    keeper, known = Keeper(PLATFORMS[platform], "{reason} ({marker})"), Reasons()
+    rules, known = ReasonRules(PLATFORMS[platform], "{reason} ({marker})"), ReasonHistory()
     for number, (state, reason, *logged) in enumerate(steps):
         time = T + 10 * number
         snapshot = Snapshot(
             time + 5, [Group(NODE, node_flags(state), reason, time + 4, "alice")], {"p": NODE}
         )
-        known = keeper.see(
+        known = rules.advance(
             known,
             snapshot,
             [Line(time, f"update_node: node n reason set to: {text}") for text in logged],
@@ -31,7 +31,7 @@ def written(*steps, platform="parallelcluster"):
         )
     return [
         action.argv[-1][len('reason="') : -1]
-        for action in keeper.restorations(keeper.standing(known, snapshot), snapshot)
+        for action in rules.restorations(rules.standing(known, snapshot), snapshot)
     ]
 
 
@@ -88,7 +88,7 @@ def test_the_restart_check_counts_what_followed_each_restart(tmp_path):
     log.write_text(
         "".join(f"[{moment(T + time):%Y-%m-%dT%H:%M:%S}.000] {text}\n" for time, text in sorted(lines))
     )
-    (fault,) = restarts.examine(log)
+    (fault,) = restarts.examine(log, PLATFORMS["cluster-toolkit"])
     assert fault.text == (
         "slurmctld restarted 1.0 times a day over 2 days. 1 of 2 restarts followed a topology update. 3 of 4"
         " `not responding` lines came 300 s after a restart or a reconfigure, and 1 job was"

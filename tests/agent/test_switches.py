@@ -11,9 +11,10 @@ from capacity_circuit.hostlist import expand
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.config import Config, Topology
 from circuit_agent.daemon.database import Database
+from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Settings, Snapshot
 from circuit_agent.slurm.topology.placement import read_placement
-from circuit_agent.slurm.topology.reconciler import Topologist
+from circuit_agent.slurm.topology.reconciler import TopologyFile
 from circuit_agent.slurm.topology.switches import render, switch_paths
 from tests.helpers import T
 
@@ -78,22 +79,23 @@ def test_placement_from_kubernetes_labels(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def keeper(tmp_path, monkeypatch):
+def a_pass(tmp_path, monkeypatch):
     """Makes a pass at some time, and returns the commands that it gave."""
     settings, commands = Topology(file=tmp_path / "topology.conf"), []
-    topologist = Topologist(
-        CONFIG, settings, Database(SqliteStore()), lambda *argv: commands.append(" ".join(argv[1:]))
+    topology = TopologyFile(
+        Database(SqliteStore()), lambda *argv: commands.append(" ".join(argv[1:])), CONFIG, settings
     )
 
     def at(seconds, placement, state="idle", version=(24, 11)):
-        monkeypatch.setattr(topologist, "_placement", lambda *_: placement)
+        monkeypatch.setattr(topology, "_placement", lambda *_: placement)
         slurm = Settings(version, values={"TopologyPlugin": "topology/tree"})
+        snapshot = Snapshot(T, [Group(NODES, frozenset([state]))], {"p": NODES}, settings=slurm)
+        reading, now = Reading(snapshot, [], [], NODES), T + seconds
         commands.clear()
-        if topologist.plan(
-            Snapshot(T, [Group(NODES, frozenset([state]))], {"p": NODES}, settings=slurm), [], T + seconds
-        ):
-            topologist.intend()
-            topologist.apply(T + seconds)
+        topology.prepare(reading, now)
+        for action in topology.plan(reading, {}, now).actions:
+            topology.intend(reading, [action], now)
+            topology.apply(action)
         return commands
 
     assert at(0, {}) == ["reconfigure"]
@@ -103,25 +105,25 @@ def keeper(tmp_path, monkeypatch):
 ONE, TWO = {"n-0": ("l1",)}, {"n-0": ("l1",), "n-1": ("l1",)}
 
 
-def test_changes_are_gathered_over_a_window(keeper):
-    assert keeper(10, ONE) == keeper(69, TWO) == []
-    assert keeper(70, TWO) == ["reconfigure"]
-    assert keeper(900, TWO) == []
+def test_changes_are_gathered_over_a_window(a_pass):
+    assert a_pass(10, ONE) == a_pass(69, TWO) == []
+    assert a_pass(70, TWO) == ["reconfigure"]
+    assert a_pass(900, TWO) == []
 
 
-def test_a_change_is_held_for_a_bounded_time_while_nodes_boot(keeper):
-    assert keeper(10, ONE, "powering_up") == keeper(609, ONE, "powering_up") == []
-    assert keeper(610, ONE, "powering_up") == ["reconfigure"]
+def test_a_change_is_held_for_a_bounded_time_while_nodes_boot(a_pass):
+    assert a_pass(10, ONE, "powering_up") == a_pass(609, ONE, "powering_up") == []
+    assert a_pass(610, ONE, "powering_up") == ["reconfigure"]
 
 
-def test_a_slurm_that_can_move_a_node_live_is_not_reconfigured(keeper):
-    keeper(10, TWO, version=(25, 5))
-    assert keeper(70, TWO, "powering_up", (25, 5)) == ["update nodename=n-[0-1] topology=default:root:l1"]
+def test_a_slurm_that_can_move_a_node_live_is_not_reconfigured(a_pass):
+    a_pass(10, TWO, version=(25, 5))
+    assert a_pass(70, TWO, "powering_up", (25, 5)) == ["update nodename=n-[0-1] topology=default:root:l1"]
 
 
 @pytest.mark.parametrize("header", ["# This file is managed by a script.", "# Managed by Soperator"])
-def test_another_programs_file_is_left_alone(keeper, tmp_path, header):
+def test_another_programs_file_is_left_alone(a_pass, tmp_path, header):
     (tmp_path / "topology.conf").write_text(header)
     with pytest.raises(Problem, match="another program manages it"):
-        keeper(900, ONE)
+        a_pass(900, ONE)
     assert (tmp_path / "topology.conf").read_text() == header

@@ -4,35 +4,39 @@ import json
 import secrets
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
 from pydantic import TypeAdapter
 
 from capacity_circuit.policy import decide
+from capacity_circuit.report import Report
 from capacity_circuit.service.push import Settings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.cloud.sharing import CloudKnowledge
-from circuit_agent.daemon.database import open_database
-from circuit_agent.htcondor.sizing.notes import Memory as PoolMemory
+from circuit_agent.config import NodesetConfig
+from circuit_agent.daemon.database import Database, open_database, read_database
+from circuit_agent.htcondor.failover import reconciler as htcondor_failover
+from circuit_agent.htcondor.reading import GroupNotes
+from circuit_agent.htcondor.sizing.notes import SizingNotes
 from circuit_agent.platforms.toolkit.discovery import Templates
-from circuit_agent.slurm import power, reasons
-from circuit_agent.slurm.failover import notes as memory
-from circuit_agent.slurm.topology import reconciler as topology
+from circuit_agent.slurm.drain_watch import WatchNotes
+from circuit_agent.slurm.failover.notes import FailoverNotes
+from circuit_agent.slurm.power import Idle
+from circuit_agent.slurm.reasons import ReasonHistory
+from circuit_agent.slurm.topology.plan import Progress
 from tests.helpers import POOL, ZONE_B, T, push
 
 ONE = Path(__file__).with_name("1")
-NOTES = {
-    "cloud": CloudKnowledge,
-    "htcondor": PoolMemory,
-    "idle": power.Idle,
-    "reasons": reasons.Reasons,
-    "slurm": memory.Memory,
-    "templates": Templates,
-    "topology": topology.Progress,
-}
+SORTS = (
+    CloudKnowledge, FailoverNotes, GroupNotes, htcondor_failover.FailoverNotes, Idle,
+    Progress, ReasonHistory, SizingNotes, Templates, WatchNotes,
+)  # fmt: skip
+NOTES = {sort.NAME: sort for sort in SORTS}
 
 
 def check(store, history=("outage", "opened", "moved")):
@@ -56,15 +60,50 @@ def check(store, history=("outage", "opened", "moved")):
     assert (store.history(0)[-2].by, store.history(0)[-1].count) == ("alice", 3)
 
 
-def test_sqlite_1(tmp_path):
+def assert_notes_read_whole(database, notes):
+    for name, note in notes.items():
+        kept = TypeAdapter(NOTES[name]).dump_python(database.recall(NOTES[name]), mode="json")
+        assert note.items() <= kept.items()
+
+
+@pytest.mark.parametrize(
+    "opened", [read_database, partial(open_database, as_agent=True)], ids=["status", "agent"]
+)
+def test_sqlite_1(tmp_path, opened):
     with closing(sqlite3.connect(tmp_path / "state.db")) as db:
         db.executescript((ONE / "state.sql").read_text())
-        notes = dict(db.execute("SELECT name, json FROM notes"))
-    database = open_database(tmp_path)
+        notes = {name: json.loads(text) for name, text in db.execute("SELECT name, json FROM notes")}
+    database = opened(tmp_path)
     check(database.store)
-    for name, text in notes.items():
-        kept = TypeAdapter(NOTES[name]).dump_python(database.recall(name, NOTES[name]), mode="json")
-        assert json.loads(text).items() <= kept.items()
+    split = [*notes.pop("slurm").values(), *notes.pop("htcondor").values()]
+    successors = json.loads((ONE / "reconciler-notes.json").read_text())
+    assert all(any(value in note.values() for note in successors.values()) for value in split)
+    assert_notes_read_whole(database, notes | successors)
+
+
+def test_the_reconcilers_notes_1():
+    store, notes = SqliteStore(), json.loads((ONE / "reconciler-notes.json").read_text())
+    for name, note in notes.items():
+        store.note(name, json.dumps(note))
+    assert_notes_read_whole(Database(store), notes)
+
+
+def test_a_report_from_a_later_release_is_read_as_far_as_it_is_known():
+    known = json.loads((ONE / "report.json").read_text())
+    later = json.loads(json.dumps(known), object_hook=lambda members: members | {"colour": "blue"})
+    later["circuits"].pop("colour")
+    assert Report.model_validate(later) == Report.model_validate(known)
+    later["rows"][0]["decision"]["evidence"]["cause"] = later["records"][0]["what"] = "meteor"
+    report = Report.model_validate(later)
+    assert (report.rows[0].decision.evidence.cause, report.records[0].what) == ("unknown", "meteor")
+
+
+def test_a_report_is_sent_as_it_was_released_whatever_the_config_adds_to_a_nodeset():
+    released = json.loads((ONE / "report.json").read_text())
+    report = Report.model_validate(released)
+    configured = NodesetConfig(**report.rows[0].nodeset.model_dump(), cpus=8)
+    report = report.model_copy(update={"rows": [replace(report.rows[0], nodeset=configured)]})
+    assert json.loads(report.model_dump_json())["rows"] == released["rows"]
 
 
 def test_report_1():

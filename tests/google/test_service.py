@@ -15,9 +15,8 @@ from capacity_circuit.service.push import Settings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
 from lab import shapes
-from tests.helpers import POOL, ZONE_A, T, failed, nodeset, push
+from tests.helpers import OWN, POOL, ZONE_A, T, failed, nodeset, push
 
-OWN = "nodeset hpc a"
 SENDERS = {name: {"project": f"{name}-project", "subscription": f"agent-{name}"} for name in ("hpc", "far")}
 SETTINGS = Settings(project="ops", database="d", entries_subscription="entries", clusters=SENDERS)
 

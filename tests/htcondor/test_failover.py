@@ -8,7 +8,7 @@ import pytest
 from circuit_agent.htcondor.client import Client
 from lab.sandbox import NOBODY
 from lab.wait import until
-from tests.helpers import ZONE_A, ZONE_B, a_pass
+from tests.helpers import ZONE_A, ZONE_B, a_pass, with_a_bug_in
 
 pytestmark = pytest.mark.htcondor
 
@@ -226,3 +226,31 @@ def test_init_and_doctor(pool, groups, compute, configure):
         "second": {"instance_prefix": "second", "zones": [ZONE_B], **shape},
     }
     assert "first" in product.ok("status")
+
+
+@pytest.mark.parametrize(
+    ("broken", "reconciler"),
+    [
+        ("failover", "htcondor.failover.reconciler:Failover"),
+        ("sizing", "htcondor.sizing.reconciler:GroupSizing"),
+    ],
+)
+def test_a_bug_in_one_reconciler_leaves_the_other_working_and_shows_in_status(
+    pool, groups, configure, run_agent, tmp_path, broken, reconciler
+):
+    product = configure("[sizing]", with_a_bug_in(tmp_path, reconciler))
+    product.ok("open", "first", "--for", "1h")
+    stranded, other = pool.submit("first"), pool.submit("second")
+    run_agent(product)
+    if broken == "failover":
+        assert ran_on(pool, other) == {"second"}
+        assert pins(pool, f"ClusterId == {stranded}") == [("first", None)]
+    else:
+        until(
+            lambda: pins(pool, f"ClusterId == {stranded}") == [("second", "first")],
+            "the job to move",
+            every=1,
+        )
+        a_pass(product)
+        assert groups[1].instances == {}
+    assert f"a bug in {broken}: ZeroDivisionError" in product.status()["agent"]["problem"]

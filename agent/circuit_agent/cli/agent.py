@@ -38,6 +38,8 @@ def agent(once: bool, dry_run: bool) -> None:
     """
     config = options.config()
     _start_logging()
+    for warning in config.warnings():
+        logging.getLogger(__name__).warning("%s", warning)
     link = None
     if config.cloud:
         from circuit_agent.cloud.link import CloudLink
@@ -47,7 +49,7 @@ def agent(once: bool, dry_run: bool) -> None:
         config = config.model_copy(update={"observe_only": True})
     with nullcontext() if dry_run else sole_agent(config.state_dir):
         database = (
-            read_database(config.state_dir) if dry_run else open_database(config.state_dir, repair=True)
+            read_database(config.state_dir) if dry_run else open_database(config.state_dir, as_agent=True)
         )
         running = build_agent(config, database, link)
         if config.metrics and not dry_run:

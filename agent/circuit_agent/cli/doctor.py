@@ -20,6 +20,8 @@ from circuit_agent.platforms.toolkit.discovery import discover
 
 
 def _examine(config: Config, patience: float) -> Iterator[Fault]:
+    for warning in config.warnings():
+        yield Fault("config", f"{warning}.", "Remove it from the config.")
     try:
         yield from _agent_and_scheduler(config, time.time())
     except Problem as problem:

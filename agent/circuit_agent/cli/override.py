@@ -12,6 +12,7 @@ from circuit_agent.config import Config, suggest
 from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import health, local_report
 from circuit_agent.daemon.overrides import override
+from circuit_agent.platforms import PLATFORMS
 
 
 def _override(config: Config, nodeset: str, reason: str, seconds: int = 0) -> None:
@@ -46,8 +47,8 @@ def open_circuit(nodeset: str, seconds: int, reason: str) -> None:
       capacity-circuit open a100 --for 2h --reason "failover drill"
     """
     config = options.config()
-    if config.platform == "parallelcluster":
-        raise Problem("ParallelCluster has a capacity failover of its own, so nothing is excluded there")
+    if PLATFORMS[config.platform].own_failover:
+        raise Problem(f"{config.platform} has a capacity failover of its own, so nothing is excluded there")
     _override(config, nodeset, reason, seconds)
 
 

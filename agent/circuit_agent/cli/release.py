@@ -24,12 +24,12 @@ def release() -> None:
     with sole_agent(config.state_dir):
         scheduler = scheduler_for(config, read_database(config.state_dir))
         for _ in range(10):  # Until it is seen to be done: one pass makes only so many changes.
-            scheduler.observe(list(config.nodesets.values()), time.time())
-            if not (actions := scheduler.release()):
+            reading = scheduler.read(list(config.nodesets.values()), time.time())
+            if not (actions := scheduler.release(reading)):
                 break
             for action in actions:
-                scheduler.apply(action)
-                click.echo(plain(f"{action.verb} {action.subject}"))
+                scheduler.reconcilers[0].apply(action)
+                click.echo(plain(str(action)))
         else:
             raise Problem("exclusions keep coming back: is an agent running on another controller?")
     click.echo("Nothing is excluded.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.history import Record, What
@@ -15,6 +15,8 @@ from circuit_agent.config import Config
 
 @dataclass(frozen=True)
 class CloudKnowledge:
+    NAME: ClassVar[str] = "cloud"
+
     circuits: dict[CircuitKey, Circuit] = field(default_factory=dict)
     demand: dict[CircuitKey, list[str]] = field(default_factory=dict)  # The clusters that want each pool.
 

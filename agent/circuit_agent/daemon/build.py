@@ -3,9 +3,11 @@
 import shutil
 import socket
 import time
+from typing import Any
 from zlib import crc32
 
-from circuit_agent.base.scheduler import Notes, Scheduler
+from circuit_agent.base.notes import Notes
+from circuit_agent.base.scheduler import Scheduler
 from circuit_agent.cloud.sharing import Link
 from circuit_agent.config import Config
 from circuit_agent.daemon.agent import Agent
@@ -14,7 +16,7 @@ from circuit_agent.htcondor.scheduler import HTCondor
 from circuit_agent.slurm.scheduler import Slurm
 
 
-def scheduler_for(config: Config, notes: Notes) -> Scheduler:
+def scheduler_for(config: Config, notes: Notes) -> Scheduler[Any]:
     if config.scheduler == "htcondor":
         return HTCondor(config, notes)
     owner = f"{socket.gethostname().partition('.')[0]}:{crc32(bytes(config.state_dir.resolve())):08x}"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -18,8 +18,9 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
 from capacity_circuit.report import Report
 from capacity_circuit.sqlite_store import SqliteStore
+from circuit_agent.base.notes import N, Note
+from circuit_agent.daemon.upgrades import upgrade
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 FILE = "state.db"
@@ -40,15 +41,15 @@ class Database:
         self._stored = dict(self.circuits)
         self._version = self._data_version()
 
-    def recall(self, name: str, sort: type[T]) -> T:
-        if name not in self._notes:
-            self._notes[name] = _adapter(sort).validate_json(self._stored_notes.get(name, "{}"))
-        return cast(T, self._notes[name])
+    def recall(self, sort: type[N]) -> N:
+        if sort.NAME not in self._notes:
+            self._notes[sort.NAME] = _adapter(sort).validate_json(self._stored_notes.get(sort.NAME, "{}"))
+        return cast(N, self._notes[sort.NAME])
 
-    def remember(self, name: str, value: object) -> None:
-        if self._notes.get(name) != value:
-            self._notes[name] = value
-            self._unsaved_notes.add(name)
+    def remember(self, note: Note) -> None:
+        if self._notes.get(note.NAME) != note:
+            self._notes[note.NAME] = note
+            self._unsaved_notes.add(note.NAME)
 
     def add(self, key: CircuitKey, circuit: Circuit) -> None:
         self.circuits[key] = self.circuits.get(key, Circuit()) | circuit
@@ -107,32 +108,37 @@ def _explained(directory: Path) -> Iterator[None]:
 def read_database(directory: Path) -> Database:
     """A copy, which any user may take and which changes nothing."""
     with _explained(directory):
-        return Database(SqliteStore(directory / FILE, scratch=True))
+        store = SqliteStore(directory / FILE, scratch=True)
+        upgrade(store)
+        return Database(store)
 
 
-def open_database(directory: Path, *, repair: bool = False) -> Database:
+def open_database(directory: Path, *, as_agent: bool = False) -> Database:
+    """Only the agent, which holds the folder's lock, upgrades the file or replaces a corrupt one."""
     path = directory / FILE
     with _explained(directory):
         _create(path)
         try:
-            return _open(path)
+            return _open(path, as_agent)
         except (sqlite3.DatabaseError, ValidationError) as error:
-            if not repair or isinstance(error, sqlite3.OperationalError):
+            if not as_agent or isinstance(error, sqlite3.OperationalError):
                 raise
         # Evidence is soon seen again, so starting afresh is safer than not starting.
         kept = path.rename(path.with_suffix(f".corrupt-{path.stat().st_mtime_ns}"))
         log.error("%s is corrupt; starting afresh, and keeping it as %s", path, kept)
         _create(path)
-        return _open(path)
+        return _open(path, as_agent)
 
 
-def _open(path: Path) -> Database:
+def _open(path: Path, as_agent: bool) -> Database:
     store = SqliteStore(path, patience=1)  # Anyone may read it, and a reader must not hold up a failover.
     if store.db.execute("PRAGMA quick_check").fetchone()[0] != "ok":
         raise sqlite3.DatabaseError("database disk image is malformed")
     for text in store.notes().values():  # Read everything now, while damage can still be dealt with.
         _adapter(dict).validate_json(text)
     store.reports()
+    if as_agent:
+        upgrade(store)
     return Database(store, path)
 
 

@@ -25,7 +25,7 @@ def local_report(config: Config, database: Database, now: float) -> Report:
             nodesets = discover(config, database)
     for one in nodesets:
         rows[one.name] = replace(rows[one.name], nodeset=one) if one.name in rows else Row(one, Decision())
-    shared = database.recall("cloud", CloudKnowledge) if config.cloud else CloudKnowledge()
+    shared = database.recall(CloudKnowledge) if config.cloud else CloudKnowledge()
     decisions = decide_all(config, [row.nodeset for row in rows.values()], database.circuits, shared, now)
     return report.model_copy(
         update={"rows": [replace(row, decision=decisions[name]) for name, row in rows.items()]}

@@ -5,21 +5,10 @@ import pwd
 import re
 from collections.abc import Iterator, Sequence
 
-from circuit_agent.base.commands import CommandFailed, Commands
 from circuit_agent.base.fault import Fault
 from circuit_agent.config import Config
 from circuit_agent.htcondor.client import Client
-
-
-def rival_autoscaler(group: str) -> str:
-    """Why Cluster Toolkit's autoscaler may be sizing this group, if it may. Two programs would fight."""
-    timer = f"htcondor-autoscaler@{group}.timer"
-    try:
-        state = Commands()("systemctl", "show", "--property=ActiveState", "--value", timer).strip()
-    except CommandFailed as failure:
-        no_systemd = re.search(r"is not in PATH|not been booted with systemd", str(failure))
-        return "" if no_systemd else f"cannot tell whether {timer} is active: {failure}"
-    return "" if state in ("inactive", "failed") else f"{timer} is {state}"
+from circuit_agent.platforms.toolkit.htcondor import autoscaler_conflict, autoscaler_timer
 
 
 def examine(config: Config, client: Client, problems: Sequence[str]) -> Iterator[Fault]:
@@ -38,6 +27,6 @@ def examine(config: Config, client: Client, problems: Sequence[str]) -> Iterator
         if not last_resort and not any(config.nodesets[one].os == nodeset.os for one in nodeset.fallbacks):
             text = f"{name} has no fallback with its operating system: a stockout stops its jobs."
             yield Fault("fallback", text, f"Set nodesets.{name}.fallbacks, or pass --ignore fallback.")
-        if config.sizing and (rival := rival_autoscaler(name)):
-            fix = f"Run: systemctl disable --now htcondor-autoscaler@{name}.timer"
-            yield Fault("sizing", f"{name} is not being sized: {rival}.", fix, fatal=True)
+        if config.sizing and (conflict := autoscaler_conflict(name)):
+            fix = f"Run: systemctl disable --now {autoscaler_timer(name)}"
+            yield Fault("sizing", f"{name} is not being sized: {conflict}.", fix, fatal=True)

@@ -5,9 +5,9 @@ from typing import Any
 from capacity_circuit.compute import API_ERRORS, DEADLINE, client
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
-from circuit_agent.base.commands import Commands
 from circuit_agent.base.instance_templates import read_templates, shape
 from circuit_agent.config import NodesetConfig
+from circuit_agent.platforms.toolkit.htcondor import instance_groups
 
 HINTS = [
     '# os = "windows"',
@@ -17,8 +17,7 @@ HINTS = [
 
 
 def describe_pool(project: str) -> tuple[dict[str, object], list[Nodeset], list[str]]:
-    """Cluster Toolkit lists the pool's groups in MIG_IDS."""
-    names = Commands()("condor_config_val", "MIG_IDS").replace('"', " ").split()
+    names = instance_groups()
     try:
         scopes = client("InstanceGroupManagers").aggregated_list(project=project, timeout=4 * DEADLINE)
         groups = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 JobId = tuple[int, int]
@@ -76,3 +77,7 @@ class Snapshot:
     sizes: Mapping[str, Size] = field(
         default_factory=dict
     )  # By group, the most that its VMs have lately had.
+
+    @cached_property
+    def instances(self) -> dict[str, Instance]:
+        return {vm: one for group in self.groups.values() for vm, one in group.instances.items()}

@@ -1,10 +1,12 @@
-"""The platforms that run Slurm in a cloud, as data."""
+"""What the agent has to know about a platform."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from capacity_circuit.classify import Diagnosis, classify
-from capacity_circuit.events import LAUNCH_ERROR
+from capacity_circuit.events import Event
+from capacity_circuit.loglines import Line
 from capacity_circuit.model import Cause
 
 TIMED_OUT = "ResumeTimeout reached"
@@ -26,6 +28,16 @@ class Platform:
     timeout: Cause = Cause.UNKNOWN
     # Its own capacity failover's reason. Where it has one, we exclude nothing.
     own_failover: re.Pattern[str] | None = None
+    # The longest that it delays a requeued job, and how soon after the requeue it has done so, in seconds.
+    longest_delay: int = 0
+    delays_within: int = 0
+    # Its log of launches, beside slurmctld's; the lines of either that are about one; and what they say.
+    launch_log: str = ""
+    launch_lines: re.Pattern[str] = _NEVER
+    read_line: Callable[[Line], Event | None] = lambda line: None
+    # The log in which it says that it has changed the topology, and that line.
+    sync_log: str = ""
+    topology_line: re.Pattern[str] = _NEVER
 
     def failure(self, reason: str) -> Diagnosis | None:
         """What a DOWN node's reason says about its launch. Slurm 25.11 appends to an older reason."""
@@ -38,34 +50,3 @@ class Platform:
         return bool(
             self.launch_error.match(reason) or self.blank_reason.match(reason) or reason.startswith(TIMED_OUT)
         )
-
-
-PLATFORMS = {
-    "cluster-toolkit": Platform(
-        markers=re.compile(
-            rf"GCP Error\b.*|Force clear booting state|{TIMED_OUT}"
-            r"|Preempted instance|Unbacked instance|Instance terminated",
-            re.DOTALL,
-        ),
-        protected=re.compile(r" State=|^Not responding"),
-        launch_error=LAUNCH_ERROR,
-        blank_reason=re.compile(r"Force clear booting state$"),
-        delays_job=re.compile(r"GCP (Capacity Exhausted:|Quota Exceeded:|Error \[)"),
-    ),
-    "parallelcluster": Platform(
-        markers=re.compile(
-            r"Static node maintenance: unhealthy node is being replaced|Scheduler health check failed"
-            rf"|Node failing [^\n]*|{TIMED_OUT}"
-        ),
-        protected=re.compile(r"^\(Code:|^Not responding"),
-        timeout=Cause.IGNORED,
-        own_failover=re.compile(r"\(Code:(\w+)\)"),
-    ),
-    "soperator": Platform(
-        markers=re.compile(TIMED_OUT),
-        protected=re.compile(
-            r"\[(node_problem|user_problem|hardware_problem|compute_maintenance)\]|Kill task failed|^Not responding"
-        ),
-        timeout=Cause.STOCKOUT,
-    ),
-}

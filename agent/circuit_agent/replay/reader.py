@@ -11,12 +11,12 @@ from pydantic_core import from_json
 
 from capacity_circuit.entries import MAX_ENTRY, read_event
 from capacity_circuit.events import Event
-from capacity_circuit.loglines import line_event, parse_line
+from capacity_circuit.loglines import parse_line
+from circuit_agent.platforms.toolkit import TOOLKIT
 
 MAX_UNRECOGNISED = 1000  # Bad lines before the first good one.
 # What lies between entries: space, commas, and an array's brackets, but not the one that starts a log line.
 _BETWEEN = re.compile(r"(?:[\s,\]\ufeff]+|\[(?!\d))*")
-_ABOUT_A_LAUNCH = re.compile(r"(Marking|Resetting) nodes|reason set to: GCP|created \d+ instances")
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -48,8 +48,8 @@ class Reader:
                 line = parse_line(text)
                 if line:
                     in_log, self.recognised = True, self.recognised + 1
-                    yield from filter(None, [line_event(line)])
-                elif not in_log or _ABOUT_A_LAUNCH.search(text):  # In a log, a traceback runs on.
+                    yield from filter(None, [TOOLKIT.read_line(line)])
+                elif not in_log or TOOLKIT.launch_lines.search(text):  # In a log, a traceback runs on.
                     raise ValueError("not JSON, nor a log line that starts like 2026-07-01 10:00:00")
             except ValueError as error:
                 self.bad += 1

@@ -18,7 +18,8 @@ SETTINGS_AGE = 300
 
 
 class Client:
-    def __init__(self, bin_dir: Path | None) -> None:
+    def __init__(self, bin_dir: Path | None, launch_log: str = "") -> None:
+        self.launch_log = launch_log
         self.run = Commands(bin_dir, {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"})
         self._settings = Settings()
         self._settings_read = -inf
@@ -29,9 +30,11 @@ class Client:
         return bool(self._followers) and self._followers[0].following
 
     def lines(self) -> list[Line]:
-        """What is new in slurmctld's log and in the resume.log beside it. The settings say where they are."""
+        """What is new in slurmctld's log and in the platform's beside it. The settings say where they are."""
         log = self._settings.values.get("SlurmctldLogFile")
-        paths = [Path(log), Path(log).with_name("resume.log")] if log else []
+        paths = (
+            [Path(log).with_name(name) for name in (Path(log).name, self.launch_log) if name] if log else []
+        )
         if paths != [follower.path for follower in self._followers]:
             for follower in self._followers:
                 follower.close()

@@ -1,10 +1,15 @@
-"""Powering idle nodes down, where Slurm's own power saving would not. Pure."""
+"""Powering idle nodes down, where Slurm's own power saving would not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
-from circuit_agent.base.scheduler import Action
-from circuit_agent.slurm import actions
+from capacity_circuit.decision import Decision
+from circuit_agent.base.actions import Action
+from circuit_agent.base.notes import Notes
+from circuit_agent.base.reconciler import ALERT, SOON, NodesetEvent, Plan, Reconciler
+from circuit_agent.slurm.actions import PowerDown, SpareDrained
+from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes, Snapshot, names, union
 
 NEVER = 1_000_000_000  # SuspendTime=-1 would turn power-up off too.
@@ -12,6 +17,8 @@ NEVER = 1_000_000_000  # SuspendTime=-1 would turn power-up off too.
 
 @dataclass(frozen=True)
 class Idle:
+    NAME: ClassVar[str] = "idle"
+
     since: dict[str, float] = field(default_factory=dict)
     seen: float = 0
 
@@ -26,7 +33,7 @@ def suspend_times(snapshot: Snapshot, nodes: Nodes) -> dict[float, Nodes]:
     return found | ({time: found.get(time, frozenset()) | nodes} if nodes else {})
 
 
-def see(known: Idle, snapshot: Snapshot, managed: Nodes) -> Idle:
+def advance(known: Idle, snapshot: Snapshot, managed: Nodes) -> Idle:
     spoken_for = snapshot.having("power_down", "planned", "reserved")
     aside = snapshot.busy | snapshot.withdrawn | snapshot.static | spoken_for
     idle = (snapshot.warm & snapshot.having("cloud") & managed) - aside
@@ -36,13 +43,27 @@ def see(known: Idle, snapshot: Snapshot, managed: Nodes) -> Idle:
     return Idle(since, snapshot.time)
 
 
-def plan(idle: Idle, snapshot: Snapshot, seconds: float, now: float) -> Iterator[Action]:
-    states = snapshot.settings.spared_states
+def plan(idle: Idle, snapshot: Snapshot, seconds: float, now: float) -> Plan:
+    states, actions = snapshot.settings.spared_states, list[Action]()
     if "DRAIN" not in states and snapshot.settings.version >= (23, 2):
-        # Slurm's own power-down clears a drain. This setting is live, and needs no reconfigure.
-        wanted = ",".join([*states, "DRAIN"])
-        yield Action("spare", "drained nodes", ("scontrol", "update", f"SuspendExcStates={wanted}"))
+        actions.append(SpareDrained(tuple(states)))
     due = frozenset(node for node, since in idle.since.items() if now - since >= seconds)
     for time, nodes in suspend_times(snapshot, due).items():
         if time > seconds or "CLOUD" in states:
-            yield from actions.change_state("power down", "", nodes)
+            actions += PowerDown.of(nodes)
+    return Plan(actions, SOON if actions else max(ALERT, seconds / 2))
+
+
+class IdlePower(Reconciler[Reading]):
+    name = "idle power-down"
+
+    def __init__(self, notes: Notes, run: Callable[..., str], seconds: float) -> None:
+        super().__init__(notes, run)
+        self.seconds = seconds
+
+    def observe(self, reading: Reading) -> Sequence[NodesetEvent]:
+        self.notes.remember(advance(self.notes.recall(Idle), reading.snapshot, reading.managed))
+        return ()
+
+    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
+        return plan(self.notes.recall(Idle), reading.snapshot, self.seconds, now)

@@ -1,21 +1,27 @@
-"""Keeping people's drain reasons when the platform writes over them. Pure."""
+"""Keeping people's drain reasons when the platform writes over them."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
+from typing import ClassVar
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.history import RETENTION
 from capacity_circuit.loglines import REASON_SET, Line
-from circuit_agent.base.scheduler import Action
+from circuit_agent.base.notes import Notes
+from circuit_agent.base.reconciler import QUIET, SOON, NodesetEvent, Plan, Reconciler
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm import actions
+from circuit_agent.slurm.actions import RestoreReason
+from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes, Snapshot
 
 KEPT = 10  # Reasons for each node. Of the platform's there are many, so only the start of the last is kept.
 MARKER_KEPT = 80
+FIRST_LOOK_BACK = 600  # Seconds of the log that count when the agent first starts.
+LOG_LAG = 15  # Seconds by which a line can be dated before the read that missed it.
 _HEALTHY = re.compile(
     r"(?:update_node: )?node ([\w.-]+) (?:state set to (?:IDLE|ALLOC|MIX)|returned to service)"
 )
@@ -30,15 +36,20 @@ class Reason:
 
 
 @dataclass(frozen=True)
-class Reasons:
+class ReasonHistory:
+    NAME: ClassVar[str] = "reasons"
+
     by_node: dict[str, tuple[Reason, ...]] = field(default_factory=dict)  # Oldest first.
+    read_at: float = 0
 
     def texts(self) -> Iterator[str]:
         return (reason.text for history in self.by_node.values() for reason in history)
 
 
 @dataclass(frozen=True)
-class Keeper:
+class ReasonRules:
+    """Whose a reason is, and which one should stand. Pure."""
+
     platform: Platform
     format: str
 
@@ -56,10 +67,14 @@ class Keeper:
         match = self._restored.fullmatch(text)
         return (match["reason"], match["marker"]) if match else (text, "")
 
-    def see(self, known: Reasons, snapshot: Snapshot, lines: Sequence[Line], managed: Nodes) -> Reasons:
+    def advance(
+        self, known: ReasonHistory, snapshot: Snapshot, lines: Sequence[Line], managed: Nodes
+    ) -> ReasonHistory:
         """The log has the reasons that were overwritten between two passes, and the snapshot has their authors."""
         book = dict(known.by_node)
-        for line in lines:
+        # Slurm does not log every return to health, so a line from before we were watching proves nothing.
+        watched_from = (known.read_at or snapshot.time - FIRST_LOOK_BACK) - LOG_LAG
+        for line in (line for line in lines if line.time >= watched_from):
             if (written := REASON_SET.match(line.message)) and written[1] in managed:
                 book[written[1]] = self._noted(book.get(written[1], ()), Reason(line.time, written[2]))
             elif (healthy := _HEALTHY.match(line.message)) and healthy[1] in book:
@@ -72,7 +87,7 @@ class Keeper:
                 book[node] = _ended(history, inf)
             elif history[-1].ended and snapshot.time - history[-1].time > RETENTION:
                 del book[node]
-        return Reasons(book)
+        return ReasonHistory(book, snapshot.time)
 
     def _noted(self, history: tuple[Reason, ...], new: Reason) -> tuple[Reason, ...]:
         own, marker = self._parts(new.text)
@@ -93,7 +108,7 @@ class Keeper:
         stale = [old for old in found if not self._parts(old.text)[0]][:-1]
         return tuple(old for old in found if old not in stale)[-KEPT:]
 
-    def standing(self, known: Reasons, snapshot: Snapshot) -> dict[str, str]:
+    def standing(self, known: ReasonHistory, snapshot: Snapshot) -> dict[str, str]:
         """For each node that a person has out of service, their latest reason."""
         return {
             node: reason.text
@@ -102,7 +117,7 @@ class Keeper:
             if not reason.ended and self._parts(reason.text)[0]
         }
 
-    def restorations(self, standing: dict[str, str], snapshot: Snapshot) -> Iterator[Action]:
+    def restorations(self, standing: dict[str, str], snapshot: Snapshot) -> Iterator[RestoreReason]:
         nodes = defaultdict(list)
         for node, reason in standing.items():
             current = snapshot.reason(node)
@@ -112,8 +127,29 @@ class Keeper:
                 if wanted != current and not self.platform.protected.search(wanted):
                     nodes[wanted].append(node)
         for text, some in nodes.items():
-            yield from actions.set_reason("restore the reason of", some, text)
+            yield from RestoreReason.of(some, reason=text)
 
 
 def _ended(history: tuple[Reason, ...], time: float) -> tuple[Reason, ...]:
     return tuple(replace(one, ended=True) if one.time <= time and not one.ended else one for one in history)
+
+
+class DrainReasons(Reconciler[Reading]):
+    name = "drain reasons"
+
+    def __init__(self, notes: Notes, run: Callable[..., str], rules: ReasonRules, *, restore: bool) -> None:
+        super().__init__(notes, run)
+        self.rules, self.restore = rules, restore
+        # What other parts need is kept here, so that they still have it if this one fails.
+        self.standing: dict[str, str] = {}
+
+    def observe(self, reading: Reading) -> Sequence[NodesetEvent]:
+        known = self.notes.recall(ReasonHistory)
+        history = self.rules.advance(known, reading.snapshot, reading.lines, reading.managed)
+        self.notes.remember(history)
+        self.standing = self.rules.standing(history, reading.snapshot)
+        return ()
+
+    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
+        actions = list(self.rules.restorations(self.standing, reading.snapshot)) if self.restore else []
+        return Plan(actions, SOON if actions else QUIET)

@@ -11,8 +11,8 @@ from capacity_circuit.report import Row
 from capacity_circuit.text import count, when
 from circuit_agent.base.explain import explain
 from circuit_agent.config import suggest
-from circuit_agent.slurm import actions
-from circuit_agent.slurm.failover.jobs import waiting
+from circuit_agent.slurm import exclusions
+from circuit_agent.slurm.demand import waiting
 from circuit_agent.slurm.reasons import Reason
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, union
 
@@ -61,8 +61,8 @@ def _holding(told: Mapping[str, _Told], nodes: Nodes) -> list[str]:
 
 def _circuits(snapshot: Snapshot, rows: Sequence[Row]) -> dict[str, _Told]:
     told: dict[str, _Told] = {}
-    for name, reservation in actions.exclusions(snapshot).items():
-        nodeset, text = actions.nodeset_of(name), actions.unsigned(reservation.comment)[0]
+    for name, reservation in exclusions.in_place(snapshot).items():
+        nodeset, text = exclusions.nodeset_of(name), exclusions.unsigned(reservation.comment)[0]
         nodes = reservation.nodes | (told[nodeset].nodes if nodeset in told else NO_NODES)
         text = text or f"The circuit of {nodeset} is open. Ask on the controller why."
         told[nodeset] = _Told(nodes, text, True)

@@ -2,13 +2,57 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from circuit_agent.base.scheduler import Action
+from capacity_circuit.history import What
+from circuit_agent.base.actions import Command
 from circuit_agent.htcondor.snapshot import HOME, MOVED, PINNED, WHY, JobId, Kind
 
 RANGES = 200  # In one command.
 Range = tuple[JobId, JobId]
-RESCHEDULE = Action("ask for", "a negotiation cycle", ("condor_reschedule",))
+
+
+class Reschedule(Command):
+    verb = "ask for"
+
+    @property
+    def subject(self) -> str:
+        return "a negotiation cycle"
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("condor_reschedule",)
+
+
+@dataclass(frozen=True)
+class Edit(Command):
+    jobs: str  # For the log.
+    arguments: tuple[str, ...]
+    moved: int = 0  # How many leave their home.
+
+    @property
+    def subject(self) -> str:
+        return self.jobs
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("condor_qedit", *self.arguments)
+
+    @property
+    def history(self) -> tuple[What, int] | None:
+        return (What.MOVED, self.moved) if self.moved else None
+
+
+class NoteWhy(Edit):
+    verb = "note why on"
+
+
+class Move(Edit):
+    verb = "move"
+
+
+class MoveBack(Move):
+    verb = "move back"
 
 
 def _settings(home: str, to: str, why: str, now: float) -> list[str]:
@@ -20,10 +64,10 @@ def _settings(home: str, to: str, why: str, now: float) -> list[str]:
     ]
 
 
-def _verb(at: str, home: str, to: str) -> tuple[str, str]:
+def _sort(at: str, home: str, to: str) -> tuple[type[Edit], str]:
     if at == to:
-        return "note why on", f"in {at}"
-    return "move back" if to == home else "move", f"from {at} to {to}"
+        return NoteWhy, f"in {at}"
+    return MoveBack if to == home else Move, f"from {at} to {to}"
 
 
 def _beyond(sign: str, job: JobId) -> str:
@@ -32,22 +76,22 @@ def _beyond(sign: str, job: JobId) -> str:
 
 def edit_jobs(
     at: str, home: str, to: str, why: str, ranges: Sequence[tuple[Range, int]], now: float
-) -> Iterator[Action]:
+) -> Iterator[Edit]:
     """Each range comes with its number of jobs."""
-    verb, where = _verb(at, home, to)
+    sort, where = _sort(at, home, to)
     for start in range(0, len(ranges), RANGES):
         batch = ranges[start : start + RANGES]
         among = " || ".join(f"{_beyond('>', first)} && {_beyond('<', last)}" for (first, last), _ in batch)
         route = f'member(RequireId, {{"{at}", "{to}"}}) && ({HOME} ?: RequireId) == "{home}"'
         constraint = f"JobStatus == 1 && {PINNED} && {route} && ({among})"
         number = sum(number for _, number in batch)
-        argv = ("condor_qedit", "-constraint", constraint, *_settings(home, to, why, now))
+        arguments = ("-constraint", constraint, *_settings(home, to, why, now))
         moved = number if at == home != to else 0
-        yield Action(verb, f"{number} idle jobs {where}", argv, home, moved=moved)
+        yield sort(f"{number} idle jobs {where}", arguments, moved, nodeset=home)
 
 
-def edit_factory(cluster: int, kind: Kind, to: str, now: float) -> Action:
+def edit_factory(cluster: int, kind: Kind, to: str, now: float) -> Edit:
     """A factory can be edited only together with every job that it has made."""
-    verb, where = _verb(kind.at, kind.home, to)
-    argv = ("condor_qedit", str(cluster), *_settings(kind.home, to, "", now))
-    return Action(verb, f"factory {cluster} {where}", argv, kind.home)
+    sort, where = _sort(kind.at, kind.home, to)
+    arguments = (str(cluster), *_settings(kind.home, to, "", now))
+    return sort(f"factory {cluster} {where}", arguments, nodeset=kind.home)

@@ -1,4 +1,4 @@
-"""The whole HTCondor failover: where each idle job belongs, given the decisions. Pure."""
+"""Failover's plan: where each idle job belongs, given the decisions. Pure."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from functools import cache
 from itertools import groupby, islice
 
 from capacity_circuit.decision import Decision
-from circuit_agent.base.scheduler import Action
+from circuit_agent.base.actions import Action
 from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.failover import edits
 from circuit_agent.htcondor.packing import Room, fits, vm_size

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from capacity_circuit.decision import Decision
-from circuit_agent.base.scheduler import Action
+from circuit_agent.base.actions import Action
 from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.packing import Room, vm_size
-from circuit_agent.htcondor.sizing.notes import Memory
+from circuit_agent.htcondor.sizing.actions import Delete, Grow, Retire, RetireAgain
+from circuit_agent.htcondor.sizing.notes import SizingNotes
 from circuit_agent.htcondor.snapshot import Group, Instance, Size, Snapshot
 
 STUCK = 600  # Seconds in creation.
 JOINING = 900  # Seconds for a new VM to join the pool.
 LEAVING = 300  # Seconds for a retired VM with no job to leave it.
-GROW, DELETE, RETIRE, RETIRE_AGAIN = "grow", "delete", "retire", "retire again"
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,16 @@ def need(
     demand: Counter[Size],
     decision: Decision,
     snapshot: Snapshot,
-    memory: Memory,
+    notes: SizingNotes,
 ) -> Need:
     def age(vm: str) -> float:
-        return memory.age(vm, snapshot.time)
+        return notes.age(vm, snapshot.time)
 
     def hopeless(vm: str, instance: Instance) -> bool:
         # With the circuit closed it would be replaced at once, so the group's own retries are better.
         return instance.creating and ((instance.failing and decision.limited) or age(vm) > STUCK)
 
-    present = {vm: one for vm, one in group.instances.items() if vm not in memory.retired}
+    present = {vm: one for vm, one in group.instances.items() if vm not in notes.retired}
     live = {vm: snapshot.machines[vm] for vm in present if vm in snapshot.machines}
     absent = {vm: one for vm, one in present.items() if vm not in live and vm not in snapshot.working}
     queued = {vm for vm, one in absent.items() if one.creating and nodeset.flex_start}  # That can take days.
@@ -73,33 +73,29 @@ def plan(
     found: Need,
     decision: Decision,
     snapshot: Snapshot,
-    memory: Memory,
+    notes: SizingNotes,
     idle_time: float,
 ) -> Iterator[Action]:
     """A VM is first told to take no more jobs, and deleted only once it has left the pool with none."""
     name, now = nodeset.name, snapshot.time
 
-    def retire(verb: str, vm: str) -> Action:
-        argv = ("condor_off", "-peaceful", "-startd", "-name", snapshot.machines[vm].name)
-        return Action(verb, vm, argv, name, (vm,))
-
     gone = []
-    for vm in sorted(group.instances.keys() & memory.retired):
+    for vm in sorted(group.instances.keys() & notes.retired):
         if vm not in snapshot.machines and vm not in snapshot.working:
             gone.append(vm)
-        elif vm in snapshot.machines and not snapshot.machines[vm].busy and memory.age(vm, now) > LEAVING:
-            yield retire(RETIRE_AGAIN, vm)  # It has rebooted, or the agent died before telling it.
+        elif vm in snapshot.machines and not snapshot.machines[vm].busy and notes.age(vm, now) > LEAVING:
+            # It has rebooted, or the agent died before telling it.
+            yield RetireAgain(vm, snapshot.machines[vm].name, nodeset=name)
     for vm in found.spare:
-        if now - memory.spare_since.get(vm, now) >= idle_time:
-            yield retire(RETIRE, vm)
+        if now - notes.spare_since.get(vm, now) >= idle_time:
+            yield Retire(vm, snapshot.machines[vm].name, nodeset=name)
     if doomed := sorted(gone + found.stuck)[:1000]:
-        yield Action(DELETE, ", ".join(doomed)[:200], tuple(group.instances[vm].link for vm in doomed), name)
+        yield Delete(tuple(doomed), tuple(group.instances[vm].link for vm in doomed), nodeset=name)
         return  # A deletion changes the size, so growing waits for the next pass.
     more = found.more if decision.allowance is None else min(found.more, decision.allowance - found.creating)
     if more > 0:
-        size = group.target + more
-        yield Action(GROW, f"{name} to {size}", (str(group.target), str(size)), name)
+        yield Grow(group.target, group.target + more, nodeset=name)
 
 
-def spare_since(memory: Memory, needs: Mapping[str, Need], now: float) -> dict[str, float]:
-    return {vm: memory.spare_since.get(vm, now) for found in needs.values() for vm in found.spare}
+def spare_since(notes: SizingNotes, needs: Mapping[str, Need], now: float) -> dict[str, float]:
+    return {vm: notes.spare_since.get(vm, now) for found in needs.values() for vm in found.spare}

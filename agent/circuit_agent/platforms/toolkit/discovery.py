@@ -6,11 +6,12 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
+from typing import ClassVar
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from circuit_agent.base.instance_templates import Json, read_templates
-from circuit_agent.base.scheduler import Notes
+from circuit_agent.base.notes import Notes
 from circuit_agent.config import Config
 from circuit_agent.platforms.toolkit.config_yaml import read_blueprint
 
@@ -19,6 +20,8 @@ RETRY = 300
 
 @dataclass(frozen=True)
 class Templates:
+    NAME: ClassVar[str] = "templates"
+
     by_link: dict[str, Json] = field(default_factory=dict)  # A template never changes.
 
 
@@ -50,7 +53,7 @@ class Discovery:
 
     def _refresh(self, path: Path) -> None:
         written = path.stat().st_mtime_ns if path.exists() else 0
-        known = self.notes.recall("templates", Templates)
+        known = self.notes.recall(Templates)
         if (written, known) != self._read:
             blueprint = read_blueprint(path)
             self._nodesets = blueprint.describe(known.by_link)
@@ -68,8 +71,8 @@ class Discovery:
             fetch, self._fetch = self._fetch, None
             if error := fetch.exception():
                 raise Problem(str(error))
-            known = self.notes.recall("templates", Templates)
-            self.notes.remember("templates", Templates(known.by_link | fetch.result()))
+            known = self.notes.recall(Templates)
+            self.notes.remember(Templates(known.by_link | fetch.result()))
             self._fetched_at, self._missing = -inf, []
 
 

@@ -11,12 +11,15 @@ from capacity_circuit.model import Nodeset
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.base.fault import Fault
 from circuit_agent.config import Config, Topology
+from circuit_agent.platforms import PLATFORMS
+from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.doctor import restarts
 from circuit_agent.slurm.power import NEVER, suspend_times
 from circuit_agent.slurm.snapshot import Settings, Snapshot
+from circuit_agent.slurm.topology.file import obstacle
 from circuit_agent.slurm.topology.placement import read_placement
-from circuit_agent.slurm.topology.reconciler import obstacle, plugin_loaded
+from circuit_agent.slurm.topology.plan import plugin_loaded
 
 
 def examine(config: Config, nodesets: Sequence[Nodeset], client: Client, now: float) -> Iterator[Fault]:
@@ -28,7 +31,7 @@ def examine(config: Config, nodesets: Sequence[Nodeset], client: Client, now: fl
     yield from _power(config, snapshot, nodesets)
     if config.topology:
         yield from _topology(config, config.topology, snapshot.settings, nodesets)
-    yield from _log(snapshot.settings)
+    yield from _log(snapshot.settings, PLATFORMS[config.platform])
 
 
 def _nodes(snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> Iterator[Fault]:
@@ -115,10 +118,10 @@ def _topology(
         yield Fault("topology", f"Slurm does not use {topology.file}.", fix)
 
 
-def _log(settings: Settings) -> Iterator[Fault]:
+def _log(settings: Settings, platform: Platform) -> Iterator[Fault]:
     log = settings.values.get("SlurmctldLogFile", "")
     if log and os.access(log, os.R_OK):
-        yield from restarts.examine(Path(log))
+        yield from restarts.examine(Path(log), platform)
     else:
         fix = "Set SlurmctldLogFile in slurm.conf, and run this on the controller as Slurm's user."
         yield Fault(

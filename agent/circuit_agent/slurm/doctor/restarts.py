@@ -11,17 +11,19 @@ from pathlib import Path
 from capacity_circuit.loglines import parse_line
 from capacity_circuit.text import count
 from circuit_agent.base.fault import Fault
+from circuit_agent.platforms.platform import Platform
 
-_WANTED = re.compile(
+_WANTED = (
     r"(?P<primary>Running as primary controller)|(?P<reconfigure>Attempting to reconfigure)"
-    r"|(?P<topology>Topology configuration updated)|(?P<silent>error: Nodes \S+ not responding)"
+    r"|(?P<silent>error: Nodes \S+ not responding)"
     r"|(?P<requeue>requeue job \S+ due to failure of node)"
 )
 _TAIL = 200_000_000  # Bytes.
 
 
-def examine(log: Path) -> Iterator[Fault]:
-    times = _read(log, log.with_name("slurmsync.log"))
+def examine(log: Path, platform: Platform) -> Iterator[Fault]:
+    wanted = re.compile(f"{_WANTED}|(?P<topology>{platform.topology_line.pattern})")
+    times = _read(wanted, log, *([log.with_name(platform.sync_log)] if platform.sync_log else []))
     starts = times["primary"]
     restarts = [
         time
@@ -53,7 +55,7 @@ def _any(times: list[float], start: float, end: float) -> bool:
     return place < len(times) and times[place] <= end
 
 
-def _read(*paths: Path) -> dict[str, list[float]]:
+def _read(wanted: re.Pattern[str], *paths: Path) -> dict[str, list[float]]:
     """The times of each sort of line. `span` has the first and the last of the first log."""
     times: dict[str, list[float]] = defaultdict(list)
     for path in paths:
@@ -63,7 +65,7 @@ def _read(*paths: Path) -> dict[str, list[float]]:
             for text in file:
                 if text.startswith("[") and path == paths[0]:
                     ends[1:] = [text]
-                if found := _WANTED.search(text):
+                if found := wanted.search(text):
                     times[found.lastgroup or ""] += _time(text, found[0])
             times["span"] += [time for text in ends for time in _time(text, "")]
     return defaultdict(list, {sort: sorted(found) for sort, found in times.items()})

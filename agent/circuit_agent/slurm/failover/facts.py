@@ -5,9 +5,9 @@ from functools import cached_property
 
 from capacity_circuit.model import Nodeset
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm import actions
-from circuit_agent.slurm.failover import jobs
-from circuit_agent.slurm.failover.notes import Memory
+from circuit_agent.slurm import demand, exclusions
+from circuit_agent.slurm.failover import bounces
+from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.snapshot import Group, Job, Nodes, Snapshot, names, union
 
 
@@ -23,8 +23,8 @@ class Site:
 class NodesetFacts:
     nodeset: Nodeset
     snapshot: Snapshot
-    memory: Memory
-    queue: jobs.Queue
+    notes: FailoverNotes
+    queue: demand.Queue
     site: Site
     now: float
 
@@ -34,7 +34,7 @@ class NodesetFacts:
 
     @cached_property
     def nodes(self) -> Nodes:
-        """Slurm stops at a name that it does not know."""
+        """`scontrol update` skips the rest of a hostlist after an unknown node, so those are left out."""
         mine = self.nodeset.names
         return mine if mine <= self.snapshot.nodes else mine & self.snapshot.nodes
 
@@ -48,15 +48,15 @@ class NodesetFacts:
 
     @cached_property
     def bounced(self) -> list[Job]:
-        return jobs.bounced(self.all_jobs, self.name, self.nodes, self.memory, self.site.platform)
+        return bounces.bounced(self.all_jobs, self.name, self.nodes, self.notes, self.site.platform)
 
     @cached_property
     def waiting(self) -> list[Job]:
-        return jobs.waiting(self.all_jobs, self.now)
+        return demand.waiting(self.all_jobs, self.now)
 
     @cached_property
     def wanted(self) -> bool:
-        return bool(self.waiting) or jobs.just_started(self.all_jobs, self.now)
+        return bool(self.waiting) or demand.just_started(self.all_jobs, self.now)
 
     @cached_property
     def job_on_its_way(self) -> bool:
@@ -71,7 +71,7 @@ class NodesetFacts:
     @cached_property
     def launchable(self) -> Nodes:
         """Nodes that someone else has reserved just now are used only if there is no other."""
-        ours = actions.exclusions(self.snapshot)
+        ours = exclusions.in_place(self.snapshot)
         theirs = [one for name, one in self.snapshot.reservations.items() if name not in ours]
         ready = self.nodes & self.snapshot.ready
         return ready - union(one.nodes for one in theirs if one.start <= self.now) or ready

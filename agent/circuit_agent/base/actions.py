@@ -1,0 +1,42 @@
+"""A change that the agent makes. Each sort is a class of its own, and code tells them apart by that."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from capacity_circuit.history import What
+
+
+@dataclass(frozen=True)
+class Action(ABC):
+    verb: ClassVar[str]  # In the log, and a metric's label. Operators' scripts rely on it.
+    vital: ClassVar[bool] = False  # If it fails, the nodeset's later actions would do harm.
+    routine: ClassVar[bool] = False  # It is not worth a log line, or an early pass.
+
+    nodeset: str = field(default="", kw_only=True)
+
+    @property
+    @abstractmethod
+    def subject(self) -> str:
+        """What it is done to, for the log."""
+
+    @property
+    def history(self) -> tuple[What, int] | None:
+        """What it adds to the history, and how many."""
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.subject}"
+
+
+@dataclass(frozen=True)
+class Command(Action):
+    """An action that is one run of a scheduler's tool."""
+
+    @property
+    @abstractmethod
+    def argv(self) -> tuple[str, ...]: ...
+
+
+def brief(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:200]}..."

@@ -1,0 +1,89 @@
+"""Sizing, as the pass sees it."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from capacity_circuit.decision import Decision
+from capacity_circuit.errors import Problem
+from circuit_agent.base.actions import Action
+from circuit_agent.base.notes import Notes
+from circuit_agent.base.reconciler import QUIET, SOON, NodesetEvent, Plan, Reconciler
+from circuit_agent.config import Config
+from circuit_agent.htcondor.client import Client
+from circuit_agent.htcondor.reading import Reading
+from circuit_agent.htcondor.sizing import plan as sizing
+from circuit_agent.htcondor.sizing.actions import Delete, Grow, Retire, RetireAgain
+from circuit_agent.htcondor.sizing.notes import SizingNotes, advance
+from circuit_agent.htcondor.snapshot import Size
+from circuit_agent.platforms.toolkit.htcondor import autoscaler_conflict
+
+if TYPE_CHECKING:
+    from circuit_agent.htcondor.groups import Manager
+
+Demand = Callable[[Reading], Mapping[str, Counter[Size]]]  # By group, the idle jobs that it is to run.
+
+
+class GroupSizing(Reconciler[Reading]):
+    name = "sizing"
+
+    def __init__(
+        self,
+        notes: Notes,
+        client: Client,
+        config: Config,
+        manager: Callable[[str], "Manager"],
+        demand: Demand,
+    ) -> None:
+        super().__init__(notes, client.run)
+        self.client, self.config, self.manager, self.demand = client, config, manager, demand
+        self.idle_time = config.sizing.idle_time if config.sizing else 0
+        self._working: frozenset[str] = frozenset()
+        self._conflicts: dict[str, str] = {}
+
+    def observe(self, reading: Reading) -> Sequence[NodesetEvent]:
+        self.notes.remember(
+            advance(self.notes.recall(SizingNotes), reading.snapshot, whole=not reading.problems)
+        )
+        return ()
+
+    def prepare(self, reading: Reading, now: float) -> None:
+        self._working = self.client.working()
+        self._conflicts = {
+            name: why for name in reading.snapshot.groups if (why := autoscaler_conflict(name))
+        }
+
+    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
+        snapshot, notes = replace(reading.snapshot, working=self._working), self.notes.recall(SizingNotes)
+        demand, needs, actions = self.demand(reading), {}, list[Action]()
+        problems = [f"not sizing {name}: {why}" for name, why in self._conflicts.items()]
+        for name, group in snapshot.groups.items():
+            if name not in self._conflicts:
+                nodeset, decision = self.config.nodesets[name], decisions[name]
+                need = needs[name] = sizing.need(nodeset, group, demand[name], decision, snapshot, notes)
+                problems += [f"{vm} is not in the pool: mend it, or delete it" for vm in need.lost[:1]]
+                actions += sizing.plan(nodeset, group, need, decision, snapshot, notes, self.idle_time)
+        notes = replace(notes, spare_since=sizing.spare_since(notes, needs, now))
+        return Plan(actions, reading.rested(SOON if actions else QUIET, now), problems, notes=notes)
+
+    def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
+        for action in actions:
+            if isinstance(action, Retire | RetireAgain):
+                self.notes.remember(self.notes.recall(SizingNotes).retiring(action.vm, now))
+
+    def apply(self, action: Action) -> None:
+        match action:
+            case Grow(was, size):
+                self.manager(action.nodeset).grow(was, size)
+            case Delete():
+                self.manager(action.nodeset).delete(action.links)
+            case Retire(vm):
+                try:
+                    super().apply(action)
+                except Problem:
+                    # A VM that refuses is never deleted.
+                    self.notes.remember(self.notes.recall(SizingNotes).keeping(vm))
+                    raise
+            case _:
+                super().apply(action)

@@ -1,0 +1,16 @@
+"""AWS ParallelCluster, which has a capacity failover of its own."""
+
+import re
+
+from capacity_circuit.model import Cause
+from circuit_agent.platforms.platform import TIMED_OUT, Platform
+
+PARALLELCLUSTER = Platform(
+    markers=re.compile(
+        r"Static node maintenance: unhealthy node is being replaced|Scheduler health check failed"
+        rf"|Node failing [^\n]*|{TIMED_OUT}"
+    ),
+    protected=re.compile(r"^\(Code:|^Not responding"),
+    timeout=Cause.IGNORED,
+    own_failover=re.compile(r"\(Code:(\w+)\)"),
+)

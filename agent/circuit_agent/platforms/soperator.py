@@ -1,0 +1,14 @@
+"""Nebius Soperator, where the only sign of a pod that cannot be scheduled is that its node never answers."""
+
+import re
+
+from capacity_circuit.model import Cause
+from circuit_agent.platforms.platform import TIMED_OUT, Platform
+
+SOPERATOR = Platform(
+    markers=re.compile(TIMED_OUT),
+    protected=re.compile(
+        r"\[(node_problem|user_problem|hardware_problem|compute_maintenance)\]|Kill task failed|^Not responding"
+    ),
+    timeout=Cause.STOCKOUT,
+)

@@ -1,0 +1,107 @@
+"""Putting back a drain that one of the agent's own commands cleared.
+
+Slurm has no compare-and-set, so this can happen:
+
+    1. The agent reads a node, which is not drained.
+    2. An administrator drains it.
+    3. The agent powers it down or resumes it, and Slurm clears the drain.
+
+So a node that the agent has changed is watched for a person's reason that dates from between 1 and 3.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+from capacity_circuit.decision import Decision
+from capacity_circuit.loglines import REASON_SET, Line
+from circuit_agent.base.actions import Action
+from circuit_agent.base.notes import Notes
+from circuit_agent.base.reconciler import QUIET, SOON, NodesetEvent, Plan, Reconciler
+from circuit_agent.platforms.platform import Platform
+from circuit_agent.slurm.actions import ClearsDrain, DrainAgain
+from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.snapshot import Nodes, Snapshot
+
+WATCH = 10  # Seconds for which a node is watched after the change.
+SLOWEST_PASS = 90  # Seconds from a read to the last of its pass's commands.
+
+
+@dataclass(frozen=True)
+class Change:
+    time: float  # When the node was read, before the change.
+    reason: str  # What it said then.
+    until: float = 0  # When it was next read, by which time the change had been made.
+    lost: str = ""  # A person's reason that was set between the two.
+
+
+@dataclass(frozen=True)
+class WatchNotes:
+    NAME: ClassVar[str] = "slurm drain watch 1"
+
+    changes: dict[str, Change] = field(default_factory=dict)  # By node.
+
+    @property
+    def lost_drains(self) -> dict[str, str]:
+        """By node, the reason of a drain that may have been cleared."""
+        return {node: change.lost for node, change in self.changes.items() if change.lost}
+
+
+def advance(notes: WatchNotes, snapshot: Snapshot, lines: Sequence[Line], platform: Platform) -> WatchNotes:
+    changes = {}
+    for node, change in notes.changes.items():
+        change = replace(change, until=change.until or min(snapshot.time, change.time + SLOWEST_PASS))
+        for text, time in _reasons_of(node, snapshot, lines):
+            in_the_gap = change.time // 1 <= time // 1 <= change.until
+            if in_the_gap and text != change.reason and not platform.markers.fullmatch(text):
+                change = replace(change, lost=text)
+        if node in snapshot.nodes and _still_matters(node, change, snapshot):
+            changes[node] = change
+    return WatchNotes(changes)
+
+
+def _reasons_of(node: str, snapshot: Snapshot, lines: Sequence[Line]) -> Iterator[tuple[str, float]]:
+    """With their times. A resume can erase the reason, and then only the log has it."""
+    for line in lines:
+        if node in line.message and (written := REASON_SET.match(line.message)) and written[1] == node:
+            yield written[2], line.time
+    if group := snapshot.reasons.get(node):
+        yield group.reason, group.time
+
+
+def _still_matters(node: str, change: Change, snapshot: Snapshot) -> bool:
+    if not change.lost:
+        return snapshot.time - change.until < WATCH
+    # Slurm clears the drain a moment after a power-down is asked for, so one that is there now may yet go.
+    return node not in snapshot.withdrawn or node in snapshot.having("power_down")
+
+
+def plan(notes: WatchNotes, snapshot: Snapshot) -> Plan:
+    lost = [(node, reason) for node, reason in notes.lost_drains.items() if node not in snapshot.withdrawn]
+    return Plan([DrainAgain((node,), reason) for node, reason in lost], SOON if notes.changes else QUIET)
+
+
+class DrainWatch(Reconciler[Reading]):
+    name = "the drain watch"
+
+    def __init__(
+        self, notes: Notes, run: Callable[..., str], platform: Platform, claimed: Callable[[], Nodes]
+    ) -> None:
+        super().__init__(notes, run)
+        self.platform, self.claimed = platform, claimed
+        self.contested: Nodes = frozenset()  # Nodes whose drain may have been cleared.
+
+    def observe(self, reading: Reading) -> Sequence[NodesetEvent]:
+        notes = advance(self.notes.recall(WatchNotes), reading.snapshot, reading.lines, self.platform)
+        self.notes.remember(notes)
+        self.contested = frozenset(notes.lost_drains)
+        return ()
+
+    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
+        return plan(self.notes.recall(WatchNotes), reading.snapshot.claimed_too(self.claimed()))
+
+    def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
+        snapshot = reading.snapshot
+        nodes = [node for action in actions if isinstance(action, ClearsDrain) for node in action.nodes]
+        new = {node: Change(snapshot.time, snapshot.reason(node)) for node in nodes}
+        self.notes.remember(WatchNotes(self.notes.recall(WatchNotes).changes | new))

@@ -1,0 +1,133 @@
+"""An exclusion is a reservation that no job is allowed to use, with a lease that the agent renews."""
+
+import re
+from dataclasses import dataclass
+
+from capacity_circuit.hostlist import fold
+from circuit_agent.base.actions import Action, Command, brief
+from circuit_agent.slurm.snapshot import Nodes, Reservation, Snapshot
+
+PREFIX = "capacity-circuit-"
+_YEAR = 365 * 86400
+_OWNER = re.compile(r" \[agent (\S+)\]$")
+
+
+@dataclass(frozen=True)
+class _ReservationCommand(Command):
+    name: str
+
+    @property
+    def subject(self) -> str:
+        return self.name
+
+
+class Release(_ReservationCommand):
+    verb = "release"
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("scontrol", "delete", f"reservationname={self.name}")
+
+
+@dataclass(frozen=True)
+class Renew(_ReservationCommand):
+    verb, routine = "renew", True
+
+    lapse: float  # Seconds from its start. This is `purge_comp`: an end time would make backfill idle.
+    comment: str
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        lease = f"flags+=purge_comp={_duration(self.lapse)}"
+        return ("scontrol", "update", f"reservationname={self.name}", lease, *self._comment)
+
+    @property
+    def _comment(self) -> list[str]:
+        return [f"comment={self.comment}"] if self.comment else []
+
+
+@dataclass(frozen=True)
+class Exclude(Renew):
+    verb, routine, vital = "exclude", False, True
+
+    nodes: Nodes
+    exists: bool
+
+    @property
+    def subject(self) -> str:
+        return brief(fold(self.nodes))
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        nodes = f"nodes={fold(self.nodes)}"
+        if self.exists:
+            return (*super().argv, nodes)
+        terms = ("starttime=now", "duration=365-00:00:00", "users=root")
+        flags = f"flags=ignore_jobs,overlap,purge_comp={_duration(self.lapse)}"
+        return (
+            "scontrol",
+            "create",
+            "reservation",
+            f"reservationname={self.name}",
+            *terms,
+            flags,
+            *self._comment,
+            nodes,
+        )
+
+
+def reservation_name(nodeset: str, block: int) -> str:
+    return f"{PREFIX}{nodeset}" + (f".{block + 1}" if block else "")
+
+
+def nodeset_of(reservation: str) -> str:
+    return reservation.removeprefix(PREFIX).partition(".")[0]
+
+
+def in_place(snapshot: Snapshot) -> dict[str, Reservation]:
+    """The reservations that are ours, or another agent's."""
+    return {name: one for name, one in snapshot.reservations.items() if name.startswith(PREFIX)}
+
+
+def signed(comment: str, owner: str) -> str:
+    return f"{comment} [agent {owner}]"
+
+
+def unsigned(comment: str) -> tuple[str, str]:
+    """A reservation's text, and the agent that keeps it."""
+    match = _OWNER.search(comment)
+    return (comment[: match.start()], match[1]) if match else (comment, "")
+
+
+def release(name: str) -> Release:
+    return Release(name, nodeset=nodeset_of(name))
+
+
+def exclude(
+    name: str, nodes: Nodes, comment: str, have: Reservation | None, lease: int, now: float
+) -> list[Action]:
+    """Bring one reservation into line."""
+    nodeset = nodeset_of(name)
+    if not nodes:  # Given an empty list, Slurm would pick nodes itself.
+        return [release(name)] if have else []
+    if not have or not _on_our_terms(have, now):
+        create = Exclude(name, lease, comment, nodes, exists=False, nodeset=nodeset)
+        return [release(name), create] if have else [create]
+    lapse = max(0, now - have.start) + lease
+    if have.nodes != nodes:
+        return [Exclude(name, lapse, comment, nodes, exists=True, nodeset=nodeset)]
+    if have.comment != comment or not lease * 2 / 3 < have.lapses - now <= lease + 2:
+        return [Renew(name, lapse, comment, nodeset=nodeset)]
+    return []
+
+
+def _on_our_terms(have: Reservation, now: float) -> bool:
+    """One that someone has edited is made afresh."""
+    lasting = have.start <= now + 60 and have.end >= now + _YEAR / 2
+    return lasting and have.purge > 0 and have.users == "root"
+
+
+def _duration(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours // 24}-{hours % 24:02}:{minute:02}:{second:02}"

@@ -1,0 +1,17 @@
+"""What one pass has read of Slurm, for all its reconcilers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from capacity_circuit.loglines import Line
+from capacity_circuit.model import Nodeset
+from circuit_agent.slurm.snapshot import Nodes, Snapshot
+
+
+@dataclass(frozen=True)
+class Reading:
+    snapshot: Snapshot
+    lines: Sequence[Line]  # New in the logs. None is later than the snapshot.
+    nodesets: Sequence[Nodeset]
+    managed: Nodes  # Those of the nodesets. Other nodes are left alone.
+    logs_followed: bool = True  # If not, nothing wakes the loop, and failover has to poll.

@@ -1,0 +1,17 @@
+"""The last release, from this repository's history, to run beside today's code."""
+
+import subprocess
+from pathlib import Path
+
+COMMIT = "1c91534"
+
+
+def checkout(folder: Path) -> dict[str, str]:
+    """Put it in the folder. Returns an environment in which the command and the functions run its code."""
+    folder.mkdir(parents=True, exist_ok=True)
+    git = ["git", "-C", str(Path(__file__).parents[1]), "archive", COMMIT, "shared", "agent", "functions"]
+    archive = subprocess.run(git, capture_output=True, check=False)
+    if archive.returncode:
+        raise RuntimeError(f"this clone lacks commit {COMMIT}; run: git fetch --unshallow")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return {"PYTHONPATH": f"{folder}/shared:{folder}/agent"}

@@ -1,0 +1,80 @@
+"""Agents and functions are upgraded apart, so today's have to work beside the last release's."""
+
+import json
+
+import pytest
+
+from capacity_circuit.hostlist import expand
+from lab import released
+from lab.wait import until
+from tests.helpers import POOL, ZONE_A, a_pass, lands
+
+pytestmark = pytest.mark.slurm
+
+
+@pytest.fixture
+def old(tmp_path):
+    return released.checkout(tmp_path / "released")
+
+
+def is_old(product):
+    return "phase" not in product.nodeset("a")
+
+
+@pytest.mark.cloud
+@pytest.mark.parametrize("functions", ["old", "new"])
+def test_an_old_and_a_new_agent_share_evidence(slurm, compute, agent, deploy, old, functions):
+    cloud = deploy(old if functions == "old" else None, new="new-project", old="old-project")
+    compute.sinks.append(cloud.publish)
+    clusters = {name: slurm(name=name, project=f"{name}-project") for name in ("new", "old")}
+    agents = {
+        name: agent(cluster, cloud.config(name), env=cloud.env | (old if name == "old" else {}))
+        for name, cluster in clusters.items()
+    }
+    until(lambda: len(cloud.store.reports()) == 2, "both to register")
+    assert (is_old(agents["old"]), is_old(agents["new"])) == (True, False)
+
+    # The cluster whose code is not the functions' meets the stockout, and the other has to hear of it.
+    witness, other = ("new", "old") if functions == "old" else ("old", "new")
+    compute.run_out(ZONE_A)
+    lands(clusters[witness], clusters[witness].submit(), "b")
+    assert until(clusters[other].reserved, "the other's exclusion") == expand(f"{other}-a-[0-7]")
+    assert ("phase" in cloud.store.client.document("circuits", POOL).get().to_dict()) == (functions == "new")
+
+    def causes(product):
+        fleet = json.loads(product.ok("status", "--all", "--json"))["clusters"]
+        return [cluster["nodesets"][0]["cause"] for cluster in fleet]
+
+    for product in agents.values():
+        until(
+            lambda product=product: causes(product) == ["stockout"] * 2, "each to read both reports", every=2
+        )
+    compute.restock(ZONE_A)
+    for product in agents.values():
+        until(lambda product=product: not product.nodeset("a")["next_probe"], "the recovery", 240, 2)
+        assert "stockout" in product.ok("report", "--all", "-o", "-")
+        assert product.status()["agent"]["problem"] is None
+    assert cloud.logged("malformed") == cloud.logged("failed") == []
+
+
+def test_the_new_agent_takes_over_in_the_middle_of_an_outage(slurm, compute, agent, old):
+    cluster = slurm(sync_every=None)
+    cluster.update("hpc-a-7", "state=drain", "reason=mine")
+    first = agent(cluster, env=old)
+    compute.run_out(ZONE_A)
+    job = cluster.submit("-p", "only-a")
+    first.running.await_output("probe hpc-a-")
+    since, created = first.nodeset("a")["since"], cluster.run("scontrol", "show", "res").split()[1]
+    assert (is_old(first), first.running.stop()) == (True, 0)
+
+    second = agent(cluster)
+    a_pass(second)
+    assert (is_old(second), second.nodeset("a")["since"], second.nodeset("a")["note"]) == (False, since, None)
+    assert (cluster.reserved(), cluster.run("scontrol", "show", "res").split()[1]) == (
+        expand("hpc-a-[0-7]"),
+        created,
+    )
+    assert "root: mine" in second.ok("why", "hpc-a-7")
+    compute.restock(ZONE_A)
+    lands(cluster, job, "a", 180)
+    assert cluster.job(job)["Restarts"] == "1"
