@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,CAPACITY_CIRCUIT_LAB_CACHE,CAPACITY_CIRCUIT_LAB_SLURM env PATH="$$PATH" PYTHONDONTWRITEBYTECODE=1)
+ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,CAPACITY_CIRCUIT_LAB_CACHE,CAPACITY_CIRCUIT_LAB_SLURM,CAPACITY_CIRCUIT_LAB_TOOLKIT env PATH="$$PATH" PYTHONDONTWRITEBYTECODE=1)
 QUICK := not (slurm or htcondor or cloud or terraform or install or browser)
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1

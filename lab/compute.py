@@ -1,19 +1,21 @@
 """A stand-in for Compute Engine: zones that run out, audit entries, and its REST API on loopback."""
 
 import json
+import socket
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from typing import Self
 from urllib.parse import parse_qsl, urlsplit
 
 from lab import shapes
+from lab.http import Request, Response, serving
 from lab.shapes import Json
 
 Route = Callable[[dict[str, str], Json], tuple[int, Json]]  # From the query and the body.
+_PLENTY = 10**9
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,20 @@ class Launch:
     time: float  # When it ended.
     zone: str
     nodes: list[str]
-    failed: bool
+    error: str  # Its code.
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.error)
 
 
 class Compute:
     machine_type = shapes.MACHINE_TYPE
 
     def __init__(self, delay: float = 1) -> None:
-        self.delay = delay  # How long a launch takes to succeed or fail.
+        self.delay = delay  # Seconds that a launch takes...
+        self.failure_takes: float | None = None  # ...and one that fails, if that differs.
+        self.boot_takes, self.deletion_takes = 0.5, 20.0
         self.mute_zones: set[str] = set()  # Where VMs are created and never answer.
         self.vms: dict[str, str] = {}
         self.launches: list[Launch] = []
@@ -37,16 +45,17 @@ class Compute:
         self.requests: list[str] = []
         self._limits: dict[str, tuple[int, str]] = {}
         self._ids = count(1)
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self._lock = threading.Lock()
+        listener = socket.create_server(("127.0.0.1", 0))
+        self._serving = serving(listener, self._answer)
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
+        self._serving.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        self._serving.__exit__(None, None, None)
 
     def run_out(self, zone: str, sort: str = "stockout", *, room: int = 0) -> None:
         """Launches that would take the zone past `room` VMs fail with one of `shapes.error`'s sorts."""
@@ -58,20 +67,51 @@ class Compute:
     def failures(self) -> list[Launch]:
         return [launch for launch in self.launches if launch.failed]
 
-    def bulk_insert(self, project: str, zone: str, nodes: list[str], least: int = 1) -> tuple[list[str], str]:
-        """The VMs created, and the error for the rest."""
-        time.sleep(self.delay)
-        limit, sort = self._limits.get(zone, (10**9, ""))
-        room = max(0, limit - list(self.vms.values()).count(zone))
-        created = nodes[:room] if room >= least else []
-        self.vms |= dict.fromkeys(created, zone)
-        error = shapes.error(sort, zone) if created != nodes else None
-        self.launches.append(Launch(time.time(), zone, nodes, error is not None))
+    def room(self, zone: str) -> int:
+        return max(0, self._limits.get(zone, (_PLENTY, ""))[0] - list(self.vms.values()).count(zone))
+
+    def _error(self, zone: str) -> Json:
+        return shapes.error(self._limits.get(zone, (0, "stockout"))[1], zone)
+
+    def refuse_at_once(
+        self, project: str, zone: str, nodes: list[str], least: int, *, regional: bool
+    ) -> tuple[int, str, str] | None:
+        """A launch over quota, or one that no zone of its region can take, gets an HTTP error and no code."""
+        error = self._error(zone)
+        if self.room(zone) >= least or not (regional or error["code"] == "QUOTA_EXCEEDED"):
+            return None
+        self._record(project, zone, nodes, dict.fromkeys(nodes, error))
+        if error["code"] == "QUOTA_EXCEEDED":
+            return 403, "quotaExceeded", error["message"]
+        return (
+            503,
+            "insufficientCapacity",
+            "Region does not currently have sufficient capacity for the requested resources.",
+        )
+
+    def bulk_insert(
+        self, project: str, zone: str, nodes: list[str], least: int = 1
+    ) -> tuple[list[str], dict[str, Json]]:
+        """The VMs created, and the error for each of the rest."""
+        doomed, error = self.room(zone) < least, self._error(zone)
+        time.sleep(self.failure_takes if doomed and self.failure_takes else self.delay)
+        with self._lock:
+            errors = {node: shapes.error("taken", zone) for node in nodes if node in self.vms}
+            fit = [] if doomed else [node for node in nodes if node not in errors][: self.room(zone)]
+            created = fit if len(fit) >= least else []
+            self.vms |= dict.fromkeys(created, zone)
+        errors = {node: errors.get(node, error) for node in nodes if node not in created}
+        self._record(project, zone, nodes, errors)
+        return created, errors
+
+    def _record(self, project: str, zone: str, nodes: list[str], errors: dict[str, Json]) -> None:
+        self.launches.append(
+            Launch(time.time(), zone, nodes, min((one["code"] for one in errors.values()), default=""))
+        )
         for node in nodes:
-            entry = self.finish(project, zone, node, None if node in created else error)
+            entry = self.finish(project, zone, node, errors.get(node))
             for sink in self.sinks:
                 sink(entry)
-        return created, f"{error['code']}: {error['message']}" if error else ""
 
     def finish(
         self, project: str, zone: str, node: str, error: Json | None, when: float | None = None
@@ -86,30 +126,12 @@ class Compute:
     def delete(self, node: str) -> None:
         self.vms.pop(node, None)
 
-    def _handler(self) -> type[BaseHTTPRequestHandler]:
-        compute = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self) -> None:
-                url = urlsplit(self.path)
-                path = url.path.removeprefix("/compute/v1")
-                compute.requests.append(f"{self.command} {path}")
-                body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-                route = compute.routes.get(path)
-                status, answer = route(dict(parse_qsl(url.query)), body) if callable(route) else (200, route)
-                if answer is None:
-                    status = 404
-                    answer = {"error": {"code": 404, "message": f"The resource '{path}' was not found"}}
-                data = json.dumps(answer).encode()
-                self.send_response(status)
-                self.send_header("Content-Type", "application/json")
-                self.send_header("Content-Length", str(len(data)))
-                self.end_headers()
-                self.wfile.write(data)
-
-            do_POST = do_GET
-
-            def log_message(self, *_: object) -> None:
-                pass
-
-        return Handler
+    def _answer(self, request: Request) -> Response:
+        url = urlsplit(request.url)
+        path = url.path.removeprefix("/compute/v1")
+        self.requests.append(f"{request.method} {path}")
+        route, body = self.routes.get(path), json.loads(request.body or "{}")
+        status, answer = route(dict(parse_qsl(url.query)), body) if callable(route) else (200, route)
+        if answer is None:
+            status, answer = 404, {"error": {"code": 404, "message": f"The resource '{path}' was not found"}}
+        return Response(status, json.dumps(answer))

@@ -5,8 +5,9 @@ import time
 from capacity_circuit.hostlist import fold
 from lab import roots
 from lab.compute import Compute
+from lab.layout import Layout
 from lab.product import Product
-from lab.slurm import Cluster, Layout
+from lab.slurm import Cluster
 from lab.wait import until
 
 ZONE = "us-central1-a"

@@ -71,7 +71,7 @@ class Mig:
         def shown(error: str | None) -> Json:
             if error is None:
                 return {"currentAction": "NONE", "instanceStatus": "RUNNING"}
-            errors = [{"code": error.partition(":")[0]}] if error else []
+            errors = [{"code": error}] if error else []
             return {"currentAction": "CREATING", "lastAttempt": {"errors": {"errors": errors}}}
 
         return [{"instance": self._link(vm), **shown(error)} for vm, error in list(self.instances.items())]
@@ -85,9 +85,9 @@ class Mig:
                     self._create(vm)
 
     def _create(self, vm: str) -> None:
-        created, error = self.compute.bulk_insert(PROJECT, self.zone, [vm])
-        if error:
-            code, _, message = error.partition(": ")
+        created, errors = self.compute.bulk_insert(PROJECT, self.zone, [vm])
+        code, message = (errors[vm]["code"], errors[vm]["message"]) if errors else (None, "")
+        if code:
             details = {"action": "CREATING", "instance": self._link(vm)}
             self.errors.append(
                 {
@@ -97,7 +97,7 @@ class Mig:
                 }
             )
         if vm in self.instances:
-            self.instances[vm] = error or None
+            self.instances[vm] = code
             if created:
                 self.pool.boot(vm, self.name, CPUS, spot=self.spot)
 

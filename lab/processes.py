@@ -1,6 +1,7 @@
 """Programs of this machine's that a lab runs: they end when it does."""
 
 import os
+import random
 import socket
 import subprocess
 import tempfile
@@ -15,8 +16,10 @@ OFFLINE = {"NO_GCE_CHECK": "true", "CHECKPOINT_DISABLE": "1", "TZ": "UTC"}
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
+    """Below the ports that the kernel hands out, so that nothing takes it while a slow server starts."""
+    while listening(port := random.SystemRandom().randrange(10_000, 32_000)):
+        pass
+    return port
 
 
 def listening(port: int) -> bool:

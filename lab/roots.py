@@ -11,7 +11,10 @@ CACHE = Path(os.environ.get("CAPACITY_CIRCUIT_LAB_CACHE", "/var/cache/capacity-c
 _SLURM = "slurmctld,slurmd,slurm-client,munge,iproute2"
 # Debian 13 has Slurm 24.11 and HTCondor 23.9. Debian 12 has Slurm 22.05.
 # debootstrap cannot work out for itself that condor needs the last package.
-PACKAGES = {"trixie": f"{_SLURM},condor,python3-cffi-backend", "bookworm": _SLURM}
+PACKAGES = {
+    "trixie": f"{_SLURM},condor,python3-cffi-backend",
+    "bookworm": f"{_SLURM},slurmdbd,mariadb-server",
+}
 # The Debian release whose Slurm the labs run. `sid` has the newest, and changes too often for CI.
 SLURM_SUITE = os.environ.get("CAPACITY_CIRCUIT_LAB_SLURM", "trixie")
 PACKAGES.setdefault(SLURM_SUITE, _SLURM)

@@ -1,11 +1,14 @@
 """A Debian root with namespaces of its own: loopback only, and nothing outlives it."""
 
+import ctypes
 import os
 import shlex
 import shutil
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from lab.roots import root
@@ -56,6 +59,9 @@ class Sandbox:
             *settings,
         ]
         self.enter = ["nsenter", f"--target={pid}", "--net", "--mount", "--uts", "--pid", "--root", *inside]
+        # Runs a program of this machine's with the sandbox's network, and so that it ends with the sandbox.
+        self.beside = ["nsenter", f"--target={pid}", "--net", "--pid"]
+        self._network = Path(f"/proc/{pid}/ns/net")
         self.bin = self.dir / "bin"
         self.bin.mkdir()
         for tool in tools:
@@ -66,6 +72,18 @@ class Sandbox:
         path.write_text(f"#!/bin/sh\n{text}\n")
         path.chmod(0o755)
         return path
+
+    def listen(self, port: int) -> socket.socket:
+        """A socket on the sandbox's loopback. Only the thread that makes it has to be in there."""
+
+        def make() -> socket.socket:
+            with self._network.open() as network:
+                if ctypes.CDLL(None).setns(network.fileno(), 0):
+                    raise RuntimeError("the sandbox's network could not be entered")
+            return socket.create_server(("127.0.0.1", port))
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(make).result()
 
     def run(self, *argv: str, user: int = 0, check: bool = True, timeout: float = 120) -> str:
         become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"] if user else []

@@ -9,6 +9,7 @@ from typing import Any
 
 Json = dict[str, Any]
 MACHINE_TYPE = "a2-highgpu-1g"
+TAKEN = "RESOURCE_ALREADY_EXISTS"
 
 
 def stamp(time: float) -> str:
@@ -38,6 +39,7 @@ def error(sort: str, zone: str, machine_type: str = MACHINE_TYPE) -> Json:
         "bare": ("ZONE_RESOURCE_POOL_EXHAUSTED", empty),
         "quota": ("QUOTA_EXCEEDED", f"Quota 'NVIDIA_A100_GPUS' exceeded.  Limit: 4.0 in region {zone[:-2]}."),
         "rate": ("RATE_LIMIT_EXCEEDED", "Rate Limit Exceeded"),
+        "taken": (TAKEN, "The resource already exists"),
         "odd": ("SOMETHING_NEW", "Nobody has met this error."),
     }[sort]
     return {"code": code, "message": message}

@@ -3,75 +3,18 @@
 import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from capacity_circuit.hostlist import expand, ordered
+from lab import accounting
 from lab.compute import Compute
-from lab.roots import SLURM_SUITE
+from lab.layout import Layout
 from lab.sandbox import Sandbox
-from lab.toolkit import Toolkit
+from lab.toolkit.controller import Toolkit
 from lab.wait import until
 
 _TOOLS = ("scontrol", "sinfo", "squeue", "sbatch", "srun", "scancel", "sdiag")
-_CONF = """
-ClusterName={name}
-SlurmctldHost=controller(127.0.0.1)
-SlurmUser={user}
-AuthInfo=socket={dir}/munge.socket
-StateSaveLocation={dir}/slurm-state
-SlurmctldPidFile={dir}/run/slurmctld.pid
-SlurmctldLogFile={dir}/log/slurmctld.log
-SlurmdPidFile={dir}/run/%n.pid
-SlurmdSpoolDir={dir}/spool/%n
-SlurmdLogFile={dir}/spool/%n.log
-SlurmdParameters=config_overrides
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-MpiDefault=none
-MailProg=/bin/true
-MaxJobCount=50000
-MaxNodeCount=60000
-# From here on, as Cluster Toolkit has them.
-PrivateData=cloud
-SelectType=select/cons_tres
-SelectTypeParameters=CR_Core_Memory
-SchedulerParameters=bf_continue,salloc_wait_nodes,ignore_prefer_validation
-SlurmctldParameters=cloud_dns,idle_on_node_suspend
-MessageTimeout=60
-ReturnToService=2
-TreeWidth=128
-ResumeProgram={dir}/resume
-SuspendProgram={dir}/suspend
-ResumeFailProgram={dir}/suspend
-ResumeRate=0
-SuspendRate=0
-PartitionName=DEFAULT DefMemPerCPU=100
-"""
-
-
-@dataclass
-class Layout:
-    """Nodeset `a` is CLUSTER-a-N, in zone us-central1-a. Slurm prefers nodesets in the order given."""
-
-    name: str = "hpc"
-    project: str = "lab-project"
-    sizes: Mapping[str, int] = field(default_factory=lambda: {"a": 8, "b": 4})
-    partitions: Mapping[str, str] = field(default_factory=lambda: {"main": "ALL Default=YES", "only-a": "a"})
-    timers: str = "SuspendTime=300 SuspendTimeout=120 ResumeTimeout=300"
-    extra: str = ""  # More of slurm.conf.
-    files: Mapping[str, str] = field(default_factory=dict)  # Beside it.
-    suite: str = SLURM_SUITE
-    user: int = 0  # SlurmUser.
-    later_toolkit: bool = False
-    sync_every: float | None = 60
-
-    def hostlist(self, nodeset: str) -> str:
-        return f"{self.name}-{nodeset}-[0-{self.sizes[nodeset] - 1}]"
-
-    def zone(self, node: str) -> str:
-        return f"us-central1-{node.split('-')[-2][0]}"
 
 
 class Cluster:
@@ -89,7 +32,8 @@ class Cluster:
             (self.dir / name).write_text(text)
         if layout.suite != "bookworm":
             (self.dir / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
-        self.toolkit = Toolkit(self.box, compute, layout.project, layout.zone, layout.later_toolkit)
+        self.toolkit = Toolkit(self.box, compute, layout)
+        self._running = ExitStack()
 
     def __enter__(self) -> Self:
         try:
@@ -106,31 +50,22 @@ class Cluster:
                 f"--socket={self.dir}/munge.socket",
                 *(f.replace("=", f"={self.dir}/") for f in files),
             )
+            if self.layout.accounting:
+                accounting.start(self.box)
+            self._running.enter_context(self.toolkit.running())
             self.start_controller()
-            self.toolkit.start(self.layout.sync_every)
         except BaseException:
             self.__exit__()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.toolkit.stop()
+        self._running.close()
         self.box.close()
 
     def _conf(self) -> str:
-        layout = self.layout
-        user = self.run("id", "-nu", str(layout.user)).strip()
-        lines = [_CONF.format(name=layout.name, user=user, dir=self.dir)]
-        for rank, (nodeset, size) in enumerate(layout.sizes.items(), 1):
-            first = 6000 + 1000 * rank
-            ports = f"[{first}-{first + size - 1}]" if size <= 1000 else first
-            hardware = f"CPUs=2 RealMemory=1000 Weight={rank} Features=f{nodeset}"
-            lines.append(f"NodeName={layout.hostlist(nodeset)} State=CLOUD {hardware} Port={ports}")
-            lines.append(f"NodeSet={nodeset} Nodes={layout.hostlist(nodeset)}")
-        lines += [
-            f"PartitionName={name} {layout.timers} Nodes={terms}" for name, terms in layout.partitions.items()
-        ]
-        return "\n".join([*lines, layout.extra.format(dir=self.dir), ""])
+        user = self.run("id", "-nu", str(self.layout.user)).strip()
+        return "\n".join([*self.layout.slurm_conf(str(self.dir), user), ""])
 
     def start_controller(self) -> None:
         self.run("slurmctld")
@@ -170,9 +105,12 @@ class Cluster:
         layout = self.layout
         lines = [f'cluster = "{layout.name}"', f'state_dir = "{self.dir}/agent-state"', settings]
         for name in layout.sizes:
-            zones = [layout.zone(f"{name}-0")]
-            keys = {"nodes": layout.hostlist(name), "machine_type": self.compute.machine_type, "zones": zones}
-            keys |= (nodesets or {}).get(name, {})
+            keys: dict[str, Any] = {
+                "nodes": layout.hostlist(name),
+                "machine_type": self.compute.machine_type,
+                "zones": layout.zones(name),
+            }
+            keys |= {"placement": layout.placement, **(nodesets or {}).get(name, {})}
             lines += [f"[nodesets.{name}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
         return "\n".join([*lines, ""])
 

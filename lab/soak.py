@@ -7,8 +7,9 @@ from pathlib import Path
 
 from lab.bench.measure import megabytes, table
 from lab.compute import Compute
+from lab.layout import WITH_FALLBACK, Layout
 from lab.product import Product
-from lab.slurm import Cluster, Layout
+from lab.slurm import Cluster
 from lab.wait import until
 
 LEASE = 300
@@ -22,7 +23,7 @@ def _submit(cluster: Cluster, draw: random.Random) -> str:
 
 def main(minutes: float = 30) -> None:
     draw, jobs, samples = random.Random(1), list[str](), list[tuple[int, float, float]]()
-    layout = Layout(timers="SuspendTime=20 SuspendTimeout=20 ResumeTimeout=300")
+    layout = Layout(partitions=WITH_FALLBACK, timers="SuspendTime=20 SuspendTimeout=20 ResumeTimeout=300")
     with Compute() as compute, Cluster(layout, compute) as cluster:
         product, began = Product(cluster.box, cluster.config()), time.time()
         with product.agent() as agent:

@@ -8,9 +8,10 @@ from hypothesis import settings
 
 from lab import tools
 from lab.compute import Compute
+from lab.layout import Layout
 from lab.processes import OFFLINE
 from lab.product import Product
-from lab.slurm import Cluster, Layout
+from lab.slurm import Cluster
 
 os.environ.update(OFFLINE)
 settings.register_profile(
@@ -67,6 +68,7 @@ def slurm(stack, compute):
     def start(**layout):
         cluster = stack.enter_context(Cluster(Layout(**layout), compute))
         stack.callback(lambda: print("--- slurmctld.log", cluster.log()[-5000:], sep="\n"))
+        stack.callback(lambda: print("--- the Toolkit", cluster.toolkit.output()[-3000:], sep="\n"))
         return cluster
 
     return start

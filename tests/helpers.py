@@ -21,6 +21,7 @@ T = 1_800_000_000
 STOCKOUT = (
     "GCP Error: ZONE_RESOURCE_POOL_EXHAUSTED: The zone 'projects/p/zones/us-central1-a' does not have enough"
 )
+NEVER = "AuthInfo=socket={dir}/munge.socket,cred_expire=3000"  # No job starts again unless it is moved.
 POOL = CircuitKey(f"pool {ZONE_A} {shapes.MACHINE_TYPE} standard")
 OWN = CircuitKey("nodeset hpc a")
 CONFIG = """cluster = "hpc"
@@ -58,11 +59,11 @@ def push(message, subscription="entries", published=T):
     ).encode()
 
 
-def lands(cluster, job, nodeset, timeout=120):
-    """Wait until a job holds nodes of this nodeset alone."""
+def lands(cluster, job, nodeset, timeout=120, restarts=None):
+    """Wait until a job holds nodes of this nodeset alone, after so many restarts if that is given."""
 
     def there():
-        nodes = cluster.allocated(job)
+        nodes = cluster.allocated(job) if restarts in (None, int(cluster.job(job)["Restarts"])) else None
         return nodes if nodes and all(f"-{nodeset}-" in node for node in nodes) else None
 
     return until(there, f"job {job} to be allocated in nodeset {nodeset}", timeout, every=0.5)

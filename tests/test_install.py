@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from lab import shapes
+from lab.layout import WITH_FALLBACK
 from lab.product import Product
 from tests.helpers import ZONE_A, T, lands
 
@@ -54,7 +55,9 @@ def test_replay_and_the_agent_work_with_no_google_library(route, tmp_path, slurm
         json.loads(run(command, "replay", tmp_path / "entry.json", "--json"))["events"][0]["kind"]
         == "stockout"
     )
-    cluster = slurm()
+    cluster = slurm(
+        partitions=WITH_FALLBACK,
+    )
     product = Product(cluster.box, cluster.config())
     product.command = command
     assert "[gcp] extra" in product.run("replay", "--project", "p").stderr

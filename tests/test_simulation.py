@@ -4,22 +4,27 @@ import random
 
 import pytest
 
-from capacity_circuit import model
+from capacity_circuit import model, policy
 from circuit_agent.base.actions import Command
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.daemon.circuits import Circuits
-from circuit_agent.slurm import actions, drain_watch, exclusions, snapshot
-from circuit_agent.slurm.failover import plan
+from circuit_agent.slurm import actions, demand, drain_watch, exclusions, snapshot
+from circuit_agent.slurm.failover import bounces, plan
+from lab.layout import WITH_FALLBACK
+from lab.sim.comparison import losses
 from lab.sim.fate import Broken
+from lab.sim.scenario import KINDS
 from lab.sim.slurm import SimulatedSlurm
 from lab.sim.world import simulate
 from lab.wait import until
 from tests.helpers import ZONE_A
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_every_promise_holds_and_things_settle(seed):
-    assert simulate(seed)["jobs"] > 0
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_promise_holds_and_things_settle_no_worse_than_with_slurm_alone(kind):
+    pairs = [simulate(seed) for seed in range(KINDS.index(kind), 30 * len(KINDS), len(KINDS))]
+    assert all(pair.with_agent.jobs == pair.alone.jobs > 0 for pair in pairs)
+    assert losses(pairs) == []
 
 
 def instead(change):
@@ -58,7 +63,9 @@ BUGS = {
         ),
     ),
     "trusts only the cloud": (7, Circuits, "add", lambda *_: None),
-    "probes with no demand": (8, plan.NodesetPlan, "wanted", True),
+    "probes for a job that is long gone": (8, demand, "JUST_NOW", 10**6),
+    "moves a job that will come straight back": (9, bounces, "keeps_delay", lambda *_: False),
+    "probes rarely": (9, policy, "_probe_wait", lambda *_: 600),
 }
 
 
@@ -66,7 +73,7 @@ BUGS = {
 def test_a_planted_bug_is_caught(monkeypatch, bug):
     promise, *patch = BUGS[bug]
     monkeypatch.setattr(*patch)
-    for seed in range(200):
+    for seed in range(300):
         try:
             simulate(seed)
         except Broken as broken:
@@ -90,7 +97,7 @@ COMMANDS = [
 def test_the_simulated_slurm_does_what_the_real_one_does(slurm, compute):
     """Forty nodes each get a different sequence of the commands that the simulation uses. No VM answers."""
     timers = "SuspendTime=3000 SuspendTimeout=3000 ResumeTimeout=3000"
-    real = slurm(sizes={"a": 40}, timers=timers, sync_every=None, suite="trixie")
+    real = slurm(partitions=WITH_FALLBACK, sizes={"a": 40}, timers=timers, sync_every=None, suite="trixie")
     compute.mute_zones.add(ZONE_A)
     nodes, draw = [f"hpc-a-{n}" for n in range(40)], random.Random(1)
     fake = SimulatedSlurm({"main": frozenset(nodes)}, lambda: 0, accounting=False)

@@ -14,8 +14,9 @@ from statistics import median
 from lab.bench.chart import bars
 from lab.bench.measure import table
 from lab.compute import Compute
+from lab.layout import WITH_FALLBACK, Layout
 from lab.product import Product
-from lab.slurm import Cluster, Layout
+from lab.slurm import Cluster
 from lab.wait import until
 
 ZONE = "us-central1-a"
@@ -41,7 +42,6 @@ def _blocker(notices_within: float, state: str) -> Policy:
             time.sleep(1 + random.uniform(0, notices_within))
             cluster.update(cluster.layout.hostlist("a"), f"state={state}", "reason=no capacity")
 
-        cluster.toolkit.paused = True  # Its sync would undo the block.
         threading.Thread(target=block, daemon=True).start()
 
     return policy
@@ -60,7 +60,9 @@ POLICIES: dict[str, tuple[Policy, bool, int]] = {
 
 def _failover(policy: Policy, later: bool, start: float) -> tuple[float, int]:
     time.sleep(start)  # Two cores cannot start twenty clusters at once.
-    with Compute() as compute, Cluster(Layout(later_toolkit=later), compute) as cluster, ExitStack() as stack:
+    sync_every = 30 if policy in (_ours, _nothing) else None  # The sync would undo the others' block.
+    layout = Layout(partitions=WITH_FALLBACK, later_toolkit=later, sync_every=sync_every)
+    with Compute() as compute, Cluster(layout, compute) as cluster, ExitStack() as stack:
         policy(cluster, stack)
         time.sleep(random.uniform(3, 6))
         compute.run_out(ZONE)
@@ -73,7 +75,16 @@ def _failover(policy: Policy, later: bool, start: float) -> tuple[float, int]:
 
 def _recovery(start: float) -> tuple[float, int, int]:
     time.sleep(start)
-    with Compute() as compute, Cluster(Layout(), compute) as cluster, ExitStack() as stack:
+    with (
+        Compute() as compute,
+        Cluster(
+            Layout(
+                partitions=WITH_FALLBACK,
+            ),
+            compute,
+        ) as cluster,
+        ExitStack() as stack,
+    ):
         _ours(cluster, stack)
         compute.run_out(ZONE)
         job = cluster.submit("-N2", "-p", "only-a")

@@ -11,8 +11,9 @@ from circuit_agent.daemon.overrides import override
 from lab import tools
 from lab.bench.measure import cpu_seconds, medians, megabytes, table
 from lab.compute import Compute
+from lab.layout import WITH_FALLBACK, Layout
 from lab.product import Product
-from lab.slurm import Cluster, Layout
+from lab.slurm import Cluster
 
 JOBS = 10_000
 IDLE_FOR = 120
@@ -25,7 +26,10 @@ def _pass(size: int) -> tuple[str, ...]:
     """The hard case: the nodeset is excluded, and every job waits for it."""
     with (
         Compute() as compute,
-        Cluster(Layout(sizes={"a": size - 4, "b": 4}, extra=_QUIET, sync_every=None), compute) as cluster,
+        Cluster(
+            Layout(partitions=WITH_FALLBACK, sizes={"a": size - 4, "b": 4}, extra=_QUIET, sync_every=None),
+            compute,
+        ) as cluster,
     ):
         config = load(Product(cluster.box, cluster.config(f'bin_dir = "{cluster.box.bin}"')).config)
         agent = build_agent(config, open_database(config.state_dir))
@@ -63,7 +67,7 @@ def run() -> None:
     )
     with (
         Compute() as compute,
-        Cluster(Layout(sizes={"a": 4996, "b": 4}), compute) as cluster,
+        Cluster(Layout(partitions=WITH_FALLBACK, sizes={"a": 4996, "b": 4}), compute) as cluster,
         ExitStack() as stack,
     ):
         for wrapper in cluster.box.bin.iterdir():

@@ -9,8 +9,8 @@ from http.client import HTTPConnection
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import failing, outage_start
 from capacity_circuit.report import Report, Row
+from capacity_circuit.tracks import failing, outage_start
 from lab import shapes
 from lab.bench.measure import table
 from lab.cloud import Deployment, Emulators

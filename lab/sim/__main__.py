@@ -5,11 +5,12 @@ import sys
 from collections import Counter
 from multiprocessing import Pool
 
+from lab.sim.comparison import losses, table
 from lab.sim.fate import Broken
-from lab.sim.world import simulate
+from lab.sim.world import Pair, simulate
 
 
-def _one(seed: int) -> Counter[str] | str:
+def _one(seed: int) -> Pair | str:
     try:
         return simulate(seed)
     except Broken as broken:
@@ -17,20 +18,23 @@ def _one(seed: int) -> Counter[str] | str:
 
 
 def main(first: int = 0, count: int = 10_000) -> None:
-    tally, failures = Counter[str](), 0
+    pairs = []
     logging.basicConfig(level=logging.INFO if count == 1 else logging.CRITICAL, format="%(message)s")
     with Pool() as pool:
         for done, result in enumerate(pool.imap_unordered(_one, range(first, first + count), 10), 1):
             if isinstance(result, str):
-                failures += 1
                 print(result, flush=True)
             else:
-                tally += result
+                pairs.append(result)
             if done % 1000 == 0:
                 print(f"{done:,} seeds", flush=True)
+    tally = sum((pair.tally for pair in pairs), Counter[str]())
     print(", ".join(f"{number:,} {what}" for what, number in sorted(tally.items())))
-    print(f"{count - failures} passed, {failures} failed")
-    sys.exit(bool(failures))
+    print(*table(pairs), sep="\n")
+    print(f"{len(pairs)} passed, {count - len(pairs)} failed")
+    if lost := losses(pairs):
+        print(f"No better than Slurm alone: {', '.join(lost)}")
+    sys.exit(len(pairs) < count or bool(lost))
 
 
 if __name__ == "__main__":

@@ -6,31 +6,28 @@ from functools import partial, reduce
 from capacity_circuit.classify import SUCCESS, classify
 from capacity_circuit.events import Event
 from capacity_circuit.keys import CircuitKey
-from capacity_circuit.model import AUDIT, Circuit, Nodeset
+from capacity_circuit.model import AUDIT, Circuit
 from capacity_circuit.report import Report
 from capacity_circuit.scope import scope
+from lab.sim.compute import REGION_OUT, Launch
 from lab.sim.fate import Fate
-
-STOCKOUT, QUOTA = "ZONE_RESOURCE_POOL_EXHAUSTED: none left reason=resource_availability", "QUOTA_EXCEEDED: no"
 
 
 class Cloud:
     def __init__(self, fate: Fate) -> None:
         self.fate = fate
         self.circuits: dict[CircuitKey, Circuit] = {}
-        self.errors = {"a": STOCKOUT, "b": ""}  # What a launch meets, by nodeset.
         self._delivered: dict[CircuitKey, list[Circuit]] = defaultdict(list)
         self._sent: dict[CircuitKey, Circuit] = {}
 
-    def launch(self, cluster: str, nodeset: Nodeset, nodes: list[str]) -> str:
-        error = self.errors[nodeset.name]
-        self.fate.tally["launches failed" if error else "launches"] += 1
-        event = Event(
-            self.fate.now, classify(error) if error else SUCCESS, AUDIT, tuple(nodes[:1]), nodeset.zones[0]
-        )
-        for key in scope(event, cluster, nodeset):
-            self.publish(key, Circuit.of(event.evidence(cluster, self.fate.now)))
-        return error
+    def audit(self, launch: Launch) -> None:
+        cluster, now = launch.cluster.name, self.fate.now
+        for node in launch.nodes:
+            diagnosis = SUCCESS if node in launch.created else classify(launch.error)
+            # A launch that a whole region refuses names no zone.
+            event = Event(now, diagnosis, AUDIT, (node,), "" if launch.error == REGION_OUT else launch.zone)
+            for key in scope(event, cluster, launch.nodeset):
+                self.publish(key, Circuit.of(event.evidence(cluster, now)))
 
     def publish(self, key: CircuitKey, circuit: Circuit) -> None:
         fate = self.fate

@@ -1,35 +1,91 @@
-"""The eight promises, as one cluster's referee sees them."""
+"""The promises, as one cluster's referee sees them. It knows the truth, and nothing of the agent's state."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from math import inf
 
 from capacity_circuit.hostlist import expand
-from circuit_agent.slurm.snapshot import Job, Nodes
+from capacity_circuit.model import Nodeset
+from circuit_agent.config import Config
+from circuit_agent.slurm.snapshot import Job, union
+from lab.sim.compute import QUOTA, Compute, Launch
 from lab.sim.fate import Broken
-from lab.sim.slurm import SimulatedSlurm
+from lab.sim.scenario import ClusterScenario
+from lab.sim.slurm import REQUEUE_DELAY, SimulatedSlurm
+from lab.sim.toolkit import JOB_DELAY
 
 AGENT, ADMIN = "agent", "admin"
+PROBE_WITHIN = 120
+SILENT_PROBE_WITHIN = 700
 
 
 class Referee:
-    def __init__(self, slurm: SimulatedSlurm, lease: int, broken: Callable[[int, str], Broken]) -> None:
-        self.slurm, self.lease, self.broken = slurm, lease, broken
+    def __init__(
+        self, scenario: ClusterScenario, config: Config, slurm: SimulatedSlurm, compute: Compute
+    ) -> None:
+        self.scenario, self.config, self.slurm, self.compute = scenario, config, slurm, compute
+        self.fate = compute.fate
+        self.bounces = 0
         self.drains: dict[str, str] = {}  # What administrators have asked for, and nobody else has undone.
         self.unseen: set[str] = set()  # Drained since the agent's last read.
-        self.owed: dict[str, int] = {}  # Drains that the agent undid unknowingly, and its whole passes since.
-        self.renewed = 0.0
-        self.wanted: dict[str, float] = {}  # By partition.
+        self._owed: dict[
+            str, int
+        ] = {}  # Drains that the agent undid unknowingly, and its whole passes since.
         self._raced: set[str] = set()
+        self._renewed = 0.0
+        self._wanted: dict[str, float] = {}  # By partition.
+        self._clock_error = abs(scenario.skew)
+        # Google's evidence is dated by Google's clock, so promise 9 needs the controller's to agree with it.
+        self._out_of_step = bool(scenario.clock_step) and not scenario.cut_off
+        # By nodeset: when its last launch failed, when a VM of its pool was last created, and since when a
+        # job has been shut out of it with no launch.
+        self._failed: dict[str, float] = {}
+        self._created: dict[str, float] = {}
+        self._shut: dict[str, float] = {}
+        # By job and nodeset.
+        self._bounced: dict[tuple[str, str], float] = {}
+        self._tried_early: set[tuple[str, str]] = set()
+        self._refused_size: dict[str, int] = {}
         slurm.on_kill, slurm.on_undrain = self._killed, self._undrained
+        compute.watchers.append(self._answered)
 
-    def _killed(self, job: Job, by: str) -> None:
+    def broken(self, promise: int, what: str) -> Broken:
+        return self.fate.broken(promise, f"{self.scenario.name}: {what}")
+
+    def _answered(self, launch: Launch) -> None:
+        name = launch.nodeset.name
+        self._shut.pop(name, None)
+        if launch.cluster is self.scenario and QUOTA in launch.error:
+            self._shut.clear()  # Its nodesets share that.
+        if launch.created:
+            self._created[name] = self.fate.now
+        if launch.cluster is self.scenario:
+            self._failed[name] = self.fate.now if launch.error else -inf
+
+    def _killed(self, job: Job, node: str, by: str) -> None:
         if by == AGENT and job.state == "RUNNING":
             raise self.broken(1, f"job {job.id} was killed")
+        if by in (AGENT, ADMIN):
+            return
+        self.bounces += 1
+        name, now = node.split("-")[1], self.fate.now
+        for its in {one.split("-")[1] for one in expand(job.nodes) if job.size > 1}:
+            self._refused_size[its] = min(job.size, self._refused_size.get(its, job.size))
+        last = self._bounced.get((job.id, name), -inf)
+        self._bounced[job.id, name] = now
+        if (
+            now - last < (JOB_DELAY if self.scenario.later_toolkit else REQUEUE_DELAY)
+            and not self._out_of_step
+        ):
+            if self._created.get(name, 0) <= last or (job.id, name) in self._tried_early:
+                raise self.broken(9, f"job {job.id} bounced off {name} twice in {now - last:.0f} s")
+            self._tried_early.add((job.id, name))
+            self.fate.tally["early tries that failed"] += 1
 
     def _undrained(self, node: str, by: str) -> None:
         if by != AGENT or node not in self.drains:
             self.withdrawn(node)
         elif node in self._raced or node in self.unseen:
-            self.owed[node] = 0
+            self._owed[node] = 0
         else:
             raise self.broken(2, f"the drain of {node} was cleared")
 
@@ -41,8 +97,19 @@ class Referee:
 
     def withdrawn(self, node: str) -> None:
         self.drains.pop(node, None)
-        self.owed.pop(node, None)
+        self._owed.pop(node, None)
         self._raced.discard(node)
+
+    def clock_stepped(self, seconds: float) -> None:
+        """Slurm's own delays and timers move with the clock."""
+        self._bounced.clear()
+        self._shut.clear()
+        self._failed.clear()
+        self._clock_error += abs(seconds)
+
+    def interrupted(self) -> None:
+        """The agent is dead, or Slurm has refused it something."""
+        self._shut.clear()
 
     def command(self, argv: Sequence[str]) -> None:
         """One of the agent's, just before it runs."""
@@ -50,7 +117,7 @@ class Referee:
             raise self.broken(3, f"it ran {' '.join(argv)}")
         values = {key: value for key, _, value in (term.partition("=") for term in argv)}
         if "reservationname" in values:
-            self.renewed = self.slurm.clock()
+            self._renewed = self.fate.now
         for node in expand(values.get("nodename", "")):
             self._raced |= {node} & self.unseen
             if node in self.drains and node not in self.unseen:
@@ -58,34 +125,64 @@ class Referee:
                     raise self.broken(2, f"{node} was drained, and was powered up")
                 if not values.get("reason", f'"{self.drains[node]}').startswith(f'"{self.drains[node]}'):
                     raise self.broken(2, f"the reason of {node} was hidden")
+            if values.get("state") == "resume" and node in self.compute.vms:
+                raise self.broken(9, f"{node} was freed while it had a VM")
             homes = [name for name, nodes in self.slurm.partitions.items() if node in nodes]
-            if values.get("state") == "power_up" and all(
-                self.slurm.clock() - self.wanted.get(name, 0) > 330 for name in homes
-            ):
+            last_wanted = max(self._wanted.get(name, 0) for name in homes)
+            if values.get("state") == "power_up" and self.fate.now - last_wanted > 330 + self._clock_error:
                 raise self.broken(8, f"{node} was launched with no job in sight")
 
-    def passed(self, just_failed: Sequence[Nodes]) -> None:
-        """After a whole pass. `just_failed` are nodesets whose failure the agent can see for itself."""
-        reserved = frozenset().union(*(one.nodes for one in self.slurm.reservations.values()))
-        for nodes in just_failed:
-            if loose := [
-                node
-                for node in nodes - reserved
-                if self.slurm.nodes[node].state == {"idle", "cloud", "powered_down"}
-            ]:
-                raise self.broken(7, f"{loose[0]} is not excluded, though its sibling has just failed")
-        for node in list(self.owed):
-            self.owed[node] += 1
+    def passed(self, *, alone: bool) -> None:
+        """After a whole pass. With the cloud, another's success could answer a failure."""
+        reserved = union(one.nodes for one in self.slurm.reservations.values())
+        for name, time in self._failed.items():
+            if alone and self.fate.now - time < 15 and self.scenario.has_logs:
+                for node in self.config.nodesets[name].names - reserved:
+                    if self.slurm.nodes[node].state == {"idle", "cloud", "powered_down"}:
+                        raise self.broken(7, f"{node} is not excluded, though its sibling has just failed")
+        for node in list(self._owed):
+            self._owed[node] += 1
             if "drain" in self.slurm.nodes[node].flags:
-                del self.owed[node]
-            elif self.owed[node] > 2:
+                del self._owed[node]
+            elif self._owed[node] > 2:
                 raise self.broken(2, f"the drain of {node} was lost in the race, and not put back")
 
     def step(self) -> None:
-        now = self.slurm.clock()
+        now, clock = self.fate.now, self.slurm.clock()
         for job in self.slurm.jobs.values():
-            waits = job.state == "PENDING" and 0 < job.eligible <= now
-            if waits or job.state in ("CONFIGURING", "RUNNING"):
-                self.wanted[job.partitions] = now
-        if self.slurm.reservations and now - self.renewed > self.lease + 60:
+            if job.state != "COMPLETED":
+                self._wanted[job.partitions] = now
+        if not any(one.purge for one in self.slurm.reservations.values()):
+            self._shut.clear()
+            return
+        if now - self._renewed > self.config.lease + 60 + self._clock_error:
             raise self.broken(4, "an exclusion has outlived its lease")
+        waiting = [
+            job for job in self.slurm.jobs.values() if job.state == "PENDING" and job.eligible <= clock
+        ]
+        for name, nodeset in self.config.nodesets.items():
+            if not any(self._shut_out(job, nodeset) for job in waiting) or self._launching(name):
+                self._shut.pop(name, None)
+            elif now - self._shut.setdefault(name, now) > self._probe_within(name):
+                raise self.broken(
+                    9, f"a job has waited for {name} for {now - self._shut[name]:.0f} s with no probe"
+                )
+
+    def _shut_out(self, job: Job, nodeset: Nodeset) -> bool:
+        """Whether only the agent keeps the job from this nodeset. A launch as large as a refused one waits longer."""
+        nodes = self.slurm.available(self.slurm.usable(job) & nodeset.names)
+        too_large = job.size >= self._refused_size.get(nodeset.name, inf)
+        return len(nodes) >= job.size > len(set(nodes) - self.slurm.excluded_for(job)) and not too_large
+
+    def _launching(self, name: str) -> bool:
+        booting = any(
+            "powering_up" in self.slurm.nodes[node].flags and node in self.compute.vms
+            for node in self.config.nodesets[name].names
+        )
+        return booting or any(launch.nodeset.name == name for launch in self.compute.under_way)
+
+    def _probe_within(self, name: str) -> float:
+        if self.config.probe == "job" or self._out_of_step:
+            return inf
+        was_silent = name == "a" and self.scenario.silent_until
+        return SILENT_PROBE_WITHIN if was_silent else PROBE_WITHIN

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from capacity_circuit.hostlist import expand, ordered
 from capacity_circuit.loglines import Line
 from circuit_agent.base.commands import CommandFailed
-from circuit_agent.slurm.snapshot import Group, Job, Nodes, Reservation, Settings, Snapshot
+from circuit_agent.slurm.snapshot import Group, Job, Nodes, Partition, Reservation, Settings, Snapshot, union
 
 REQUEUE_DELAY, SUSPEND_TIME, SUSPEND_TIMEOUT, RESUME_TIMEOUT = 121, 60, 120, 300
-_YEAR = 365 * 86400
 
 
 @dataclass
@@ -30,21 +29,35 @@ class Node:
 
 class SimulatedSlurm:
     def __init__(
-        self, partitions: Mapping[str, Nodes], clock: Callable[[], float], *, accounting: bool
+        self,
+        partitions: Mapping[str, Nodes],
+        clock: Callable[[], float],
+        *,
+        accounting: bool,
+        exclusive: bool = False,
     ) -> None:
         """With accounting, a node that is in service loses its reason."""
         self.partitions, self.clock, self.accounting = partitions, clock, accounting
+        self.exclusive = exclusive
+        self.settings = Settings(partitions=dict.fromkeys(partitions, Partition(exclusive=exclusive)))
         self.nodes = {name: Node() for name in sorted(frozenset().union(*partitions.values()))}
         self.jobs: dict[str, Job] = {}
         self.reservations: dict[str, Reservation] = {}
+        self.run_times: dict[str, float] = {}  # By job.
+        self._made: dict[str, float] = {}  # By reservation.
         self.log: list[Line] = []
         self.on_resume: Callable[[list[str]], None] = lambda nodes: None
-        self.on_kill: Callable[[Job, str], None] = lambda job, by: None
+        self.on_suspend: Callable[[str], None] = lambda node: None
+        self.on_start: Callable[[Job], None] = lambda job: None
+        self.on_kill: Callable[[Job, str, str], None] = lambda job, node, by: None
         self.on_undrain: Callable[[str, str], None] = lambda node, by: None
 
     def say(self, message: str) -> None:
-        last = self.log[-1].time if self.log else 0
-        self.log.append(Line(max(self.clock(), last + 1e-4), message))
+        self.log.append(Line(self.clock(), message))
+
+    def comment(self, job: str, text: str) -> None:
+        self.jobs[job] = self.jobs[job]._replace(comment=text)
+        self.say(f"_update_job: setting admin_comment to {text} for JobId={job}")
 
     def snapshot(self) -> Snapshot:
         alike = defaultdict(list)
@@ -57,7 +70,7 @@ class SimulatedSlurm:
             self.partitions,
             list(self.jobs.values()),
             dict(self.reservations),
-            Settings(),
+            self.settings,
         )
 
     def scontrol(self, by: str, verb: str, *terms: str) -> None:
@@ -126,7 +139,7 @@ class SimulatedSlurm:
 
     def _requeue(self, name: str, by: str) -> None:
         if job := self.jobs.get(self.nodes[name].job):
-            self.on_kill(job, by)
+            self.on_kill(job, name, by)
             self._free(job)
             now = self.clock() // 1
             self.jobs[job.id] = job._replace(
@@ -141,7 +154,8 @@ class SimulatedSlurm:
 
     def _free(self, job: Job) -> None:
         for name in expand(job.nodes):
-            self.nodes[name].job, self.nodes[name].since = "", self.clock()
+            node = self.nodes[name]
+            node.job, node.since = "", node.since if "powering_up" in node.flags else self.clock()
 
     def _start_times(self, ids: Iterable[str], time: float) -> None:
         for job in [self.jobs[one] for one in ids]:
@@ -153,16 +167,19 @@ class SimulatedSlurm:
         name, now = values["reservationname"], self.clock() // 1
         if (name in self.reservations) == (verb == "create"):
             raise CommandFailed("Requested reservation is invalid")
-        found = self.reservations.pop(name, Reservation(frozenset(), now, 0, now + _YEAR))
+        if verb == "create":
+            self._made[name] = now
+            self.reservations[name] = Reservation(frozenset(), end=int(values["endtime"].removeprefix("uts")))
+        found = self.reservations.pop(name)
         if lease := (values.get("flags") or values.get("flags+", "")).partition("purge_comp=")[2]:
             parts = map(int, lease.replace("-", ":").split(":"))
             found = found._replace(
                 purge=sum(part * unit for part, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
             )
         if verb != "delete":
-            nodes = expand(values["nodes"]) if "nodes" in values else found.nodes
+            hostlist, comment = values.get("nodes", found.hostlist), values.get("comment", found.comment)
             self.reservations[name] = found._replace(
-                nodes=nodes, comment=values.get("comment", found.comment)
+                nodes=expand(hostlist), hostlist=hostlist, comment=comment
             )
 
     def booted(self, name: str) -> None:
@@ -174,34 +191,61 @@ class SimulatedSlurm:
 
     def tick(self) -> None:
         now = self.clock()
-        self.reservations = {
-            name: one for name, one in self.reservations.items() if not 0 < one.purge < now - one.start - 30
-        }
+        for name, one in list(self.reservations.items()):
+            if one.purge and one.purge < now - self._made[name] - 30:
+                del self.reservations[name]
         for job in list(self.jobs.values()):
             self._advance(job, now)
         waking = [name for name, node in self.nodes.items() if self._power(name, node, now)]
         if waking:
             self.on_resume(waking)
 
+    def usable(self, job: Job) -> Nodes:
+        """The nodes that the job could have, were it not for the agent's reservations."""
+        theirs = union(one.nodes for one in self.reservations.values() if not one.purge)
+        nodes = self.partitions[job.partitions]
+        return nodes & theirs if job.needs.reservations else nodes - theirs
+
+    def excluded_for(self, job: Job) -> Nodes:
+        its_own = self.reservations.get(job.needs.reservations)
+        if its_own and its_own.flags & {"OVERLAP", "MAINT"}:
+            return frozenset()
+        return union(one.nodes for one in self.reservations.values() if one.purge)
+
+    def available(self, nodes: Nodes) -> list[str]:
+        """In the order in which Slurm would choose them."""
+        busy = {"drain", "power_down", "powering_down"}
+        free = [
+            name
+            for name, node in self.nodes.items()
+            if name in nodes and not (node.down or node.job or node.flags & busy)
+        ]
+        return sorted(
+            free,
+            key=lambda name: (
+                "powered_down" in self.nodes[name].flags,
+                "powering_up" in self.nodes[name].flags,
+            ),
+        )
+
     def _advance(self, job: Job, now: float) -> None:
         if job.state == "PENDING" and 0 < job.eligible <= now:
-            reserved = frozenset().union(*(one.nodes for one in self.reservations.values()))
-            busy = {"drain", "power_down", "powering_down"}
-            free = [
-                name for name, node in self.nodes.items() if not (node.down or node.job or node.flags & busy)
-            ]
-            free = [name for name in free if name in self.partitions[job.partitions] and name not in reserved]
-            chosen = sorted(free, key=lambda name: "powered_down" in self.nodes[name].flags)[: job.size]
+            chosen = self.available(self.usable(job) - self.excluded_for(job))[: job.size]
             if len(chosen) == job.size:
                 self.jobs[job.id] = job._replace(
                     state="CONFIGURING", nodes=",".join(chosen), started=now // 1, reason="None"
                 )
                 for name in chosen:
                     self.nodes[name].job = job.id
+                    self.nodes[name].flags |= {"power_down"} if self.exclusive else set()
+                    self.nodes[name].asked_by = "slurm"
         elif job.state == "CONFIGURING" and not any(
             self.nodes[name].flags & {"powered_down", "powering_up"} for name in expand(job.nodes)
         ):
-            self.jobs[job.id] = job._replace(state="RUNNING", started=now // 1, ended=now // 1 + 40)
+            self.jobs[job.id] = job._replace(
+                state="RUNNING", started=now // 1, ended=now // 1 + self.run_times[job.id]
+            )
+            self.on_start(job)
         elif job.state == "RUNNING" and now >= job.ended:
             self._free(job)
             self.jobs[job.id] = job._replace(state="COMPLETED")
@@ -225,6 +269,7 @@ class SimulatedSlurm:
             self._requeue(name, "slurm")
             node.down, node.flags = True, {"powered_down"}
             node.reason, node.reason_time = "ResumeTimeout reached", now // 1
+            self.on_suspend(name)
             return False
         idle = (
             not flags & {"powered_down", "powering_down", "drain"}
@@ -235,6 +280,7 @@ class SimulatedSlurm:
             self._undrain(name, node.asked_by if "power_down" in flags else "slurm")
             node.down, node.since = False, now
             node.flags = flags - {"power_down", "powered_down", "not_responding"} | {"powering_down"}
+            self.on_suspend(name)
         elif "powering_down" in flags and now - node.since > SUSPEND_TIMEOUT:
             node.flags = flags - {"powering_down"} | {"powered_down"}
         return False

@@ -1,94 +1,82 @@
-"""Five hostile minutes for two or three clusters that share their pools, and then calm until all has settled."""
+"""One seed's world: some minutes of trouble, and then calm until all has settled."""
 
 import logging
 from collections import Counter
+from typing import NamedTuple
 
-from circuit_agent.cloud.sharing import CloudKnowledge
-from lab.sim.cloud import QUOTA, STOCKOUT, Cloud
+from lab.sim.cloud import Cloud
 from lab.sim.cluster import Cluster
+from lab.sim.compute import Compute
 from lab.sim.fate import START, Fate
+from lab.sim.host import Host
+from lab.sim.scenario import TROUBLE, draw_scenario
 
-HOSTILE_FOR, SETTLES_WITHIN = 300, 5 * 3600
+STEP = 3  # Seconds
+SETTLES_WITHIN = 2 * 3600
 log = logging.getLogger(__name__)
 
 
+class Outcome(NamedTuple):
+    jobs: int
+    bounces: int
+    waited: float  # Seconds, summed over the jobs.
+    unused_vms: int  # Bought, and no job ran on them.
+
+
+class Pair(NamedTuple):
+    seed: int
+    kind: str
+    with_agent: Outcome
+    alone: Outcome
+    tally: Counter[str]  # Of what the agent met.
+
+
 class World:
-    def __init__(self, seed: int) -> None:
-        self.fate = fate = Fate(seed)
-        self.draw, self.chance, self.cloud = fate.draw, fate.chance, Cloud(fate)
-        self.clusters = [Cluster(name, fate, self.cloud) for name in "xyz"[: 2 + (seed % 5 == 0)]]
+    def __init__(self, seed: int, *, with_agent: bool) -> None:
+        self.fate, self.scenario = Fate(seed), draw_scenario(seed)
+        self.compute, cloud = Compute(self.scenario, self.fate), Cloud(self.fate)
+        self.clusters = [Cluster(one, self.compute) for one in self.scenario.clusters]
+        self.hosts = [Host(cluster, cloud) for cluster in self.clusters if with_agent]
+        if not all(host.cut_off for host in self.hosts):
+            self.compute.watchers.append(cloud.audit)
 
-    def step(self, seconds: float) -> None:
-        self.fate.advance(seconds)
-        for cluster in self.clusters:
-            if not cluster.cut_off and (
-                cluster.shared is None or cluster.shared.circuits is not self.cloud.circuits
-            ):
-                cluster.shared = CloudKnowledge(self.cloud.circuits)
-            if self.draw.random() < seconds / 60:
-                cluster.sync()
-            said = len(cluster.slurm.log)
-            cluster.step()
-            for line in cluster.slurm.log[said:] if log.isEnabledFor(logging.INFO) else ():
-                log.info("%4.0f %s", self.fate.now - START, line.message)
-
-    def disturb(self) -> None:
-        for name in self.cloud.errors:
-            if self.chance(0.04, "capacity changes"):
-                self.cloud.errors[name] = (
-                    "" if self.cloud.errors[name] else self.draw.choice([STOCKOUT] * 15 + [QUOTA])
-                )
-        for cluster in self.clusters:
-            if self.chance(0.08, "jobs"):
-                cluster.submit(self.draw.choice(list(cluster.slurm.partitions)), self.draw.choice([1, 1, 2]))
-            if self.chance(0.04, "drains"):
-                cluster.drain(self.draw.choice(list(cluster.slurm.nodes)))
-            if cluster.referee.drains and self.chance(0.04, "resumes"):
-                cluster.resume(self.draw.choice(sorted(cluster.referee.drains)))
-            if cluster.agent is None and self.draw.random() < (0.5 if self.fate.seed % 4 else 0.01):
-                cluster.start_agent()
-
-    def settle(self) -> None:
-        self.fate.hostile, self.cloud.errors, deadline = (
-            False,
-            dict.fromkeys(self.cloud.errors, ""),
-            self.fate.now + SETTLES_WITHIN,
-        )
-        for cluster in self.clusters:
-            cluster.cut_off = False
-            if cluster.agent is None:
-                cluster.start_agent()
-        began = self.fate.now
+    def run(self) -> Outcome:
         while unsettled := self._unsettled():
-            if self.fate.now > deadline:
+            if self.fate.now > START + SETTLES_WITHIN:
                 raise self.fate.broken(0, unsettled)
-            self.step(10 if self.fate.now - began < 200 else 50)
-            for cluster in self.clusters:
-                for name, node in cluster.slurm.nodes.items():
-                    if "drain" in node.flags or (node.down and node.reason.startswith("fault")):
-                        cluster.resume(name)
+            self._step()
+        return Outcome(
+            sum(len(cluster.waits) for cluster in self.clusters),
+            sum(cluster.referee.bounces for cluster in self.clusters),
+            sum(sum(cluster.waits.values()) for cluster in self.clusters),
+            sum(not vm.used for vm in self.compute.bought),
+        )
+
+    def _step(self) -> None:
+        said = [len(cluster.slurm.log) for cluster in self.clusters]
+        self.fate.advance(STEP)
+        self.fate.hostile = self.fate.now < START + TROUBLE
+        for cluster in self.clusters:
+            cluster.slurm.tick()
+            cluster.referee.step()
+            if self.fate.now > START + 2 * TROUBLE:  # The agent may have put a drain back.
+                for node in cluster.slurm.nodes:
+                    cluster.resume(node)
+        for host in self.hosts:
+            host.step()
+        if log.isEnabledFor(logging.INFO):
+            for cluster, start in zip(self.clusters, said, strict=True):
+                for line in cluster.slurm.log[start:]:
+                    log.info("%4.0f %s %s", self.fate.now - START, cluster.scenario.name, line.message)
 
     def _unsettled(self) -> str:
-        for cluster in self.clusters:
-            if jobs := [job.id for job in cluster.slurm.jobs.values() if job.state != "COMPLETED"]:
-                return f"{cluster.name}: job {jobs[0]} has not completed"
-            if nodes := [
-                name for name, node in cluster.slurm.nodes.items() if node.down or "drain" in node.flags
-            ]:
-                return f"{nodes[0]} is out of service"
-            if any("reservationname" not in " ".join(argv[2:4]) for argv in cluster.commands):
-                return f"{cluster.name}: the agent is still making changes"
-        return ""
+        parts: list[Cluster | Host] = [*self.clusters, *self.hosts]
+        return next(filter(None, (part.unsettled() for part in parts)), "")
 
 
-def simulate(seed: int) -> Counter[str]:
-    """Returns what happened, or raises Broken with the seed."""
-    world = World(seed)
-    for cluster in world.clusters:
-        cluster.cut_off = world.chance(0.3, "clusters cut off")
-        cluster.start_agent()
-    while world.fate.now < START + HOSTILE_FOR:
-        world.disturb()
-        world.step(world.draw.choice([1, 5, 10]))
-    world.settle()
-    return +world.fate.tally
+def simulate(seed: int) -> Pair:
+    """Raises Broken, with the seed, if a promise is."""
+    world = World(seed, with_agent=True)
+    with_agent = world.run()
+    log.info("--- The same seed, with Slurm alone")
+    return Pair(seed, world.scenario.kind, with_agent, World(seed, with_agent=False).run(), +world.fate.tally)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from capacity_circuit.keys import CircuitKey
-from capacity_circuit.model import Evidence
+from capacity_circuit.model import Cause, Evidence
+
+LIMITS = (Cause.QUOTA, Cause.RESERVATION, Cause.NETWORK)  # Under these, a VM that ends makes room.
 
 
 class State(StrEnum):
@@ -40,6 +42,15 @@ class Outage:
     start: float
     last: float  # When the latest failed.
     evidence: Evidence
+
+    @property
+    def silent(self) -> bool:
+        """Whether VMs are created, and so paid for, and never register."""
+        return self.evidence.registration and self.evidence.cause is Cause.UNKNOWN
+
+    @property
+    def at_limit(self) -> bool:
+        return self.evidence.cause in LIMITS
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class Event(NamedTuple):
     operation: str = ""
     region: str = ""  # Set if Google was free to choose the zone.
     size: int = 1  # The nodes of the largest job that it failed. Only the scheduler knows.
+    registration: bool = False  # It tells whether VMs joined their cluster.
 
     def evidence(self, cluster: str, now: float) -> Evidence:
         diagnosis = self.diagnosis
@@ -32,6 +33,7 @@ class Event(NamedTuple):
             zone=self.zone[:63],
             source=self.source,
             cluster=cluster,
+            registration=self.registration,
         )
 
 

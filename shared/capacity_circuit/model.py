@@ -121,6 +121,9 @@ class Evidence:
     source: Text = ""  # Where it was read, or the operator's name.
     cluster: Text = ""
     until: Time = 0  # When an override ends.
+    registration: bool = (
+        False  # It tells whether a VM joined its cluster, and not only whether it was created.
+    )
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,10 @@ class Track:
 
     def after(self, time: float) -> list[float]:
         return sorted(t for t in self.times if t > time)
+
+    def as_of(self, time: float) -> "Track":
+        times = tuple(t for t in self.times if t <= time)
+        return Track(self.latest, times) if times else Track()
 
     def stands_for_until(self, time: float) -> float:
         """An old time stands for all the evidence in its slot. This is when the last of that may have come."""
@@ -184,6 +191,8 @@ class Circuit:
     success: Track = Track()
     opened: Track = Track()
     closed: Track = Track()
+    silent: Track = Track()  # VMs that were created, and never registered.
+    registered: Track = Track()
 
     @classmethod
     def of(cls, *evidence: Evidence) -> "Circuit":
@@ -202,6 +211,15 @@ class Circuit:
         """The time of its latest evidence of any sort."""
         return max(track.last for track in self.tracks)
 
+    @property
+    def registration(self) -> "Circuit":
+        """The evidence of whether VMs register, as a circuit of its own. No other success answers that."""
+        return Circuit(unknown=self.silent, success=self.registered, closed=self.closed)
+
+    def as_of(self, time: float) -> "Circuit":
+        """Without the evidence that is dated later, which came from a clock that was wrong."""
+        return self if self.last <= time else Circuit(*(track.as_of(time) for track in self.tracks))
+
     def __or__(self, other: "Circuit") -> "Circuit":
         return Circuit(*(mine | theirs for mine, theirs in zip(self.tracks, other.tracks, strict=True)))
 
@@ -213,6 +231,10 @@ def _tracks_for(evidence: Evidence) -> tuple[str, ...]:
     match evidence.cause:
         case Cause.TRANSIENT | Cause.IGNORED:
             return ()
+        case Cause.UNKNOWN if evidence.registration:
+            return ("silent",)
+        case Cause.SUCCESS if evidence.registration:
+            return ("success", "registered")
         case Cause.UNKNOWN | Cause.SUCCESS | Cause.OPENED | Cause.CLOSED:
             return (evidence.cause.value,)
     return ("failure", "refusal") if evidence.size > 1 else ("failure",)

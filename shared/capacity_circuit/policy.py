@@ -1,33 +1,74 @@
 """The whole policy: from a circuit and the time, how many new VMs may be tried now."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import inf
 from zlib import crc32
 
-from capacity_circuit.decision import Decision, Outage, Phase
+from capacity_circuit.decision import LIMITS, Decision, Outage, Phase
 from capacity_circuit.keys import CircuitKey
-from capacity_circuit.model import FINEST_SLOT, Cause, Circuit, Nodeset, Track
+from capacity_circuit.model import Cause, Circuit, Nodeset, Track
+from capacity_circuit.tracks import (
+    BURST,
+    LAPSE,
+    count_launches,
+    failing,
+    failures,
+    first_answer,
+    last_ending,
+    outage_start,
+)
 
-ROUND = 30  # Long enough for a launch to fail.
+# All times are in seconds.
+AHEAD = 5  # Evidence that is dated further ahead than this is left until its time comes.
+ROUND = 30  # Of the gradual return.
 ALLOWANCES = (4, 16)  # One for each round after a success. The third has no limit.
-BURST = 20  # Failures this close together are one launch.
-LAPSE = 2 * 3600  # With no demand there are no probes, so old evidence has to expire.
-RECURRING = 3  # Unknown errors count once this many launches fail in a row...
-RECURRING_WITHIN = 1800  # ...or within this many seconds.
+
+# The first and the longest wait for a probe, and the seconds of outage that add one more to it.
+PROBE_WAIT = (30, 75, 600)  # A probe that fails is free...
+SILENT_PROBE_WAIT = (60, 600, 4)  # ...unless its VM is created, and never registers.
+LONGEST_WAIT = 105  # For a free probe, with its jitter and other clusters' turns.
 JOB_PROBE_WAIT = 180  # The least wait when a user's job is the probe.
 
-# The first and the longest wait, in seconds, and the seconds of outage that add one more to it.
-PROBE_WAITS = {Cause.STOCKOUT: (35, 90, 600), Cause.DISK: (35, 90, 600), Cause.UNKNOWN: (60, 600, 4)}
-SLOW_PROBE_WAIT = (600, 3600, 8)
-# How long a launch as large as a refused one has to wait.
-HOLD, SLOW_HOLD = (60, 1800), (900, 4 * 3600)
+# The first and the longest wait of a launch as large as a refused one.
+SHORTAGE_HOLD = (60, 1800)
+LIMIT_HOLD = (900, 4 * 3600)  # While nothing has changed...
+ROOM_MADE_HOLD = (60, 120)  # ...and once a VM has ended, when it is no longer than Slurm's own.
+_SHORTAGES = (Cause.STOCKOUT, Cause.DISK)  # Waiting cures these.
 
 
-def decide(circuit: Circuit, now: float, *, seed: str = "", turn: int = 0, least_wait: float = 0) -> Decision:
-    """`seed` varies the jitter, and `turn` is how many other clusters probe before this one."""
-    decision = _from_launches(circuit, now, seed, turn, least_wait)
+@dataclass(frozen=True)
+class Circumstances:
+    """What only a nodeset's own cluster knows."""
+
+    # When the launches began whose VMs have not yet been created, and those that have not yet registered.
+    creating: tuple[float, ...] = ()
+    booting: tuple[float, ...] = ()
+    vm_ended: float = 0  # When one of the cluster's VMs last did.
+    reconfigured: float = 0  # When the platform's config last changed.
+
+
+@dataclass(frozen=True)
+class Prober:
+    """Who is deciding. That changes when the next probe is, and how fast the return goes."""
+
+    seed: str = ""  # Varies the jitter.
+    turn: int = 0  # How many other clusters probe before this one.
+    least_wait: float = 0
+    circumstances: Circumstances = Circumstances()
+
+
+ANYONE = Prober()
+
+
+def decide(circuit: Circuit, now: float, prober: Prober = ANYONE) -> Decision:
+    circuit = circuit.as_of(now + AHEAD)
+    decision = _from_launches(circuit, now, prober, prober.circumstances.creating)
+    if circuit.silent.latest:
+        silent = _from_launches(circuit.registration, now, prober, prober.circumstances.booting)
+        unknown_errors = decision.unknown_errors + silent.unknown_errors
+        decision = replace(max(decision, silent, key=_strictness), unknown_errors=unknown_errors)
     override = circuit.opened.latest
     if override and circuit.closed.last < override.time and now < override.until:
         return Decision(
@@ -36,28 +77,33 @@ def decide(circuit: Circuit, now: float, *, seed: str = "", turn: int = 0, least
     return decision
 
 
-def _from_launches(circuit: Circuit, now: float, seed: str, turn: int, least_wait: float) -> Decision:
-    unknown_errors = len(_launches(circuit.unknown.after(now - LAPSE)))
-    healthy = Decision(unknown_errors=unknown_errors, answered=_answered(circuit, inf))
+def _strictness(decision: Decision) -> tuple[float, float, float]:
+    allowance = inf if decision.allowance is None else decision.allowance
+    return decision.next_probe or 0, -allowance, decision.answered or 0
+
+
+def _from_launches(circuit: Circuit, now: float, prober: Prober, outstanding: Sequence[float]) -> Decision:
+    unknown_errors = count_launches(circuit.unknown.after(now - LAPSE))
+    healthy = Decision(unknown_errors=unknown_errors, answered=last_ending(circuit))
     failure = failures(circuit)
     if failure.latest is None:
         return healthy
-    refused, until = _hold(circuit, now)
+    refused, until = _hold(circuit, now, prober.circumstances)
     limited = replace(healthy, evidence=failure.latest, refused=refused, refused_until=until)
 
-    if successes := circuit.success.after(failure.last):
-        rounds = int(max(0, now - successes[0]) // ROUND)
+    if recovered := first_answer(circuit, failure.last):
+        # A round is over only when its launches have been answered: one can take minutes to fail.
+        answered_until = min([now, *(began for began in outstanding if began >= recovered)])
+        rounds = int(max(0, answered_until - recovered) // ROUND)
         limits = [*ALLOWANCES[rounds:], *([refused // 2] if refused else [])]
         if not limits:
             return healthy
-        return replace(limited, phase=Phase.RECOVERING, allowance=min(limits), since=successes[0])
+        return replace(limited, phase=Phase.RECOVERING, allowance=min(limits), since=recovered)
     if now - failure.last > LAPSE and not refused:
         return healthy
 
     outage = Outage(outage_start(circuit), failure.last, failure.latest)
-    wait = max(least_wait, _probe_wait(circuit, outage))
-    jitter = 0.85 + 0.3 * crc32(f"{seed} {outage.last:.0f}".encode()) / 2**32
-    next_probe = outage.last + round(wait * (jitter + turn))
+    next_probe = outage.last + round(_probe_wait(outage, prober))
     phase, allowance = (Phase.BLOCKED, 0) if now < next_probe else (Phase.PROBING, 1)
     return replace(
         limited,
@@ -66,94 +112,37 @@ def _from_launches(circuit: Circuit, now: float, seed: str, turn: int, least_wai
         since=outage.start,
         next_probe=next_probe,
         outage=outage,
-        answered=_answered(circuit, outage.start),
+        answered=last_ending(circuit, outage.start),
     )
 
 
-def _probe_wait(circuit: Circuit, outage: Outage) -> float:
-    # After a large launch is refused, a small one may well succeed, whatever the cause.
-    cause = Cause.STOCKOUT if outage.last - circuit.refusal.last < BURST else outage.evidence.cause
-    first, longest, growth = PROBE_WAITS.get(cause, SLOW_PROBE_WAIT)
-    return min(longest, first + (outage.last - outage.start) / growth)
+def _probe_wait(outage: Outage, prober: Prober) -> float:
+    """From the outage's latest failure."""
+    first, longest, growth = SILENT_PROBE_WAIT if outage.silent else PROBE_WAIT
+    wait = min(longest, first + (outage.last - outage.start) / growth)
+    jitter = 0.85 + 0.3 * crc32(f"{prober.seed} {outage.last:.0f}".encode()) / 2**32
+    if prober.least_wait:
+        return max(prober.least_wait, wait) * (jitter + prober.turn)
+    wait = wait * jitter if outage.silent else min(LONGEST_WAIT, wait * (jitter + prober.turn))
+    vm_ended = prober.circumstances.vm_ended if outage.at_limit else 0
+    changes = [
+        time - outage.last for time in (vm_ended, prober.circumstances.reconfigured) if time > outage.last
+    ]
+    return max(BURST, min([wait, *changes]))
 
 
-def failures(circuit: Circuit) -> Track:
-    """The failures that count: none that an operator dismissed, and unknown errors only if they recur."""
-    found = circuit.failure | _recurring(circuit)
-    return found if found.last > circuit.closed.last else Track()
-
-
-def _recurring(circuit: Circuit) -> Track:
-    """The unknown errors, up to the end of the last run of them that recurred. A success ends a run.
-
-    A run that has once recurred counts for good, so a further error can never close a circuit.
-    """
-    times = circuit.unknown.times
-    if len(times) < RECURRING:
-        return Track()
-    # By slot, since that is all of a time that a track is sure to keep.
-    slots = sorted({_slot(time) for time in times})
-    for slot in reversed(slots):
-        end = max(time for time in times if _slot(time) == slot)
-        succeeded = max((time for time in circuit.success.times if time < slot), default=0)
-        dismissed = max((time for time in circuit.closed.times if time < end), default=0)
-        earliest = max(dismissed, min(_slot(succeeded), slot - RECURRING_WITHIN))
-        if len(_launches([one for one in slots if earliest <= one <= slot])) >= RECURRING:
-            run_ends = min([*circuit.success.after(end), *circuit.closed.after(end)], default=inf)
-            return Track(circuit.unknown.latest, tuple(time for time in times if time <= run_ends))
-    return Track()
-
-
-def _slot(time: float) -> float:
-    return time // FINEST_SLOT * FINEST_SLOT
-
-
-def failing(circuit: Circuit) -> bool:
-    """Whether a failure is still unanswered. In a tie the failure wins: part of that launch failed."""
-    last = failures(circuit).last
-    return last > 0 and last >= circuit.success.last
-
-
-def _answered(circuit: Circuit, before: float) -> float | None:
-    """When a success or `close` first followed the last failure before this time."""
-    failed = [time for time in (circuit.failure | _recurring(circuit)).times if time < before]
-    if not failed:
-        return None
-    return min([*circuit.success.after(max(failed)), *circuit.closed.after(max(failed))], default=None)
-
-
-def outage_start(circuit: Circuit) -> float:
-    """The first failure since the last success, or since the evidence last lapsed."""
-    failure = failures(circuit)
-    start = failure.last
-    unanswered = [time for time in failure.after(circuit.closed.last) if time >= circuit.success.last]
-    for time in reversed(unanswered):
-        if start - time > LAPSE and start - failure.stands_for_until(time) > LAPSE:
-            break
-        start = time
-    return start
-
-
-def _launches(times: list[float]) -> list[float]:
-    """One time for each launch, however many of its VMs failed and whoever saw them."""
-    launches: list[float] = []
-    for time in times:
-        if not launches or time - launches[-1] >= BURST:
-            launches.append(time)
-    return launches
-
-
-def _hold(circuit: Circuit, now: float) -> tuple[int, float] | tuple[None, None]:
+def _hold(
+    circuit: Circuit, now: float, circumstances: Circumstances
+) -> tuple[int, float] | tuple[None, None]:
     """The size of a refused launch that is not to be repeated yet, and until when."""
     refusal, last = circuit.refusal.latest, circuit.refusal.last
-    if refusal is None or last <= circuit.closed.last:
+    if refusal is None or last <= circuit.closed.last or refusal.cause not in (*_SHORTAGES, *LIMITS):
         return None, None
-    cured_by_waiting = refusal.cause in PROBE_WAITS
-    if cured_by_waiting and circuit.failure.last - last >= BURST:
+    if refusal.cause in _SHORTAGES and circuit.failure.last - last >= BURST:
         return None, None  # A later probe failed too, so the launch's size was not the trouble.
-    if not cured_by_waiting and refusal.cause not in (Cause.QUOTA, Cause.RESERVATION, Cause.NETWORK):
-        return None, None
-    shortest, longest = HOLD if cured_by_waiting else SLOW_HOLD
+    room_made = max(circumstances.vm_ended, circumstances.reconfigured) > last
+    at_limit = ROOM_MADE_HOLD if room_made else LIMIT_HOLD
+    shortest, longest = at_limit if refusal.cause in LIMITS else SHORTAGE_HOLD
     age = last - min(circuit.refusal.after(max(circuit.closed.last, last - 2 * longest)))
     until = last + min(longest, shortest + age)
     return (refusal.size, until) if now < until else (None, None)
@@ -169,13 +158,10 @@ def combined(own: Circuit, pools: Sequence[Circuit]) -> Circuit:
 
 def _in_force(own: Circuit, pools: Sequence[Circuit], now: float) -> Circuit:
     """Google picks a zone with room, so a nodeset of several zones is as well off as the best of them."""
-
-    def allowance(circuit: Circuit) -> float:
-        allowed = decide(circuit, now).allowance
-        return inf if allowed is None else allowed
-
     usable = [circuit for pool in pools if not failing(circuit := combined(own, [pool]))]
-    return max(usable, key=allowance) if usable else combined(own, pools)
+    if len(usable) < 2:
+        return usable[0] if usable else combined(own, pools)
+    return min(usable, key=lambda circuit: _strictness(decide(circuit, now)))
 
 
 def decide_nodeset(
@@ -186,6 +172,7 @@ def decide_nodeset(
     *,
     sharers: Sequence[str] = (),
     least_wait: float = 0,
+    circumstances: Circumstances = ANYONE.circumstances,
 ) -> Decision:
     """`sharers` are the other clusters whose jobs want the same pools. They probe in alphabetical turn."""
     own = _current(circuits.get(CircuitKey.of_nodeset(cluster, nodeset.name), Circuit()), now)
@@ -195,17 +182,18 @@ def decide_nodeset(
     turn = 0
     if last and last.cause is Cause.STOCKOUT:
         turn = sorted({cluster, *sharers}, key=lambda name: (name <= last.cluster, name)).index(cluster)
-    decision = decide(circuit, now, seed=f"{cluster} {nodeset.name}", turn=turn, least_wait=least_wait)
+    decision = decide(circuit, now, Prober(f"{cluster} {nodeset.name}", turn, least_wait, circumstances))
     return replace(
         decision,
-        borrowed=decision.next_probe is not None and not failing(own),
+        borrowed=decision.next_probe is not None and not failing(own) and not failing(own.registration),
         pools={key: decide(pool, now) for key, pool in pools.items()},
     )
 
 
 def _current(circuit: Circuit, now: float) -> Circuit:
     """Without its failures, if they have lapsed. They would hide what other circuits know."""
+    circuit = circuit.as_of(now + AHEAD)
     if 0 < circuit.unknown.last < now - LAPSE:
         circuit = replace(circuit, unknown=Track())
-    lapsed = 0 < circuit.failure.last < now - LAPSE and not _hold(circuit, now)[0]
+    lapsed = 0 < circuit.failure.last < now - LAPSE and not _hold(circuit, now, Circumstances())[0]
     return replace(circuit, failure=Track(), refusal=Track()) if lapsed else circuit

@@ -63,6 +63,9 @@ class SqliteStore:
                 self.record(merge.ended, now)
         return merge
 
+    def forget_circuit(self, key: CircuitKey) -> None:
+        self.db.execute("DELETE FROM circuits WHERE key = ?", (key,))
+
     def reports(self) -> dict[str, Report]:
         rows = self.db.execute("SELECT cluster, json FROM reports")
         return {cluster: Report.model_validate_json(text) for cluster, text in rows}

@@ -6,7 +6,8 @@ from capacity_circuit.decision import Decision, Outage, Phase
 from capacity_circuit.history import Record, What
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
-from capacity_circuit.policy import LAPSE, decide
+from capacity_circuit.policy import decide
+from capacity_circuit.tracks import LAPSE
 
 
 @dataclass(frozen=True)

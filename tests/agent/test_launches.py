@@ -11,11 +11,18 @@ from circuit_agent.slurm.actions import ReturnNodes
 from circuit_agent.slurm.failover.launches import observe
 from circuit_agent.slurm.failover.notes import FailoverNotes, intend
 from circuit_agent.slurm.listings import node_flags
+from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
 from tests.helpers import STOCKOUT, T, nodeset
 
 FAILURE = Line(T + 20, f"Marking nodes hpc-a-[2-3] as DOWN, reason: {STOCKOUT}")
 CREATED = "created 2 instances: nodes=hpc-a-[0-1]"
+
+
+def seen(notes, snapshot, lines=(), platform="cluster-toolkit", controller_lines=()):
+    reading = Reading(snapshot, controller_lines, [nodeset()], nodeset().names, lines)
+    notes, observation = observe(notes, reading, PLATFORMS[platform])
+    return notes, observation.events
 
 
 def after(*passes, jobs=()):
@@ -24,7 +31,7 @@ def after(*passes, jobs=()):
     for seconds, state, *lines in passes:
         group = Group(expand("hpc-a-[0-1]"), node_flags(state), STOCKOUT, T - 999, hostlist="hpc-a-[0-1]")
         snapshot = Snapshot(T + seconds, [group], {"p": nodeset().names}, jobs)
-        notes, observed = observe(notes, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
+        notes, observed = seen(notes, snapshot, lines)
         circuit |= Circuit.of(*(event.evidence("hpc", T) for _, event in observed))
     return decide(circuit, T + passes[-1][0])
 
@@ -34,13 +41,13 @@ def test_a_stale_reason_on_a_node_that_is_not_down_is_no_evidence():
 
 
 def test_a_blank_reason_that_is_gone_before_the_job_is_told_the_cause_still_counts():
-    blank = Line(T + 20.5, "update_node: node hpc-a-0 reason set to: Force clear booting state")
+    blank = [Group(expand("hpc-a-0"), node_flags("idle+powering_down"), "Force clear booting state", T + 20)]
     job, notes, found = Job("1", "PENDING", "p", 1, 1, T + 20), FailoverNotes(), []
     told = job._replace(comment="GCP Capacity Exhausted: ZONE_RESOURCE_POOL_EXHAUSTED")
     cold = [Group(nodeset().names, node_flags("idle+powered_down"))]
-    for seconds, queued, lines in ((21, job, [blank]), (24, told, []), (25, told, [])):
-        snapshot = Snapshot(T + seconds, cold, {"p": nodeset().names}, [queued])
-        notes, observed = observe(notes, snapshot, lines, [nodeset()], PLATFORMS["cluster-toolkit"])
+    for seconds, queued, groups in ((21, job, blank), (24, told, cold), (25, told, cold)):
+        snapshot = Snapshot(T + seconds, groups, {"p": nodeset().names}, [queued])
+        notes, observed = seen(notes, snapshot)
         notes = intend(notes, ReturnNodes.of(["hpc-a-0"]), snapshot.time)
         found.append([(event.time, event.diagnosis.cause, event.nodes) for _, event in observed])
     assert found == [[], [(T + 20, "stockout", ("hpc-a-0",))], []]
@@ -59,11 +66,17 @@ def test_a_later_launch_does_whether_the_log_or_the_node_shows_it():
 
 def test_the_size_that_was_refused_is_the_jobs_and_not_the_number_of_failed_nodes():
     failure = (21, "idle+powered_down", FAILURE)
-    assert after(failure, jobs=[Job("1", "CONFIGURING", "p", 8, started=T, nodes="hpc-a-[0-7]")]).refused == 8
+    assert (
+        after(
+            failure, jobs=[Job("1", "NODE_FAIL", "p", 8, started=T, ended=T + 20, nodes="hpc-a-[0-7]")]
+        ).refused
+        == 8
+    )
     assert after(failure, jobs=[Job("1", "PENDING", "p", 8, 1, T + 20, comment=STOCKOUT)]).refused == 8
     assert (
         after(
-            failure, jobs=[Job(str(n), "CONFIGURING", "p", started=T, nodes=f"hpc-a-{n}") for n in (2, 3)]
+            failure,
+            jobs=[Job(str(n), "NODE_FAIL", "p", started=T, ended=T + 20, nodes=f"hpc-a-{n}") for n in (2, 3)],
         ).refused
         is None
     )
@@ -72,4 +85,25 @@ def test_the_size_that_was_refused_is_the_jobs_and_not_the_number_of_failed_node
 @pytest.mark.parametrize("platform", ["parallelcluster", "soperator"])
 def test_the_toolkits_lines_mean_nothing_on_another_platform(platform):
     snapshot = Snapshot(T + 21, [], {"p": nodeset().names})
-    assert observe(FailoverNotes(), snapshot, [FAILURE], [nodeset()], PLATFORMS[platform])[1] == []
+    assert seen(FailoverNotes(), snapshot, [FAILURE], platform)[1] == []
+
+
+def test_nothing_in_slurmctlds_log_is_evidence():
+    snapshot = Snapshot(T + 21, [], {"p": nodeset().names})
+    forged = Line(T + 20, f"update_node: node hpc-a-0 reason set to: {STOCKOUT}")
+    assert seen(FailoverNotes(), snapshot, controller_lines=[forged, FAILURE])[1] == []
+
+
+def test_an_old_failure_does_not_say_that_a_node_whose_vm_is_being_deleted_has_none():
+    notes, told = FailoverNotes(), Job("1", "PENDING", "p", 1, 1, T + 20, comment=STOCKOUT)
+    for seconds, state in (
+        (21, "idle+powering_down"),
+        (35, "idle+powered_down"),
+        (60, "idle"),
+        (62, "idle+powering_down"),
+    ):
+        group = Group(
+            expand("hpc-a-0"), node_flags(state), "Force clear booting state", T + 20, hostlist="hpc-a-0"
+        )
+        notes, _ = seen(notes, Snapshot(T + seconds, [group], {"p": nodeset().names}, [told]))
+        assert ("hpc-a-0" in notes.failed_nodes) == (seconds == 21)

@@ -14,12 +14,12 @@ from circuit_agent.platforms import PLATFORMS
 from circuit_agent.slurm import drain_watch
 from circuit_agent.slurm.actions import ReturnNodes
 from circuit_agent.slurm.drain_watch import Change, DrainWatch, WatchNotes
-from circuit_agent.slurm.failover.facts import Site
-from circuit_agent.slurm.failover.notes import FailoverNotes, ProbeTimes
+from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes, Failure, Launch, SpareVM
 from circuit_agent.slurm.failover.plan import plan
+from circuit_agent.slurm.failover.situation import Site, Situation
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.reading import Reading
-from circuit_agent.slurm.snapshot import Group, Job, Reservation, Snapshot
+from circuit_agent.slurm.snapshot import Group, Job, Needs, Partition, Reservation, Settings, Snapshot
 from tests.helpers import STOCKOUT, T, failed, nodeset, succeeded
 
 SITE = Site(PLATFORMS["cluster-toolkit"])
@@ -31,7 +31,9 @@ PROBING = decide(Circuit.of(failed()), NOW)
 RETURNING = decide(Circuit.of(failed(), succeeded(45)), NOW)
 WAITING = Job("1", "PENDING", "p", eligible=T, reason="Resources")
 BOUNCED = Job("2", "PENDING", "p", 1, 1, T + 45, T + 166, reason="BeginTime", comment=STOCKOUT)
-FAILED = FailoverNotes(failure_times={"a": (T + 45,)})
+BOUNCE = Bounce(1, ("a",), {"a": T + 45})
+FAILED = FailoverNotes(failures={"a": (Failure(T + 45, "hpc-a-0"),)}, bounces={"2": BOUNCE})
+ALONE = {"p": A, "q": B}  # Partitions with no fallback.
 
 
 def node(number, state, reason=""):
@@ -39,12 +41,32 @@ def node(number, state, reason=""):
 
 
 def planned(
-    decision, *groups, jobs=(), notes=FAILED, site=SITE, reserved=None, partitions=None, now=NOW, **keys
+    decision,
+    *groups,
+    jobs=(),
+    notes=FAILED,
+    site=SITE,
+    reserved=None,
+    partitions=None,
+    now=NOW,
+    exclusive=False,
+    **keys,
 ):
     rest = (A | B).difference(*(group.nodes for group in groups))
     groups = [*groups, Group(rest, node_flags("idle+cloud+powered_down"))]
-    snapshot = Snapshot(now, groups, partitions or {"p": A | B}, jobs, reserved or {})
-    return plan(snapshot, notes, [nodeset(**keys), nodeset("b")], {"a": decision, "b": Decision()}, site, now)
+    snapshot = Snapshot(
+        now,
+        groups,
+        partitions or {"p": A | B},
+        jobs,
+        reserved or {},
+        Settings(partitions={"p": Partition(exclusive=exclusive)}),
+    )
+    return plan(
+        Situation(
+            snapshot, notes, [nodeset(**keys), nodeset("b")], {"a": decision, "b": Decision()}, site, now
+        )
+    )
 
 
 def done(*args, **options):
@@ -106,10 +128,15 @@ def test_a_huge_nodeset_is_excluded_in_blocks():
         ("down+powered_down", "bad disk : ResumeTimeout reached"),
         ("down+not_responding", STOCKOUT),
         ("idle+powering_down", STOCKOUT),
+        ("down+powered_down", "ResumeTimeout reached"),  # It may have a VM, and the Toolkit's sync knows.
     ],
 )
 def test_only_a_node_that_is_down_from_a_launch_is_returned(state, reason):
     assert done(Decision(), node(0, state, reason)) == {}
+
+
+def test_a_failed_node_of_an_exclusive_partition_is_returned():
+    assert done(Decision(), node(0, "down+power_down+powering_up", STOCKOUT)) == {"return": "hpc-a-0"}
 
 
 def test_a_returned_node_is_resumed_once_its_suspend_script_has_had_time():
@@ -127,15 +154,26 @@ def test_a_returned_node_is_resumed_once_its_suspend_script_has_had_time():
         {"restarts": 0},
         {"reason": "JobHeldUser"},
         {"eligible": T + 145},
-        {"comment": ""},
-        {"partitions": "other"},
+        {"restarts": 2},
         {"submitted": T + 49, "eligible": T + 170},
-        {"submitted": T - 10, "eligible": T + 111},
     ],
     ids=str,
 )
 def test_only_a_job_that_this_failure_bounced_is_moved(change):
     assert "move" not in done(OPEN, jobs=[BOUNCED._replace(**change)])
+
+
+@pytest.mark.parametrize("change", [{"despite_exclusion": True}, {"too_soon": ("a",)}], ids=str)
+def test_a_job_that_might_come_straight_back_keeps_its_delay(change):
+    assert "move" not in done(
+        OPEN, jobs=[BOUNCED], notes=replace(FAILED, bounces={"2": replace(BOUNCE, **change)})
+    )
+
+
+@pytest.mark.parametrize(("flag", "moved"), [("OVERLAP", False), ("MAINT", False), ("IGNORE_JOBS", True)])
+def test_a_job_whose_reservation_overrides_ours_keeps_its_delay(flag, moved):
+    job, theirs = BOUNCED._replace(needs=Needs(reservations="team")), Reservation(A, flags=frozenset([flag]))
+    assert ("move" in done(OPEN, jobs=[job], reserved={"team": theirs})) == moved
 
 
 def test_a_job_keeps_its_delay_while_the_circuit_is_closed():
@@ -167,15 +205,20 @@ def test_a_probe_is_never_a_node_that_someone_has_set_aside():
         node(1, "down+powered_down", "mine"),
         node(3, "idle+powered_down", "old"),
     )
-    actions = done(PROBING, *aside, jobs=[WAITING], reserved={"maintenance": Reservation(expand("hpc-a-2"))})
+    actions = done(
+        PROBING, *aside, jobs=[WAITING], reserved={"maintenance": Reservation(expand("hpc-a-2"), end=T + 999)}
+    )
     assert actions == {"exclude": "hpc-a-[0-7]", "probe": "hpc-a-4"}
 
 
-@pytest.mark.parametrize("start", [T, T + 86400], ids=["now", "tomorrow"])
-def test_a_nodeset_that_someone_has_reserved_is_still_probed_and_let_back(start):
-    theirs = {"theirs": Reservation(A, start)}
-    assert done(PROBING, jobs=[WAITING], reserved=theirs)["probe"] == "hpc-a-0"
-    assert done(RETURNING, reserved=theirs) == {"exclude": "hpc-a-[4-7]"}
+@pytest.mark.parametrize(("start", "inside"), [(T, "theirs"), (T + 86400, "")], ids=["now", "tomorrow"])
+def test_a_nodeset_that_someone_has_reserved_is_still_probed_and_let_back(start, inside):
+    theirs, job = (
+        {"theirs": Reservation(A, start, end=start + 999)},
+        WAITING._replace(needs=Needs(reservations=inside)),
+    )
+    assert done(PROBING, jobs=[job], reserved=theirs)["probe"] == "hpc-a-0"
+    assert done(RETURNING, reserved=theirs, partitions=ALONE) == {"exclude": "hpc-a-[4-7]"}
 
 
 def test_a_job_with_nowhere_else_to_go_is_not_counted_as_moved():
@@ -189,7 +232,9 @@ def test_a_job_with_nowhere_else_to_go_is_not_counted_as_moved():
 def test_a_probe_that_hangs_is_followed_by_another():
     def again(age):
         notes = FailoverNotes(
-            probe_nodes={"hpc-a-0": ProbeTimes(NOW - age)}, last_probe_times={"a": NOW - age}
+            spare_vms={"hpc-a-0": SpareVM(NOW - age)},
+            launches={"hpc-a-0": Launch(NOW - age)},
+            last_probe_times={"a": NOW - age},
         )
         return done(PROBING, node(0, "idle+powering_up"), jobs=[WAITING], notes=notes).get("probe")
 
@@ -197,33 +242,62 @@ def test_a_probe_that_hangs_is_followed_by_another():
 
 
 @pytest.mark.parametrize(
-    ("jobs", "placement", "booted", "kept"),
+    ("jobs", "exclusive", "booted", "kept"),
     [
         ([WAITING._replace(size=2)], False, 1, True),
         ([WAITING], True, 1, True),
         ([WAITING._replace(size=2)], True, 1, False),
         ([], False, 1, False),
-        ([WAITING], False, 31, False),
+        ([WAITING._replace(eligible=T - 99)], False, 76, False),
     ],
 )
-def test_a_probes_vm_is_kept_only_for_a_job_that_it_suits(jobs, placement, booted, kept):
-    notes = FailoverNotes(probe_nodes={"hpc-a-0": ProbeTimes(T, NOW - booted)})
-    actions = done(RETURNING, node(0, "idle"), jobs=jobs, notes=notes, placement=placement)
+def test_a_probes_vm_is_kept_only_for_a_job_that_it_suits(jobs, exclusive, booted, kept):
+    notes = FailoverNotes(spare_vms={"hpc-a-0": SpareVM(T, NOW - booted)})
+    actions = done(
+        RETURNING,
+        node(0, "idle"),
+        jobs=jobs,
+        notes=notes,
+        placement=True,
+        exclusive=exclusive,
+        partitions=ALONE,
+    )
     assert ("power down" not in actions, "hpc-a-0" not in expand(actions["exclude"])) == (kept, kept)
 
 
+def kept_out(*args, **options):
+    return done(*args, **{"partitions": ALONE} | options).get("exclude")
+
+
 def test_the_allowance_counts_booting_nodes_and_fits_the_smallest_job():
-    assert done(RETURNING)["exclude"] == "hpc-a-[4-7]"
-    assert done(RETURNING, node("[5-7]", "allocated+powering_up"))["exclude"] == "hpc-a-[1-4]"
-    assert (
-        done(RETURNING, jobs=[WAITING._replace(size=6), WAITING._replace(size=8)])["exclude"] == "hpc-a-[6-7]"
-    )
+    assert kept_out(RETURNING) == "hpc-a-[4-7]"
+    assert kept_out(RETURNING, node("[5-7]", "allocated+powering_up")) == "hpc-a-[1-4]"
+    assert kept_out(RETURNING, jobs=[WAITING._replace(size=6), WAITING._replace(size=8)]) == "hpc-a-[6-7]"
 
 
 def test_a_jobs_own_node_list_cannot_break_the_plan():
-    assert (
-        done(RETURNING, jobs=[WAITING._replace(requested="hpc-a-0, switch{s1}")])["exclude"] == "hpc-a-[4-7]"
-    )
+    assert kept_out(RETURNING, jobs=[WAITING._replace(requested="hpc-a-0, switch{s1}")]) == "hpc-a-[4-7]"
+
+
+def test_with_a_free_fallback_no_node_is_freed_ahead_of_the_job_that_might_be_split():
+    assert kept_out(RETURNING, partitions={"p": A | B}) == "hpc-a-[0-7]"
+
+
+def test_the_gradual_return_frees_all_of_a_jobs_nodes_or_too_few_to_start_it():
+    two_free = Group(expand("hpc-b-[2-7]"), node_flags("allocated"))
+    six, both = WAITING._replace(size=6), {"p": A | B}
+    assert kept_out(RETURNING, two_free, jobs=[six], partitions=both) == "hpc-a-[6-7]"
+    many = [six._replace(id=str(n)) for n in range(9)]
+    assert kept_out(RETURNING, two_free, jobs=many, partitions=both) in ("hpc-a-[3-7]", "hpc-a-[6-7]")
+
+
+def test_at_a_quota_a_job_of_several_nodes_is_its_own_probe_but_never_sooner_than_slurm_would_try_it():
+    decision, job = decide(Circuit.of(failed(0, Cause.QUOTA)), NOW), WAITING._replace(size=2)
+    assert done(decision, jobs=[job], partitions=ALONE) == {"exclude": "hpc-a-[2-7]"}
+    assert done(decision, jobs=[BOUNCED._replace(size=2, eligible=NOW)], partitions=ALONE) == {
+        "exclude": "hpc-a-[0-7]"
+    }
+    assert done(decision, jobs=[job, WAITING], partitions=ALONE)["probe"] == "hpc-a-0"
 
 
 def test_an_open_circuit_that_no_job_wants_needs_no_polling():
@@ -232,13 +306,13 @@ def test_an_open_circuit_that_no_job_wants_needs_no_polling():
 
 def test_a_job_over_quota_cannot_make_up_its_size_with_idle_vms():
     decision = decide(Circuit.of(failed(-500, Cause.QUOTA, size=4), succeeded(-400)), NOW)
-    assert done(decision, node("[0-4]", "idle"), jobs=[WAITING._replace(size=6)])["exclude"] == "hpc-a-[5-7]"
+    assert kept_out(decision, node("[0-4]", "idle"), jobs=[WAITING._replace(size=6)]) == "hpc-a-[5-7]"
 
 
 def test_a_job_probe_frees_nodes_but_not_for_a_job_on_its_way_down_the_tiers():
     site, asking = replace(SITE, jobless_probes=False), WAITING._replace(size=2, requested="hpc-a-7")
     assert done(PROBING, jobs=[asking], site=site) == {"exclude": "hpc-a-[1-6]"}
-    on_its_way = Job("3", "CONFIGURING", "p", restarts=1, nodes="hpc-b-0")
+    on_its_way = Job("3", "CONFIGURING", "p", restarts=1, started=T, nodes="hpc-b-0")
     assert done(PROBING, jobs=[asking, on_its_way], site=site) == {"exclude": "hpc-a-[0-7]"}
 
 
@@ -259,7 +333,14 @@ def test_a_drain_that_we_undid_is_put_back():
     assert action.argv[2:] == ("nodename=hpc-a-0", "state=drain", 'reason="mine"')
     rested = FailoverNotes(failed_nodes={"hpc-a-0": T})
     contested = snapshot.claimed_too(notes.lost_drains)
-    assert plan(contested, rested, [nodeset()], {"a": Decision()}, SITE, NOW).actions == []
+    assert plan(Situation(contested, rested, [nodeset()], {"a": Decision()}, SITE, NOW)).actions == []
+
+
+def test_a_drain_is_watched_for_until_slurm_has_carried_out_the_power_down():
+    notes = WatchNotes({"hpc-a-0": Change(T - 5, "")})
+    for time, group in ((T - 4, node(0, "down+power_down")), (T + 1, node(0, "idle+powering_down", "mine"))):
+        notes = drain_watch.advance(notes, Snapshot(time, [group], {"p": A}), [], SITE.platform)
+    assert notes.lost_drains == {"hpc-a-0": "mine"}
 
 
 def test_the_drain_watch_follows_an_action_whatever_the_log_calls_it(monkeypatch):

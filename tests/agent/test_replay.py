@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from capacity_circuit.classify import Diagnosis
 from capacity_circuit.events import Event
 from capacity_circuit.model import Cause, Circuit
-from capacity_circuit.policy import LAPSE, decide
+from capacity_circuit.policy import decide
 from capacity_circuit.sqlite_store import SqliteStore
+from capacity_circuit.tracks import LAPSE
 from capacity_circuit.transitions import unfinished_outage
 from circuit_agent.cli import main
 from circuit_agent.replay.timeline import Timeline

@@ -82,9 +82,13 @@ def test_placement_from_kubernetes_labels(tmp_path, monkeypatch):
 def a_pass(tmp_path, monkeypatch):
     """Makes a pass at some time, and returns the commands that it gave."""
     settings, commands = Topology(file=tmp_path / "topology.conf"), []
-    topology = TopologyFile(
-        Database(SqliteStore()), lambda *argv: commands.append(" ".join(argv[1:])), CONFIG, settings
-    )
+
+    def run(_, *argv):
+        if argv[0] == "show":
+            return "SwitchName=l1 Level=0 LinkSpeed=1 Nodes=n-0\nSwitchName=unknown Level=0 LinkSpeed=1 Nodes=n-1\n"
+        return commands.append(" ".join(argv))
+
+    topology = TopologyFile(Database(SqliteStore()), run, CONFIG, settings)
 
     def at(seconds, placement, state="idle", version=(24, 11)):
         monkeypatch.setattr(topology, "_placement", lambda *_: placement)
@@ -119,6 +123,13 @@ def test_a_change_is_held_for_a_bounded_time_while_nodes_boot(a_pass):
 def test_a_slurm_that_can_move_a_node_live_is_not_reconfigured(a_pass):
     a_pass(10, TWO, version=(25, 5))
     assert a_pass(70, TWO, "powering_up", (25, 5)) == ["update nodename=n-[0-1] topology=default:root:l1"]
+
+
+def test_a_node_that_a_power_down_put_back_on_its_old_switch_is_moved_again(a_pass):
+    a_pass(10, TWO, version=(25, 11))
+    a_pass(70, TWO, version=(25, 11))
+    assert a_pass(140, TWO, "powering_down", (25, 11)) == []
+    assert a_pass(210, TWO, version=(25, 11)) == ["update nodename=n-1 topology=default:root:l1"]
 
 
 @pytest.mark.parametrize("header", ["# This file is managed by a script.", "# Managed by Soperator"])

@@ -11,6 +11,7 @@ from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.config import load
 from circuit_agent.daemon.database import Database
 from circuit_agent.platforms.toolkit.discovery import Discovery
+from lab.layout import WITH_FALLBACK
 from lab.product import Product
 from lab.wait import until
 from tests.helpers import ZONE_A, cli
@@ -120,7 +121,9 @@ def test_a_nodeset_added_later_is_picked_up_and_a_broken_file_loses_none(bluepri
 
 @pytest.mark.slurm
 def test_init_works_from_slurm_alone(slurm):
-    cluster = slurm(extra="NodeName=onprem-1 Port=9900\nPartitionName=local Nodes=onprem-1")
+    cluster = slurm(
+        partitions=WITH_FALLBACK, extra="NodeName=onprem-1 Port=9900\nPartitionName=local Nodes=onprem-1"
+    )
     product = Product(cluster.box, "")
     product.config.unlink()
     product.ok("init")

@@ -6,6 +6,7 @@ import pytest
 
 from capacity_circuit.hostlist import expand
 from lab import shapes
+from lab.layout import WITH_FALLBACK
 from lab.wait import until
 from tests.helpers import POOL, ZONE_A, a_pass, lands, reaches, warm
 
@@ -20,7 +21,7 @@ def join(cloud, agent, cluster, settings="", **nodesets):
 
 
 def test_an_agent_that_saw_no_failure_excludes_the_nodeset(slurm, compute, agent, deploy):
-    cloud, cluster = deploy(), slurm(sync_every=5)
+    cloud, cluster = deploy(), slurm(partitions=WITH_FALLBACK, sync_every=5)
     warm(cluster, "hpc-a-6", "hpc-a-7")
     running = cluster.submit("-w", "hpc-a-7", "--exclusive")
     reaches(cluster, running, "RUNNING")

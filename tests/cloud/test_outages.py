@@ -10,6 +10,7 @@ from capacity_circuit.model import Circuit
 from circuit_agent.cloud import link as link_module
 from circuit_agent.config import Cloud
 from lab import shapes
+from lab.layout import WITH_FALLBACK
 from lab.wait import until
 from tests.helpers import POOL, ZONE_A, ZONE_B, T, failed, lands
 
@@ -52,7 +53,7 @@ class Wire:
 def test_with_the_cloud_cut_off_the_agent_carries_on_and_then_catches_up(
     slurm, compute, agent, deploy, stack
 ):
-    cloud, cluster = deploy(), slurm(sizes={"a": 4, "b": 2, "c": 2})
+    cloud, cluster = deploy(), slurm(partitions=WITH_FALLBACK, sizes={"a": 4, "b": 2, "c": 2})
     wires = {name: Wire(address, stack) for name, address in cloud.emulators.env.items()}
     product = agent(
         cluster, cloud.config("hpc"), env=cloud.env | {name: wire.address for name, wire in wires.items()}

@@ -6,6 +6,7 @@ import pytest
 
 from capacity_circuit.hostlist import expand
 from lab import released
+from lab.layout import WITH_FALLBACK
 from lab.wait import until
 from tests.helpers import POOL, ZONE_A, a_pass, lands
 
@@ -26,7 +27,9 @@ def is_old(product):
 def test_an_old_and_a_new_agent_share_evidence(slurm, compute, agent, deploy, old, functions):
     cloud = deploy(old if functions == "old" else None, new="new-project", old="old-project")
     compute.sinks.append(cloud.publish)
-    clusters = {name: slurm(name=name, project=f"{name}-project") for name in ("new", "old")}
+    clusters = {
+        name: slurm(partitions=WITH_FALLBACK, name=name, project=f"{name}-project") for name in ("new", "old")
+    }
     agents = {
         name: agent(cluster, cloud.config(name), env=cloud.env | (old if name == "old" else {}))
         for name, cluster in clusters.items()
@@ -58,7 +61,7 @@ def test_an_old_and_a_new_agent_share_evidence(slurm, compute, agent, deploy, ol
 
 
 def test_the_new_agent_takes_over_in_the_middle_of_an_outage(slurm, compute, agent, old):
-    cluster = slurm(sync_every=None)
+    cluster = slurm(partitions=WITH_FALLBACK, sync_every=None)
     cluster.update("hpc-a-7", "state=drain", "reason=mine")
     first = agent(cluster, env=old)
     compute.run_out(ZONE_A)

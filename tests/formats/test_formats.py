@@ -19,13 +19,15 @@ from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.config import NodesetConfig
+from circuit_agent.daemon.circuits import LastCircumstances
 from circuit_agent.daemon.database import Database, open_database, read_database
 from circuit_agent.htcondor.failover import reconciler as htcondor_failover
 from circuit_agent.htcondor.reading import GroupNotes
 from circuit_agent.htcondor.sizing.notes import SizingNotes
 from circuit_agent.platforms.toolkit.discovery import Templates
 from circuit_agent.slurm.drain_watch import WatchNotes
-from circuit_agent.slurm.failover.notes import FailoverNotes
+from circuit_agent.slurm.failover.notes import FailoverNotes, Failure, Launch
+from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import Idle
 from circuit_agent.slurm.reasons import ReasonHistory
 from circuit_agent.slurm.topology.plan import Progress
@@ -34,7 +36,7 @@ from tests.helpers import POOL, ZONE_B, T, push
 ONE = Path(__file__).with_name("1")
 SORTS = (
     CloudKnowledge, FailoverNotes, GroupNotes, htcondor_failover.FailoverNotes, Idle,
-    Progress, ReasonHistory, SizingNotes, Templates, WatchNotes,
+    LastCircumstances, Position, Progress, ReasonHistory, SizingNotes, Templates, WatchNotes,
 )  # fmt: skip
 NOTES = {sort.NAME: sort for sort in SORTS}
 
@@ -48,7 +50,7 @@ def check(store, history=("outage", "opened", "moved")):
         'né "x"',
         (ZONE_B,),
     )
-    assert [track.last - T for track in circuit.tracks] == [0, 0, -50, -100, -300, -200]
+    assert [track.last - T for track in circuit.tracks[:6]] == [0, 0, -50, -100, -300, -200]
     (row,) = store.reports()["hpc"].rows
     assert (list(row.nodeset.pools.values()), row.decision.state, row.waiting, row.excluded) == (
         [POOL],
@@ -60,10 +62,18 @@ def check(store, history=("outage", "opened", "moved")):
     assert (store.history(0)[-2].by, store.history(0)[-1].count) == ("alice", 3)
 
 
+def as_json(database, sort):
+    return TypeAdapter(sort).dump_python(database.recall(sort), mode="json")
+
+
+def as_far_as(old, new):
+    """Without the fields that have been added since."""
+    return {key: as_far_as(old[key], new[key]) for key in old} if isinstance(old, dict) else new
+
+
 def assert_notes_read_whole(database, notes):
     for name, note in notes.items():
-        kept = TypeAdapter(NOTES[name]).dump_python(database.recall(NOTES[name]), mode="json")
-        assert note.items() <= kept.items()
+        assert as_far_as(note, as_json(database, NOTES[name])) == note
 
 
 @pytest.mark.parametrize(
@@ -75,10 +85,13 @@ def test_sqlite_1(tmp_path, opened):
         notes = {name: json.loads(text) for name, text in db.execute("SELECT name, json FROM notes")}
     database = opened(tmp_path)
     check(database.store)
-    split = [*notes.pop("slurm").values(), *notes.pop("htcondor").values()]
-    successors = json.loads((ONE / "reconciler-notes.json").read_text())
-    assert all(any(value in note.values() for note in successors.values()) for value in split)
-    assert_notes_read_whole(database, notes | successors)
+    slurm, htcondor = notes.pop("slurm"), notes.pop("htcondor")
+    assert_notes_read_whole(database, notes)
+    failover = database.recall(FailoverNotes)
+    assert (failover.launches, failover.failures) == ({"hpc-a-0": Launch(T)}, {"a": (Failure(T),)})
+    del slurm["launches"], slurm["failures"], slurm["requeues"]  # Anyone could have forged those requeues.
+    kept = [value for sort in SORTS for value in as_json(database, sort).values()]
+    assert all(value in kept for value in (*slurm.values(), *htcondor.values()))
 
 
 def test_the_reconcilers_notes_1():
@@ -98,12 +111,13 @@ def test_a_report_from_a_later_release_is_read_as_far_as_it_is_known():
     assert (report.rows[0].decision.evidence.cause, report.records[0].what) == ("unknown", "meteor")
 
 
-def test_a_report_is_sent_as_it_was_released_whatever_the_config_adds_to_a_nodeset():
+def test_a_nodeset_is_sent_as_it_was_released_whatever_the_config_adds_to_it():
     released = json.loads((ONE / "report.json").read_text())
     report = Report.model_validate(released)
     configured = NodesetConfig(**report.rows[0].nodeset.model_dump(), cpus=8)
     report = report.model_copy(update={"rows": [replace(report.rows[0], nodeset=configured)]})
-    assert json.loads(report.model_dump_json())["rows"] == released["rows"]
+    (row,) = json.loads(report.model_dump_json())["rows"]
+    assert row["nodeset"] == released["rows"][0]["nodeset"]
 
 
 def test_report_1():

@@ -8,12 +8,12 @@ from capacity_circuit.compute import Operations
 from capacity_circuit.decision import Decision
 from capacity_circuit.history import Record
 from capacity_circuit.model import AUDIT, Cause, Circuit
-from capacity_circuit.policy import failing
 from capacity_circuit.report import Report, Row
 from capacity_circuit.service.entries import EntryService
 from capacity_circuit.service.push import Settings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
+from capacity_circuit.tracks import failing
 from lab import shapes
 from tests.helpers import OWN, POOL, ZONE_A, T, failed, nodeset, push
 

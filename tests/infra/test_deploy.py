@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from lab.layout import WITH_FALLBACK
 from lab.product import COMMAND
 from lab.sandbox import DAEMON
 from lab.wait import until
@@ -32,7 +33,7 @@ def test_systemd_accepts_the_unit(tmp_path):
 
 @pytest.mark.slurm
 def test_the_agent_works_as_slurms_own_user_and_feeds_the_watchdog(slurm, compute, agent, stack):
-    cluster = slurm(user=DAEMON)
+    cluster = slurm(partitions=WITH_FALLBACK, user=DAEMON)
     systemd = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
     systemd.bind(str(cluster.dir / "notify"))
     systemd.settimeout(120)
@@ -58,7 +59,7 @@ exec "$@"
 @pytest.mark.install
 @pytest.mark.slurm
 def test_installing_and_uninstalling_leaves_no_exclusion(slurm, compute, tmp_path):
-    cluster = slurm()
+    cluster = slurm(later_toolkit=False)
     cluster.box.script("bin/systemctl", f'echo "$*" >> {tmp_path}/systemctl')
     checkout = shutil.copytree(
         ROOT, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "__pycache__")

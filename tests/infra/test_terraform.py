@@ -15,12 +15,13 @@ import pytest
 
 from capacity_circuit.history import Record
 from capacity_circuit.model import Circuit
-from capacity_circuit.policy import decide, failing
+from capacity_circuit.policy import decide
 from capacity_circuit.report import Report, Row
 from capacity_circuit.service.entries import EntryService
 from capacity_circuit.service.push import Settings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
+from capacity_circuit.tracks import failing
 from circuit_agent.config import Cloud
 from lab import shapes, tools
 from lab.wait import until

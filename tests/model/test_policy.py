@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 from capacity_circuit.decision import Phase, State
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Circuit
-from capacity_circuit.policy import LAPSE, decide, decide_nodeset
+from capacity_circuit.policy import Circumstances, Prober, decide, decide_nodeset
+from capacity_circuit.tracks import LAPSE
 from tests.helpers import OWN, POOL, ZONE_A, ZONE_B, T, failed, nodeset, succeeded
 
 POOL_B = CircuitKey(POOL.replace(ZONE_A, ZONE_B))
 
 
 def at(seconds, *evidence, **options):
-    return decide(Circuit.of(*evidence), T + seconds, **options)
+    return decide(Circuit.of(*evidence), T + seconds, Prober(**options))
 
 
 def of_nodeset(seconds, circuits, cluster="hpc", sharers=(), **keys):
@@ -43,7 +44,7 @@ def test_a_launch_that_partly_failed_is_a_failure():
 
 def test_backoff_grows_with_the_outages_age_and_not_with_the_number_of_messages():
     def wait(*evidence):
-        return at(0, *evidence).next_probe - evidence[-1].time
+        return at(evidence[-1].time - T, *evidence).next_probe - evidence[-1].time
 
     assert wait(*[failed(0, text=str(n)) for n in range(500)]) < 45
     assert 60 < wait(*map(failed, range(0, 86400, 3000))) < 110
@@ -54,9 +55,52 @@ def test_jitter_differs_between_clusters_and_is_the_same_on_every_pass():
     assert at(1, failed(), seed="a").next_probe == at(9, failed(), seed="a").next_probe
 
 
-@pytest.mark.parametrize("cause", [Cause.QUOTA, Cause.RESERVATION, Cause.NETWORK, Cause.CONFIGURATION])
-def test_causes_that_waiting_does_not_cure_are_probed_rarely(cause):
-    assert at(1, failed(0, cause)).next_probe > T + 500
+@pytest.mark.parametrize(
+    "cause", [Cause.STOCKOUT, Cause.QUOTA, Cause.RESERVATION, Cause.NETWORK, Cause.CONFIGURATION]
+)
+@pytest.mark.parametrize("turn", [0, 1, 9])
+def test_a_probe_is_due_within_two_minutes_whatever_the_cause_and_the_outages_age(cause, turn):
+    assert (
+        at(86400, *(failed(seconds, cause) for seconds in range(0, 86401, 3600)), turn=turn).next_probe
+        < T + 86520
+    )
+
+
+@pytest.mark.parametrize(
+    ("cause", "change", "at_once"),
+    [
+        (Cause.QUOTA, "vm_ended", True),
+        (Cause.STOCKOUT, "vm_ended", False),
+        (Cause.CONFIGURATION, "reconfigured", True),
+    ],
+)
+def test_a_probe_is_due_at_once_when_what_it_needs_may_have_changed(cause, change, at_once):
+    history = [failed(seconds, cause) for seconds in range(0, 86401, 3600)]
+    assert at(86430, *history, circumstances=Circumstances(**{change: T + 86430})).probing == at_once
+
+
+def test_the_allowance_does_not_widen_while_a_launch_is_outstanding():
+    def allowance(*began):
+        return at(500, failed(), succeeded(50), circumstances=Circumstances(creating=began)).allowance
+
+    assert (allowance(T + 52), allowance(T + 85), allowance()) == (4, 16, None)
+
+
+def test_one_success_in_a_burst_of_failures_is_not_recovery_and_nor_is_one_in_the_future():
+    assert at(15, failed(), succeeded(10)).out
+    assert at(25, failed(), succeeded(3600)).out
+
+
+def test_a_vm_that_was_created_does_not_show_that_vms_register():
+    silent = [failed(seconds, Cause.UNKNOWN, registration=True) for seconds in (0, 300, 600)]
+    assert at(800, *silent, succeeded(790)).out
+    assert not at(800, *silent, succeeded(790, registration=True)).out
+
+
+def test_a_launch_over_quota_is_retried_as_slurm_would_once_a_vm_has_ended():
+    history = [failed(seconds, Cause.QUOTA, size=4) for seconds in range(0, 3001, 300)]
+    assert at(3121, *history).refused == 4
+    assert at(3121, *history, circumstances=Circumstances(vm_ended=T + 3050)).refused is None
 
 
 @pytest.mark.parametrize("cause", [Cause.TRANSIENT, Cause.IGNORED])
@@ -153,7 +197,7 @@ def test_a_nodeset_with_several_zones_is_excluded_only_when_all_are_out():
     ("cause", "answered"), [(Cause.STOCKOUT, True), (Cause.DISK, False), (Cause.QUOTA, False)]
 )
 def test_a_success_in_the_pool_answers_only_a_stockout(cause, answered):
-    decision = of_nodeset(11, {OWN: [failed(0, cause)], POOL: [succeeded(10, cluster="far")]})
+    decision = of_nodeset(22, {OWN: [failed(0, cause)], POOL: [succeeded(21, cluster="far")]})
     assert (decision.next_probe is None) == answered
 
 
@@ -165,7 +209,8 @@ def test_clusters_that_share_a_pool_take_turns():
     clusters, history, order = ["x", "y", "z"], [failed(cluster="x")], []
     for _ in range(6):
         time, first = min(
-            (of_nodeset(0, {POOL: history}, name, clusters).next_probe, name) for name in clusters
+            (of_nodeset(history[-1].time - T, {POOL: history}, name, clusters).next_probe, name)
+            for name in clusters
         )
         history.append(failed(time - T + 10, cluster=first))
         order.append(first)

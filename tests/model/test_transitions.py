@@ -5,9 +5,9 @@ import json
 import pytest
 
 from capacity_circuit.model import Cause, Circuit
-from capacity_circuit.policy import LAPSE
 from capacity_circuit.service import writer
 from capacity_circuit.sqlite_store import SqliteStore
+from capacity_circuit.tracks import LAPSE
 from tests.helpers import OWN, T, failed, succeeded
 
 DAY = 86400

@@ -6,6 +6,7 @@ import urllib.request
 
 import pytest
 
+from lab.layout import WITH_FALLBACK
 from lab.processes import free_port
 from lab.product import Product
 from lab.sandbox import NOBODY
@@ -26,7 +27,9 @@ def login_node(cluster):
 @pytest.mark.parametrize("where", ["embedded", pytest.param("cloud", marks=pytest.mark.cloud)])
 def test_open_why_and_close(slurm, agent, request, where):
     cloud = request.getfixturevalue("deploy")() if where == "cloud" else None
-    cluster = slurm()
+    cluster = slurm(
+        partitions=WITH_FALLBACK,
+    )
     product = agent(
         cluster,
         cloud.config("hpc") if cloud else "",
@@ -77,7 +80,9 @@ def test_open_why_and_close(slurm, agent, request, where):
 
 
 def test_why_gives_the_cause_the_outlook_and_what_to_do(slurm, compute, agent):
-    cluster = slurm()
+    cluster = slurm(
+        partitions=WITH_FALLBACK,
+    )
     product, user = agent(cluster), login_node(cluster)
     compute.run_out(ZONE_A, "quota")
     job = cluster.submit("-p", "only-a")
@@ -85,12 +90,12 @@ def test_why_gives_the_cause_the_outlook_and_what_to_do(slurm, compute, agent):
     for said in (user("why", job), product.ok("why", job)):
         for part in (
             "because of a quota",
-            "QUOTA_EXCEEDED",
+            "Quota 'NVIDIA_A100_GPUS' exceeded",
             "Waiting helps only",
-            "next probe is at",
             "to raise is NVIDIA_A100_GPUS",
         ):
             assert part in said
+    assert "next probe is at" in product.ok("why", job)  # The reservation is not rewritten to say that.
     assert "No circuit holds it back" in user("why", "hpc-b-0")
     held = cluster.submit("--hold", "--array=1-9:2", "-p", "only-a")
     assert user("why", f"{held}_3").endswith(
@@ -105,7 +110,7 @@ def test_why_gives_the_cause_the_outlook_and_what_to_do(slurm, compute, agent):
 
 
 def test_observe_only_decides_and_records_and_changes_nothing(slurm, compute, agent):
-    cluster, port = slurm(sync_every=None), free_port()
+    cluster, port = slurm(later_toolkit=False, sync_every=None), free_port()
     product = agent(
         cluster, f'observe_only = true\n[metrics]\nport = {port}\ntextfile = "{cluster.dir}/agent.prom"'
     )

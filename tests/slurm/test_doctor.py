@@ -87,7 +87,9 @@ def test_it_tells_a_restart_after_a_topology_update_from_a_reconfigure(slurm):
     product = Product(cluster.box, cluster.config())
     started = int(cluster.run("date", "+%s"))
     until(lambda: int(cluster.run("date", "+%s")) > started, "the next second")
-    cluster.toolkit.log("INFO", "Topology configuration updated. Reconfiguring Slurm.", "slurmsync.log")
+    with (cluster.dir / "log/slurmsync.log").open("a") as log:
+        stamp = cluster.run("date", "+%F %T,%3N").strip()
+        print(stamp, "INFO: Topology configuration updated. Reconfiguring Slurm.", file=log)
     cluster.run("scontrol", "reconfigure")
     assert findings(product, "--ignore", "agent") == (0, [])
     cluster.stop_controller()

@@ -3,18 +3,20 @@
 import pytest
 
 from capacity_circuit.hostlist import expand
+from lab.layout import WITH_FALLBACK
 from lab.product import Product
 from lab.roots import SLURM_SUITE
 from lab.wait import until
-from tests.helpers import ZONE_A, ZONE_B, a_pass, lands, reaches, warm
+from tests.helpers import NEVER, ZONE_A, ZONE_B, a_pass, lands, reaches, warm
 
 pytestmark = pytest.mark.slurm
-NEVER = "AuthInfo=socket={dir}/munge.socket,cred_expire=3000"  # No job starts again unless it is moved.
 
 
 @pytest.mark.parametrize("suite", [SLURM_SUITE, "bookworm"])
 def test_a_job_leaves_an_empty_nodeset_and_nothing_else_is_disturbed(slurm, compute, agent, suite):
-    cluster = slurm(sizes={"a": 8, "b": 8}, suite=suite, sync_every=5)
+    cluster = slurm(
+        partitions=WITH_FALLBACK, sizes={"a": 8, "b": 8}, suite=suite, exclusive=False, sync_every=5
+    )
     warm(cluster, "hpc-a-6", "hpc-a-7")
     running = cluster.submit("-w", "hpc-a-7", "--exclusive")
     reaches(cluster, running, "RUNNING")
@@ -52,8 +54,7 @@ def test_a_job_leaves_an_empty_nodeset_and_nothing_else_is_disturbed(slurm, comp
 
 @pytest.mark.parametrize("log", [True, False], ids=["resume.log", "AdminComment alone"])
 def test_failover_works_with_the_later_toolkit(slurm, compute, agent, log):
-    cluster = slurm(later_toolkit=True, extra=NEVER)
-    cluster.toolkit.writes_log = log
+    cluster = slurm(partitions=WITH_FALLBACK, later_toolkit=True, extra=NEVER, toolkit_log=log)
     product = agent(cluster)
     compute.run_out(ZONE_A)
     job = cluster.submit()
@@ -64,7 +65,12 @@ def test_failover_works_with_the_later_toolkit(slurm, compute, agent, log):
 
 
 def test_once_and_dry_run(slurm, compute):
-    cluster = slurm(extra=NEVER + "\nNodeName=hpc-tpu-0 State=CLOUD Port=9900", sync_every=None)
+    cluster = slurm(
+        partitions=WITH_FALLBACK,
+        extra=NEVER + "\nNodeName=hpc-tpu-0 State=CLOUD Port=9900",
+        later_toolkit=False,
+        sync_every=None,
+    )
     product = Product(cluster.box, cluster.config())
     compute.run_out(ZONE_A)
     job = cluster.submit()
@@ -85,7 +91,7 @@ def test_once_and_dry_run(slurm, compute):
 
 
 def test_a_job_reaches_the_third_tier_without_going_back(slurm, compute, agent):
-    cluster = slurm(sizes={"a": 3, "b": 3, "c": 3}, extra=NEVER)
+    cluster = slurm(partitions=WITH_FALLBACK, sizes={"a": 3, "b": 3, "c": 3}, extra=NEVER)
     agent(cluster)
     compute.run_out(ZONE_A)
     compute.run_out(ZONE_B)
@@ -98,7 +104,6 @@ PARTITIONS = {
     "main": "ALL Default=YES",
     "pa": "a PriorityTier=2",
     "pb": "b",
-    "whole": "ALL OverSubscribe=Exclusive PowerDownOnIdle=YES",
 }
 
 
@@ -108,9 +113,9 @@ PARTITIONS = {
         (["--array=1-3", "--exclusive"], ["_1", "_2", "_3"]),
         (["-N1", "--exclusive", ":", "-N1", "--exclusive"], ["+0", "+1"]),
         (["-p", "pa,pb"], [""]),
-        (["-p", "whole", "-N2"], [""]),
+        (["-N2"], [""]),
     ],
-    ids=["array", "heterogeneous", "two partitions", "exclusive partition"],
+    ids=["array", "heterogeneous", "two partitions", "two nodes"],
 )
 def test_every_sort_of_job_fails_over(slurm, compute, agent, options, parts):
     cluster = slurm(partitions=PARTITIONS, extra=NEVER)
@@ -122,8 +127,29 @@ def test_every_sort_of_job_fails_over(slurm, compute, agent, options, parts):
     assert compute.failures()
 
 
+def test_bounced_tasks_are_moved_though_their_array_has_others_still_to_start(slurm, compute, agent):
+    cluster = slurm(partitions=WITH_FALLBACK, extra=NEVER)
+    product = agent(cluster)
+    compute.run_out(ZONE_A)
+    array = cluster.submit("--array=1-100%2")
+    product.running.await_output(f"move job {array}_")
+    cluster.run("scancel", f"{array}_[3-100]")  # Two of these took their turn.
+    for task in (1, 2):
+        lands(cluster, f"{array}_{task}", "b", restarts=1)
+
+
+def test_a_job_is_moved_whichever_setting_gives_its_delay(slurm, compute, agent):
+    """From Slurm 25.11 `requeue_delay` does, and before that `cred_expire`."""
+    cluster = slurm(partitions=WITH_FALLBACK, extra=f"{NEVER}\nSchedulerParameters=requeue_delay=2000")
+    agent(cluster)
+    compute.run_out(ZONE_A)
+    lands(cluster, cluster.submit(), "b", restarts=1)
+
+
 def test_holds_begin_times_and_dependencies_are_respected(slurm, compute):
-    cluster = slurm()
+    cluster = slurm(
+        partitions=WITH_FALLBACK,
+    )
     product = Product(cluster.box, cluster.config())
     compute.run_out(ZONE_A)
     held, deferred, free = (cluster.submit("--exclusive") for _ in range(3))
@@ -148,7 +174,9 @@ def test_holds_begin_times_and_dependencies_are_respected(slurm, compute):
 
 
 def test_the_agent_waits_for_slurmctld_and_says_so(slurm, compute, agent):
-    cluster = slurm()
+    cluster = slurm(
+        partitions=WITH_FALLBACK,
+    )
     cluster.stop_controller()
     product = agent(cluster)
     product.running.await_output("is slurmctld up?")

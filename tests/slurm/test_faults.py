@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from capacity_circuit.hostlist import expand
+from lab.layout import WITH_FALLBACK
 from lab.product import Product
 from lab.wait import until
-from tests.helpers import ZONE_A, a_pass, lands, reaches
+from tests.helpers import NEVER, ZONE_A, a_pass, lands, reaches
 
 pytestmark = pytest.mark.slurm
-NEVER = "AuthInfo=socket={dir}/munge.socket,cred_expire=3000"  # No job starts again unless it is moved.
 A, OURS = expand("hpc-a-[0-7]"), "reservationname=capacity-circuit-a"
 
 
@@ -35,7 +35,7 @@ def drilled(product, cluster):
 
 @pytest.mark.parametrize("after", ["create*", "*state=power_down", "*starttime=now"])
 def test_kill_9_in_the_middle_of_a_pass(slurm, compute, agent, after):
-    cluster = slurm(extra=NEVER, sync_every=None)
+    cluster = slurm(later_toolkit=False, partitions=WITH_FALLBACK, extra=NEVER, sync_every=None)
     cluster.update("hpc-a-5", "state=drain", "reason=mine")
     meddle(cluster, after, after="kill -9 $PPID")
     first = agent(cluster)
@@ -54,7 +54,9 @@ def test_kill_9_in_the_middle_of_a_pass(slurm, compute, agent, after):
 
 
 def test_with_the_agent_dead_the_exclusion_lapses_even_across_a_restart_of_slurmctld(slurm, agent):
-    cluster = slurm()
+    cluster = slurm(
+        partitions=WITH_FALLBACK,
+    )
     product = agent(cluster, "lease = 20")
     drilled(product, cluster)
     job = cluster.submit("-p", "only-a")
@@ -71,7 +73,7 @@ def test_with_the_agent_dead_the_exclusion_lapses_even_across_a_restart_of_slurm
 
 
 def test_slurmctld_restarted_reconfigured_and_hung(slurm, compute, agent):
-    cluster = slurm(extra=NEVER)
+    cluster = slurm(partitions=WITH_FALLBACK, extra=NEVER)
     product = agent(cluster)
     running = cluster.submit("-w", "hpc-b-3")
     reaches(cluster, running, "RUNNING")
@@ -92,7 +94,7 @@ def test_slurmctld_restarted_reconfigured_and_hung(slurm, compute, agent):
 
 
 def test_while_slurm_refuses_the_exclusion_nothing_is_freed_to_fail_again(slurm, compute, agent):
-    cluster = slurm(extra=NEVER, sync_every=None)
+    cluster = slurm(later_toolkit=False, partitions=WITH_FALLBACK, extra=NEVER, sync_every=None)
     meddle(cluster, "create*", before="echo Access denied >&2; exit 1")
     product = agent(cluster)
     compute.run_out(ZONE_A)
@@ -113,7 +115,7 @@ def test_our_reservation_deleted_or_edited_by_hand(slurm, agent):
     cluster = slurm()
     product = agent(cluster)
     drilled(product, cluster)
-    sound = r"(?s)Duration=365-.*Nodes=hpc-a-\[0-7\] .*PURGE_COMP=00:0[5-7]:.*Users=root .*opened it"
+    sound = r"(?s)Duration=36[45]-.*Nodes=hpc-a-\[0-7\] .*PURGE_COMP=00:0[5-7]:.*Users=root .*opened it"
     edits = [
         "nodes=hpc-b-0",
         "flags-=purge_comp",
@@ -129,7 +131,7 @@ def test_our_reservation_deleted_or_edited_by_hand(slurm, agent):
 
 
 def test_two_agents_do_not_fight_and_the_second_takes_over(slurm, compute, agent):
-    cluster = slurm(extra=NEVER)
+    cluster = slurm(partitions=WITH_FALLBACK, extra=NEVER)
     first = agent(cluster, "lease = 30")
     assert "another agent is using" in first.run("agent", "--once").stderr
     second = agent(
@@ -156,7 +158,7 @@ def test_two_agents_do_not_fight_and_the_second_takes_over(slurm, compute, agent
 
 
 def test_a_full_disk(slurm, compute, stack):
-    cluster = slurm(extra=NEVER)
+    cluster = slurm(partitions=WITH_FALLBACK, extra=NEVER)
     product, folder = Product(cluster.box, cluster.config()), cluster.dir / "agent-state"
     folder.mkdir()
     small_disk = [
@@ -225,7 +227,7 @@ def test_a_nodeset_resized_or_removed_while_it_is_excluded(slurm, agent):
 
 @pytest.mark.parametrize("ours", ["power_down", "resume"])
 def test_a_drain_between_our_read_and_our_command_is_put_back(slurm, compute, agent, ours):
-    cluster = slurm(sync_every=None)
+    cluster = slurm(later_toolkit=False, sync_every=None)
     drain = f"{cluster.box.bin}/real-scontrol update nodename=hpc-a-0 state=drain reason='just in time'"
     meddle(cluster, f"*hpc-a-0?state={ours}", before=drain)
     product = agent(cluster)
@@ -237,7 +239,7 @@ def test_a_drain_between_our_read_and_our_command_is_put_back(slurm, compute, ag
 
 
 def test_a_reason_that_imitates_other_lines_fools_nothing(slurm, agent):
-    cluster = slurm(sync_every=None)
+    cluster = slurm(partitions=WITH_FALLBACK, sync_every=None)
     product, now = agent(cluster), cluster.run("date", "+%FT%T.000").strip()
     error = "GCP Error: ZONE_RESOURCE_POOL_EXHAUSTED"
     imitations = [

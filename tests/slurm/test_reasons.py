@@ -2,6 +2,7 @@
 
 import pytest
 
+from lab.layout import WITH_FALLBACK
 from lab.product import Product
 from lab.wait import until
 from tests.helpers import ZONE_A, a_pass, lands
@@ -31,7 +32,7 @@ def restored(cluster, reasons, marker=MARKER):
 
 
 def test_parallelclusters_markers_go_after_each_original(slurm):
-    cluster = slurm(sync_every=None)
+    cluster = slurm(partitions=WITH_FALLBACK, sync_every=None)
     product = Product(cluster.box, cluster.config('platform = "parallelcluster"'))
     with product.agent() as agent:
         for node, reason in REASONS.items():
@@ -74,7 +75,7 @@ def test_parallelclusters_markers_go_after_each_original(slurm):
 def test_a_reason_that_the_toolkits_failure_overwrites_comes_back_and_the_node_stays_out(
     slurm, compute, agent, state
 ):
-    cluster = slurm(sync_every=None)
+    cluster = slurm(later_toolkit=False, sync_every=None)
     product = agent(cluster, '[reasons]\nformat = "{reason} | {marker}"')
     compute.delay = 5
     compute.run_out(ZONE_A)
@@ -82,7 +83,7 @@ def test_a_reason_that_the_toolkits_failure_overwrites_comes_back_and_the_node_s
     until(lambda: "POWERING_UP" in cluster.state("hpc-a-0"), "the launch")
     cluster.update("hpc-a-0", f"state={state}", "reason=mine")
     until(
-        lambda: cluster.reason("hpc-a-0").startswith("mine | GCP Error: ZONE_RESOURCE"),
+        lambda: cluster.reason("hpc-a-0").startswith("mine | GCP Error: VM_MIN_COUNT"),
         "the reason to come back",
     )
     a_pass(product)
@@ -91,8 +92,12 @@ def test_a_reason_that_the_toolkits_failure_overwrites_comes_back_and_the_node_s
 
 
 def test_a_soperator_cluster_whose_node_never_answers_fails_over(slurm, compute, agent):
-    cluster = slurm(timers="SuspendTime=1000000000 SuspendTimeout=20 ResumeTimeout=15", sync_every=None)
-    cluster.toolkit.writes_log = False
+    cluster = slurm(
+        partitions=WITH_FALLBACK,
+        timers="SuspendTime=1000000000 SuspendTimeout=20 ResumeTimeout=15",
+        sync_every=None,
+        toolkit_log=False,
+    )
     compute.mute_zones.add(ZONE_A)
     product = agent(cluster, 'platform = "soperator"')
     job = cluster.submit()

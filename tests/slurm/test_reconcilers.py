@@ -2,6 +2,7 @@
 
 import pytest
 
+from lab.layout import WITH_FALLBACK
 from lab.wait import until
 from tests.helpers import ZONE_A, lands, warm, with_a_bug_in
 
@@ -20,7 +21,7 @@ RECONCILERS = {
 def test_a_bug_in_one_leaves_the_others_working_and_shows_in_status(
     slurm, compute, agent, tmp_path, broken, method
 ):
-    cluster = slurm(sync_every=None)
+    cluster = slurm(partitions=WITH_FALLBACK, sync_every=None)
     file, placement = cluster.dir / "ours.conf", cluster.dir / "placement"
     placement.write_text("hpc-a-0 leaf\n")
     settings = f'[power]\nsuspend_time = 1\n[topology]\nfile = "{file}"\nplacement_file = "{placement}"'
@@ -44,7 +45,9 @@ def test_a_bug_in_one_leaves_the_others_working_and_shows_in_status(
 
 
 def test_a_topology_folder_that_cannot_be_entered_does_not_stop_failover(slurm, compute, agent):
-    cluster = slurm()
+    cluster = slurm(
+        partitions=WITH_FALLBACK,
+    )
     (cluster.dir / "loop").symlink_to("loop")  # Not even root can enter this.
     product = agent(
         cluster, f'[topology]\nfile = "{cluster.dir}/loop/topology.conf"\nplacement_file = "/dev/null"'

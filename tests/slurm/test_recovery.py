@@ -2,9 +2,10 @@
 
 import pytest
 
+from lab.layout import WITH_FALLBACK
 from lab.roots import SLURM_SUITE
 from lab.wait import until
-from tests.helpers import ZONE_A, a_pass, lands, reaches
+from tests.helpers import NEVER, ZONE_A, a_pass, lands, reaches
 
 pytestmark = pytest.mark.slurm
 
@@ -15,7 +16,9 @@ def probes(compute):
 
 @pytest.mark.parametrize("suite", [SLURM_SUITE, "bookworm"])
 def test_a_job_with_nowhere_else_to_go_bounces_once_and_takes_the_probe(slurm, compute, agent, suite):
-    cluster = slurm(sizes={"a": 3, "b": 1}, suite=suite, sync_every=None)
+    cluster = slurm(
+        partitions=WITH_FALLBACK, sizes={"a": 3, "b": 1}, suite=suite, exclusive=False, sync_every=None
+    )
     cluster.update("hpc-a-0", "state=drain", "reason=keep off")
     next_week = ("starttime=now+7days", "duration=120", "users=root", "flags=maint,ignore_jobs", "nodes=ALL")
     cluster.run("scontrol", "create", "reservation", "reservationname=maintenance", *next_week)
@@ -31,22 +34,35 @@ def test_a_job_with_nowhere_else_to_go_bounces_once_and_takes_the_probe(slurm, c
     assert "power down" not in product.running.output()
 
 
+def test_a_waiting_job_takes_the_probes_vm_on_an_exclusive_partition(slurm, compute, agent):
+    cluster = slurm(extra=NEVER)
+    agent(cluster)
+    compute.run_out(ZONE_A)
+    job = cluster.submit()
+    until(lambda: probes(compute), "a probe")
+    compute.restock(ZONE_A)
+    lands(cluster, job, "a", restarts=1)
+    assert cluster.allocated(job) == set(compute.vms)
+    until(lambda: len(cluster.reserved()) == 3, "an allowance of four more")
+
+
 def test_a_probe_that_no_job_needs_is_powered_down_and_the_circuit_closes(slurm, compute, agent):
-    cluster = slurm()
+    cluster = slurm(
+        partitions=WITH_FALLBACK,
+    )
     product = agent(cluster)
     compute.run_out(ZONE_A)
     lands(cluster, cluster.submit("--exclusive"), "b")
     compute.restock(ZONE_A)
     (node,) = until(lambda: probes(compute), "a probe")[0].nodes
     until(lambda: node not in compute.vms, "the probe's VM to go")
-    until(lambda: len(cluster.reserved()) == 4, "an allowance of four")
     until(lambda: product.nodeset("a")["state"] == "closed", "the circuit to close", every=3)
-    assert not cluster.reserved()
+    until(lambda: not cluster.reserved(), "the exclusion to end")
     lands(cluster, cluster.submit("--exclusive"), "a")
 
 
 def test_a_refused_large_launch_does_not_starve_small_jobs(slurm, compute, agent):
-    cluster = slurm(sizes={"a": 64, "b": 1}, later_toolkit=True)
+    cluster = slurm(partitions=WITH_FALLBACK, sizes={"a": 64, "b": 1}, later_toolkit=True)
     product = agent(cluster)
     compute.run_out(ZONE_A, "quota", room=4)
     large = cluster.submit("-N64", "-p", "only-a")
@@ -59,7 +75,7 @@ def test_a_refused_large_launch_does_not_starve_small_jobs(slurm, compute, agent
 
 
 def test_a_static_node_that_a_probe_boots_stays_up(slurm, compute, agent):
-    cluster = slurm(sizes={"a": 1, "b": 1}, extra="SuspendExcNodes=hpc-a-0")
+    cluster = slurm(partitions=WITH_FALLBACK, sizes={"a": 1, "b": 1}, extra="SuspendExcNodes=hpc-a-0")
     product = agent(cluster)
     compute.run_out(ZONE_A)
     lands(cluster, cluster.submit(), "b")

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from capacity_circuit.hostlist import expand
+from lab.layout import WITH_FALLBACK
 from lab.wait import until
 from tests.helpers import ZONE_A, ZONE_B, a_pass, lands, reaches, warm
 
@@ -24,6 +25,7 @@ def switches(cluster):
 def test_twenty_nodes_come_and_go_under_a_running_job(slurm, compute, agent):
     first = "SwitchName=all Nodes=hpc-a-[0-19],hpc-b-[0-1]\n"
     cluster = slurm(
+        partitions=WITH_FALLBACK,
         sizes={"a": 20, "b": 2},
         timers=NEVER,
         extra="TopologyPlugin=topology/tree",
@@ -117,7 +119,7 @@ def test_blocks_from_a_file_and_a_file_that_slurm_refuses(slurm, agent):
 
 
 def test_with_no_suspend_time_nodes_power_up_for_a_job_and_stay_up(slurm, compute, agent):
-    cluster = slurm(timers=NEVER)
+    cluster = slurm(timers=NEVER, exclusive=False)
     product = agent(cluster, "[power]")
     job = cluster.submit(run="true")
     (node,) = lands(cluster, job, "a")

@@ -33,7 +33,8 @@ def summary(decision: Decision) -> str:
     return f"{decision.state}: {decision.evidence.cause}"
 
 
-def explain(name: str, decision: Decision) -> str:
+def explain(name: str, decision: Decision, *, lasting: bool = False) -> str:
+    """With `lasting`, it leaves out what changes with every probe."""
     evidence = decision.evidence
     if evidence is None or decision.since is None:
         return f"The circuit of {name} is closed: nothing is held back."
@@ -44,6 +45,8 @@ def explain(name: str, decision: Decision) -> str:
             f"The circuit of {name} is open: {evidence.source} opened it, until {when(evidence.until)}.{reason}"
         )
     what, outlook = _CAUSES.get(evidence.cause, _CAUSES[Cause.UNKNOWN])
+    if evidence.registration and evidence.cause is Cause.UNKNOWN:
+        what = "VMs that never register with Slurm"
     what += f" in {evidence.zone}" if evidence.zone else ""
     if decision.next_probe is None:
         sentences = [
@@ -56,10 +59,13 @@ def explain(name: str, decision: Decision) -> str:
             f"The circuit of {name} has been open since {since} because of {what}{witness}.",
             f'The error was: "{evidence.text[:400]}".',
             outlook,
-            f"The next probe is at {when(decision.next_probe)}."
-            if decision.phase is Phase.BLOCKED
-            else "A probe is due, and runs when a job wants the nodeset.",
         ]
+        if lasting:
+            sentences.append("It is probed again and again while a job wants it.")
+        elif decision.phase is Phase.BLOCKED:
+            sentences.append(f"The next probe is at {when(decision.next_probe)}.")
+        else:
+            sentences.append("A probe is due, and runs when a job wants the nodeset.")
     if decision.refused and decision.refused_until:
         sentences.append(
             f"Jobs of {decision.refused} nodes or more wait until {when(decision.refused_until)}."

@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 from capacity_circuit.decision import Decision
 from capacity_circuit.events import Event
 from capacity_circuit.model import Nodeset
+from capacity_circuit.policy import Circumstances
 from capacity_circuit.report import Row
 from circuit_agent.base.actions import Action, Command
 from circuit_agent.base.notes import Note, Notes
@@ -18,6 +19,14 @@ SOON = 1  # When a change is under way.
 
 R = TypeVar("R")  # What a scheduler reads, once in each pass, for all its reconcilers.
 NodesetEvent = tuple[Nodeset, Event]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What failover has seen of launches."""
+
+    events: Sequence[NodesetEvent] = ()
+    circumstances: Mapping[str, Circumstances] = field(default_factory=dict)  # By nodeset.
 
 
 @dataclass(frozen=True)
@@ -39,9 +48,9 @@ class Reconciler(ABC, Generic[R]):
     def __init__(self, notes: Notes, run: Callable[..., str]) -> None:
         self.notes, self.run = notes, run
 
-    def observe(self, reading: R) -> Sequence[NodesetEvent]:
-        """Bring its notes up to date, and return the launches that it sees. It reads nothing itself."""
-        return ()
+    def observe(self, reading: R) -> Observation | None:
+        """Bring its notes up to date. It reads nothing itself."""
+        return None
 
     def prepare(self, reading: R, now: float) -> None:
         """Read what it alone needs. Failover has acted by now, so a slow source cannot delay that."""

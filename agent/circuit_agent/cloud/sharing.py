@@ -8,8 +8,9 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.history import Record, What
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset
-from capacity_circuit.policy import JOB_PROBE_WAIT, combined, decide_nodeset, failing
+from capacity_circuit.policy import JOB_PROBE_WAIT, Circumstances, combined, decide_nodeset
 from capacity_circuit.report import MAX_RECORDS, Report
+from capacity_circuit.tracks import failing, failures, first_answer
 from circuit_agent.config import Config
 
 
@@ -55,32 +56,48 @@ def decide_all(
     nodesets: Iterable[Nodeset],
     own: Mapping[CircuitKey, Circuit],
     shared: CloudKnowledge,
+    circumstances: Mapping[str, Circumstances],
     now: float,
 ) -> dict[str, Decision]:
-    decisions = {}
-    for nodeset in nodesets:
-        keys = [CircuitKey.of_nodeset(config.cluster, nodeset.name), *_heeded_pools(config, nodeset)]
-        circuits = {key: own.get(key, Circuit()) | shared.circuits.get(key, Circuit()) for key in keys}
-        sharers = [cluster for key in keys for cluster in shared.demand.get(key, ())]
-        wait = JOB_PROBE_WAIT if config.probe == "job" else 0
-        decisions[nodeset.name] = decide_nodeset(
-            config.cluster, nodeset, circuits, now, sharers=sharers, least_wait=wait
+    return {
+        nodeset.name: decide_nodeset(
+            config.cluster,
+            nodeset,
+            _circuits(config, nodeset, own, shared),
+            now,
+            sharers=[name for key in _heeded_pools(config, nodeset) for name in shared.demand.get(key, ())],
+            least_wait=JOB_PROBE_WAIT if config.probe == "job" else 0,
+            circumstances=circumstances.get(nodeset.name, Circumstances()),
         )
-    return decisions
+        for nodeset in nodesets
+    }
 
 
 def answers(
-    config: Config, nodesets: Iterable[Nodeset], own: Mapping[CircuitKey, Circuit], shared: CloudKnowledge
+    config: Config,
+    nodesets: Iterable[Nodeset],
+    own: Mapping[CircuitKey, Circuit],
+    shared: CloudKnowledge,
+    now: float,
 ) -> Iterator[tuple[CircuitKey, Circuit]]:
     """A pool's success that answers a nodeset's stockout becomes its own evidence, so that its outage ends."""
     for nodeset in nodesets:
-        key = CircuitKey.of_nodeset(config.cluster, nodeset.name)
-        circuit = own.get(key, Circuit()) | shared.circuits.get(key, Circuit())
-        pools = [shared.circuits.get(pool, Circuit()) for pool in _heeded_pools(config, nodeset)]
+        circuit, *pools = (one.as_of(now) for one in _circuits(config, nodeset, own, shared).values())
         if failing(circuit) and not failing(whole := combined(circuit, pools)):
-            for time in whole.success.after(circuit.failure.last)[:1]:
-                answer = Evidence(time, Cause.SUCCESS, source="its pool", cluster=config.cluster)
-                yield key, Circuit.of(answer)
+            time = first_answer(whole, failures(circuit).last) or now
+            answer = Evidence(time, Cause.SUCCESS, source="its pool", cluster=config.cluster)
+            yield CircuitKey.of_nodeset(config.cluster, nodeset.name), Circuit.of(answer)
+
+
+def _circuits(
+    config: Config, nodeset: Nodeset, own: Mapping[CircuitKey, Circuit], shared: CloudKnowledge
+) -> dict[CircuitKey, Circuit]:
+    """The nodeset's, and then its pools'."""
+    key = CircuitKey.of_nodeset(config.cluster, nodeset.name)
+    circuits = {one: own.get(one, Circuit()) for one in (key, *nodeset.pools.values())}
+    for one in (key, *_heeded_pools(config, nodeset)):
+        circuits[one] |= shared.circuits.get(one, Circuit())
+    return circuits
 
 
 def _heeded_pools(config: Config, nodeset: Nodeset) -> Iterable[CircuitKey]:

@@ -72,8 +72,11 @@ class Agent:
 
     def has_news(self) -> bool:
         """Whether something has happened that is worth an early pass."""
-        sources = self.scheduler.has_news, self.database.changed_elsewhere
-        return self.circuits.has_news(self.clock()) or any(has_news() for has_news in sources)
+        return (
+            self.scheduler.has_news()
+            or self.circuits.has_news(self.clock())
+            or self.database.changed_elsewhere()
+        )
 
     def _reconcile(self) -> list[Plan | None]:
         """Each reconciler's plan, or None if it failed."""
@@ -84,7 +87,8 @@ class Agent:
         up_to_date = []
         for reconciler in plans:
             with self._boundary(reconciler.name):
-                self.circuits.add(reconciler.observe(reading), self.clock())
+                if observation := reconciler.observe(reading):
+                    self.circuits.add(observation, self.discovery.changed_at, self.clock())
                 up_to_date.append(reconciler)
         with self._disk():
             self.database.refresh()

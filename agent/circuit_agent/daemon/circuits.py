@@ -1,21 +1,44 @@
 """The agent's evidence, its own and the cloud's, and the decisions that follow from it."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.keys import CircuitKey
-from capacity_circuit.model import Circuit, Nodeset
+from capacity_circuit.model import Cause, Circuit, Nodeset
+from capacity_circuit.policy import AHEAD, Circumstances
 from capacity_circuit.scope import counts
 from capacity_circuit.transitions import transitions
 from circuit_agent.base.explain import summary
-from circuit_agent.base.reconciler import NodesetEvent
+from circuit_agent.base.reconciler import Observation
 from circuit_agent.cloud import sharing
 from circuit_agent.cloud.sharing import CloudKnowledge, Link
 from circuit_agent.config import Config
 from circuit_agent.daemon.database import Database
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LastCircumstances:
+    """Kept so that `status` decides as the agent does."""
+
+    NAME: ClassVar[str] = "circumstances 1"
+
+    by_nodeset: dict[str, Circumstances] = field(default_factory=dict)
+
+
+def decide_all(
+    config: Config, nodesets: Sequence[Nodeset], database: Database, now: float
+) -> dict[str, Decision]:
+    shared, circumstances = _from_cloud(config, database), database.recall(LastCircumstances).by_nodeset
+    return sharing.decide_all(config, nodesets, database.circuits, shared, circumstances, now)
+
+
+def _from_cloud(config: Config, database: Database) -> CloudKnowledge:
+    return database.recall(CloudKnowledge) if config.cloud else CloudKnowledge()
 
 
 class Circuits:
@@ -25,28 +48,40 @@ class Circuits:
         self._nodesets: Sequence[Nodeset] = ()
         self._pulled: CloudKnowledge | None = None
 
-    def add(self, events: Iterable[NodesetEvent], now: float) -> None:
+    def add(self, observation: Observation, reconfigured: float, now: float) -> None:
         cluster = self.config.cluster
-        for nodeset, event in events:
-            # A line from the future would hold the circuit open.
-            if counts(event.diagnosis.cause, nodeset) and (event.time or now) <= now + 1:
-                key = CircuitKey.of_nodeset(cluster, nodeset.name)
-                self.database.add(key, Circuit.of(event.evidence(cluster, now)))
+        for nodeset, event in observation.events:
+            if counts(event.diagnosis.cause, nodeset) and (event.time or now) <= now + AHEAD:
+                evidence = event.evidence(cluster, now)
+                self.database.add(CircuitKey.of_nodeset(cluster, nodeset.name), Circuit.of(evidence))
+                if evidence.cause is Cause.SUCCESS and len(nodeset.pools) == 1:
+                    # So that one probe serves every nodeset that draws on the pool.
+                    (pool,) = nodeset.pools.values()
+                    self.database.add(pool, Circuit.of(replace(evidence, registration=False)))
+        by_nodeset = observation.circumstances.items()
+        self.database.remember(
+            LastCircumstances({name: replace(one, reconfigured=reconfigured) for name, one in by_nodeset})
+        )
 
     def decide(self, nodesets: Sequence[Nodeset], now: float) -> None:
         """Decide afresh, and log the transitions."""
         self._nodesets, self._pulled = nodesets, None  # A new nodeset needs what was pulled before it came.
         self._take_from_link()
-        for key, answer in sharing.answers(self.config, nodesets, self.database.circuits, self._from_cloud):
+        self.database.forget_after(now + AHEAD)
+        shared = _from_cloud(self.config, self.database)
+        for key, answer in sharing.answers(self.config, nodesets, self.database.circuits, shared, now):
             self.database.add(key, answer)
-        before, self.decisions = self._by_key(), self._decided(now)
+        before, self.decisions = self._by_key(), decide_all(self.config, self._nodesets, self.database, now)
         for key, decision in self._by_key().items():
             for transition in transitions(key, before.get(key, Decision()), decision, now):
                 log.info("%s is %s", key.nodeset_in(self.config.cluster) or key, summary(transition.after))
 
     def has_news(self, now: float) -> bool:
         """Whether the cloud has just said something that changes a decision."""
-        return self._take_from_link() and self._decided(now) != self.decisions
+        return (
+            self._take_from_link()
+            and decide_all(self.config, self._nodesets, self.database, now) != self.decisions
+        )
 
     def _by_key(self) -> dict[CircuitKey, Decision]:
         """The decisions of the pools and of the nodesets."""
@@ -54,18 +89,12 @@ class Circuits:
         cluster = self.config.cluster
         return pools | {CircuitKey.of_nodeset(cluster, name): one for name, one in self.decisions.items()}
 
-    @property
-    def _from_cloud(self) -> CloudKnowledge:
-        return self.database.recall(CloudKnowledge) if self.link else CloudKnowledge()
-
     def _take_from_link(self) -> bool:
         """Returns whether it had pulled anything new."""
         pulled = self.link.shared if self.link else None
         if pulled is None or pulled is self._pulled or not self._nodesets:
             return False
         self._pulled = pulled
-        self.database.remember(sharing.absorb(self._from_cloud, pulled, self.config, self._nodesets))
+        known = self.database.recall(CloudKnowledge)
+        self.database.remember(sharing.absorb(known, pulled, self.config, self._nodesets))
         return True
-
-    def _decided(self, now: float) -> dict[str, Decision]:
-        return sharing.decide_all(self.config, self._nodesets, self.database.circuits, self._from_cloud, now)

@@ -6,6 +6,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -38,6 +39,7 @@ class Database:
         self._notes: dict[str, object] = {}
         self._unsaved_notes: set[str] = set()
         self._unsaved_records: list[Record] = []
+        self._rewound: set[CircuitKey] = set()
         self._stored = dict(self.circuits)
         self._version = self._data_version()
 
@@ -53,6 +55,16 @@ class Database:
 
     def add(self, key: CircuitKey, circuit: Circuit) -> None:
         self.circuits[key] = self.circuits.get(key, Circuit()) | circuit
+
+    def forget_after(self, time: float) -> None:
+        """When the clock has been set back, its old launches would otherwise happen again. Overrides stay."""
+        for key, circuit in self.circuits.items():
+            if (
+                circuit.last > time
+                and (kept := replace(circuit.as_of(time), opened=circuit.opened)) != circuit
+            ):
+                self.circuits[key] = kept
+                self._rewound.add(key)
 
     def record(self, records: list[Record]) -> None:
         self._unsaved_records = [*self._unsaved_records, *records][-_MAX_UNSAVED:]
@@ -77,7 +89,9 @@ class Database:
         """Raises sqlite3.Error, and then keeps what is unsaved for the next try."""
         with self.store.transaction():
             for key, circuit in self.circuits.items():
-                if circuit != self._stored.get(key):
+                if key in self._rewound:
+                    self.store.forget_circuit(key)
+                if key in self._rewound or circuit != self._stored.get(key):
                     self.store.merge(key, circuit, now)
             for name in self._unsaved_notes:
                 value = self._notes[name]
@@ -87,6 +101,7 @@ class Database:
                 self.store.forget_reports()  # This clock may have been set back.
                 self.store.register(report)
         self._stored, self._unsaved_notes, self._unsaved_records = dict(self.circuits), set(), []
+        self._rewound.clear()
 
     def _data_version(self) -> int:
         return int(self.store.db.execute("PRAGMA data_version").fetchone()[0])

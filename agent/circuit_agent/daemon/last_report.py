@@ -8,8 +8,8 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from capacity_circuit.report import SILENCE, STOPPED, Report, Row
 from capacity_circuit.text import span
-from circuit_agent.cloud.sharing import CloudKnowledge, decide_all
 from circuit_agent.config import Config
+from circuit_agent.daemon.circuits import decide_all
 from circuit_agent.daemon.database import Database
 
 
@@ -25,8 +25,7 @@ def local_report(config: Config, database: Database, now: float) -> Report:
             nodesets = discover(config, database)
     for one in nodesets:
         rows[one.name] = replace(rows[one.name], nodeset=one) if one.name in rows else Row(one, Decision())
-    shared = database.recall(CloudKnowledge) if config.cloud else CloudKnowledge()
-    decisions = decide_all(config, [row.nodeset for row in rows.values()], database.circuits, shared, now)
+    decisions = decide_all(config, [row.nodeset for row in rows.values()], database, now)
     return report.model_copy(
         update={"rows": [replace(row, decision=decisions[name]) for name, row in rows.items()]}
     )

@@ -53,10 +53,12 @@ def run(agent: Agent) -> None:
         _tell_systemd("WATCHDOG=1")
         ended = time.monotonic()
         rested = ended + min(5, max(REST, ended - began))
+        news = False
         while not stopping:
             time.sleep(TICK)
+            news |= agent.has_news()  # Also while resting: a log is believed only if it is followed closely.
             now = time.monotonic()
-            if now >= rested and (now >= ended + wait or agent.has_news()):
+            if now >= rested and (now >= ended + wait or news):
                 break
     agent.sign_off()
     log.info("stopped; %s", agent.scheduler.aftermath)

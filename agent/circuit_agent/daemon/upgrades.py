@@ -1,8 +1,11 @@
 """Turning the notes of earlier releases into today's. A note whose fields are renamed gets a new name."""
 
 import json
+from typing import Any
 
 from capacity_circuit.sqlite_store import SqliteStore
+
+Json = dict[str, Any]
 
 # By old note: the notes that replace it, each with its fields and their old names.
 _SPLIT = {
@@ -10,14 +13,11 @@ _SPLIT = {
         "slurm failover 1": {
             "read_at": "seen",
             "without_vm": "cold",
-            "launch_started": "launches",
             "failed_nodes": "failed",
             "cause_awaited": "blanks",
-            "failure_times": "failures",
-            "requeues": "requeues",
-            "moved_jobs": "lifted",
-            "probe_nodes": "probes",
+            "spare_vms": "probes",
             "last_probe_times": "probed",
+            "moved_jobs": "lifted",
         },
         "slurm drain watch 1": {"changes": "touched"},
     },
@@ -34,11 +34,25 @@ _SPLIT = {
 }
 
 
+def _reshaped_for_failover(old: Json) -> Json:
+    """Requeues are left behind: they were read from slurmctld's log, which anyone can write in."""
+    return {
+        "launches": {node: {"began": time} for node, time in old.get("launches", {}).items()},
+        "failures": {
+            name: [{"time": time} for time in times] for name, times in old.get("failures", {}).items()
+        },
+    }
+
+
+_RESHAPED = {"slurm failover 1": _reshaped_for_failover}
+
+
 def upgrade(store: SqliteStore) -> None:
     notes = store.notes()
     for old_name in _SPLIT.keys() & notes.keys():
         old = json.loads(notes[old_name])
         with store.transaction():
             for name, fields in _SPLIT[old_name].items():
-                store.note(name, json.dumps({new: old[was] for new, was in fields.items() if was in old}))
+                renamed = {new: old[was] for new, was in fields.items() if was in old}
+                store.note(name, json.dumps(renamed | _RESHAPED.get(name, lambda _: {})(old)))
             store.forget_note(old_name)

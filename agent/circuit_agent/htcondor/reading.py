@@ -1,9 +1,11 @@
 """What one pass has read of a pool and its instance groups, for both its reconcilers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from capacity_circuit.policy import Circumstances
+from capacity_circuit.tracks import BURST
 from circuit_agent.base.reconciler import QUIET, NodesetEvent
 from circuit_agent.htcondor.snapshot import Group, Size, Snapshot
 
@@ -14,6 +16,7 @@ MEASURED = 3600  # Seconds for which a VM's size is trusted, since a group's tem
 class Reading:
     snapshot: Snapshot
     launches: Sequence[NodesetEvent] = ()
+    circumstances: Mapping[str, Circumstances] = field(default_factory=dict)
     problems: Sequence[str] = ()  # One for each group that could not be read.
 
     def rested(self, wait: float, now: float) -> float:
@@ -29,12 +32,25 @@ class GroupNotes:
     # By group.
     read_at: dict[str, float] = field(default_factory=dict)
     vm_sizes: dict[str, tuple[float, Size]] = field(default_factory=dict)  # When measured, and the most seen.
+    # By VM.
+    creating_since: dict[str, float] = field(default_factory=dict)
+    created_since: dict[str, float] = field(default_factory=dict)  # Only while it is new.
 
 
 def advance(notes: GroupNotes, snapshot: Snapshot, *, whole: bool) -> GroupNotes:
     """`whole` is whether every group could be read."""
     read_at = notes.read_at | dict.fromkeys(snapshot.groups, snapshot.time)
-    return GroupNotes(created_vms(notes.created, snapshot, whole=whole), read_at, _sizes(notes, snapshot))
+    creating = [vm for vm, one in snapshot.instances.items() if one.creating]
+    creating_since = {vm: notes.creating_since.get(vm, snapshot.time) for vm in creating}
+    created = created_vms(notes.created, snapshot, whole=whole)
+    first_seen = dict.fromkeys(set(created).difference(notes.created), snapshot.time) | notes.created_since
+    created_since = {vm: time for vm, time in first_seen.items() if 0 <= snapshot.time - time < BURST}
+    return GroupNotes(created, read_at, _sizes(notes, snapshot), creating_since, created_since)
+
+
+def circumstances(group: Group, notes: GroupNotes) -> Circumstances:
+    began = {time for vm, time in notes.creating_since.items() if vm in group.instances}
+    return Circumstances(creating=tuple(sorted(began)))
 
 
 def created_vms(before: Sequence[str], snapshot: Snapshot, *, whole: bool) -> tuple[str, ...]:
@@ -44,10 +60,14 @@ def created_vms(before: Sequence[str], snapshot: Snapshot, *, whole: bool) -> tu
 
 
 def new_vms(group: Group, notes: GroupNotes) -> tuple[str, ...]:
-    """While another is failing they do not show that capacity is back."""
+    """While another is failing they do not show that capacity is back.
+
+    A group retries by itself, so it can succeed too soon after a failure to count. So a VM stays new for a while.
+    """
     if any(one.creating and one.failing for one in group.instances.values()):
         return ()
-    return tuple(vm for vm, one in group.instances.items() if one.created and vm not in notes.created)
+    old = set(notes.created).difference(notes.created_since)
+    return tuple(vm for vm, one in group.instances.items() if one.created and vm not in old)
 
 
 def _sizes(notes: GroupNotes, snapshot: Snapshot) -> dict[str, tuple[float, Size]]:

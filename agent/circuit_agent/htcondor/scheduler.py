@@ -10,8 +10,8 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event
 from capacity_circuit.model import Nodeset
-from capacity_circuit.policy import LAPSE
 from capacity_circuit.report import Row
+from capacity_circuit.tracks import LAPSE
 from circuit_agent.base.actions import Action
 from circuit_agent.base.fault import Fault
 from circuit_agent.base.notes import Notes
@@ -21,7 +21,7 @@ from circuit_agent.htcondor import doctor
 from circuit_agent.htcondor.client import Client
 from circuit_agent.htcondor.failover.plan import plan
 from circuit_agent.htcondor.failover.reconciler import Failover
-from circuit_agent.htcondor.reading import GroupNotes, Reading, advance, new_vms
+from circuit_agent.htcondor.reading import GroupNotes, Reading, advance, circumstances, new_vms
 from circuit_agent.htcondor.sizing.reconciler import GroupSizing
 from circuit_agent.htcondor.snapshot import Group
 from circuit_agent.htcondor.why import why
@@ -71,7 +71,8 @@ class HTCondor:
         notes = advance(notes, snapshot, whole=not problems)
         self.notes.remember(notes)
         sizes = {group: size for group, (_, size) in notes.vm_sizes.items()}
-        return Reading(replace(snapshot, sizes=sizes), launches, problems)
+        by_group = {name: circumstances(group, notes) for name, group in groups.items()}
+        return Reading(replace(snapshot, sizes=sizes), launches, by_group, problems)
 
     def has_news(self) -> bool:
         return False

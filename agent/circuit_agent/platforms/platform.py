@@ -26,6 +26,8 @@ class Platform:
     delays_job: re.Pattern[str] = _NEVER
     # What it means when a node never answers.
     timeout: Cause = Cause.UNKNOWN
+    # Whether it puts a node back into service itself, once it has seen the node's VM go.
+    frees_nodes: bool = False
     # Its own capacity failover's reason. Where it has one, we exclude nothing.
     own_failover: re.Pattern[str] | None = None
     # The longest that it delays a requeued job, and how soon after the requeue it has done so, in seconds.

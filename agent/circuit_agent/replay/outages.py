@@ -9,7 +9,8 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.history import Record
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Circuit, Evidence
-from capacity_circuit.policy import BURST, LAPSE, decide
+from capacity_circuit.policy import decide
+from capacity_circuit.tracks import BURST, LAPSE
 from capacity_circuit.transitions import outage_record, transitions
 
 Row = tuple[str, float, str, str, str]  # Nodeset, time, cause, zone, text. A plain tuple is the fastest.

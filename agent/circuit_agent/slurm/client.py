@@ -1,61 +1,82 @@
 """Slurm's tools: three calls for a snapshot, and one for a change. And its logs."""
 
+import grp
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.loglines import Line
 from circuit_agent.base.commands import Commands
 from circuit_agent.slurm import listings
-from circuit_agent.slurm.logs import Follower
+from circuit_agent.slurm.logs import ControllerLog, LaunchLog, Position
 from circuit_agent.slurm.snapshot import Settings, Snapshot
 
 SETTINGS_AGE = 300
 
 
+class LogNews(NamedTuple):
+    text: str = ""  # All that is new in slurmctld's log. Anyone may have written it.
+    believed: Sequence[Line] = ()  # Those of its lines that no user can have written.
+    launches: Sequence[Line] = ()  # New in the platform's log.
+
+
 class Client:
     def __init__(self, bin_dir: Path | None, launch_log: str = "") -> None:
-        self.launch_log = launch_log
         self.run = Commands(bin_dir, {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"})
+        self.launch_log = launch_log
+        self.resume_from: Position | None = None  # Where the last agent had got to in slurmctld's log.
         self._settings = Settings()
         self._settings_read = -inf
-        self._followers: list[Follower] = []
+        self._controller: ControllerLog | None = None
+        self._platform: LaunchLog | None = None
 
     @property
     def following(self) -> bool:
-        return bool(self._followers) and self._followers[0].following
+        return bool(self._controller and self._controller.following)
 
-    def lines(self) -> list[Line]:
-        """What is new in slurmctld's log and in the platform's beside it. The settings say where they are."""
-        log = self._settings.values.get("SlurmctldLogFile")
-        paths = (
-            [Path(log).with_name(name) for name in (Path(log).name, self.launch_log) if name] if log else []
-        )
-        if paths != [follower.path for follower in self._followers]:
-            for follower in self._followers:
+    @property
+    def position(self) -> Position:
+        return self._controller.believed_position if self._controller else Position()
+
+    def news(self) -> LogNews:
+        """The settings say where slurmctld's log is, and the platform's lies beside it."""
+        if not (log := self._settings.values.get("SlurmctldLogFile")):
+            return LogNews()
+        if self._controller is None or self._controller.path != Path(log):
+            for follower in filter(None, (self._controller, self._platform)):
                 follower.close()
-            self._followers = [Follower(path) for path in paths]
-        return [line for follower in self._followers for line in follower.read()]
+            self._controller = ControllerLog(Path(log), self.resume_from)
+            self._platform = LaunchLog(Path(log).with_name(self.launch_log)) if self.launch_log else None
+        return LogNews(*self._controller.lines(), self._platform.lines() if self._platform else ())
 
     def settings(self, now: float) -> Settings:
         if abs(now - self._settings_read) > SETTINGS_AGE:
             with self._reading():
                 config = self.run("scontrol", "show", "config")
-                partitions = self.run("scontrol", "-ao", "show", "partitions")
-                self._settings, self._settings_read = listings.parse_settings(config, partitions), now
+                settings = listings.parse_settings(config, self.run("scontrol", "-ao", "show", "partitions"))
+                mark = _separator()
+                nodes = self.run("sinfo", "-aeh", "-O", listings.columns(listings.HARDWARE_FIELDS, mark))
+                hardware = listings.parse_hardware(nodes, mark)
+                self._settings = replace(settings, hardware=hardware, members=_members(settings))
+                self._settings_read = now
         return self._settings
 
-    def read(self, now: float) -> Snapshot:
-        settings, mark = self.settings(now), f"@{secrets.token_urlsafe(8)}@"
+    def read(self, now: float, *, unfold_arrays: bool = False) -> Snapshot:
+        """squeue folds an array's waiting tasks into one line, which hides those that have been requeued."""
+        settings, mark = self.settings(now), _separator()
         with self._reading(), ThreadPoolExecutor(2) as pool:
             nodes = pool.submit(self.run, "sinfo", "-ah", "-O", listings.columns(listings.NODE_FIELDS, mark))
             reserved = pool.submit(self.run, "scontrol", "-o", "show", "reservations")
-            queue = self.run("squeue", "-ah", "-t", "all", "-O", listings.columns(listings.JOB_FIELDS, mark))
-            jobs = listings.parse_jobs(queue, mark)
+            which = ("-ahr" if unfold_arrays else "-ah", "-t", "all")
+            jobs = listings.parse_jobs(
+                self.run("squeue", *which, "-O", listings.columns(listings.JOB_FIELDS, mark)), mark
+            )
             groups, partitions = listings.parse_nodes(nodes.result(), mark)
             return Snapshot(
                 now, groups, partitions, jobs, listings.parse_reservations(reserved.result()), settings
@@ -73,3 +94,15 @@ class Client:
 
     def forget_settings(self) -> None:
         self._settings_read = -inf
+
+
+def _separator() -> str:
+    return f"@{secrets.token_urlsafe(8)}@"
+
+
+def _members(settings: Settings) -> dict[str, frozenset[str]]:
+    members = {}
+    for name in {name for partition in settings.partitions.values() for name in partition.groups or ()}:
+        with suppress(KeyError, ValueError):
+            members[name] = frozenset(grp.getgrnam(name).gr_mem)
+    return members

@@ -17,11 +17,11 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.loglines import REASON_SET, Line
 from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
-from circuit_agent.base.reconciler import QUIET, SOON, NodesetEvent, Plan, Reconciler
+from circuit_agent.base.reconciler import QUIET, SOON, Plan, Reconciler
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.actions import ClearsDrain, DrainAgain
 from circuit_agent.slurm.reading import Reading
-from circuit_agent.slurm.snapshot import Nodes, Snapshot
+from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot
 
 WATCH = 10  # Seconds for which a node is watched after the change.
 SLOWEST_PASS = 90  # Seconds from a read to the last of its pass's commands.
@@ -31,7 +31,7 @@ SLOWEST_PASS = 90  # Seconds from a read to the last of its pass's commands.
 class Change:
     time: float  # When the node was read, before the change.
     reason: str  # What it said then.
-    until: float = 0  # When it was next read, by which time the change had been made.
+    until: float = 0  # When a read first showed that the change had been made.
     lost: str = ""  # A person's reason that was set between the two.
 
 
@@ -48,11 +48,14 @@ class WatchNotes:
 
 
 def advance(notes: WatchNotes, snapshot: Snapshot, lines: Sequence[Line], platform: Platform) -> WatchNotes:
-    changes = {}
+    changes, pending = {}, snapshot.having("power_down") if notes.changes else NO_NODES
     for node, change in notes.changes.items():
-        change = replace(change, until=change.until or min(snapshot.time, change.time + SLOWEST_PASS))
+        latest = change.time + SLOWEST_PASS
+        # Slurm carries out a power-down a moment after it is asked for.
+        if not change.until and (node not in pending or snapshot.time > latest):
+            change = replace(change, until=min(snapshot.time, latest))
         for text, time in _reasons_of(node, snapshot, lines):
-            in_the_gap = change.time // 1 <= time // 1 <= change.until
+            in_the_gap = change.time // 1 <= time // 1 <= (change.until or snapshot.time)
             if in_the_gap and text != change.reason and not platform.markers.fullmatch(text):
                 change = replace(change, lost=text)
         if node in snapshot.nodes and _still_matters(node, change, snapshot):
@@ -71,8 +74,8 @@ def _reasons_of(node: str, snapshot: Snapshot, lines: Sequence[Line]) -> Iterato
 
 def _still_matters(node: str, change: Change, snapshot: Snapshot) -> bool:
     if not change.lost:
-        return snapshot.time - change.until < WATCH
-    # Slurm clears the drain a moment after a power-down is asked for, so one that is there now may yet go.
+        return not change.until or snapshot.time - change.until < WATCH
+    # A drain that is there now will go if a power-down is still to come.
     return node not in snapshot.withdrawn or node in snapshot.having("power_down")
 
 
@@ -91,11 +94,10 @@ class DrainWatch(Reconciler[Reading]):
         self.platform, self.claimed = platform, claimed
         self.contested: Nodes = frozenset()  # Nodes whose drain may have been cleared.
 
-    def observe(self, reading: Reading) -> Sequence[NodesetEvent]:
+    def observe(self, reading: Reading) -> None:
         notes = advance(self.notes.recall(WatchNotes), reading.snapshot, reading.lines, self.platform)
         self.notes.remember(notes)
         self.contested = frozenset(notes.lost_drains)
-        return ()
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         return plan(self.notes.recall(WatchNotes), reading.snapshot.claimed_too(self.claimed()))

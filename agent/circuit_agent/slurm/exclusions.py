@@ -1,4 +1,8 @@
-"""An exclusion is a reservation that no job is allowed to use, with a lease that the agent renews."""
+"""An exclusion is a reservation that no job is allowed to use, with a lease that the agent renews.
+
+It floats (TIME_FLOAT), because Slurm leaves such a reservation out of its accounts. Its start then
+always reads as the present, so its fixed end, a year on, is what tells when it was made.
+"""
 
 import re
 from dataclasses import dataclass
@@ -33,7 +37,7 @@ class Release(_ReservationCommand):
 class Renew(_ReservationCommand):
     verb, routine = "renew", True
 
-    lapse: float  # Seconds from its start. This is `purge_comp`: an end time would make backfill idle.
+    lapse: float  # Seconds from when it was made. This is `purge_comp`: an end time would make backfill idle.
     comment: str
 
     @property
@@ -51,7 +55,7 @@ class Exclude(Renew):
     verb, routine, vital = "exclude", False, True
 
     nodes: Nodes
-    exists: bool
+    made: float | None  # Now, if it is new.
 
     @property
     def subject(self) -> str:
@@ -60,10 +64,10 @@ class Exclude(Renew):
     @property
     def argv(self) -> tuple[str, ...]:
         nodes = f"nodes={fold(self.nodes)}"
-        if self.exists:
+        if self.made is None:
             return (*super().argv, nodes)
-        terms = ("starttime=now", "duration=365-00:00:00", "users=root")
-        flags = f"flags=ignore_jobs,overlap,purge_comp={_duration(self.lapse)}"
+        terms = ("starttime=now", f"endtime=uts{self.made + _YEAR:.0f}", "users=root")
+        flags = f"flags=ignore_jobs,overlap,time_float,purge_comp={_duration(self.lapse)}"
         return (
             "scontrol",
             "create",
@@ -111,19 +115,33 @@ def exclude(
     if not nodes:  # Given an empty list, Slurm would pick nodes itself.
         return [release(name)] if have else []
     if not have or not _on_our_terms(have, now):
-        create = Exclude(name, lease, comment, nodes, exists=False, nodeset=nodeset)
+        create = Exclude(name, lease, comment, nodes, made=now // 1, nodeset=nodeset)
         return [release(name), create] if have else [create]
-    lapse = max(0, now - have.start) + lease
+    lapse = max(0, now - _made(have)) + lease
     if have.nodes != nodes:
-        return [Exclude(name, lapse, comment, nodes, exists=True, nodeset=nodeset)]
-    if have.comment != comment or not lease * 2 / 3 < have.lapses - now <= lease + 2:
+        return [Exclude(name, lapse, comment, nodes, made=None, nodeset=nodeset)]
+    # The error's text may differ from one probe to the next, which is not worth a write.
+    if _gist(have.comment) != _gist(comment) or not lease * 2 / 3 < lapses(have) - now <= lease + 2:
         return [Renew(name, lapse, comment, nodeset=nodeset)]
     return []
 
 
+def _gist(comment: str) -> tuple[str, str]:
+    text, owner = unsigned(comment)
+    return text.partition(" The error was: ")[0], owner
+
+
+def lapses(exclusion: Reservation) -> float:
+    return _made(exclusion) + exclusion.purge
+
+
+def _made(exclusion: Reservation) -> float:
+    return exclusion.end - _YEAR
+
+
 def _on_our_terms(have: Reservation, now: float) -> bool:
     """One that someone has edited is made afresh."""
-    lasting = have.start <= now + 60 and have.end >= now + _YEAR / 2
+    lasting = have.start <= now + 60 and now - _YEAR / 2 < _made(have) <= now + 60
     return lasting and have.purge > 0 and have.users == "root"
 
 

@@ -12,14 +12,31 @@ from math import inf
 
 from capacity_circuit.events import parse_time
 from capacity_circuit.hostlist import expand
-from circuit_agent.slurm.snapshot import Group, Job, Nodes, Reservation, Settings, union
+from circuit_agent.slurm.snapshot import (
+    Access,
+    Gres,
+    Group,
+    Hardware,
+    Job,
+    Needs,
+    Nodes,
+    Partition,
+    Reservation,
+    Settings,
+    union,
+)
 
 NODE_FIELDS = ("NodeList", "PartitionName", "StateComplete", "User", "TimeStamp", "Reason")
+HARDWARE_FIELDS = ("NodeList", "CPUs", "Memory", "Features", "Gres")
 JOB_FIELDS = (
     "JobArrayID", "State", "Partition", "NumNodes", "RestartCnt",
     "SubmitTime", "EligibleTime", "StartTime", "EndTime",
     "Reason", "admin_comment", "NodeList", "ReqNodes",
+    "NumCPUs", "MinCpus", "MinMemory", "tres-per-node", "tres-per-task", "tres-per-job", "Feature",
+    "ExcNodes", "Reservation", "TimeLimit", "Account", "QOS", "UserName", "GroupName",
 )  # fmt: skip
+_AMOUNT = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGT]?)", re.IGNORECASE | re.ASCII)
+_UNITS = {unit: 1024**power for power, unit in enumerate(["", "K", "M", "G", "T"])}
 _UNSET = ("", "(null)", "N/A", "None", "NONE", "none", "Unknown", "Unlimited")
 
 
@@ -61,11 +78,56 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
     for row in _rows(text, len(JOB_FIELDS), separator):
         name, state, partitions, size, restarts = row[:5]
         submitted, eligible, started, ended = map(_time, row[5:9])
-        reason, comment, nodes, requested = row[9:]
+        reason, comment, nodes, requested = row[9:13]
         head = name.strip(), state, partitions, _size(size), int(restarts)
         comment = "" if comment == "(null)" else comment
-        jobs.append(Job(*head, submitted, eligible, started, ended, reason, comment, nodes, requested))
+        jobs.append(
+            Job(
+                *head,
+                submitted,
+                eligible,
+                started,
+                ended,
+                reason,
+                comment,
+                nodes,
+                requested,
+                _needs(*row[13:]),
+            )
+        )
     return jobs
+
+
+@lru_cache(maxsize=4096)
+def _needs(*cells: str) -> Needs:
+    cpus, node_cpus, memory, per_node, per_task, per_job, *rest = (
+        "" if one in _UNSET else one for one in cells
+    )
+    features, avoided, reservations, time_limit, *who = rest
+    # What a job needs in all can be spread over its nodes, as long as each has some.
+    gres = (*_gres(per_node), *_gres(per_task), *((name, sort, 1) for name, sort, _ in _gres(per_job)))
+    sizes = _size(cpus), _size(node_cpus), _amount(memory, "M") / _UNITS["M"]
+    return Needs(*sizes, gres, features, avoided, reservations, _duration(time_limit), *who)
+
+
+def _gres(text: str) -> Gres:
+    """From `gpu:a100:4(S:0-1)` on a node, or `gres/gpu=1`, `gres:gpu:a100:6` or `cpu=2` on a job."""
+    found = []
+    for item in re.sub(r"\([^)]*\)", "", text).split(","):
+        name, *rest = re.split("[:=]", re.sub("^gres[/:]", "", item))
+        count = _amount(rest.pop()) if rest and _AMOUNT.fullmatch(rest[-1]) else 1
+        if name not in ("", "cpu"):
+            found.append((name, next((one for one in rest if one != "no_consume"), ""), count))
+    return tuple(found)
+
+
+def parse_hardware(text: str, separator: str) -> dict[Hardware, Nodes]:
+    found: dict[Hardware, list[Nodes]] = defaultdict(list)
+    for hostlist, cpus, memory, features, gres in _rows(text, len(HARDWARE_FIELDS), separator):
+        found[
+            Hardware(_size(cpus), _amount(memory), _list(features), _gres("" if gres in _UNSET else gres))
+        ].append(_nodes(hostlist.strip()))
+    return {hardware: union(lists) for hardware, lists in found.items()}
 
 
 def parse_reservations(text: str) -> dict[str, Reservation]:
@@ -80,8 +142,17 @@ def parse_reservations(text: str) -> dict[str, Reservation]:
             end=_time(values.get("EndTime", "")),
             users=values.get("Users", ""),
             comment=comment.rstrip("\n"),
+            flags=_list(values.get("Flags", "")),
+            whole_nodes="CoreIDs" not in values,
+            hostlist=values["Nodes"] if _nodes(values.get("Nodes", "")) else "",
         )
     return found
+
+
+def parse_leaves(text: str) -> dict[str, Nodes]:
+    """The nodes of each leaf switch or block, from `scontrol show topology`."""
+    rows = re.findall(r"(?m)^(?:SwitchName=(\S+) Level=0|BlockName=(\S+)) .*?Nodes=(\S+)", text)
+    return {switch or block: _nodes(nodes) for switch, block, nodes in rows}
 
 
 def parse_settings(config: str, partitions: str = "") -> Settings:
@@ -93,31 +164,67 @@ def parse_settings(config: str, partitions: str = "") -> Settings:
         raise ValueError("`scontrol show config` gave no SLURM_VERSION")
     # `nodes:4` keeps any four of them up. Treating them all as static errs on the safe side.
     static, suspend_times = [re.sub(r":\d+", "", values.get("SuspendExcNodes", ""))], {}
+    rules = {}
     for terms in map(_terms, partitions.splitlines()):
         if name := terms.get("PartitionName"):
+            rules[name] = _partition(terms)
             if name in values.get("SuspendExcParts", "").split(","):
                 static.append(terms.get("Nodes", ""))
             if terms.get("SuspendTime", "GLOBAL") != "GLOBAL":
                 suspend_times[name] = _seconds(terms["SuspendTime"])
     expire = re.search(r"cred_expire=(\d+)", values.get("AuthInfo", ""))
+    own_delay = re.search(r"(?i)\brequeue_delay=(\d+)", values.get("SchedulerParameters", ""))
+    delay = own_delay if own_delay and (int(version[1]), int(version[2])) >= (25, 11) else expire
     return Settings(
         version=(int(version[1]), int(version[2])),
-        requeue_delay=int(expire[1] if expire else 120) + 1,
+        requeue_delay=int(delay[1] if delay else 120) + 1,
         static=union(map(_nodes, static)),
         suspend_time=_seconds(values.get("SuspendTime", "")),
         suspend_times=suspend_times,
         values=values,
+        partitions=rules,
     )
+
+
+def _partition(terms: dict[str, str]) -> Partition:
+    def allowed(key: str) -> frozenset[str] | None:
+        return None if terms.get(key, "ALL") == "ALL" else _list(terms[key])
+
+    return Partition(
+        schedules=terms.get("State") not in ("DOWN", "INACTIVE"),
+        exclusive=terms.get("OverSubscribe") == "EXCLUSIVE" or terms.get("PowerDownOnIdle") == "YES",
+        min_nodes=_amount(terms.get("MinNodes", "")),
+        max_nodes=_amount(terms.get("MaxNodes", "")) or inf,
+        max_time=_duration(terms.get("MaxTime", "")) or inf,
+        accounts=Access(allowed("AllowAccounts"), _list(terms.get("DenyAccounts", ""))),
+        qos=Access(allowed("AllowQos"), _list(terms.get("DenyQos", ""))),
+        groups=allowed("AllowGroups"),
+    )
+
+
+def _list(text: str) -> frozenset[str]:
+    return frozenset(() if text in _UNSET else text.split(","))
+
+
+def _amount(text: str, unit: str = "") -> float:
+    """A number such as 4 or 1.5G, or 0. `unit` is that of a number that has none."""
+    match = _AMOUNT.match(text)
+    return float(match[1]) * _UNITS[match[2].upper() or unit] if match else 0
+
+
+def _duration(text: str) -> float:
+    """Seconds, from [[days-]hours:]minutes:seconds. 0 if it is not known."""
+    match = re.fullmatch(r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d{1,9}):(\d{1,9})", text)
+    days, hours, minutes, seconds = map(int, match.groups("0")) if match else (0, 0, 0, 0)
+    return inf if text == "UNLIMITED" else ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def _nodes(hostlist: str) -> Nodes:
     return expand("" if hostlist in _UNSET else hostlist)
 
 
-def _purge(flags: str) -> int:
-    match = re.search(r"PURGE_COMP=(?:(\d+)-)?(\d+):(\d+):(\d+)", flags)
-    days, hours, minutes, seconds = map(int, match.groups("0")) if match else (0, 0, 0, 0)
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+def _purge(flags: str) -> float:
+    return _duration(flags.partition("PURGE_COMP=")[2].partition(",")[0])
 
 
 def _terms(text: str) -> dict[str, str]:
@@ -139,5 +246,4 @@ def _time(text: str) -> float:
 @lru_cache(maxsize=256)
 def _size(text: str) -> int:
     """squeue writes 2-4 for a range, and 1K for 1,024."""
-    match = re.match(r"(\d+(?:\.\d+)?)(K?)", text)
-    return max(1, round(float(match[1]) * (1024 if match[2] else 1))) if match else 1
+    return max(1, round(_amount(text)))

@@ -1,13 +1,13 @@
 """Powering idle nodes down, where Slurm's own power saving would not."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from capacity_circuit.decision import Decision
 from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
-from circuit_agent.base.reconciler import ALERT, SOON, NodesetEvent, Plan, Reconciler
+from circuit_agent.base.reconciler import ALERT, SOON, Plan, Reconciler
 from circuit_agent.slurm.actions import PowerDown, SpareDrained
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes, Snapshot, names, union
@@ -61,9 +61,8 @@ class IdlePower(Reconciler[Reading]):
         super().__init__(notes, run)
         self.seconds = seconds
 
-    def observe(self, reading: Reading) -> Sequence[NodesetEvent]:
+    def observe(self, reading: Reading) -> None:
         self.notes.remember(advance(self.notes.recall(Idle), reading.snapshot, reading.managed))
-        return ()
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         return plan(self.notes.recall(Idle), reading.snapshot, self.seconds, now)

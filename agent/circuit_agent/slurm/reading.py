@@ -11,7 +11,8 @@ from circuit_agent.slurm.snapshot import Nodes, Snapshot
 @dataclass(frozen=True)
 class Reading:
     snapshot: Snapshot
-    lines: Sequence[Line]  # New in the logs. None is later than the snapshot.
+    lines: Sequence[Line]  # New in slurmctld's log, and sure to be its own. None is later than the snapshot.
     nodesets: Sequence[Nodeset]
     managed: Nodes  # Those of the nodesets. Other nodes are left alone.
+    launch_lines: Sequence[Line] = ()  # New in the platform's log.
     logs_followed: bool = True  # If not, nothing wakes the loop, and failover has to poll.

@@ -2,17 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import inf
+from itertools import chain
 from typing import ClassVar
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.history import RETENTION
 from capacity_circuit.loglines import REASON_SET, Line
 from circuit_agent.base.notes import Notes
-from circuit_agent.base.reconciler import QUIET, SOON, NodesetEvent, Plan, Reconciler
+from circuit_agent.base.reconciler import QUIET, SOON, Plan, Reconciler
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.actions import RestoreReason
 from circuit_agent.slurm.reading import Reading
@@ -20,8 +20,6 @@ from circuit_agent.slurm.snapshot import Nodes, Snapshot
 
 KEPT = 10  # Reasons for each node. Of the platform's there are many, so only the start of the last is kept.
 MARKER_KEPT = 80
-FIRST_LOOK_BACK = 600  # Seconds of the log that count when the agent first starts.
-LOG_LAG = 15  # Seconds by which a line can be dated before the read that missed it.
 _HEALTHY = re.compile(
     r"(?:update_node: )?node ([\w.-]+) (?:state set to (?:IDLE|ALLOC|MIX)|returned to service)"
 )
@@ -40,7 +38,6 @@ class ReasonHistory:
     NAME: ClassVar[str] = "reasons"
 
     by_node: dict[str, tuple[Reason, ...]] = field(default_factory=dict)  # Oldest first.
-    read_at: float = 0
 
     def texts(self) -> Iterator[str]:
         return (reason.text for history in self.by_node.values() for reason in history)
@@ -72,22 +69,21 @@ class ReasonRules:
     ) -> ReasonHistory:
         """The log has the reasons that were overwritten between two passes, and the snapshot has their authors."""
         book = dict(known.by_node)
-        # Slurm does not log every return to health, so a line from before we were watching proves nothing.
-        watched_from = (known.read_at or snapshot.time - FIRST_LOOK_BACK) - LOG_LAG
-        for line in (line for line in lines if line.time >= watched_from):
+        texts = chain((group.reason for group in snapshot.groups), known.texts())
+        for line in _rejoined(lines, texts):
             if (written := REASON_SET.match(line.message)) and written[1] in managed:
                 book[written[1]] = self._noted(book.get(written[1], ()), Reason(line.time, written[2]))
             elif (healthy := _HEALTHY.match(line.message)) and healthy[1] in book:
-                book[healthy[1]] = _ended(book[healthy[1]], line.time)
+                book[healthy[1]] = _ended(book[healthy[1]])
         for node in snapshot.out_of_service & managed & snapshot.reasons.keys():
             group = snapshot.reasons[node]
             book[node] = self._noted(book.get(node, ()), Reason(group.time, group.reason, group.user))
         for node, history in list(book.items()):
             if node not in snapshot.out_of_service and not history[-1].ended:
-                book[node] = _ended(history, inf)
+                book[node] = _ended(history)
             elif history[-1].ended and snapshot.time - history[-1].time > RETENTION:
                 del book[node]
-        return ReasonHistory(book, snapshot.time)
+        return ReasonHistory(book)
 
     def _noted(self, history: tuple[Reason, ...], new: Reason) -> tuple[Reason, ...]:
         own, marker = self._parts(new.text)
@@ -97,16 +93,14 @@ class ReasonRules:
             new = replace(new, text=own)
         elif marker:
             new = replace(new, text=marker[:MARKER_KEPT])
-        same = next((old for old in history if old.text == new.text and abs(old.time - new.time) < 1.5), None)
-        if same and new.user:  # The snapshot's time is whole seconds, and shows that the reason still stands.
-            new = replace(same, user=new.user, ended=False)
-        elif same:
-            new = same if same.time == new.time else replace(new, user=same.user)
-        if new == same:
-            return history
-        found = sorted([*(old for old in history if old is not same), new], key=lambda one: one.time)
-        stale = [old for old in found if not self._parts(old.text)[0]][:-1]
-        return tuple(old for old in found if old not in stale)[-KEPT:]
+        same = next(
+            (old for old in history if old.text == new.text and (not old.ended or old.time == new.time)), None
+        )
+        if same and not new.user:  # The log has no author, and a vaguer time.
+            new = replace(same, ended=False)
+        is_marker = not own
+        others = [old for old in history if old is not same and (not is_marker or self._parts(old.text)[0])]
+        return (*others, new)[-KEPT:]
 
     def standing(self, known: ReasonHistory, snapshot: Snapshot) -> dict[str, str]:
         """For each node that a person has out of service, their latest reason."""
@@ -130,8 +124,25 @@ class ReasonRules:
             yield from RestoreReason.of(some, reason=text)
 
 
-def _ended(history: tuple[Reason, ...], time: float) -> tuple[Reason, ...]:
-    return tuple(replace(one, ended=True) if one.time <= time and not one.ended else one for one in history)
+def _ended(history: tuple[Reason, ...]) -> tuple[Reason, ...]:
+    return tuple(replace(one, ended=True) for one in history)
+
+
+def _rejoined(lines: Sequence[Line], known: Iterable[str]) -> list[Line]:
+    """Slurm logs a reason as it is, so one with a newline can imitate a line. Rejoin any of the known ones."""
+    reasons = {reason for reason in known if "\n" in reason} if lines else set()
+    kept: list[Line] = []
+    whole = ""
+    for line in lines:
+        start = line.message.partition("\n")[0]
+        if any(rest.endswith(f" {start}") for rest in whole.split("\n")[1:]):
+            continue
+        written = REASON_SET.match(line.message) if reasons else None
+        whole = next((one for one in reasons if written and one.startswith(written[2] + "\n")), "")
+        if written and whole:
+            line = line._replace(message=line.message[: written.start(2)] + whole)
+        kept.append(line)
+    return kept
 
 
 class DrainReasons(Reconciler[Reading]):
@@ -143,12 +154,11 @@ class DrainReasons(Reconciler[Reading]):
         # What other parts need is kept here, so that they still have it if this one fails.
         self.standing: dict[str, str] = {}
 
-    def observe(self, reading: Reading) -> Sequence[NodesetEvent]:
+    def observe(self, reading: Reading) -> None:
         known = self.notes.recall(ReasonHistory)
         history = self.rules.advance(known, reading.snapshot, reading.lines, reading.managed)
         self.notes.remember(history)
         self.standing = self.rules.standing(history, reading.snapshot)
-        return ()
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         actions = list(self.rules.restorations(self.standing, reading.snapshot)) if self.restore else []

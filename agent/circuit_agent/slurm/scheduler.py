@@ -1,8 +1,8 @@
 """Slurm as the pass and the commands see it: reading it, and which reconcilers it has."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain
 
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Nodeset
@@ -17,22 +17,25 @@ from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.doctor import checks
 from circuit_agent.slurm.drain_watch import DrainWatch
-from circuit_agent.slurm.failover.facts import Site
 from circuit_agent.slurm.failover.reconciler import Failover
-from circuit_agent.slurm.logs import genuine
+from circuit_agent.slurm.failover.situation import Site
+from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import IdlePower
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.reasons import DrainReasons, ReasonHistory, ReasonRules
-from circuit_agent.slurm.snapshot import NO_NODES, Nodes, union
+from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot, union
 from circuit_agent.slurm.topology.reconciler import TopologyFile
 from circuit_agent.slurm.why import why
 
-_FAILURE = re.compile(r"reason set to|requeue job|not resumed by")
-_HEALTHY = re.compile(r"state set to|returned to service")
-# Worth a pass only while a circuit is not closed.
+# Lines of slurmctld's that are worth a pass. Anyone can forge one, so they lead only to a read.
+_TROUBLE = re.compile(
+    r"reason set to|state set to (DRAIN|DOWN|FAIL)|requeue job|not resumed by|admin_comment"
+)
+_RECONFIGURED = re.compile(r"Running as primary|[Rr]econfigur|update_part")
+# These are, only while a circuit is not closed.
 _PROGRESS = re.compile(r"now responding|_slurm_rpc_(submit_batch|allocate)|setting begin")
-_RECONFIGURED = re.compile(r"Running as primary|[Rr]econfigur")
 _MAX_LINES = 100_000
+_MOST_UNFOLDED = 50_000  # Tasks. More would slow the pass, so bounced ones then keep their delay.
 
 
 class Slurm:
@@ -42,7 +45,8 @@ class Slurm:
         self.aftermath = f"any exclusion lapses within its lease of {config.lease} s"
         self._nodesets: Sequence[Nodeset] = ()
         self._managed = NO_NODES
-        self._lines: list[Line] = []
+        self._lines, self._launch_lines = deque[Line](maxlen=_MAX_LINES), deque[Line](maxlen=_MAX_LINES)
+        self.client.resume_from = notes.recall(Position)
 
         run, rules = self.client.run, ReasonRules(self.platform, config.reasons.format)
         self._reasons = DrainReasons(notes, run, rules, restore=config.reasons.restore)
@@ -53,7 +57,7 @@ class Slurm:
         if config.power:
             self.reconcilers.append(IdlePower(notes, self._configure, config.power.seconds))
         if config.topology:
-            self.reconcilers.append(TopologyFile(notes, self._configure, config, config.topology))
+            self.reconcilers.append(TopologyFile(notes, run, config, config.topology))
 
     def _claimed(self) -> Nodes:
         return self._watch.contested.union(self._reasons.standing)
@@ -66,33 +70,39 @@ class Slurm:
     def read(self, nodesets: Sequence[Nodeset], now: float) -> Reading:
         self.client.settings(now)  # They say where the logs are.
         self.has_news()  # Logs first, so that the snapshot is never older than a line.
-        snapshot = self.client.read(now).knowing(nodesets)
+        snapshot = self.client.read(now)
+        if self._failover.expects_bounces(now) and 0 < _folded_tasks(snapshot) <= _MOST_UNFOLDED:
+            snapshot = self.client.read(now, unfold_arrays=True)
         if nodesets != self._nodesets:
             self._nodesets, self._managed = nodesets, union(nodeset.names for nodeset in nodesets)
-        known = chain((group.reason for group in snapshot.groups), self.notes.recall(ReasonHistory).texts())
-        lines, self._lines = genuine(self._lines, known), []
-        return Reading(snapshot, lines, nodesets, self._managed, self.client.following)
+        lines, launches = list(self._lines), list(self._launch_lines)
+        self._lines.clear()
+        self._launch_lines.clear()
+        self.notes.remember(self.client.position)
+        return Reading(
+            snapshot.knowing(nodesets), lines, nodesets, self._managed, launches, self.client.following
+        )
 
     def has_news(self) -> bool:
-        lines = self.client.lines()
-        if not lines:
-            return False
-        launch = self.platform.launch_lines
-        kept = [
-            line for line in lines if any(one.search(line.message) for one in (_FAILURE, _HEALTHY, launch))
-        ]
-        self._lines = [*self._lines, *kept][-_MAX_LINES:]
-        text = "\n".join(line.message for line in lines)
-        if reconfigured := _RECONFIGURED.search(text):
+        news = self.client.news()
+        launches = [line for line in news.launches if self.platform.launch_lines.search(line.message)]
+        self._lines += news.believed
+        self._launch_lines += launches
+        if reconfigured := _RECONFIGURED.search(news.text):
             self.client.forget_settings()
-        progress = self._failover.watchful and _PROGRESS.search(text)
-        return bool(reconfigured or progress or _FAILURE.search(text) or launch.search(text))
+        progress = self._failover.watchful and (launches or _PROGRESS.search(news.text))
+        return bool(reconfigured or progress or _TROUBLE.search(news.text))
 
     def release(self, reading: Reading) -> Sequence[Action]:
         return [exclusions.release(name) for name in exclusions.in_place(reading.snapshot)]
 
     def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
-        return why(subject, self.client.read(now), rows, self.notes.recall(ReasonHistory).by_node)
+        snapshot = self.client.read(now, unfold_arrays=bool(re.fullmatch(r"\d+_\d+", subject)))
+        return why(subject, snapshot, rows, self.notes.recall(ReasonHistory).by_node)
 
     def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]:
         return checks.examine(self.config, nodesets, self.client, now)
+
+
+def _folded_tasks(snapshot: Snapshot) -> int:
+    return sum(job.number for job in snapshot.jobs if job.id.endswith("]"))

@@ -11,6 +11,7 @@ from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Nodeset
 
 Nodes = frozenset[str]
+Gres = tuple[tuple[str, str, float], ...]  # Each is a name, a type if it has one, and a count.
 NO_NODES: Nodes = frozenset()
 NO_VM = ("powered_down", "powering_up", "powering_down")
 
@@ -24,6 +25,31 @@ class Group(NamedTuple):
     time: float = 0  # When the reason was set...
     user: str = ""  # ...and by whom.
     hostlist: str = ""
+
+
+class Hardware(NamedTuple):
+    cpus: int
+    memory: float  # MiB
+    features: frozenset[str]
+    gres: Gres
+
+
+class Needs(NamedTuple):
+    """What a job asks for, and who asks. Thousands of jobs share one."""
+
+    cpus: int = 1  # In all.
+    # On each node.
+    node_cpus: int = 1
+    memory: float = 0
+    gres: Gres = ()
+    features: str = ""
+    avoided: str = ""  # Nodes.
+    reservations: str = ""  # Comma-separated.
+    time_limit: float = 0
+    account: str = ""
+    qos: str = ""
+    user: str = ""
+    group: str = ""
 
 
 class Job(NamedTuple):
@@ -40,6 +66,7 @@ class Job(NamedTuple):
     comment: str = ""  # AdminComment
     nodes: str = ""
     requested: str = ""  # Nodes that it asked for by name.
+    needs: Needs = Needs()
 
     @property
     def tasks(self) -> list[range]:
@@ -56,14 +83,34 @@ class Job(NamedTuple):
 class Reservation(NamedTuple):
     nodes: Nodes
     start: float = 0
-    purge: float = 0  # Seconds from its start to its lapse, or 0 if it will not lapse.
+    purge: float = 0  # Seconds from its creation to its lapse, or 0 if it will not lapse.
     end: float = 0
     users: str = "root"
     comment: str = ""
+    flags: frozenset[str] = frozenset()
+    whole_nodes: bool = True  # Not only some of their cores.
+    hostlist: str = ""
 
-    @property
-    def lapses(self) -> float:
-        return self.start + self.purge
+
+class Access(NamedTuple):
+    """Accounts or QOSes, as a partition lists them."""
+
+    allowed: frozenset[str] | None = None  # None is all.
+    denied: frozenset[str] = frozenset()
+
+    def admits(self, name: str) -> bool:
+        return not name or (name not in self.denied if self.allowed is None else name in self.allowed)
+
+
+class Partition(NamedTuple):
+    schedules: bool = True
+    exclusive: bool = False
+    min_nodes: float = 0
+    max_nodes: float = inf
+    max_time: float = inf
+    accounts: Access = Access()
+    qos: Access = Access()
+    groups: frozenset[str] | None = None  # None is all.
 
 
 @dataclass(frozen=True)
@@ -76,6 +123,9 @@ class Settings:
     suspend_time: float = inf
     suspend_times: Mapping[str, float] = field(default_factory=dict)  # Of the partitions that have their own.
     values: Mapping[str, str] = field(default_factory=dict)
+    partitions: Mapping[str, Partition] = field(default_factory=dict)
+    hardware: Mapping[Hardware, Nodes] = field(default_factory=dict)
+    members: Mapping[str, frozenset[str]] = field(default_factory=dict)  # Of the groups that partitions name.
 
     @property
     def spared_states(self) -> list[str]:
@@ -124,16 +174,25 @@ class Snapshot:
     @cached_property
     def booting(self) -> Nodes:
         allocated = self.having("allocated", "mixed") & self.having("powered_down")  # For a second, at first.
-        return (self.having("powering_up", "power_up") | allocated) - self.having("down")
+        return (self.having("powering_up", "power_up") | allocated) - self.down
 
     @cached_property
     def busy(self) -> Nodes:
         return self.having("allocated", "mixed", "completing")
 
     @cached_property
+    def idle(self) -> Nodes:
+        """Nodes with a working VM, which a job could have now."""
+        return self.warm - self.busy - self.withdrawn - self.having("power_down")
+
+    @cached_property
     def withdrawn(self) -> Nodes:
         """Nodes that someone has taken out of service."""
         return self.having("drain", "fail", "maintenance", "reboot_requested", "reboot_issued") | self.claimed
+
+    @cached_property
+    def down(self) -> Nodes:
+        return self.having("down")
 
     @cached_property
     def out_of_service(self) -> Nodes:

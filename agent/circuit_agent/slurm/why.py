@@ -12,7 +12,7 @@ from capacity_circuit.text import count, when
 from circuit_agent.base.explain import explain
 from circuit_agent.config import suggest
 from circuit_agent.slurm import exclusions
-from circuit_agent.slurm.demand import waiting
+from circuit_agent.slurm.matching import waits_for_nodes
 from circuit_agent.slurm.reasons import Reason
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, union
 
@@ -98,7 +98,9 @@ def _job(job: Job, snapshot: Snapshot, told: Mapping[str, _Told]) -> list[str]:
     note = f' Its AdminComment is "{job.comment}".' if job.comment and not holding else ""
     if job.state != "PENDING":
         return [said + note, *(holding if job.state == "NODE_FAIL" else [])]
-    if not holding or not ((job.restarts and "Held" not in job.reason) or waiting([job], snapshot.time)):
+    if not holding or not (
+        (job.restarts and "Held" not in job.reason) or waits_for_nodes(job, snapshot.time)
+    ):
         return [f"{said} No circuit is what holds it back. Slurm's own reason is: {job.reason}.{note}"]
     if not job.reason.startswith(("ReqNodeNotAvail", "None")):
         said += f" Slurm's own reason is: {job.reason}."

@@ -10,7 +10,7 @@ from capacity_circuit.report import Row
 from capacity_circuit.text import count
 from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
-from circuit_agent.base.reconciler import ALERT, QUIET, SOON, NodesetEvent, Plan, Reconciler
+from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Observation, Plan, Reconciler
 from circuit_agent.config import Config
 from circuit_agent.htcondor.failover.edits import Move, Reschedule
 from circuit_agent.htcondor.failover.plan import Routing, plan
@@ -37,8 +37,8 @@ class Failover(Reconciler[Reading]):
         self.config = config
         self._routed: tuple[Reading, Routing] | None = None
 
-    def observe(self, reading: Reading) -> Sequence[NodesetEvent]:
-        return reading.launches
+    def observe(self, reading: Reading) -> Observation:
+        return Observation(reading.launches, reading.circumstances)
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         snapshot, notes = reading.snapshot, self.notes.recall(FailoverNotes)

@@ -9,7 +9,7 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
-from circuit_agent.base.reconciler import QUIET, SOON, NodesetEvent, Plan, Reconciler
+from circuit_agent.base.reconciler import QUIET, SOON, Plan, Reconciler
 from circuit_agent.config import Config
 from circuit_agent.htcondor.client import Client
 from circuit_agent.htcondor.reading import Reading
@@ -42,11 +42,10 @@ class GroupSizing(Reconciler[Reading]):
         self._working: frozenset[str] = frozenset()
         self._conflicts: dict[str, str] = {}
 
-    def observe(self, reading: Reading) -> Sequence[NodesetEvent]:
+    def observe(self, reading: Reading) -> None:
         self.notes.remember(
             advance(self.notes.recall(SizingNotes), reading.snapshot, whole=not reading.problems)
         )
-        return ()
 
     def prepare(self, reading: Reading, now: float) -> None:
         self._working = self.client.working()

@@ -31,6 +31,7 @@ class Discovery:
     def __init__(self, config: Config, notes: Notes) -> None:
         self.config, self.notes = config, notes
         self.problem = ""
+        self.changed_at = 0.0  # When the Toolkit last wrote its config.
         self._nodesets: list[Nodeset] | None = None
         self._read: tuple[int, Templates] | None = None
         self._missing: list[str] = []
@@ -58,6 +59,7 @@ class Discovery:
             blueprint = read_blueprint(path)
             self._nodesets = blueprint.describe(known.by_link)
             self._missing = [link for link in blueprint.templates if link not in known.by_link]
+            self.changed_at = written / 1e9
             self._read, self.problem = (written, known), ""
 
     def _fetch_templates(self) -> None:

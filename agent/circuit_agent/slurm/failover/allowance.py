@@ -3,27 +3,27 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from capacity_circuit.decision import Decision
 from capacity_circuit.hostlist import ordered
-from circuit_agent.slurm import demand, exclusions
+from circuit_agent.slurm.demand import Want
 from circuit_agent.slurm.failover.facts import NodesetFacts
-from circuit_agent.slurm.snapshot import Job, Nodes, names, union
+from circuit_agent.slurm.failover.notes import SpareVM
+from circuit_agent.slurm.snapshot import NO_NODES, Nodes, names, union
 
-PROBE_OFFER = 30  # Seconds for which a probe's VM waits for the job that it suits.
+# In seconds.
+OFFER = 75  # A spare VM waits this long for a job that could take it, which covers a gradual return...
+KEEP = 150  # ...and this long for one that is held back.
+NEXT_TIER = 30  # A job that was requeued this recently has yet to try its next nodeset.
 
 
 @dataclass(frozen=True)
 class Allowance(NodesetFacts):
-    decision: Decision
-    dead_ends: set[str]  # Partitions whose every node is in a nodeset that is out.
-
     @cached_property
     def excluded(self) -> Nodes:
         if self.allowance is None:
-            return self.spare_probes
+            return self.unwanted_vms
         without_vm = self.nodes - self.snapshot.warm
-        freed = self._launching | self._next_to_launch if self.allowance else frozenset()
-        return (without_vm - freed) | self.spare_probes
+        freed = self._launching | self._next_to_launch if self.allowance else NO_NODES
+        return (without_vm - freed) | self.unwanted_vms | self._withheld_vms
 
     @cached_property
     def allowance(self) -> int | None:
@@ -31,55 +31,165 @@ class Allowance(NodesetFacts):
         allowance = self.decision.allowance
         if self._last_resort:
             allowance = 1
-        elif self.decision.probing and (self.site.jobless_probes or self.job_on_its_way):
+        elif self.decision.probing and not self._job_may_probe:
             allowance = 0
         if not allowance:
             return allowance
-        return max(allowance, min((job.size for job in self.admissible), default=0))
-
-    @cached_property
-    def admissible(self) -> list[Job]:
-        """The waiting jobs, but for those as large as a launch that was just refused."""
-        refused = self.decision.refused
-        return [job for job in self.waiting if job.size < refused] if refused else self.waiting
-
-    @cached_property
-    def spare_probes(self) -> Nodes:
-        """Probe VMs that no job will take. One that is in no placement group suits only a one-node job."""
-        suits = any(job.size == 1 or not self.nodeset.placement for job in self.admissible)
-        probes = ((node, probe) for node, probe in self.notes.probe_nodes.items() if node in self.nodes)
-        return frozenset(
-            node for node, probe in probes if not suits or 0 < probe.booted < self.now - PROBE_OFFER
-        )
+        return max(allowance, min((want.size for want in self._admissible), default=0))
 
     @cached_property
     def _last_resort(self) -> bool:
-        """Another's evidence never takes a partition's last nodeset."""
-        if not self.decision.borrowed or not (dead_ends := self.partitions & self.dead_ends):
+        """Another's evidence never takes the last nodeset of a partition, or of a job that waits."""
+        if not self.decision.borrowed:
             return False
-        return dead_ends == self.partitions or bool(demand.waiting(self.queue.of(dead_ends), self.now))
+        only_dead_ends = self.partitions <= self.situation.dead_ends
+        return only_dead_ends or any(map(self.situation.has_nowhere_to_go, self.waiting))
+
+    @cached_property
+    def probe_would_crowd_out_jobs(self) -> bool:
+        """At a limit, one VM cannot show that there is room for several, and it uses up the room that there is."""
+        at_limit = self.decision.outage and self.decision.outage.at_limit
+        return bool(at_limit and self.waiting) and all(want.size > 1 for want in self.waiting)
+
+    @property
+    def _job_may_probe(self) -> bool:
+        if not self.situation.site.jobless_probes:
+            return not self._job_on_its_way
+        bounced = [bounce.times.get(self.name, 0) for _, bounce in self.situation.bounced.values()]
+        rested = self.now - max(bounced, default=0) >= self.snapshot.settings.requeue_delay
+        return self.probe_would_crowd_out_jobs and bool(self._admissible) and rested
+
+    @property
+    def _job_on_its_way(self) -> bool:
+        """Whether a bounced job is working down the tiers, and so must not be offered the first again."""
+        return any(
+            (job.state == "PENDING" and self.now - job.submitted < NEXT_TIER)
+            or (job.state == "CONFIGURING" and self.nodes.isdisjoint(names(job.nodes)))
+            for want in self.situation.demand.by_nodeset[self.name]
+            for job in (*want.waiting, *want.just_started)
+            if job.restarts
+        )
+
+    def _refused(self, want: Want) -> bool:
+        """Whether it is as large as a launch that was just refused."""
+        return bool(self.decision.refused and want.size >= self.decision.refused)
+
+    @cached_property
+    def _admissible(self) -> list[Want]:
+        return [want for want in self.waiting if want.eligible <= self.now and not self._refused(want)]
+
+    # Spare VMs
+
+    @cached_property
+    def spare_vms(self) -> dict[str, SpareVM]:
+        return {node: spare for node, spare in self.situation.notes.spare_vms.items() if node in self.nodes}
+
+    @cached_property
+    def unwanted_vms(self) -> Nodes:
+        """The spare VMs that no job will take."""
+        spares = self.spare_vms.items()
+        return frozenset(
+            node
+            for node, spare in spares
+            if not any(node in want.usable and self._would_take(want, spare) for want in self.waiting)
+        )
+
+    def _would_take(self, want: Want, spare: SpareVM) -> bool:
+        if want.size > 1 and want.exclusive and self.nodeset.placement:
+            return False  # Such a job gets a placement group of its own, which this VM is not in.
+        booted = spare.booted or self.now
+        may_start = max(
+            booted, want.eligible, (self.decision.refused_until or 0) if self._refused(want) else 0
+        )
+        return may_start <= booted + KEEP and self.now < may_start + OFFER
+
+    # No job is split: Slurm makes up a job's size from whatever is free, here and in other nodesets.
+
+    def _free_elsewhere(self, want: Want) -> int:
+        free = self.situation.free_among(want.usable)
+        return len(free) - len(free & self.nodes)
+
+    @cached_property
+    def _splittable(self) -> list[Want]:
+        return [
+            want
+            for want in self.waiting
+            if want.size > 1 and want.fits_one_nodeset and self._free_elsewhere(want)
+        ]
+
+    @cached_property
+    def _room_for_all(self) -> int | None:
+        """The nodes to free if every waiting job may come at once, which leaves none of them short."""
+        few_enough = sum(want.number for want in self._admissible) <= (self.allowance or 0)
+        if not self._splittable or not few_enough or not set(self._splittable) <= set(self._admissible):
+            return None
+        needed = self._nodes_wanted - len(self._idle)
+        return needed if needed <= len(self.launchable) else None
+
+    @cached_property
+    def _withheld_vms(self) -> Nodes:
+        """VMs that are too few for a job that would take them, and the rest of its nodes elsewhere."""
+        if not self._idle or self._room_for_all is not None:
+            return NO_NODES
+        short = [want for want in self._splittable if len(self._idle & want.usable) < want.size]
+        if any(self._free_elsewhere(want) >= want.size for want in short):
+            return self._idle  # Only for the moment that it takes the job to go there.
+        return self._idle.intersection(self.spare_vms) if short else NO_NODES
+
+    # The nodes that are freed
 
     @cached_property
     def _launching(self) -> Nodes:
         """Launches for jobs that are under way. They use up the allowance."""
-        return (self.nodes & self.snapshot.booting) - self.spare_probes
+        return (self.nodes & self.snapshot.booting) - self.unwanted_vms - self._withheld_vms
+
+    @cached_property
+    def _idle(self) -> Nodes:
+        """VMs that a job could have, now or as soon as they have booted."""
+        booting = (self.nodes & self.snapshot.booting) - self.snapshot.busy - self.snapshot.withdrawn
+        return ((self.nodes & self.snapshot.idle) | booting) - self.unwanted_vms
+
+    @property
+    def _nodes_wanted(self) -> int:
+        return sum(want.size * want.number for want in self._admissible)
 
     @cached_property
     def _next_to_launch(self) -> Nodes:
-        """What is left of the allowance: nodes that a job names first, and then those that are free already."""
-        named = union(names(job.requested) for job in self.admissible if job.requested)
-        excluded = union(one.nodes for one in exclusions.in_place(self.snapshot).values())
-        best_first = sorted(ordered(self.launchable), key=lambda node: (node not in named, node in excluded))
-        room = min((self.allowance or 0) - len(self._launching), self._room_short_of_refused_job)
-        return frozenset(best_first[: max(0, room)])
+        """Nodes that a job names come first, then those that it may use, and then those that are free already."""
+        named = union(want.named for want in self._admissible)
+        usable = union(want.usable for want in self._admissible)
+        excluded = self.situation.excluded
+        best_first = sorted(
+            ordered(self.launchable),
+            key=lambda node: (node not in named, node not in usable, node in excluded),
+        )
+        return frozenset(best_first[: max(0, self._room)])
 
     @property
-    def _room_short_of_refused_job(self) -> int:
-        """How many nodes can be freed before they and the idle VMs add up to a job that has to wait."""
-        refused = self.decision.refused
-        too_large = [job.size for job in self.waiting if refused and job.size >= refused]
-        if not too_large:
-            return len(self.nodes)
-        with_vm = (self.nodes & self.snapshot.warm) | self._launching
-        idle = with_vm - self.snapshot.busy - self.spare_probes
-        return min(too_large) - 1 - len(idle)
+    def _room(self) -> int:
+        idle = len(self._idle - self._withheld_vms)
+        room = self._room_for_all
+        if room is None:
+            room = (self.allowance or 0) - len(self._launching & self.snapshot.busy)
+            if self._shares_free_partition and not self.decision.probing:
+                # A job that arrives would take what is freed before the agent saw it, so none is freed ahead.
+                room = min(room, self._nodes_wanted - idle)
+            for want in self._splittable:
+                # If it could not keep both, it would rather risk the split than starve a job with no other choice.
+                if (
+                    most := want.size - 1 - idle - self._free_elsewhere(want)
+                ) > 0 or not self._some_can_go_only_here:
+                    room = min(room, most)
+        return min([room, *(want.size - 1 - idle for want in self.waiting if self._refused(want))])
+
+    @property
+    def _shares_free_partition(self) -> bool:
+        free = self.situation.free - self.nodes
+        return any(not free.isdisjoint(self.snapshot.partitions[name]) for name in self.partitions)
+
+    @property
+    def _some_can_go_only_here(self) -> bool:
+        """Whether a job would otherwise wait for as long as a refused launch does."""
+        return bool(self.decision.refused) and any(
+            not self._free_elsewhere(want) for want in self._admissible
+        )

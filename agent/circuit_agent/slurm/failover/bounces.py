@@ -1,47 +1,124 @@
-"""Matching a failed launch to the jobs that it bounced, which is to say, sent back to the queue."""
+"""Matching a failed launch to the jobs that it bounced, and whether their delay may be lifted. Pure."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
+from capacity_circuit.hostlist import expand
+from capacity_circuit.model import Nodeset
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm.demand import lacks_only_nodes
-from circuit_agent.slurm.failover.notes import FailoverNotes, Requeue
-from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, names
+from circuit_agent.slurm.failover.notes import Allocation, Bounce, FailoverNotes, Failure
+from circuit_agent.slurm.matching import lacks_only_nodes
+from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, names
 
-TOGETHER = 15  # Seconds. A node's failure and its job's requeue are this close.
-CLEAN_UP = 60  # Seconds. A requeued job is back in the queue only once its other nodes are clean.
-
-
-def failed_by(job: Job, nodes: Collection[str], time: float, requeues: Mapping[str, Requeue]) -> bool:
-    """Whether the launch of these nodes, which failed at this time, was for this job."""
-    # The failure can be read just before Slurm requeues the job, which then still holds the nodes.
-    if job.nodes and job.started <= time and job.state in ("CONFIGURING", "NODE_FAIL", "COMPLETING"):
-        return not names(job.nodes).isdisjoint(nodes)
-    if requeue := requeues.get(job.id):
-        return requeue.node in nodes and _together(requeue.time, [time])
-    # Nothing names the node. A requeue resets the submit time, and the platform leaves a comment.
-    return bool(job.restarts and job.comment) and _together(job.submitted, [time])
+# In seconds.
+TOGETHER = 15  # A node's failure and its job's requeue are this close...
+CLEAN_UP = 60  # ...but a job is back in the queue only once its other nodes are clean.
+SAME_MOMENT = 2
 
 
-def bounced(
-    jobs: Sequence[Job], name: str, nodes: Nodes, notes: FailoverNotes, platform: Platform
-) -> list[Job]:
-    """The jobs whose last requeue came from a failed launch in this nodeset."""
-    failures = notes.failure_times.get(name, ())
-
-    def by_this_nodeset(job: Job) -> bool:
-        requeue = notes.requeues.get(job.id)
-        if requeue and abs(job.submitted - requeue.time) <= CLEAN_UP:
-            return requeue.node in nodes and _together(requeue.time, failures)
-        return bool(platform.launch_error.match(job.comment)) and _together(job.submitted, failures)
-
-    if not failures:
-        return []
-    requeued = [job for job in jobs if job.restarts and job.state in ("PENDING", "COMPLETING")]
-    return list(filter(by_this_nodeset, requeued))
+class Victim(NamedTuple):
+    job: Job
+    nodeset: Nodeset
+    failure: Failure
+    allocated: Nodes  # The job's nodes, if they are known.
 
 
-def _together(time: float, failures: Sequence[float]) -> bool:
-    return any(abs(time - failure) <= TOGETHER for failure in failures)
+def match(notes: FailoverNotes, reading: Reading, platform: Platform) -> tuple[FailoverNotes, list[Victim]]:
+    """Note the jobs that have bounced since the last read. Also returns those that a failure has ended."""
+    snapshot = reading.snapshot
+    recent = [
+        (nodeset, failure)
+        for nodeset in reading.nodesets
+        for failure in notes.failures.get(nodeset.name, ())
+        if failure.time > notes.read_at - CLEAN_UP - TOGETHER
+    ]
+    victims, bounces, allocations = list[Victim](), dict[str, Bounce](), dict[str, Allocation]()
+    for job in snapshot.jobs:
+        last = notes.bounces.get(job.id)
+        if job.state == "CONFIGURING":
+            allocations[job.id] = Allocation(job.nodes, job.restarts, job.started)
+        elif job.id in notes.allocations and job.state in ("COMPLETING", "PENDING"):
+            allocations[job.id] = notes.allocations[job.id]  # The failure may be read after the requeue.
+        if recent and job.state == "NODE_FAIL":
+            victims += _on_its_nodes(job, Allocation(job.nodes, job.restarts, job.started), job.ended, recent)
+        elif recent and job.state == "PENDING" and job.restarts > (last.restarts if last else 0):
+            found = _of_requeue(job, notes.allocations.get(job.id), recent, snapshot, platform)
+            victims += found
+            last = _bounce(found, last, snapshot.settings.requeue_delay) if found else last
+        if last:
+            bounces[job.id] = last
+    if notes.bounces:  # An array's requeued tasks are not listed while it is folded.
+        folded = {job.id.partition("_")[0] for job in snapshot.jobs if job.id.endswith("]")}
+        bounces = {
+            job: one for job, one in notes.bounces.items() if job.partition("_")[0] in folded
+        } | bounces
+    return replace(notes, bounces=bounces, allocations=allocations), victims
+
+
+def _of_requeue(
+    job: Job,
+    allocation: Allocation | None,
+    recent: Sequence[tuple[Nodeset, Failure]],
+    snapshot: Snapshot,
+    platform: Platform,
+) -> list[Victim]:
+    """A requeue resets the job's submit time, so that says when it was."""
+    if allocation and allocation.restarts == job.restarts - 1:
+        return list(_on_its_nodes(job, allocation, job.submitted, recent))
+    # It came and went between two reads. The platform leaves its error on the job, and a timeout leaves nothing.
+    blamed = platform.launch_error.match(job.comment)
+    partitions = [snapshot.partitions.get(name, NO_NODES) for name in job.partitions.split(",")]
+    candidates = [
+        Victim(job, nodeset, failure, NO_NODES)
+        for nodeset, failure in recent
+        if (abs(job.submitted - failure.time) <= SAME_MOMENT if failure.timed_out else blamed)
+        and -TOGETHER <= job.submitted - failure.time <= (CLEAN_UP if job.size > 1 else TOGETHER)
+        and any(not nodes.isdisjoint(expand(failure.nodes) or nodeset.names) for nodes in partitions)
+    ]
+    nearest = min((abs(job.submitted - one.failure.time) for one in candidates), default=0)
+    return [one for one in candidates if abs(job.submitted - one.failure.time) <= nearest + 1]
+
+
+def _on_its_nodes(
+    job: Job, allocation: Allocation, ended: float, recent: Sequence[tuple[Nodeset, Failure]]
+) -> Iterator[Victim]:
+    allocated = names(allocation.nodes)
+    for nodeset, failure in recent:
+        in_time = allocation.started <= failure.time <= ended + TOGETHER
+        if in_time and not allocated.isdisjoint(expand(failure.nodes)):
+            yield Victim(job, nodeset, failure, allocated)
+
+
+def _bounce(victims: Sequence[Victim], last: Bounce | None, delay: float) -> Bounce:
+    job, earlier = victims[0].job, last.times if last else {}
+    nodesets = tuple(sorted({one.nodeset.name for one in victims}))
+    too_soon = {name for name in nodesets if name in earlier and job.submitted - earlier[name] < delay}
+    return Bounce(
+        job.restarts,
+        nodesets,
+        earlier | dict.fromkeys(nodesets, job.submitted),
+        tuple(sorted(too_soon.union(last.too_soon if last else ()))),
+        all(one.failure.despite_exclusion for one in victims),
+    )
+
+
+def latest(job: Job, notes: FailoverNotes) -> Bounce | None:
+    """The bounce that the job is back in the queue from, if it is."""
+    bounce = notes.bounces.get(job.id)
+    return bounce if bounce and bounce.restarts == job.restarts and job.state == "PENDING" else None
+
+
+def keeps_delay(job: Job, bounce: Bounce, nodes: Nodes, snapshot: Snapshot) -> bool:
+    """Whether the job might only come straight back, so that Slurm's delay is all that slows it."""
+    reservations = [snapshot.reservations.get(name) for name in job.needs.reservations.split(",")]
+    ignores_exclusions = any(
+        one and one.flags & {"OVERLAP", "MAINT"} and one.nodes & nodes for one in reservations
+    )
+    return (
+        ignores_exclusions or bounce.despite_exclusion or not set(bounce.too_soon).isdisjoint(bounce.nodesets)
+    )
 
 
 def with_siblings(jobs: Sequence[Job], snapshot: Snapshot) -> list[Job]:
@@ -57,5 +134,5 @@ def delayed(job: Job, snapshot: Snapshot, platform: Platform, now: float) -> boo
     by_slurm = abs(delay - snapshot.settings.requeue_delay) <= 1
     by_platform = platform.delays_job.match(job.comment) and delay <= platform.longest_delay
     recent = now - job.submitted <= platform.delays_within
-    pending = job.state == "PENDING" and lacks_only_nodes(job.reason)
+    pending = job.state == "PENDING" and lacks_only_nodes(job)
     return pending and job.eligible > now + 1 and (by_slurm or bool(by_platform and recent))

@@ -3,34 +3,34 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
-from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm import demand, exclusions
-from circuit_agent.slurm.failover import bounces
-from circuit_agent.slurm.failover.notes import FailoverNotes
-from circuit_agent.slurm.snapshot import Group, Job, Nodes, Snapshot, names, union
-
-
-@dataclass(frozen=True)
-class Site:
-    platform: Platform
-    lease: int = 300
-    jobless_probes: bool = True
-    owner: str = "agent"  # Tells this agent's reservations from a backup controller's.
+from circuit_agent.platforms.platform import TIMED_OUT
+from circuit_agent.slurm.demand import Want
+from circuit_agent.slurm.failover.situation import Situation
+from circuit_agent.slurm.snapshot import Group, Nodes, Snapshot, names, union
 
 
 @dataclass(frozen=True)
 class NodesetFacts:
     nodeset: Nodeset
-    snapshot: Snapshot
-    notes: FailoverNotes
-    queue: demand.Queue
-    site: Site
-    now: float
+    situation: Situation
 
     @property
     def name(self) -> str:
         return self.nodeset.name
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.situation.snapshot
+
+    @property
+    def now(self) -> float:
+        return self.situation.now
+
+    @property
+    def decision(self) -> Decision:
+        return self.situation.decisions[self.name]
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -43,62 +43,56 @@ class NodesetFacts:
         return {name for name, nodes in self.snapshot.partitions.items() if not nodes.isdisjoint(self.nodes)}
 
     @cached_property
-    def all_jobs(self) -> list[Job]:
-        return self.queue.of(self.partitions)
+    def waiting(self) -> list[Want]:
+        return [want for want in self.situation.demand.by_nodeset[self.name] if want.waiting]
 
     @cached_property
-    def bounced(self) -> list[Job]:
-        return bounces.bounced(self.all_jobs, self.name, self.nodes, self.notes, self.site.platform)
+    def just_wanted(self) -> list[Want]:
+        """By jobs that have started elsewhere. One that took a VM of this nodeset needed no new one."""
+        wants = self.situation.demand.by_nodeset[self.name]
+        return [
+            want
+            for want in wants
+            if any(self.nodes.isdisjoint(names(job.nodes)) for job in want.just_started)
+        ]
 
-    @cached_property
-    def waiting(self) -> list[Job]:
-        return demand.waiting(self.all_jobs, self.now)
-
-    @cached_property
+    @property
     def wanted(self) -> bool:
-        return bool(self.waiting) or demand.just_started(self.all_jobs, self.now)
-
-    @cached_property
-    def job_on_its_way(self) -> bool:
-        """Whether a requeued job is working down the tiers, and so must not be offered the first again."""
-        return any(
-            (job.state == "PENDING" and self.now - job.submitted < 30)
-            or (job.state == "CONFIGURING" and self.nodes.isdisjoint(names(job.nodes)))
-            for job in self.all_jobs
-            if job.restarts
-        )
+        return bool(self.waiting or self.just_wanted)
 
     @cached_property
     def launchable(self) -> Nodes:
-        """Nodes that someone else has reserved just now are used only if there is no other."""
-        ours = exclusions.in_place(self.snapshot)
-        theirs = [one for name, one in self.snapshot.reservations.items() if name not in ours]
-        ready = self.nodes & self.snapshot.ready
-        return ready - union(one.nodes for one in theirs if one.start <= self.now) or ready
+        return self.nodes & self.snapshot.ready
 
     @cached_property
-    def failed(self) -> Nodes:
-        """Those that a launch has left DOWN. Until then, the platform's own `down` is still to come."""
-        return union(group.nodes & self.nodes for group in self._unclaimed if _failed(group))
+    def returnable(self) -> Nodes:
+        """Nodes that a launch has left DOWN. Until then, the platform's own `down` is still to come."""
+        platform = self.situation.site.platform
+        # One that timed out may have a VM, and a platform that frees nodes knows when that has gone.
+        failed = [
+            one
+            for one in self._unclaimed
+            if _failed(one) and not (platform.frees_nodes and TIMED_OUT in one.reason)
+        ]
+        return union(group.nodes & self.nodes for group in failed)
 
     @cached_property
     def resting(self) -> Nodes:
-        groups = (group for group in self._unclaimed if "powering_down" in group.flags and not _failed(group))
-        return union(group.nodes & self.nodes for group in groups)
+        """Those that are powering down, though they have no VM to delete."""
+        groups = [one for one in self._unclaimed if "powering_down" in one.flags and "down" not in one.flags]
+        return union(group.nodes & self.nodes for group in groups).intersection(
+            self.situation.notes.failed_nodes
+        )
 
     @cached_property
     def _unclaimed(self) -> list[Group]:
-        """The groups that have no person's reason, and no power-down pending."""
-        return [
-            group
-            for group in self.snapshot.groups
-            if "power_down" not in group.flags
-            and (not group.reason or self.site.platform.from_launch(group.reason))
-        ]
+        """The groups that have no person's reason."""
+        from_launch = self.situation.site.platform.from_launch
+        return [group for group in self.snapshot.groups if not group.reason or from_launch(group.reason)]
 
     def note(self) -> str:
         """For `status`."""
-        if pattern := self.site.platform.own_failover:
+        if pattern := self.situation.site.platform.own_failover:
             down = [one for one in self.snapshot.groups if "down" in one.flags and one.nodes & self.nodes]
             codes = {match[1] for group in down if (match := pattern.match(group.reason))}
             return f"in the platform's own failover: {', '.join(sorted(codes))}"[:200] if codes else ""
@@ -107,5 +101,8 @@ class NodesetFacts:
 
 
 def _failed(group: Group) -> bool:
-    never_up = "powering_up" in group.flags or "powered_down" in group.flags
-    return "down" in group.flags and never_up and bool(group.reason)
+    # On an exclusive partition a power-down is pending from the start, but Slurm puts it off while the node boots.
+    stuck = "powering_up" in group.flags or (
+        "powered_down" in group.flags and "power_down" not in group.flags
+    )
+    return "down" in group.flags and stuck and bool(group.reason)

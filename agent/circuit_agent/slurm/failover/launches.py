@@ -1,131 +1,208 @@
-"""The launches that a snapshot and the logs show. Pure."""
+"""Following each launch from its start to its answer, and each VM to its end. Pure."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
-from capacity_circuit.classify import SUCCESS, Diagnosis, classify
+from capacity_circuit.classify import classify
 from capacity_circuit.events import Event
-from capacity_circuit.hostlist import expand
-from capacity_circuit.loglines import REASON_SET, Line
+from capacity_circuit.hostlist import expand, fold
 from capacity_circuit.model import Cause, Nodeset
-from circuit_agent.base.reconciler import NodesetEvent
-from circuit_agent.platforms.platform import TIMED_OUT, Platform
-from circuit_agent.slurm.failover.bounces import TOGETHER, failed_by
-from circuit_agent.slurm.failover.notes import RECENT, FailoverNotes, Requeue, advance
-from circuit_agent.slurm.snapshot import NO_VM, Snapshot, union
+from capacity_circuit.policy import AHEAD, Circumstances
+from circuit_agent.base.reconciler import NodesetEvent, Observation
+from circuit_agent.platforms.platform import Platform
+from circuit_agent.slurm import exclusions
+from circuit_agent.slurm.failover import bounces, events
+from circuit_agent.slurm.failover.notes import RECENT, FailoverNotes, Failure, Launch, SpareVM
+from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.snapshot import NO_VM, Nodes, Snapshot, names, union
 
-_REQUEUED = re.compile(r"requeue job JobId=([\d_+]+)\S* due to failure of node (\S+)")
-_TIMED_OUT = re.compile(r"node (\S+) not resumed by ResumeTimeout")
-
-
-def observe(
-    notes: FailoverNotes,
-    snapshot: Snapshot,
-    lines: Sequence[Line],
-    nodesets: Sequence[Nodeset],
-    platform: Platform,
-) -> tuple[FailoverNotes, list[NodesetEvent]]:
-    now = snapshot.time
-    requeues = {m[1]: Requeue(m[2], line.time) for line in lines if (m := _REQUEUED.match(line.message))}
-    # After a restart the logs are read again, and what was made of them the first time stands.
-    fresh = [line for line in lines if line.time > notes.read_at - TOGETHER]
-    logged = list(_from_logs(fresh, platform))
-    explained = {*notes.failed_nodes, *(node for event in logged for node in event.nodes)}
-    unexplained = notes.cause_awaited | dict(_unexplained_failures(snapshot, fresh, platform))
-    unexplained = {
-        node: time for node, time in unexplained.items() if node not in explained and now - time < RECENT
-    }
-    events = [
-        *logged,
-        *_from_node_reasons(snapshot, platform),
-        *_from_job_comments(unexplained, snapshot, platform),
-        *_booted(notes, snapshot),
-    ]
-    notes = replace(notes, cause_awaited=unexplained, requeues=notes.requeues | requeues)
-    notes, observed = _by_nodeset(notes, snapshot, events, nodesets)
-    return advance(notes, snapshot, nodesets), observed
+KEPT_FAILURES = 50  # For each nodeset.
+NO_VM_FOR = 60  # Seconds for which a failed node is sure to have no VM. Later it may have had another launch.
+LOG_LAG = 15  # Seconds by which a line can be dated before the read that missed it.
 
 
-def _by_nodeset(
-    notes: FailoverNotes, snapshot: Snapshot, events: Sequence[Event], nodesets: Sequence[Nodeset]
-) -> tuple[FailoverNotes, list[NodesetEvent]]:
-    """Give each event to its nodeset, with what only the queue and the earlier passes can add."""
-    now, failed = snapshot.time, dict(notes.failed_nodes)
-    failures = {one.name: notes.failure_times.get(one.name, ()) for one in nodesets}
+def observe(before: FailoverNotes, reading: Reading, platform: Platform) -> tuple[FailoverNotes, Observation]:
+    snapshot, now = reading.snapshot, reading.snapshot.time
+    if before.read_at > now + AHEAD:
+        before = before.after_clock_step(now)
+    notes, seen = _events(before, reading, platform)
     found = [
         (nodeset, event._replace(nodes=tuple(nodes)))
-        for event in events
-        for nodeset in nodesets
-        if (nodes := nodeset.names.intersection(event.nodes))
+        for event in sorted(seen, key=lambda event: event.time or now)
+        for nodeset in reading.nodesets
+        if (nodes := nodeset.names.intersection(event.nodes)) and (event.time or now) <= now + AHEAD
     ]
-    large = [job for job in snapshot.jobs if job.size > 1 and (job.nodes or job.restarts)] if found else []
-    observed = []
-    for nodeset, event in sorted(found, key=lambda one: one[1].time or now):
-        time = event.time or now
-        if event.diagnosis.cause is Cause.SUCCESS:
-            # A VM that was launched before the last failure does not show that capacity is back.
-            launched = max(notes.launch_started.get(node, notes.read_at) for node in event.nodes)
-            if launched and any(launched < failure + 1 <= time + 1 for failure in failures[nodeset.name]):
-                event = event._replace(time=min(launched, time))
-        else:
-            failures[nodeset.name] = tuple(sorted({*failures[nodeset.name], time // 1})[-20:])
-            failed |= {node: max(time, failed.get(node, 0)) for node in event.nodes}
-            sizes = (job.size for job in large if failed_by(job, event.nodes, time, notes.requeues))
-            event = event._replace(size=max(sizes, default=1))
-        observed.append((nodeset, event))
-    return replace(notes, failed_nodes=failed, failure_times=failures), observed
+    failed = [(nodeset, event) for nodeset, event in found if event.diagnosis.cause is not Cause.SUCCESS]
+    notes = _with_failures(notes, failed, reading)
+    succeeded = [
+        (nodeset, _dated(event, notes, nodeset))
+        for nodeset, event in found
+        if event.diagnosis.cause is Cause.SUCCESS
+    ]
+    notes, victims = bounces.match(notes, reading, platform)
+    refused = [(one.nodeset, _refusal(one)) for one in victims if one.job.size > 1]
+    created = {node for _, event in succeeded for node in event.nodes}
+    notes = replace(
+        _with_vms_ending(notes, snapshot),
+        read_at=now,
+        without_vm=tuple(group.hostlist for group in snapshot.groups if not group.flags.isdisjoint(NO_VM)),
+        excluded=tuple(one.hostlist for one in exclusions.in_place(snapshot).values()),
+        launches=dict(_launches(notes, reading, created)),
+        spare_vms=dict(_spare_vms(notes.spare_vms | _leftovers(victims, notes, snapshot), snapshot)),
+        moved_jobs={job: time for job, time in notes.moved_jobs.items() if now - time < RECENT},
+    )
+    circumstances = {nodeset.name: _circumstances(notes, nodeset) for nodeset in reading.nodesets}
+    return notes, Observation([*failed, *succeeded, *refused], circumstances)
 
 
-def _from_logs(lines: Sequence[Line], platform: Platform) -> Iterator[Event]:
-    for line in lines:
-        if timeout := _TIMED_OUT.match(line.message):
-            yield Event(line.time, Diagnosis(platform.timeout, TIMED_OUT), "slurmctld.log", (timeout[1],))
-        with suppress(ValueError):  # A line with a broken hostlist says nothing that can be used.
-            if event := platform.read_line(line):
-                yield event
+def _events(notes: FailoverNotes, reading: Reading, platform: Platform) -> tuple[FailoverNotes, list[Event]]:
+    snapshot = reading.snapshot
+    # After a restart the log is read again, and what was made of it the first time stands.
+    lines = [line for line in reading.launch_lines if line.time > notes.read_at - LOG_LAG]
+    logged = list(events.from_launch_log(lines, platform))
+    explained = {*notes.failed_nodes, *(node for event in logged for node in event.nodes)}
+    # A reason that hides the cause may be gone before the job is told it, so it is remembered.
+    blank = events.unexplained_failures(snapshot, platform)
+    awaited = notes.cause_awaited | {
+        node: time for node, time in blank if notes.read_at - 1 <= time <= snapshot.time + AHEAD
+    }
+    awaited = {
+        node: time
+        for node, time in awaited.items()
+        if node not in explained and snapshot.time - time < NO_VM_FOR
+    }
+    told = list(events.from_job_comments(awaited, snapshot, platform))
+    awaited = {node: time for node, time in awaited.items() if not any(node in one.nodes for one in told)}
+    return replace(notes, cause_awaited=awaited), [
+        *logged,
+        *events.from_node_reasons(snapshot, platform),
+        *told,
+        *events.from_registrations(notes.without_vm, snapshot),
+    ]
 
 
-def _from_node_reasons(snapshot: Snapshot, platform: Platform) -> Iterator[Event]:
-    for group in snapshot.groups:
-        # Stale reasons stay on healthy nodes, so a reason counts only on a node that is DOWN.
-        failed = "down" in group.flags and group.time and not group.flags.isdisjoint(NO_VM)
-        if failed and (diagnosis := platform.failure(group.reason)):
-            yield Event(group.time, diagnosis, "node reason", tuple(group.nodes), diagnosis.zone)
+def _with_failures(notes: FailoverNotes, failed: Sequence[NodesetEvent], reading: Reading) -> FailoverNotes:
+    snapshot, now = reading.snapshot, reading.snapshot.time
+    failures = {one.name: notes.failures.get(one.name, ()) for one in reading.nodesets}
+    no_vm = dict(notes.failed_nodes)
+    for nodeset, event in failed:
+        time, nodes, known = (event.time or now) // 1, fold(event.nodes), failures[nodeset.name]
+        if not any(
+            one.nodes == nodes and abs(one.time - time) <= 2 for one in known
+        ):  # Two sources tell of most.
+            despite = all(_launch_of(node, notes).despite_exclusion for node in event.nodes)
+            cause, text = event.diagnosis.cause, event.diagnosis.text
+            failure = Failure(time, nodes, cause, text, event.source, event.registration, despite)
+            failures[nodeset.name] = tuple(
+                sorted([*known, failure], key=lambda one: one.time)[-KEPT_FAILURES:]
+            )
+        if not event.registration:
+            # A node that is still DOWN cannot have had another launch, however long ago this one failed.
+            no_vm |= {
+                node: now if node in snapshot.down else max(time, no_vm.get(node, 0)) for node in event.nodes
+            }
+    # A reason can outlast its failure, and be on a node that has since had a VM.
+    in_service = snapshot.warm | snapshot.ready | _had_vm(notes) if no_vm else frozenset()
+    no_vm = {node: time for node, time in no_vm.items() if now - time < NO_VM_FOR and node not in in_service}
+    return replace(
+        notes,
+        failures={
+            name: tuple(one for one in some[:-1] if now - one.time < RECENT) + some[-1:]
+            for name, some in failures.items()
+            if some
+        },
+        failed_nodes=no_vm,
+        last_probe_times={name: time for name, time in notes.last_probe_times.items() if name in failures},
+    )
 
 
-def _unexplained_failures(
-    snapshot: Snapshot, lines: Sequence[Line], platform: Platform
-) -> Iterator[tuple[str, float]]:
-    """Nodes whose reason hides why their launch failed. It may be gone before the job is told the cause."""
-    for line in lines:
-        if (written := REASON_SET.match(line.message)) and platform.blank_reason.match(written[2]):
-            yield written[1], line.time // 1
-    for group in snapshot.groups:
-        if platform.blank_reason.match(group.reason) and not group.flags.isdisjoint(NO_VM):
-            yield from ((node, group.time) for node in group.nodes)
+def _launch_of(node: str, notes: FailoverNotes) -> Launch:
+    """One that was not under way at the last read has begun since."""
+    if node in notes.launches:
+        return notes.launches[node]
+    return Launch(notes.read_at, despite_exclusion=any(node in expand(one) for one in notes.excluded))
 
 
-def _from_job_comments(
-    unexplained: Mapping[str, float], snapshot: Snapshot, platform: Platform
-) -> Iterator[Event]:
-    """The cause is in the AdminComment of a job in those nodes' partitions that failed when they did."""
-    by_time = defaultdict(list)
-    for node, time in unexplained.items():
-        by_time[time].append(node)
-    told = [job for job in snapshot.jobs if platform.launch_error.match(job.comment)] if unexplained else []
-    for time, nodes in by_time.items():
-        homes = {name for name, members in snapshot.partitions.items() if not members.isdisjoint(nodes)}
-        for job in told:
-            together = min(abs(job.submitted - time), abs(job.ended - time)) <= TOGETHER
-            if together and homes.intersection(job.partitions.split(",")):
-                diagnosis = classify(job.comment)
-                yield Event(time, diagnosis, "AdminComment", tuple(nodes), diagnosis.zone)
-                break
+def _dated(success: Event, notes: FailoverNotes, nodeset: Nodeset) -> Event:
+    """A VM that was launched before the last failure does not show that capacity is back."""
+    time = success.time or 0
+    began = max(
+        notes.launches[node].began if node in notes.launches else notes.read_at for node in success.nodes
+    )
+    if began and any(began < one.time + 1 <= time + 1 for one in notes.failures.get(nodeset.name, ())):
+        return success._replace(time=min(began, time))
+    return success
 
 
-def _booted(notes: FailoverNotes, snapshot: Snapshot) -> Iterator[Event]:
-    if nodes := snapshot.warm and union(snapshot.warm & expand(hostlist) for hostlist in notes.without_vm):
-        yield Event(snapshot.time, SUCCESS, "node state", tuple(nodes))
+def _refusal(victim: bounces.Victim) -> Event:
+    """The failure again, with the size of the job that it was for."""
+    failure = victim.failure
+    diagnosis = classify(failure.text)._replace(cause=failure.cause)
+    return Event(
+        failure.time,
+        diagnosis,
+        failure.source,
+        zone=diagnosis.zone,
+        size=victim.job.size,
+        registration=failure.timed_out,
+    )
+
+
+def _launches(notes: FailoverNotes, reading: Reading, created: set[str]) -> Iterator[tuple[str, Launch]]:
+    snapshot = reading.snapshot
+    booting = snapshot.booting & reading.managed
+    configuring = [job for job in snapshot.jobs if job.state == "CONFIGURING"] if booting else []
+    allocated = {node: job.started for job in configuring for node in names(job.nodes)}
+    for node in booting:
+        launch = _launch_of(node, notes)
+        if node not in notes.launches and node in allocated:
+            launch = replace(launch, began=allocated[node])
+        yield node, replace(launch, created=True) if node in created else launch
+
+
+def _circumstances(notes: FailoverNotes, nodeset: Nodeset) -> Circumstances:
+    launches = [notes.launches[node] for node in nodeset.names.intersection(notes.launches)]
+    creating = {one.began for one in launches if not one.created}
+    return Circumstances(
+        tuple(sorted(creating)), tuple(sorted({one.began for one in launches})), notes.vm_ended
+    )
+
+
+def _leftovers(
+    victims: Sequence[bounces.Victim], notes: FailoverNotes, snapshot: Snapshot
+) -> dict[str, SpareVM]:
+    """The VMs that a partly failed launch did create, if its job could take them along to another nodeset."""
+    found: dict[str, SpareVM] = {}
+    for job, nodeset, failure, allocated in victims:
+        reach = union(snapshot.partitions.get(name, frozenset()) for name in job.partitions.split(","))
+        if job.size > 1 and job.state == "PENDING" and not reach <= nodeset.names:
+            new = snapshot.booting | snapshot.idle.intersection(notes.launches)
+            nodes: Nodes = (allocated or nodeset.names) & nodeset.names & new
+            found |= dict.fromkeys(nodes - snapshot.static, SpareVM(failure.time))
+    return found
+
+
+def _spare_vms(spares: Mapping[str, SpareVM], snapshot: Snapshot) -> Iterator[tuple[str, SpareVM]]:
+    """A VM is spare until it fails or is powered down, or a job or a person takes it."""
+    for node, spare in spares.items():
+        if node in snapshot.busy or node in snapshot.withdrawn:
+            continue
+        if node in snapshot.warm and node not in snapshot.static:
+            yield node, replace(spare, booted=spare.booted or snapshot.time)
+        elif node in snapshot.booting:
+            yield node, spare
+
+
+def _had_vm(notes: FailoverNotes) -> Nodes:
+    return union(map(expand, (*notes.with_vm, notes.ending)))
+
+
+def _with_vms_ending(notes: FailoverNotes, snapshot: Snapshot) -> FailoverNotes:
+    """A VM that ends makes room under a quota. One made for no job since the last failure makes none."""
+    failed = max(map(notes.last_failure, notes.failures), default=0)
+    new = [node for node, spare in notes.spare_vms.items() if spare.launched >= failed]
+    had_vm = _had_vm(notes).difference(new)
+    ended = not had_vm.isdisjoint(snapshot.ready) or not had_vm.isdisjoint(snapshot.booting)
+    with_vm = tuple(group.hostlist for group in snapshot.groups if group.flags.isdisjoint(NO_VM))
+    ending = fold(had_vm & snapshot.having("powering_down"))
+    return replace(notes, with_vm=with_vm, ending=ending, vm_ended=snapshot.time if ended else notes.vm_ended)

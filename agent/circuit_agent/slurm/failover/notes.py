@@ -1,24 +1,65 @@
 """What failover has to remember about Slurm, because no snapshot shows it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
-from capacity_circuit.model import Nodeset
+from capacity_circuit.model import Cause
 from circuit_agent.base.actions import Action
 from circuit_agent.slurm.actions import MoveJobs, Probe, ReturnNodes
-from circuit_agent.slurm.snapshot import NO_VM, Snapshot
+from circuit_agent.slurm.exclusions import Exclude, Release
 
-RECENT = 600  # Seconds for which a failure's nodes and jobs are remembered.
-
-
-class Requeue(NamedTuple):
-    node: str  # The one whose failure caused it.
-    time: float
+RECENT = 600  # Seconds for which a failure is remembered.
 
 
 @dataclass(frozen=True)
-class ProbeTimes:
+class Failure:
+    """A failed launch."""
+
+    time: float
+    nodes: str = ""  # A hostlist. Release 0.1.0 did not note it.
+    cause: Cause = Cause.UNKNOWN
+    text: str = ""
+    source: str = ""
+    timed_out: bool = False
+    despite_exclusion: bool = False  # Its nodes were excluded before it began.
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A node's, until the node has registered."""
+
+    began: float
+    created: bool = False
+    despite_exclusion: bool = False
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A job's nodes, while they boot. Once it has been requeued, Slurm no longer says which they were."""
+
+    nodes: str
+    restarts: int
+    started: float
+
+
+@dataclass(frozen=True)
+class Bounce:
+    """A job's latest."""
+
+    restarts: int
+    nodesets: tuple[str, ...]  # There are several if it could have been any of them.
+    times: dict[str, float] = field(default_factory=dict)  # By nodeset, of this and its earlier bounces.
+    too_soon: tuple[
+        str, ...
+    ] = ()  # Nodesets that it has met again sooner than Slurm alone would have let it.
+    despite_exclusion: bool = False
+
+
+@dataclass(frozen=True)
+class SpareVM:
+    """One that no job has: a probe's, or one that a partly failed launch left behind."""
+
     launched: float
     booted: float = 0
 
@@ -28,18 +69,32 @@ class FailoverNotes:
     NAME: ClassVar[str] = "slurm failover 1"
 
     read_at: float = 0
-    without_vm: tuple[str, ...] = ()  # Hostlists of the nodes that had none then.
+    # Hostlists, as of then.
+    without_vm: tuple[str, ...] = ()
+    with_vm: tuple[str, ...] = ()
+    ending: str = ""  # Nodes whose VM is being deleted.
+    excluded: tuple[str, ...] = ()
+    vm_ended: float = 0  # When the last of those went.
     # By node.
-    launch_started: dict[str, float] = field(default_factory=dict)  # The last read before it began to boot.
-    failed_nodes: dict[str, float] = field(default_factory=dict)  # Until they are back in service.
+    launches: dict[str, Launch] = field(default_factory=dict)
+    failed_nodes: dict[str, float] = field(default_factory=dict)  # Known to have no VM, and since when.
     cause_awaited: dict[str, float] = field(default_factory=dict)  # It failed, and nothing says why yet.
-    probe_nodes: dict[str, ProbeTimes] = field(default_factory=dict)
+    spare_vms: dict[str, SpareVM] = field(default_factory=dict)
     # By nodeset.
-    failure_times: dict[str, tuple[float, ...]] = field(default_factory=dict)  # The latest few.
+    failures: dict[str, tuple[Failure, ...]] = field(default_factory=dict)  # The latest few, oldest first.
     last_probe_times: dict[str, float] = field(default_factory=dict)
     # By job.
-    requeues: dict[str, Requeue] = field(default_factory=dict)
+    allocations: dict[str, Allocation] = field(default_factory=dict)
+    bounces: dict[str, Bounce] = field(default_factory=dict)
     moved_jobs: dict[str, float] = field(default_factory=dict)  # When its delay was first lifted.
+
+    def last_failure(self, nodeset: str) -> float:
+        failures = self.failures.get(nodeset)
+        return failures[-1].time if failures else 0
+
+    def after_clock_step(self, now: float) -> "FailoverNotes":
+        """Times in the future would hold everything up. Only the VMs that are ours to end must not be forgotten."""
+        return FailoverNotes(spare_vms=dict.fromkeys(self.spare_vms, SpareVM(now)))
 
 
 def intend(notes: FailoverNotes, actions: Sequence[Action], now: float) -> FailoverNotes:
@@ -50,47 +105,13 @@ def intend(notes: FailoverNotes, actions: Sequence[Action], now: float) -> Failo
             case Probe(nodes):
                 notes = replace(
                     notes,
-                    probe_nodes=notes.probe_nodes | dict.fromkeys(nodes, ProbeTimes(now)),
+                    launches=notes.launches | dict.fromkeys(nodes, Launch(now)),
+                    spare_vms=notes.spare_vms | dict.fromkeys(nodes, SpareVM(now)),
                     last_probe_times=notes.last_probe_times | {action.nodeset: now},
                 )
             case ReturnNodes(nodes):
-                explained = [node for node in nodes if node not in notes.cause_awaited]
-                notes = replace(notes, failed_nodes=notes.failed_nodes | dict.fromkeys(explained, now))
+                known = [node for node in nodes if node in notes.failed_nodes]
+                notes = replace(notes, failed_nodes=notes.failed_nodes | dict.fromkeys(known, now))
+            case Exclude() | Release():
+                notes = replace(notes, excluded=())  # Until the next read, any node may have been freed.
     return notes
-
-
-def advance(notes: FailoverNotes, snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> FailoverNotes:
-    """Bring them up to the snapshot's time, and forget what no longer matters."""
-    now = snapshot.time
-    booting = [node for nodeset in nodesets for node in snapshot.booting & nodeset.names]
-    return FailoverNotes(
-        read_at=now,
-        without_vm=tuple(group.hostlist for group in snapshot.groups if not group.flags.isdisjoint(NO_VM)),
-        launch_started={node: notes.launch_started.get(node, notes.read_at) for node in booting},
-        failed_nodes={
-            node: time
-            for node, time in notes.failed_nodes.items()
-            if now - time < RECENT and node not in snapshot.warm and node not in snapshot.ready
-        },
-        cause_awaited={
-            node: time for node, time in notes.cause_awaited.items() if node not in notes.failed_nodes
-        },
-        probe_nodes=dict(_still_probes(notes, snapshot)),
-        failure_times=notes.failure_times,
-        last_probe_times={
-            name: time for name, time in notes.last_probe_times.items() if name in notes.failure_times
-        },
-        requeues={job: requeue for job, requeue in notes.requeues.items() if now - requeue.time < RECENT},
-        moved_jobs={job: time for job, time in notes.moved_jobs.items() if now - time < RECENT},
-    )
-
-
-def _still_probes(notes: FailoverNotes, snapshot: Snapshot) -> Iterator[tuple[str, ProbeTimes]]:
-    """A probe is ours until it fails or is powered down, or a job or a person takes it."""
-    for node, probe in notes.probe_nodes.items():
-        if node in snapshot.busy or node in snapshot.withdrawn:
-            continue
-        if node in snapshot.warm and node not in snapshot.static:
-            yield node, replace(probe, booted=probe.booted or snapshot.time)
-        elif node in snapshot.booting:
-            yield node, probe

@@ -6,11 +6,12 @@ from dataclasses import replace
 from capacity_circuit.decision import Decision
 from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
-from circuit_agent.base.reconciler import ALERT, QUIET, NodesetEvent, Plan, Reconciler
+from circuit_agent.base.reconciler import ALERT, QUIET, Observation, Plan, Reconciler
 from circuit_agent.slurm.failover import launches
-from circuit_agent.slurm.failover.facts import Site
+from circuit_agent.slurm.failover.bounces import CLEAN_UP
 from circuit_agent.slurm.failover.notes import FailoverNotes, intend
 from circuit_agent.slurm.failover.plan import plan
+from circuit_agent.slurm.failover.situation import Site, Situation
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes
 
@@ -25,20 +26,21 @@ class Failover(Reconciler[Reading]):
         super().__init__(notes, run)
         self.site, self.claimed = site, claimed
         self.watchful = False  # Whether a new job, or a node that has booted, is worth an early pass.
+        self._last_failure = 0.0
 
-    def observe(self, reading: Reading) -> Sequence[NodesetEvent]:
-        before = self.notes.recall(FailoverNotes)
-        notes, events = launches.observe(
-            before, reading.snapshot, reading.lines, reading.nodesets, self.site.platform
-        )
+    def expects_bounces(self, now: float) -> bool:
+        """Whether a launch has failed so lately that its jobs may still have to be moved."""
+        return now - self._last_failure < CLEAN_UP
+
+    def observe(self, reading: Reading) -> Observation:
+        notes, observation = launches.observe(self.notes.recall(FailoverNotes), reading, self.site.platform)
         self.notes.remember(notes)
-        return events
+        self._last_failure = max(map(notes.last_failure, notes.failures), default=0)
+        return observation
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
-        snapshot = reading.snapshot.claimed_too(self.claimed())
-        planned = plan(
-            snapshot, self.notes.recall(FailoverNotes), reading.nodesets, decisions, self.site, now
-        )
+        snapshot, notes = reading.snapshot.claimed_too(self.claimed()), self.notes.recall(FailoverNotes)
+        planned = plan(Situation(snapshot, notes, reading.nodesets, decisions, self.site, now))
         self.watchful = planned.again < QUIET or any(one.limited for one in decisions.values())
         return planned if reading.logs_followed else replace(planned, again=min(planned.again, ALERT))
 

@@ -10,6 +10,7 @@ from capacity_circuit.hostlist import expand, fold
 from circuit_agent.base.actions import Action
 from circuit_agent.base.reconciler import SOON, Plan
 from circuit_agent.config import Topology
+from circuit_agent.slurm.actions import Place
 from circuit_agent.slurm.snapshot import Nodes, Settings, Snapshot
 from circuit_agent.slurm.topology import switches
 
@@ -84,6 +85,25 @@ def plan(progress: Progress, wanted: Wanted, current: str | None, snapshot: Snap
         if current is None or now - progress.changed >= patience:
             return Plan([ApplyTopology(wanted, live, plugin_loaded(settings, slurm))], SOON)
     return nothing_yet(settings)
+
+
+def strayed(wanted: Wanted, leaves: Mapping[str, Nodes], snapshot: Snapshot) -> list[Place]:
+    """From Slurm 25.11 a power-down puts a node that was moved live back where it was at the last reconfigure."""
+    settled = frozenset().union(*leaves.values()) - snapshot.having("powering_down")
+    misplaced = {
+        node: path
+        for node, path in wanted.paths.items()
+        if node in settled and node not in leaves.get(path[-1], ())
+    }
+    return placements(_by_path(misplaced), wanted.settings)
+
+
+def placements(moves: Mapping[switches.Path, list[str]], settings: Topology) -> list[Place]:
+    return [
+        place
+        for path, nodes in moves.items()
+        for place in Place.of(nodes, topology=switches.live_value(path, settings))
+    ]
 
 
 def nothing_yet(settings: Topology) -> Plan:

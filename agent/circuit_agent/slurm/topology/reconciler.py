@@ -14,11 +14,23 @@ from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import Plan, Reconciler
 from circuit_agent.config import Config, Topology
-from circuit_agent.slurm.actions import Place
+from circuit_agent.slurm.listings import parse_leaves
 from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.snapshot import Nodes
 from circuit_agent.slurm.topology import file, switches
 from circuit_agent.slurm.topology.placement import Placement, read_placement
-from circuit_agent.slurm.topology.plan import ApplyTopology, Progress, Wanted, advance, nothing_yet, plan
+from circuit_agent.slurm.topology.plan import (
+    LIVE_FROM,
+    ApplyTopology,
+    Progress,
+    Wanted,
+    advance,
+    nothing_yet,
+    placements,
+    plan,
+    plugin_loaded,
+    strayed,
+)
 
 RETRY = 3600  # Seconds before a file that Slurm refused is offered again.
 
@@ -38,7 +50,8 @@ class TopologyFile(Reconciler[Reading]):
         self._pool = ThreadPoolExecutor(1)
         self._fetch: Future[Placement] | None = None
         self._fetched: Future[Placement] | None = None
-        self._asked = self._now = -inf
+        self._asked = self._now = self._leaves_read = -inf
+        self._leaves: dict[str, Nodes] = {}  # As Slurm has them, if this pass has read them.
         self._wanted: Wanted | None = None
         self._current: str | None = None  # The file's text.
         self._refusal: _Refusal | None = None
@@ -55,6 +68,10 @@ class TopologyFile(Reconciler[Reading]):
             self._wanted = wanted
         self._current = file.read(self.settings.file)
         self.notes.remember(advance(self.notes.recall(Progress), self._wanted, self._current, now))
+        slurm, self._leaves = reading.snapshot.settings, {}
+        live = slurm.version >= LIVE_FROM and plugin_loaded(self.settings, slurm)
+        if live and abs(now - self._leaves_read) >= self.settings.window / 2:
+            self._leaves, self._leaves_read = parse_leaves(self.run("scontrol", "show", "topology")), now
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         wanted, refusal, progress = self._wanted, self._refusal, self.notes.recall(Progress)
@@ -62,6 +79,8 @@ class TopologyFile(Reconciler[Reading]):
             return nothing_yet(self.settings)
         if progress.changed and refusal and refusal.text == wanted.text and now - refusal.time < RETRY:
             return replace(nothing_yet(self.settings), problems=[refusal.problem])
+        if not progress.changed and (places := strayed(wanted, self._leaves, reading.snapshot)):
+            return replace(nothing_yet(self.settings), actions=places)
         return plan(progress, wanted, self._current, reading.snapshot, now)
 
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
@@ -92,9 +111,8 @@ class TopologyFile(Reconciler[Reading]):
 
     def _move_live(self, action: ApplyTopology) -> bool:
         with suppress(Problem):  # A block that Slurm has not met needs a reconfigure.
-            for path, nodes in action.live.items():
-                for place in Place.of(nodes, topology=switches.live_value(path, self.settings)):
-                    self.run(*place.argv)
+            for place in placements(action.live, self.settings):
+                self.run(*place.argv)
             return bool(action.live)
         return False
 

@@ -1,0 +1,97 @@
+"""Which nodes to probe. A job buys one probe for each pool that it could use. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from capacity_circuit.decision import Phase
+from capacity_circuit.hostlist import ordered
+from capacity_circuit.policy import LONGEST_WAIT
+from capacity_circuit.tracks import count_launches
+from circuit_agent.slurm.actions import Probe
+from circuit_agent.slurm.demand import JUST_NOW, Want
+from circuit_agent.slurm.failover.allowance import Allowance
+from circuit_agent.slurm.failover.situation import Situation
+
+# In seconds.
+PROBE_GAP = 25  # The least time between probes, for when a failed one leaves no evidence.
+PROBE_TIMEOUT = 180  # If its VM has not been created by then, another node is tried.
+
+
+def probes(parts: Mapping[str, Allowance], situation: Situation) -> Iterator[Probe]:
+    if not situation.site.jobless_probes or not situation.out:
+        return
+    chosen: set[str] = set()
+    for want in sorted(situation.demand.wants, key=lambda want: not want.waiting):
+        by_pool = defaultdict(list)
+        for name in want.nodesets.keys() & parts.keys():
+            by_pool[_pool(parts[name])].append(parts[name])
+        for alike in by_pool.values():
+            if chosen.isdisjoint(part.name for part in alike) and (probe := _probe_among(alike, want)):
+                chosen.add(probe.nodeset)
+                yield probe
+
+
+def _pool(part: Allowance) -> tuple[str, ...]:
+    """What it draws on, as far as that is known."""
+    outage, nodeset = part.decision.outage, part.nodeset
+    if outage and outage.silent:
+        return (part.name,)  # The fault is in its image or its scripts, and it has a longer wait.
+    if quota := _quota(part):
+        return (quota,)
+    return tuple(nodeset.pools.values()) or (nodeset.reservation, *nodeset.zones)
+
+
+def _quota(part: Allowance) -> str:
+    return part.decision.evidence.quota if part.decision.evidence else ""
+
+
+def _probe_among(alike: Sequence[Allowance], want: Want) -> Probe | None:
+    """Nodesets that draw on one pool are probed one at a time, in turn."""
+    out = [part for part in alike if part.decision.outage and part.decision.phase is not Phase.OVERRIDDEN]
+    if not out or any(map(_being_probed, alike)):
+        return None
+    if not _due(max(out, key=lambda part: part.decision.next_probe or 0), want):
+        return None
+    if not want.waiting:
+        recovered = [part for part in alike if not part.decision.out]
+        if any(part.now - _last_probe(part) < JUST_NOW for part in recovered):
+            return None  # A job that has already started has had its one VM.
+        out = [part for part in out if want in part.just_wanted]
+    for part in sorted(out, key=lambda part: (_last_probe(part), part.name)):
+        candidates = ordered(part.launchable & want.usable)
+        if candidates and not part.allowance and not part.probe_would_crowd_out_jobs:
+            return Probe((min(candidates, key=lambda node: _cost(node, part, want)),), nodeset=part.name)
+    return None
+
+
+def _last_probe(part: Allowance) -> float:
+    return part.situation.notes.last_probe_times.get(part.name, 0)
+
+
+def _due(part: Allowance, want: Want) -> bool:
+    outage = part.decision.outage
+    if part.decision.probing or not outage:
+        return True
+    # Launches that are not ours, such as a static node's, can fail so often that no probe would ever be due.
+    since = max(outage.start, _last_probe(part))
+    failures = part.situation.notes.failures.get(part.name, ())
+    put_off = count_launches(one.time for one in failures if one.time > since) > 1
+    return bool(want.waiting) and put_off and part.now - since > LONGEST_WAIT and not outage.silent
+
+
+def _being_probed(part: Allowance) -> bool:
+    launches = part.situation.notes.launches
+    in_flight = [launches[node] for node in part.spare_vms if node in launches]
+    if part.decision.outage and part.decision.outage.silent:
+        return bool(in_flight)  # Each is paid for, so ResumeTimeout has to end one before the next.
+    if _quota(part) and part.spare_vms.keys() - part.unwanted_vms:
+        return True  # The job has its VM, and a second would take quota from the next.
+    creating = any(not launch.created and part.now - launch.began < PROBE_TIMEOUT for launch in in_flight)
+    return creating or part.now - _last_probe(part) < PROBE_GAP
+
+
+def _cost(node: str, part: Allowance, want: Want) -> tuple[bool, bool, bool]:
+    """Best is a node that the job names, with nobody's old reason on it, and that may be powered down again."""
+    reason = part.snapshot.reason(node)
+    persons = bool(reason) and not part.situation.site.platform.from_launch(reason)
+    return node not in want.named, persons, node in part.snapshot.static

@@ -1,0 +1,93 @@
+"""What every nodeset's part of the plan has in common. Each fact is worked out only if it is asked for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from capacity_circuit.decision import Decision
+from capacity_circuit.model import Nodeset
+from circuit_agent.platforms.platform import Platform
+from circuit_agent.slurm import exclusions
+from circuit_agent.slurm.demand import Demand, Want
+from circuit_agent.slurm.failover import bounces
+from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
+from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, union
+
+
+@dataclass(frozen=True)
+class Site:
+    platform: Platform
+    lease: int = 300
+    jobless_probes: bool = True
+    owner: str = "agent"  # Tells this agent's reservations from a backup controller's.
+
+
+@dataclass(frozen=True)
+class Situation:
+    snapshot: Snapshot
+    notes: FailoverNotes
+    nodesets: Sequence[Nodeset]
+    decisions: Mapping[str, Decision]
+    site: Site
+    now: float
+
+    @cached_property
+    def bounced(self) -> dict[str, tuple[Job, Bounce]]:
+        """The jobs that are back in the queue from a failed launch."""
+        jobs = self.snapshot.jobs if self.notes.bounces else ()
+        return {job.id: (job, bounce) for job in jobs if (bounce := bounces.latest(job, self.notes))}
+
+    @cached_property
+    def demand(self) -> Demand:
+        # One whose owner has put it off is not coming back soon.
+        longest = max(self.snapshot.settings.requeue_delay, self.site.platform.longest_delay) + 1
+        coming = {job.id for job, _ in self.bounced.values() if 0 < job.eligible <= job.submitted + longest}
+        return Demand(self.snapshot, self.nodesets, coming, self.now)
+
+    @cached_property
+    def out(self) -> Nodes:
+        return union(one.names for one in self.nodesets if self.decisions[one.name].out)
+
+    @cached_property
+    def free(self) -> Nodes:
+        """The nodes that a job could be given now, or in the next round of a gradual return."""
+        return (self.snapshot.ready - self.out) | self.snapshot.idle
+
+    @cached_property
+    def free_among(self) -> Callable[[Nodes], Nodes]:
+        return cache(self.free.intersection)
+
+    @cached_property
+    def excluded(self) -> Nodes:
+        """As the snapshot found them."""
+        return union(one.nodes for one in exclusions.in_place(self.snapshot).values())
+
+    @cached_property
+    def dead_ends(self) -> set[str]:
+        """Partitions whose every node is in a nodeset that is out."""
+        return {name for name, nodes in self.snapshot.partitions.items() if self.out and nodes <= self.out}
+
+    def has_nowhere_to_go(self, want: Want) -> bool:
+        return bool(want.waiting and want.nodesets) and want.usable <= self.out
+
+    @cached_property
+    def stranded(self) -> list[str]:
+        """Partitions that have no capacity left, at all or for a job that waits. An idle VM is capacity."""
+        if not self.out:
+            return []
+        idle, partitions = self.snapshot.idle, self.snapshot.partitions
+        found = {name for name in self.dead_ends if idle.isdisjoint(partitions[name])}
+        for want in self.demand.wants:
+            if self.has_nowhere_to_go(want) and len(want.usable & idle) < want.size:
+                found.update(name for name in want.partitions if name in partitions)
+        return sorted(found)
+
+    @cached_property
+    def kept_by_others(self) -> dict[str, str]:
+        """The nodesets whose exclusion another agent is keeping up, and that agent."""
+        return {
+            exclusions.nodeset_of(name): owner
+            for name, one in exclusions.in_place(self.snapshot).items()
+            if (owner := exclusions.unsigned(one.comment)[1]) not in ("", self.site.owner)
+            and exclusions.lapses(one) - self.now > self.site.lease / 3
+        }

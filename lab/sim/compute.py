@@ -1,0 +1,87 @@
+"""Compute Engine, simulated: zones with so much room, and a quota for each cluster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from capacity_circuit.model import Nodeset
+from lab.sim.fate import START, Fate
+from lab.sim.scenario import PLENTY, TROUBLE, ClusterScenario, Scenario
+
+STOCKOUT = "ZONE_RESOURCE_POOL_EXHAUSTED: none left reason=resource_availability"
+# These two come at once, and with no code.
+REGION_OUT = "Region does not currently have sufficient capacity for the requested resources."
+QUOTA = "Quota 'C2_CPUS' exceeded. Limit: 8.0 in region us-central1."
+
+
+@dataclass
+class VM:
+    zone: str
+    used: bool = False  # By a job.
+    stopping: bool = False
+
+
+@dataclass
+class Launch:
+    cluster: ClusterScenario
+    nodeset: Nodeset
+    nodes: list[str]
+    least: int
+    zone: str = ""
+    error: str = ""
+    created: tuple[str, ...] = ()
+
+
+class Compute:
+    def __init__(self, scenario: Scenario, fate: Fate) -> None:
+        self.scenario, self.fate = scenario, fate
+        self.vms: dict[str, VM] = {}
+        self.bought: list[VM] = []
+        self.under_way: list[Launch] = []
+        self.watchers: list[Callable[[Launch], None]] = []  # Told of each answer.
+
+    def launch(self, launch: Launch, answer: Callable[[Launch], None]) -> None:
+        launch.zone = max(launch.nodeset.zones, key=lambda zone: min(self._room(zone), len(launch.nodes)))
+        doomed = self._room(launch.zone) < launch.least
+        if self._quota_left(launch) < launch.least:
+            launch.error = QUOTA
+        elif doomed and len(launch.nodeset.zones) > 1:
+            launch.error = REGION_OUT
+        takes = self.scenario.failure_takes if doomed else self.scenario.launch_takes
+        self.under_way.append(launch)
+        self.fate.after(1 if launch.error else takes, lambda: self._finish(launch, answer, doomed=doomed))
+
+    def _finish(self, launch: Launch, answer: Callable[[Launch], None], *, doomed: bool) -> None:
+        self.under_way.remove(launch)
+        room, quota = 0 if doomed else self._room(launch.zone), self._quota_left(launch)
+        if not launch.error:
+            fit = launch.nodes[: min(room, quota)]
+            launch.created = tuple(fit) if len(fit) >= launch.least else ()
+            if len(launch.created) < len(launch.nodes):
+                launch.error = STOCKOUT if room < quota else f"QUOTA_EXCEEDED: {QUOTA}"
+        for node in launch.created:
+            self.vms[node] = VM(launch.zone)
+            self.bought.append(self.vms[node])
+        for watcher in (*self.watchers, answer):
+            watcher(launch)
+
+    def _room(self, zone: str) -> int:
+        time, shortages = self.fate.now - START, self.scenario.shortages
+        room = min(
+            (one.room for one in shortages if one.zone == zone and one.start <= time < one.end),
+            default=PLENTY,
+        )
+        return max(0, room - sum(vm.zone == zone for vm in self.vms.values()))
+
+    def _quota_left(self, launch: Launch) -> int:
+        if self.fate.now > START + 3 * TROUBLE:
+            return PLENTY  # Under Slurm alone, two jobs can hold half of a quota each for ever.
+        return launch.cluster.quota - sum(node.startswith(launch.cluster.name) for node in self.vms)
+
+    def delete(self, node: str) -> None:
+        if (vm := self.vms.get(node)) and not vm.stopping:
+            vm.stopping = True
+            self.fate.after(self.scenario.deletion_takes, lambda: self._remove(node, vm))
+
+    def _remove(self, node: str, vm: VM) -> None:
+        if self.vms.get(node) is vm:
+            del self.vms[node]

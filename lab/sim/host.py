@@ -1,0 +1,121 @@
+"""Where the real agent runs in the simulation. To the agent, this is both Slurm's client and the link to the cloud."""
+
+from typing import cast
+
+from capacity_circuit.report import Report
+from capacity_circuit.sqlite_store import SqliteStore
+from circuit_agent.base.commands import CommandFailed
+from circuit_agent.cloud.sharing import CloudKnowledge
+from circuit_agent.daemon.agent import Agent
+from circuit_agent.daemon.database import Database
+from circuit_agent.slurm.client import Client, LogNews
+from circuit_agent.slurm.logs import Position
+from circuit_agent.slurm.scheduler import Slurm
+from circuit_agent.slurm.snapshot import Settings, Snapshot
+from lab.sim.cloud import Cloud
+from lab.sim.cluster import Cluster
+from lab.sim.promises import AGENT
+
+
+class Crash(BaseException):
+    pass
+
+
+class Host:
+    def __init__(self, cluster: Cluster, cloud: Cloud) -> None:
+        self.cluster, self.cloud = cluster, cloud
+        self.fate, self.slurm, self.referee = cluster.fate, cluster.slurm, cluster.referee
+        self.following, self.cut_off = cluster.scenario.has_logs, cluster.scenario.cut_off
+        self.store, self.agent = SqliteStore(), cast(Agent | None, None)
+        self.shared: CloudKnowledge | None = None
+        self.problem = ""
+        self.commands: list[tuple[str, ...]] = []  # Those of the current pass.
+        self.position = self.resume_from = Position()
+        self._due, self._launch_lines = 0.0, 0
+        self._start_agent()
+
+    # Slurm's client
+
+    def settings(self, now: float) -> Settings:
+        return self.slurm.settings
+
+    def read(self, now: float) -> Snapshot:
+        self.referee.unseen.clear()
+        return self.slurm.snapshot()
+
+    def news(self) -> LogNews:
+        if not self.following:
+            return LogNews()
+        lines, launches = (
+            self.slurm.log[self.position.offset :],
+            self.cluster.toolkit.log[self._launch_lines :],
+        )
+        self.position, self._launch_lines = Position(1, len(self.slurm.log)), len(self.cluster.toolkit.log)
+        return LogNews("\n".join(line.message for line in lines), lines, launches)
+
+    def forget_settings(self) -> None:
+        pass
+
+    def run(self, *argv: str) -> str:
+        if self.fate.chance(0.02, "commands refused"):
+            raise CommandFailed("Socket timed out")
+        one_node = argv[-1].startswith("state=") and "[" not in argv[2]
+        if one_node and self.following and self.fate.chance(0.05, "races"):
+            self.cluster.drain(argv[2].removeprefix("nodename="), 20)
+        self.referee.command(argv)
+        self.commands.append(argv)
+        self.slurm.scontrol(AGENT, *argv[1:])
+        if self.fate.chance(0.02, "crashes"):
+            raise Crash
+        return ""
+
+    # The link
+
+    def start(self) -> None:
+        """The world moves the messages."""
+
+    exchange = start
+
+    def send(self, report: Report) -> None:
+        if not self.cut_off:
+            self.cloud.report(report)
+
+    # The agent
+
+    def _start_agent(self) -> None:
+        database = Database(self.store)
+        scheduler = Slurm(self.cluster.config, database, "agent", cast(Client, self))
+        self.agent = Agent(self.cluster.config, scheduler, database, self.cluster.clock, self)
+        self._due, self._launch_lines, self.shared, self.position = 0, 0, None, self.resume_from
+
+    def step(self) -> None:
+        if not self.cut_off and (self.shared is None or self.shared.circuits is not self.cloud.circuits):
+            self.shared = CloudKnowledge(self.cloud.circuits)
+        if not self.agent:
+            self.referee.interrupted()
+        elif (self.agent.has_news() or self.fate.now >= self._due) and self._run_pass(self.agent):
+            first = set(self.commands)
+            again = first and self.fate.draw.random() < 0.3 and self._run_pass(self.agent)
+            if repeated := again and first.intersection(self.commands):
+                raise self.referee.broken(6, f"it ran {' '.join(min(repeated))[:150]} twice")
+
+    def _run_pass(self, agent: Agent) -> bool:
+        """Whether it ran to its end with no command refused."""
+        self.commands = []
+        try:
+            self._due = self.fate.now + agent.run_pass()
+        except Crash:
+            self.agent = None
+            self.fate.after(300 if self.fate.chance(0.1, "long crashes") else 5, self._start_agent)
+            return False
+        if bugs := [text for text in agent.problems if text.startswith("a bug")]:
+            raise self.referee.broken(0, bugs[0])
+        if agent.problems:
+            self.referee.interrupted()
+        else:
+            self.referee.passed(alone=self.cut_off)
+        return not agent.problems
+
+    def unsettled(self) -> str:
+        changing = any("reservationname" not in " ".join(argv[2:4]) for argv in self.commands)
+        return f"{self.cluster.scenario.name}: the agent is still making changes" if changing else ""

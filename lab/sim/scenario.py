@@ -1,0 +1,140 @@
+"""All that is settled before a seed runs, so that it meets the same world with the agent and without."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+KINDS = (
+    "shared partitions",
+    "exclusive partitions",
+    "no fallback",
+    "several zones",
+    "quota that frees",
+    "slow launches",
+    "silent launches",
+    "reservations",
+    "clock steps",
+    "several clusters",
+)
+TROUBLE = 400  # Seconds in which jobs arrive and things go wrong. After that, all capacity is back.
+NODES = 4  # In each nodeset.
+PLENTY = 1000
+
+
+class Arrival(NamedTuple):
+    time: float
+    partition: str
+    size: int
+    runs_for: float
+    reservation: str
+
+
+class Drain(NamedTuple):
+    time: float
+    node: str
+    lasts: float
+
+
+class Shortage(NamedTuple):
+    zone: str
+    start: float
+    end: float
+    room: int  # For this many VMs.
+
+
+@dataclass(frozen=True)
+class ClusterScenario:
+    name: str
+    exclusive: bool
+    later_toolkit: bool
+    accounting: bool
+    has_logs: bool
+    probe: str
+    cut_off: bool  # From the cloud.
+    quota: int  # VMs
+    silent_until: float  # Before then, the VMs of nodeset a never register.
+    reservation_flags: str
+    skew: float
+    clock_step: tuple[float, float] | None  # When, and by how much.
+    first_sync: float
+    arrivals: list[Arrival]
+    drains: list[Drain]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    kind: str
+    zones: dict[str, list[str]]  # By nodeset.
+    shortages: list[Shortage]
+    launch_takes: float
+    failure_takes: float
+    boot_takes: float
+    deletion_takes: float
+    clusters: list[ClusterScenario]
+
+
+def draw_scenario(seed: int) -> Scenario:
+    draw, kind = random.Random(f"scenario {seed}"), KINDS[seed % len(KINDS)]
+    zones = {"a": ["us-central1-a", *["us-central1-c"] * (kind == "several zones")], "b": ["us-central1-b"]}
+    short = [] if kind in ("quota that frees", "silent launches") else zones["a"]
+    short = [*short, *zones["b"] * (draw.random() < 0.2)]
+    launch_takes = draw.uniform(3, 15)
+    return Scenario(
+        kind,
+        zones,
+        [shortage for zone in short for shortage in _shortages(zone, draw)],
+        launch_takes,
+        failure_takes=draw.uniform(45, 120) if kind == "slow launches" else launch_takes,
+        boot_takes=draw.uniform(10, 60),
+        deletion_takes=draw.uniform(10, 70),
+        clusters=[_cluster(name, kind, draw) for name in ("xyz" if kind == "several clusters" else "x")],
+    )
+
+
+def _shortages(zone: str, draw: random.Random) -> Iterator[Shortage]:
+    start = draw.choice([0, 0, draw.uniform(0, TROUBLE / 2)])
+    while start < TROUBLE:
+        end = min(TROUBLE, start + draw.uniform(10, 1.5 * TROUBLE))
+        yield Shortage(zone, start, end, draw.choice([0, 0, 0, 1, 2]))
+        start = end + draw.uniform(10, TROUBLE)
+
+
+def _cluster(name: str, kind: str, draw: random.Random) -> ClusterScenario:
+    partitions = ["only-a"] if kind == "no fallback" else ["both", "both", "only-a"]
+    arrivals = [
+        Arrival(
+            draw.uniform(0, TROUBLE),
+            draw.choice(partitions),
+            draw.choice([1, 1, 1, 2]),
+            draw.uniform(20, 100),
+            "team" if kind == "reservations" and draw.random() < 0.4 else "",
+        )
+        for _ in range(draw.randint(2, 7))
+    ]
+    drains = [
+        Drain(
+            draw.uniform(0, TROUBLE),
+            f"{name}-{draw.choice('ab')}-{draw.randrange(NODES)}",
+            draw.uniform(10, 150),
+        )
+        for _ in range(draw.randint(0, 3))
+    ]
+    step = draw.uniform(0, TROUBLE), draw.choice([-1, 1]) * draw.uniform(60, 600)
+    return ClusterScenario(
+        name,
+        exclusive=kind == "exclusive partitions" or (kind != "shared partitions" and draw.random() < 0.6),
+        later_toolkit=draw.random() < 0.5,
+        accounting=draw.random() < 0.5,
+        has_logs=draw.random() < 0.9,
+        probe="job" if draw.random() < 0.1 else "node",
+        cut_off=draw.random() < (0.2 if kind == "several clusters" else 0.5),
+        quota=draw.randint(2, 3) if kind == "quota that frees" else PLENTY,
+        silent_until=draw.uniform(TROUBLE / 2, 4 * TROUBLE) if kind == "silent launches" else 0,
+        reservation_flags=draw.choice(["OVERLAP", "MAINT", "IGNORE_JOBS"]) if kind == "reservations" else "",
+        skew=draw.choice([0, -150, 150]) if kind == "clock steps" else 0,
+        clock_step=step if kind == "clock steps" else None,
+        first_sync=draw.uniform(0, 60),
+        arrivals=sorted(arrivals),
+        drains=drains,
+    )

@@ -1,0 +1,100 @@
+"""Cluster Toolkit's resume, suspend and sync scripts, simulated. It has both generations."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+from capacity_circuit.hostlist import fold
+from capacity_circuit.loglines import Line
+from capacity_circuit.model import Nodeset
+from circuit_agent.base.commands import CommandFailed
+from lab.sim.compute import VM, Compute, Launch
+from lab.sim.fate import START
+from lab.sim.scenario import ClusterScenario
+from lab.sim.slurm import SimulatedSlurm
+
+TOOLKIT = "toolkit"
+JOB_DELAY = 90  # The later generation's.
+SYNC_EVERY = 60
+
+
+class Toolkit:
+    def __init__(
+        self,
+        scenario: ClusterScenario,
+        nodesets: Mapping[str, Nodeset],
+        slurm: SimulatedSlurm,
+        compute: Compute,
+    ) -> None:
+        self.scenario, self.nodesets, self.slurm, self.compute = scenario, nodesets, slurm, compute
+        self.fate = compute.fate
+        self.log: list[Line] = []
+        slurm.on_resume, slurm.on_suspend = self._resume, compute.delete
+        self.fate.after(scenario.first_sync, self._sync)
+
+    def _update(self, *terms: str) -> None:
+        with suppress(CommandFailed):
+            self.slurm.scontrol(TOOLKIT, "update", *terms)
+
+    def _resume(self, nodes: list[str]) -> None:
+        """An exclusive job gets a launch of its own, which is all or nothing."""
+        groups = defaultdict(list)
+        for node in nodes:
+            if node not in self.compute.vms:  # Google refuses the name, and the script does not tell Slurm.
+                groups[node.split("-")[1], self.slurm.nodes[node].job * self.scenario.exclusive].append(node)
+        for (name, job), some in groups.items():
+            self.compute.launch(
+                Launch(self.scenario, self.nodesets[name], some, len(some) if job else 1), self._answer
+            )
+
+    def _answer(self, launch: Launch) -> None:
+        silent = launch.nodeset.name == "a" and self.fate.now - START < self.scenario.silent_until
+        for node in () if silent else launch.created:
+            self.fate.after(
+                self.compute.scenario.boot_takes, partial(self._boot, node, self.compute.vms[node])
+            )
+        if launch.error:
+            self._fail([node for node in launch.nodes if node not in launch.created], launch.error)
+        else:
+            self._say(f"created {len(launch.nodes)} instances: nodes={fold(launch.nodes)}")
+
+    def _say(self, message: str) -> None:
+        self.log.append(Line(self.slurm.clock(), message))
+
+    def _boot(self, node: str, vm: VM) -> None:
+        if not vm.stopping:
+            self.slurm.booted(node)
+
+    def _fail(self, nodes: list[str], error: str) -> None:
+        jobs, hostlist = sorted({self.slurm.nodes[node].job for node in nodes} - {""}), fold(nodes)
+        if not self.scenario.later_toolkit:
+            for job in jobs:
+                self.slurm.comment(job, f"GCP Error: {error}")
+            self._say(f"Marking nodes {hostlist} as DOWN, reason: GCP Error: {error}")
+            self._update(f"nodename={hostlist}", "state=down", f"reason=GCP Error: {error}")
+            return
+        self._say(f"Resetting nodes {hostlist} to power_down. Reason: GCP Error: {error}")
+        self._update(f"nodename={hostlist}", "state=down", "reason=Force clear booting state")
+        self._update(f"nodename={hostlist}", "state=power_down")
+        for job in jobs:
+            self.fate.after(3, partial(self._delay, job, error))
+
+    def _delay(self, job: str, error: str) -> None:
+        self._update(f"jobid={job}", f"starttime=now+{JOB_DELAY}")
+        self.slurm.comment(
+            job, f"GCP {'Quota Exceeded' if 'Quota' in error else 'Capacity Exhausted'}: {error}"
+        )
+
+    def _sync(self) -> None:
+        self.fate.after(SYNC_EVERY, self._sync)
+        for name, node in self.slurm.nodes.items():
+            if name in self.compute.vms:
+                if "powered_down" in node.flags and not node.job and "power_up" not in node.flags:
+                    self.compute.delete(name)
+            elif "powering_up" in node.flags:
+                continue
+            elif "powering_down" in node.flags or (node.down and "powered_down" in node.flags):
+                self._update(f"nodename={name}", "state=resume")
+            elif "not_responding" in node.flags:
+                self._update(f"nodename={name}", "state=power_down")

@@ -1,0 +1,201 @@
+"""As much of Compute Engine's REST API as the Toolkit's scripts call, for one cluster."""
+
+import email
+import json
+import re
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from itertools import count
+
+from lab import shapes
+from lab.compute import Compute
+from lab.http import Request, Response
+from lab.layout import REGION
+from lab.shapes import Json
+from lab.toolkit.config_yaml import link
+
+_URL = re.compile(r"/compute/\w+/projects/[\w-]+/(global|aggregated|\w+/[\w-]+)/(\w+)/?([\w-]*)")
+_TEMPLATE = {
+    "machineType": shapes.MACHINE_TYPE,
+    "disks": [{"boot": True, "type": "PERSISTENT", "initializeParams": {"diskType": "pd-standard"}}],
+    "labels": {"slurm_instance_role": "compute"},
+    "scheduling": {"provisioningModel": "STANDARD"},
+}
+_MACHINE = {"name": shapes.MACHINE_TYPE, "guestCpus": 12, "memoryMb": 87040}
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        self.status = status
+        self.error = {"code": status, "message": message, "errors": [{"reason": reason, "message": message}]}
+
+
+class Api:
+    def __init__(
+        self, compute: Compute, project: str, boot: Callable[[str], None], halt: Callable[[str], None]
+    ) -> None:
+        self.compute, self.project, self.boot, self.halt = compute, project, boot, halt
+        self._instances: dict[str, Json] = {}
+        self._policies: dict[str, Json] = {}
+        self._operations: dict[str, Json] = {}
+        self._done: dict[str, Future[None]] = {}
+        self._ids = count(1)
+
+    def answer(self, request: Request) -> Response:
+        if request.url.startswith("/batch"):
+            return self._batch(request)
+        try:
+            return Response(200, json.dumps(self._route(request)))
+        except Refusal as refusal:
+            return Response(refusal.status, json.dumps({"error": refusal.error}))
+
+    def _batch(self, request: Request) -> Response:
+        answers = []
+        message = email.message_from_string(f"Content-Type: {request.content_type}\n\n{request.body}")
+        for part in list(message.walk())[1:]:
+            head, body = re.split(r"\r?\n\r?\n", str(part.get_payload()), maxsplit=1)
+            method, url, *_ = head.split()
+            response = self.answer(Request(method, url, "", body.strip()))
+            answers += [
+                "--next",
+                "Content-Type: application/http",
+                f"Content-ID: <response-{part['Content-ID'].strip('<>')}>",
+                "",
+                f"HTTP/1.1 {response.status} Answered",
+                "Content-Type: application/json",
+                "",
+                response.body,
+            ]
+        return Response(200, "\r\n".join([*answers, "--next--"]), "multipart/mixed; boundary=next")
+
+    def _route(self, request: Request) -> Json:
+        place, collection, name = found.groups() if (found := _URL.match(request.url)) else ("", "", "")
+        body = json.loads(request.body or "{}")
+        match request.method, collection:
+            case "POST", "instances":
+                return self._bulk_insert(place, body)
+            case "DELETE", "instances":
+                return self._delete(place, name)
+            case "GET", "instances":
+                return {"items": {"zones/any": {"instances": list(self._instances.values())}}}
+            case "POST", "operations":
+                self._done[name].result()
+                return self._operations[name]
+            case "GET", "operations":
+                inserts = [one for one in list(self._operations.values()) if one["operationType"] == "insert"]
+                return self._operations[name] if name else {"items": inserts}
+            case _, "resourcePolicies":
+                return self._policy(request.method, place, name or body.get("name", ""))
+            case "GET", "instanceTemplates":
+                return {"name": name, "properties": _TEMPLATE}
+            case "GET", "machineTypes":
+                types = [_MACHINE | {"zone": f"{REGION}-{letter}"} for letter in "abcf"]
+                return types[0] if name else {"items": {"zones/any": {"machineTypes": types}}}
+        raise Refusal(404, "notFound", f"The lab has no {request.method} {request.url}")
+
+    def _operation(self, sort: str, place: str, work: Callable[[Json], Json] | None = None) -> Json:
+        """`work` runs in the background, and returns the rest of the finished operation."""
+        name, now = f"operation-{next(self._ids)}", shapes.stamp(time.time())
+        operation = self._operations[name] = {
+            "name": name,
+            "operationType": sort,
+            "operationGroupId": name,
+            "status": "RUNNING" if work else "DONE",
+            "user": f"controller@{self.project}.iam.gserviceaccount.com",
+            "selfLink": link(self.project, f"{place}/operations/{name}"),
+            "region" if place.startswith("regions/") else "zone": link(self.project, place),
+            "startTime": now,
+            "endTime": now,
+        }
+        done = self._done[name] = Future()
+
+        def finish() -> None:
+            self._operations[name] = operation | (work(operation) if work else {}) | {"status": "DONE"}
+            done.set_result(None)
+
+        if work:
+            threading.Thread(target=finish, daemon=True).start()
+        else:
+            done.set_result(None)
+        return operation
+
+    def _bulk_insert(self, place: str, body: Json) -> Json:
+        nodes = list(body["perInstanceProperties"])
+        least, allowed = body.get("minCount", len(nodes)), body.get("locationPolicy", {}).get("zones")
+        regional = place.startswith("regions/")
+        zones = [one["zone"] for one in allowed] if regional else [place]
+        # Google does not say how it picks a zone. This takes the first that has room.
+        zone = max(
+            (one.rpartition("/")[2] for one in zones), key=lambda one: min(self.compute.room(one), len(nodes))
+        )
+        if refusal := self.compute.refuse_at_once(self.project, zone, nodes, least, regional=regional):
+            raise Refusal(*refusal)
+        return self._operation("bulkInsert", place, lambda bulk: self._create(bulk, zone, nodes, least))
+
+    def _create(self, bulk: Json, zone: str, nodes: list[str], least: int) -> Json:
+        created, errors = self.compute.bulk_insert(self.project, zone, nodes, least)
+        too_few = {
+            "code": "VM_MIN_COUNT_NOT_REACHED",
+            "message": f"Requested minimum count of {least} VMs could not be created.",
+        }
+        for node in nodes:
+            insert = self._operation("insert", f"zones/{zone}")
+            insert |= {
+                "operationGroupId": bulk["name"],
+                "targetLink": link(self.project, f"zones/{zone}/instances/{node}"),
+            }
+            if node in created:
+                self._start(node, zone)
+            else:
+                wrapped = not created and errors[node]["code"] != shapes.TAKEN
+                insert["error"] = {"errors": [*[too_few] * wrapped, errors[node]]}
+        counts = {"targetVmCount": len(nodes), "createdVmCount": len(created)}
+        outcome = {"instancesBulkInsertOperationMetadata": {"perLocationStatus": {f"zones/{zone}": counts}}}
+        return outcome if created else outcome | {"error": {"errors": [too_few]}}
+
+    def _start(self, node: str, zone: str) -> None:
+        instance = self._instances[node] = {
+            "name": node,
+            "zone": link(self.project, f"zones/{zone}"),
+            "status": "RUNNING",
+            "creationTimestamp": shapes.stamp(time.time()),
+            "labels": _TEMPLATE["labels"],
+            "scheduling": {},
+        }
+        if zone not in self.compute.mute_zones:
+            boot = threading.Timer(
+                self.compute.boot_takes, lambda: instance["status"] == "RUNNING" and self.boot(node)
+            )
+            boot.daemon = True
+            boot.start()
+
+    def _delete(self, place: str, node: str) -> Json:
+        if not (instance := self._instances.get(node)):
+            raise Refusal(404, "notFound", f"The resource '{node}' was not found")
+        instance["status"] = "STOPPING"
+
+        def work(_: Json) -> Json:
+            self.halt(node)
+            time.sleep(self.compute.deletion_takes)
+            if self._instances.get(node) is instance:
+                del self._instances[node]
+                self.compute.delete(node)
+            return {}
+
+        return self._operation("delete", place, work)
+
+    def _policy(self, method: str, place: str, name: str) -> Json:
+        if method == "GET":
+            return {"items": list(self._policies.values())}
+        if method == "DELETE":
+            self._policies.pop(name, None)
+        elif name in self._policies:
+            raise Refusal(409, "alreadyExists", f"The resource '{name}' already exists")
+        else:
+            self._policies[name] = {
+                "name": name,
+                "selfLink": link(self.project, f"{place}/resourcePolicies/{name}"),
+            }
+        return self._operation(method.lower(), place)

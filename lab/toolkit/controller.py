@@ -1,0 +1,144 @@
+"""Running the scripts as a Toolkit controller does. A VM is a real slurmd."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from lab.compute import Compute
+from lab.http import serving
+from lab.layout import Layout
+from lab.processes import OFFLINE
+from lab.sandbox import Sandbox
+from lab.toolkit import checkout, config_yaml
+from lab.toolkit.api import Api
+from lab.toolkit.imitation import PORT
+
+# slurmctld's programs only pass their work out of the Debian root, which has no Python of ours.
+_RELAY = """data=-; [ -f "$SLURM_RESUME_FILE" ] && data=$(mktemp -p {home}) && cp "$SLURM_RESUME_FILE" "$data"
+echo "{script} $1 $data" > {home}/pipe"""
+
+
+class Toolkit:
+    def __init__(self, box: Sandbox, compute: Compute, layout: Layout) -> None:
+        self.box, self.layout, self.home = box, layout, box.dir / "toolkit"
+        self.later = checkout.IS_LATER if layout.later_toolkit is None else layout.later_toolkit
+        # A test that is about the other generation, or about a Slurm too old for either, gets the imitation.
+        self.real = (
+            checkout.SCRIPTS is not None and self.later == checkout.IS_LATER and layout.suite != "bookworm"
+        )
+        self.syncs = 0
+        self._api = Api(compute, layout.project, self._boot, self._halt)
+        self._stopped = threading.Event()
+        shutil.copytree(box.bin, self.home / "bin")
+        self.home.chmod(0o777)
+        self.config = self._write_config("config.yaml", self.home / "bin")
+        os.mkfifo(self.home / "pipe")
+        (self.home / "pipe").chmod(0o666)
+        self._pipe = os.open(self.home / "pipe", os.O_RDWR)
+        for script in ("resume", "suspend"):
+            box.script(script, _RELAY.format(home=self.home, script=script))
+
+    def _write_config(self, name: str, bin_dir: Path) -> Path:
+        logs = self.box.dir / "log" if self.layout.toolkit_log else self.home
+        path = self.home / name
+        path.write_text(json.dumps(config_yaml.config(self.layout, self.home, bin_dir, logs)))
+        return path
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with serving(self.box.listen(PORT), self._api.answer):
+            threading.Thread(target=self._listen, daemon=True).start()
+            if self.layout.sync_every:
+                self._note_topology()
+                threading.Thread(target=self._keep_syncing, daemon=True).start()
+            try:
+                yield
+            finally:
+                self._stopped.set()
+                os.write(self._pipe, b"stop - -\n")
+
+    def _note_topology(self) -> None:
+        """The real sync restarts slurmctld the first time that it runs. That time, it gets no Slurm."""
+        if self.real:
+            (self.home / "no-bin").mkdir()
+            for name in ("scontrol", "sudo"):
+                self.box.script(f"toolkit/no-bin/{name}", "true")
+            config = self._write_config("first.yaml", self.home / "no-bin")
+            self.run(
+                "slurmsync",
+                env={"SLURM_CONFIG_YAML": str(config), "PATH": f"{self.home}/no-bin:{os.defpath}"},
+            )
+
+    def command(self, script: str) -> list[str]:
+        if self.real:
+            return [
+                str(checkout.PYTHON),
+                str(Path(__file__).with_name("real.py")),
+                str(checkout.SCRIPTS),
+                script,
+            ]
+        return [sys.executable, "-m", "lab.toolkit.imitation", "later" if self.later else "earlier", script]
+
+    def run(self, script: str, *arguments: str, env: Mapping[str, str] | None = None) -> None:
+        settings = {
+            "PATH": f"{self.home}/bin:{os.defpath}",
+            "SLURM_CONFIG_YAML": str(self.config),
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        with (
+            suppress(FileNotFoundError),
+            (self.home / "output").open("a") as output,
+        ):  # The sandbox has ended.
+            subprocess.run(
+                [*self.box.beside, *self.command(script), *arguments],
+                env=OFFLINE | settings | dict(env or {}),
+                cwd=Path(__file__).parents[2],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                check=False,
+            )
+
+    def output(self) -> str:
+        return (self.home / "output").read_text(errors="replace") if (self.home / "output").exists() else ""
+
+    def _listen(self) -> None:
+        with os.fdopen(self._pipe) as pipe:
+            for script, hostlist, data in map(str.split, pipe):
+                if script == "stop":
+                    return
+                env = {} if data == "-" else {"SLURM_RESUME_FILE": data}
+                threading.Thread(
+                    target=self.run, args=(script, hostlist), kwargs={"env": env}, daemon=True
+                ).start()
+
+    def _keep_syncing(self) -> None:
+        while not self._stopped.wait(self.layout.sync_every):
+            self.sync()
+
+    def sync(self) -> None:
+        self.run("slurmsync")
+        self.syncs += 1
+
+    def _boot(self, node: str) -> None:
+        self._while_running(lambda: (self.box.dir / "spool" / node).mkdir(exist_ok=True))
+        self._while_running(lambda: self.box.run("slurmd", "-b", "-N", node))
+
+    def _halt(self, node: str) -> None:
+        pid_file = self.box.dir / "run" / f"{node}.pid"
+        self._while_running(lambda: self.box.kill(pid_file))
+        pid_file.unlink(missing_ok=True)
+        shutil.rmtree(self.box.dir / "spool" / node, ignore_errors=True)
+
+    def _while_running(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except (RuntimeError, OSError):
+            if not self._stopped.is_set():
+                raise

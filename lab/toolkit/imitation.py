@@ -1,0 +1,164 @@
+"""An imitation of the Toolkit's scripts: python -m lab.toolkit.imitation earlier|later SCRIPT [HOSTLIST]
+
+Like them, it reads SLURM_CONFIG_YAML, calls Compute Engine over HTTP, and changes Slurm with scontrol.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from capacity_circuit.hostlist import expand, fold, ordered
+
+PORT = 8080
+JOB_DELAY = 90  # The later generation's, which is from 60 to 300 s.
+Json = dict[str, Any]
+
+
+class Scripts:
+    def __init__(self, later: bool) -> None:
+        self.later = later
+        self.config: Json = yaml.safe_load(Path(os.environ["SLURM_CONFIG_YAML"]).read_text())
+        data = os.environ.get("SLURM_RESUME_FILE")
+        self.jobs: list[Json] = json.loads(Path(data).read_text())["jobs"] if data else []
+        self.jobs = [
+            {"partition": "", "nodes_alloc": job.get("nodes")} | job for job in self.jobs
+        ]  # Slurm 22.05's.
+
+    def call(self, method: str, path: str, body: Json | None = None) -> Json:
+        connection = HTTPConnection("127.0.0.1", PORT)
+        connection.request(
+            method, f"/compute/beta/projects/{self.config['project']}/{path}", json.dumps(body or {})
+        )
+        return dict(json.load(connection.getresponse()))
+
+    def scontrol(self, *terms: str) -> str:
+        command = [f"{self.config['slurm_bin_dir']}/scontrol", *terms]
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stdout
+
+    def log(self, level: str, message: str) -> None:
+        with Path(self.config["slurm_log_dir"], "resume.log").open("a") as log:
+            log.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S,%f}"[:-3] + f" {level}: {message}\n")
+
+    def nodeset(self, node: str) -> Json:
+        return dict(self.config["nodeset"].get(node.split("-")[-2], {}))
+
+    def resume(self, hostlist: str) -> None:
+        """An exclusive job gets launches of its own. Failures are told only when every launch has ended."""
+        exclusive = {
+            node: job["job_id"]
+            for job in self.jobs
+            if self.config["partitions"].get(job["partition"], {}).get("enable_job_exclusive")
+            for node in expand(job["nodes_alloc"])
+        }
+        groups = defaultdict(list)
+        for node in ordered(expand(hostlist)):
+            if nodeset := self.nodeset(node):
+                groups[nodeset["nodeset_name"], exclusive.get(node)].append(node)
+        with ThreadPoolExecutor() as pool:
+            outcomes = list(pool.map(self._launch, groups.values(), [bool(job) for _, job in groups]))
+        for nodes, failures in zip(groups.values(), outcomes, strict=True):
+            if not failures:
+                self.log("INFO", f"created {len(nodes)} instances: nodes={fold(nodes)}")
+            for error, failed in failures.items():
+                if not error.startswith("RESOURCE_ALREADY_EXISTS"):  # Slurm is never told of that.
+                    (self._fail_later if self.later else self._fail)(failed, error)
+
+    def _launch(self, nodes: list[str], for_one_job: bool) -> dict[str, list[str]]:
+        """The nodes that failed, by error."""
+        nodeset = self.nodeset(nodes[0])
+        zones = nodeset["zone_policy_allow"]
+        place = f"zones/{zones[0]}" if len(zones) == 1 else f"regions/{zones[0][:-2]}"
+        body = {
+            "perInstanceProperties": dict.fromkeys(nodes),
+            "minCount": len(nodes) if for_one_job and nodeset["enable_placement"] else 1,
+            "locationPolicy": {"zones": [{"zone": f"zones/{zone}"} for zone in zones]},
+        }
+        bulk = self.call("POST", f"{place}/instances/bulkInsert", body)
+        if "name" not in bulk:
+            return {bulk["error"]["message"]: nodes}
+        self.call("POST", f"{place}/operations/{bulk['name']}/wait")
+        failures = defaultdict(list)
+        for insert in self.call("GET", f"{place}/operations")["items"]:
+            if insert["operationGroupId"] == bulk["name"] and "error" in insert:
+                error = "; ".join(f"{one['code']}: {one['message']}" for one in insert["error"]["errors"])
+                failures[error].append(insert["targetLink"].rpartition("/")[2])
+        return failures
+
+    def _jobs_on(self, nodes: Iterable[str]) -> list[int]:
+        return [job["job_id"] for job in self.jobs if not expand(job["nodes_alloc"]).isdisjoint(nodes)]
+
+    def _fail(self, nodes: list[str], error: str) -> None:
+        for job in self._jobs_on(nodes):
+            self.scontrol("update", f"jobid={job}", f"admincomment=GCP Error: {error}")
+            self.scontrol("notify", str(job), f"GCP Error: {error}")
+        self.log("ERROR", f"Marking nodes {fold(nodes)} as DOWN, reason: GCP Error: {error}")
+        self.scontrol("update", f"nodename={fold(nodes)}", "state=down", f"reason=GCP Error: {error}")
+
+    def _fail_later(self, nodes: list[str], error: str) -> None:
+        label = "Capacity Exhausted" if re.search("POOL|MIN_COUNT|sufficient capacity", error) else ""
+        label = "Quota Exceeded" if "quota" in error.lower() else label
+        hostlist = fold(nodes)
+        if label:
+            self.log("ERROR", f"Resetting nodes {hostlist} to power_down. Reason: GCP Error: {error}")
+            self.scontrol("update", f"nodename={hostlist}", "state=down", "reason=Force clear booting state")
+            self.scontrol("update", f"nodename={hostlist}", "state=power_down")
+        else:
+            self.log("ERROR", f"Marking nodes {hostlist} as DOWN. Reason: GCP Error: {error}")
+            self.scontrol("update", f"nodename={hostlist}", "state=down", f"reason=GCP Error: {error}")
+        time.sleep(2.5)  # It polls for PENDING. This long puts its delay just after the agent lifts Slurm's.
+        for job in self._jobs_on(nodes):
+            self.scontrol("update", f"jobid={job}", f"starttime=now+{JOB_DELAY}")
+            said = f"GCP {label or f'Error [{error.split()[0][:-1]}]'}: {error}"
+            self.scontrol("update", f"jobid={job}", f"admincomment={said}")
+
+    def _instances(self) -> dict[str, Json]:
+        zones = self.call("GET", "aggregated/instances")["items"].values()
+        return {one["name"]: one for zone in zones for one in zone["instances"]}
+
+    def suspend(self, hostlist: str) -> None:
+        instances = self._instances()
+        for node in expand(hostlist) & instances.keys():
+            self.call("DELETE", f"zones/{instances[node]['zone'].rpartition('/')[2]}/instances/{node}")
+
+    def slurmsync(self) -> None:
+        """What it does to a node with no VM, whatever the node's reason."""
+        instances, changes = self._instances(), defaultdict(list)
+        for node, state in re.findall(
+            r"(?m)^NodeName=(\S+) .*? State=(\S+)", self.scontrol("-o", "show", "nodes")
+        ):
+            if node not in instances and (nodeset := self.nodeset(node)):
+                static = int(node.rpartition("-")[2]) < nodeset["node_count_static"]
+                changes[_change(set(state.split("+")), static)].append(node)
+        for terms, nodes in changes.items():
+            if terms:
+                self.scontrol("update", f"nodename={fold(nodes)}", *terms)
+
+
+def _change(flags: set[str], static: bool) -> tuple[str, ...]:
+    powered = flags.isdisjoint({"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN"})
+    if "POWERING_UP" in flags:
+        return ()
+    if "POWERING_DOWN" in flags or {"DOWN", "POWERED_DOWN"} <= flags:
+        return ("state=resume",)
+    if "COMPLETING" in flags or (powered and "DOWN" not in flags):
+        return ("state=down", "reason=Unbacked instance")
+    if powered or "NOT_RESPONDING" in flags:
+        return ("state=power_down",)
+    return ("state=power_up",) if static and "POWERED_DOWN" in flags else ()
+
+
+if __name__ == "__main__":
+    generation, script, *arguments = sys.argv[1:]
+    getattr(Scripts(generation == "later"), script)(*arguments)
