@@ -42,9 +42,9 @@ locals {
       width  = 48
       height = 14
       widget = {
-        title = "Exclusions, with what Google said (each agent repeats them every minute)"
+        title = "Exclusions, with what Google said, and nodes on alternatives (each agent repeats them every minute)"
         logsPanel = {
-          filter        = "${local.our_logs} AND (jsonPayload.event=\"exclusion\" OR jsonPayload.event=\"stranded\")"
+          filter        = "${local.our_logs} AND (jsonPayload.event=\"exclusion\" OR jsonPayload.event=\"stranded\" OR jsonPayload.event=\"alternative\")"
           resourceNames = ["projects/${var.project}"]
         }
       }

@@ -19,11 +19,25 @@ _PLENTY = 10**9
 
 
 @dataclass(frozen=True)
+class Shape:
+    """What a launch asks for."""
+
+    machine_type: str = shapes.MACHINE_TYPE
+    spot: bool = False
+    placed: bool = False  # In a placement group.
+    asked_at: float = 0
+
+
+ORDINARY = Shape()
+
+
+@dataclass(frozen=True)
 class Launch:
     time: float  # When it ended.
     zone: str
     nodes: list[str]
     error: str  # Its code.
+    shape: Shape
 
     @property
     def failed(self) -> bool:
@@ -39,11 +53,13 @@ class Compute:
         self.boot_takes, self.deletion_takes = 0.5, 20.0
         self.mute_zones: set[str] = set()  # Where VMs are created and never answer.
         self.vms: dict[str, str] = {}
+        self.under_way: list[str] = []  # Each launch's zone.
+        self.doubled: list[str] = []  # Names that were given to a second VM, in another zone.
         self.launches: list[Launch] = []
         self.sinks: list[Callable[[Json], None]] = []
         self.routes: dict[str, Json | Route] = {}  # By the path after /compute/v1.
         self.requests: list[str] = []
-        self._limits: dict[str, tuple[int, str]] = {}
+        self._limits: dict[str, tuple[int, str, Callable[[Shape], bool]]] = {}
         self._ids = count(1)
         self._lock = threading.Lock()
         listener = socket.create_server(("127.0.0.1", 0))
@@ -57,9 +73,16 @@ class Compute:
     def __exit__(self, *_: object) -> None:
         self._serving.__exit__(None, None, None)
 
-    def run_out(self, zone: str, sort: str = "stockout", *, room: int = 0) -> None:
+    def run_out(
+        self,
+        zone: str,
+        sort: str = "stockout",
+        *,
+        room: int = 0,
+        of: Callable[[Shape], bool] = lambda _: True,
+    ) -> None:
         """Launches that would take the zone past `room` VMs fail with one of `shapes.error`'s sorts."""
-        self._limits[zone] = room, sort
+        self._limits[zone] = room, sort, of
 
     def restock(self, zone: str) -> None:
         self._limits.pop(zone, None)
@@ -67,20 +90,29 @@ class Compute:
     def failures(self) -> list[Launch]:
         return [launch for launch in self.launches if launch.failed]
 
-    def room(self, zone: str) -> int:
-        return max(0, self._limits.get(zone, (_PLENTY, ""))[0] - list(self.vms.values()).count(zone))
+    def room(self, zone: str, shape: Shape) -> int:
+        limit = self._limits.get(zone)
+        return (
+            max(0, limit[0] - list(self.vms.values()).count(zone)) if limit and limit[2](shape) else _PLENTY
+        )
 
-    def _error(self, zone: str) -> Json:
-        return shapes.error(self._limits.get(zone, (0, "stockout"))[1], zone)
+    def _error(self, zone: str, shape: Shape) -> Json:
+        return shapes.error(
+            self._limits[zone][1] if zone in self._limits else "stockout", zone, shape.machine_type
+        )
 
     def refuse_at_once(
-        self, project: str, zone: str, nodes: list[str], least: int, *, regional: bool
+        self, project: str, zone: str, nodes: list[str], least: int, shape: Shape, *, regional: bool
     ) -> tuple[int, str, str] | None:
         """A launch over quota, or one that no zone of its region can take, gets an HTTP error and no code."""
-        error = self._error(zone)
-        if self.room(zone) >= least or not (regional or error["code"] == "QUOTA_EXCEEDED"):
+        error = self._error(zone, shape)
+        if self.room(zone, shape) >= least or not (
+            regional or error["code"] in ("QUOTA_EXCEEDED", "INVALID")
+        ):
             return None
-        self._record(project, zone, nodes, dict.fromkeys(nodes, error))
+        self._record(project, zone, nodes, dict.fromkeys(nodes, error), shape)
+        if error["code"] == "INVALID":
+            return 400, "invalid", error["message"]
         if error["code"] == "QUOTA_EXCEEDED":
             return 403, "quotaExceeded", error["message"]
         return (
@@ -90,23 +122,28 @@ class Compute:
         )
 
     def bulk_insert(
-        self, project: str, zone: str, nodes: list[str], least: int = 1
+        self, project: str, zone: str, nodes: list[str], least: int = 1, shape: Shape = ORDINARY
     ) -> tuple[list[str], dict[str, Json]]:
         """The VMs created, and the error for each of the rest."""
-        doomed, error = self.room(zone) < least, self._error(zone)
+        doomed, error = self.room(zone, shape) < least, self._error(zone, shape)
+        self.under_way.append(zone)
         time.sleep(self.failure_takes if doomed and self.failure_takes else self.delay)
         with self._lock:
-            errors = {node: shapes.error("taken", zone) for node in nodes if node in self.vms}
-            fit = [] if doomed else [node for node in nodes if node not in errors][: self.room(zone)]
+            self.under_way.remove(zone)
+            errors = {node: shapes.error("taken", zone) for node in nodes if self.vms.get(node) == zone}
+            fit = [] if doomed else [node for node in nodes if node not in errors][: self.room(zone, shape)]
             created = fit if len(fit) >= least else []
+            self.doubled += [node for node in created if node in self.vms]
             self.vms |= dict.fromkeys(created, zone)
         errors = {node: errors.get(node, error) for node in nodes if node not in created}
-        self._record(project, zone, nodes, errors)
+        self._record(project, zone, nodes, errors, shape)
         return created, errors
 
-    def _record(self, project: str, zone: str, nodes: list[str], errors: dict[str, Json]) -> None:
+    def _record(
+        self, project: str, zone: str, nodes: list[str], errors: dict[str, Json], shape: Shape
+    ) -> None:
         self.launches.append(
-            Launch(time.time(), zone, nodes, min((one["code"] for one in errors.values()), default=""))
+            Launch(time.time(), zone, nodes, min((one["code"] for one in errors.values()), default=""), shape)
         )
         for node in nodes:
             entry = self.finish(project, zone, node, errors.get(node))
@@ -123,8 +160,9 @@ class Compute:
         code = f"VM_MIN_COUNT_NOT_REACHED,{error['code']}" if error else ""
         return shapes.audit_entry(node, when, code, zone=zone, project=project, operation=name)
 
-    def delete(self, node: str) -> None:
-        self.vms.pop(node, None)
+    def delete(self, node: str, zone: str = "") -> None:
+        if zone in ("", self.vms.get(node)):
+            self.vms.pop(node, None)
 
     def _answer(self, request: Request) -> Response:
         url = urlsplit(request.url)

@@ -1,6 +1,6 @@
 """What a lab's Slurm cluster is made of. The defaults are Cluster Toolkit's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from lab.roots import SLURM_SUITE
@@ -53,6 +53,7 @@ class Layout:
     project: str = "lab-project"
     sizes: Mapping[str, int] = field(default_factory=lambda: {"a": 8, "b": 4})
     static: Mapping[str, int] = field(default_factory=dict)  # How many of a nodeset's first nodes stay up.
+    spot: Collection[str] = ()
     zone_letters: Mapping[str, str] = field(default_factory=dict)  # For a nodeset of several zones.
     hardware: Mapping[str, str] = field(default_factory=dict)  # More of a nodeset's line in slurm.conf.
     # Each is its nodesets, and then any more of its line. By default each nodeset has one, of the same name.
@@ -67,6 +68,7 @@ class Layout:
     accounting: bool = False  # With slurmdbd, which only Debian 12's root has.
     later_toolkit: bool | None = None  # Its generation, if that matters.
     toolkit_log: bool = True  # Whether its logs are where the agent looks.
+    resume_program: bool = False  # Whether ours is in front of the Toolkit's.
     sync_every: float | None = 30
 
     def __post_init__(self) -> None:
@@ -99,6 +101,8 @@ class Layout:
             yield "SuspendExcNodes=" + ",".join(
                 f"{self.name}-{name}-[0-{n - 1}]" for name, n in self.static.items()
             )
+        if self.resume_program:
+            yield f"ResumeProgram={folder}/capacity-circuit-resume"
         if self.accounting:
             yield "AccountingStorageType=accounting_storage/slurmdbd"
             yield f"AccountingStoragePass={folder}/munge.socket"

@@ -40,6 +40,14 @@ def error(sort: str, zone: str, machine_type: str = MACHINE_TYPE) -> Json:
         "quota": ("QUOTA_EXCEEDED", f"Quota 'NVIDIA_A100_GPUS' exceeded.  Limit: 4.0 in region {zone[:-2]}."),
         "rate": ("RATE_LIMIT_EXCEEDED", "Rate Limit Exceeded"),
         "taken": (TAKEN, "The resource already exists"),
+        "invalid": (
+            "INVALID",
+            f"Invalid value for field 'resource.instanceProperties.machineType': '{machine_type}'.",
+        ),
+        "full": (
+            "CONDITION_NOT_MET",
+            "Specified reservation 'r' does not have available resources for the request.",
+        ),
         "odd": ("SOMETHING_NEW", "Nobody has met this error."),
     }[sort]
     return {"code": code, "message": message}

@@ -10,11 +10,12 @@ from capacity_circuit.hostlist import expand, ordered
 from lab import accounting
 from lab.compute import Compute
 from lab.layout import Layout
+from lab.processes import Process
 from lab.sandbox import Sandbox
 from lab.toolkit.controller import Toolkit
 from lab.wait import until
 
-_TOOLS = ("scontrol", "sinfo", "squeue", "sbatch", "srun", "scancel", "sdiag")
+_TOOLS = ("scontrol", "sinfo", "squeue", "sbatch", "srun", "salloc", "scancel", "sdiag")
 
 
 class Cluster:
@@ -114,10 +115,19 @@ class Cluster:
             lines += [f"[nodesets.{name}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
         return "\n".join([*lines, ""])
 
+    def toolkit_config(self, more: str = "") -> str:
+        """A config that follows the Toolkit's, as `init` writes."""
+        lines = [f'cluster = "{self.layout.name}"', f'state_dir = "{self.dir}/agent-state"']
+        return "\n".join([*lines, f'toolkit_config = "{self.toolkit.config}"', more, ""])
+
     # What follows reads Slurm with none of the product's parsers, so that it can check them.
 
     def submit(self, *options: str, run: str = "sleep 600") -> str:
         return self.run("sbatch", "--parsable", "--output=/dev/null", f"--wrap={run}", *options).strip()
+
+    def spawn(self, *argv: str) -> Process:
+        """An interactive command, such as srun."""
+        return Process([self.box.bin / argv[0], *argv[1:]], {})
 
     def job(self, job: str) -> dict[str, str]:
         return _fields(self.run("scontrol", "-o", "show", "job", job))

@@ -12,6 +12,7 @@ from lab.layout import Layout
 from lab.processes import OFFLINE
 from lab.product import Product
 from lab.slurm import Cluster
+from lab.wait import until
 
 os.environ.update(OFFLINE)
 settings.register_profile(
@@ -83,6 +84,23 @@ def agent(stack):
         product.running = running = stack.enter_context(product.agent(*args, user=user))
         stack.callback(lambda: print("--- agent", running.output()[-5000:], sep="\n"))
         return product
+
+    return start
+
+
+@pytest.fixture
+def defended(slurm, compute, agent):
+    """A cluster with one nodeset and the resume program, and its agent. Each alternative is a table's keys."""
+
+    def start(*alternatives, settings="", **layout):
+        cluster = slurm(**{"sizes": {"a": 8}, "resume_program": True, **layout})
+        tables = [f"[[nodesets.a.alternatives]]\n{keys}" for keys in alternatives]
+        config = cluster.toolkit_config("\n".join([settings, *tables]))
+        product = agent(cluster, config=config, env={"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
+        until(lambda: product.status()["agent"]["healthy"], "the first pass", every=1)
+        if alternatives:
+            until(lambda: product.nodeset("a")["pools"], "the template to be read", every=1)
+        return cluster, product
 
     return start
 

@@ -16,7 +16,8 @@ from circuit_agent.config import load
 from lab import shapes
 from lab.wait import until
 
-ZONE_A, ZONE_B = "us-central1-a", "us-central1-b"
+ZONE_A, ZONE_B, ZONE_C = "us-central1-a", "us-central1-b", "us-central1-c"
+ELSEWHERE = f'zones = ["{ZONE_C}"]'
 T = 1_800_000_000
 STOCKOUT = (
     "GCP Error: ZONE_RESOURCE_POOL_EXHAUSTED: The zone 'projects/p/zones/us-central1-a' does not have enough"

@@ -8,8 +8,9 @@ from capacity_circuit import model, policy
 from circuit_agent.base.actions import Command
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.daemon.circuits import Circuits
-from circuit_agent.slurm import actions, demand, drain_watch, exclusions, snapshot
-from circuit_agent.slurm.failover import bounces, plan
+from circuit_agent.resume import choosing
+from circuit_agent.slurm import actions, choices, drain_watch, exclusions, snapshot
+from circuit_agent.slurm.failover import bounces, plan, probes
 from lab.layout import WITH_FALLBACK
 from lab.sim.comparison import losses
 from lab.sim.fate import Broken
@@ -63,9 +64,21 @@ BUGS = {
         ),
     ),
     "trusts only the cloud": (7, Circuits, "add", lambda *_: None),
-    "probes for a job that is long gone": (8, demand, "JUST_NOW", 10**6),
+    "probes with no job in sight": (
+        8,
+        plan,
+        "probes",
+        lambda parts, _: [
+            actions.Probe((min(one.launchable),))
+            for one in parts.values()
+            if one.decision.probing and one.launchable
+        ],
+    ),
     "moves a job that will come straight back": (9, bounces, "keeps_delay", lambda *_: False),
     "probes rarely": (9, policy, "_probe_wait", lambda *_: 600),
+    "ignores max_nodes": (10, choosing, "room", lambda *_: 1000),
+    "ignores after": (10, choices.Choices, "allowed_from", lambda *_: 0),
+    "lets a probe cost more": (10, probes, "dearer", lambda _: False),
 }
 
 
@@ -73,7 +86,8 @@ BUGS = {
 def test_a_planted_bug_is_caught(monkeypatch, bug):
     promise, *patch = BUGS[bug]
     monkeypatch.setattr(*patch)
-    for seed in range(300):
+    with_alternatives = range(KINDS.index("alternatives"), 300 * len(KINDS), len(KINDS))
+    for seed in with_alternatives if promise == 10 else range(300):
         try:
             simulate(seed)
         except Broken as broken:

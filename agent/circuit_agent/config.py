@@ -20,12 +20,18 @@ from pydantic import (
 )
 
 from capacity_circuit.errors import Problem, first_error
-from capacity_circuit.model import GoogleName, Name, Nodeset
+from capacity_circuit.model import GoogleName, Name, Nodeset, Text, Zone
+from circuit_agent.base import paths
+from circuit_agent.base.durations import parse_duration
 
-DEFAULT_PATH = Path("/etc/capacity-circuit/config.toml")
 MAX_SIZE = 1_000_000
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Duration = Annotated[
+    int,
+    BeforeValidator(lambda value: parse_duration(value, 0) if isinstance(value, str) else value),
+    Field(ge=0),
+]
 
 
 class Section(BaseModel):
@@ -42,11 +48,30 @@ class Section(BaseModel):
         return keys
 
 
+class AlternativeConfig(Section):
+    """A key that is left out is the nodeset's own."""
+
+    zones: tuple[Zone, ...] = Field(default=(), max_length=10)
+    machine_type: GoogleName = ""
+    spot: bool | None = None
+    reservation: Annotated[Text | None, BeforeValidator(lambda value: "" if value is False else value)] = None
+    after: Duration = 0
+    max_nodes: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _differs(self) -> Self:
+        if not (self.zones or self.machine_type) and self.spot is None and self.reservation is None:
+            raise ValueError("say how it differs, with zones, machine_type, spot or reservation")
+        return self
+
+
 class NodesetConfig(Nodeset, Section):
-    """Unlike a message, the config refuses a key that it does not know. These keys are an instance group's."""
+    """Unlike a message, the config refuses a key that it does not know."""
 
     model_config = Section.model_config
 
+    alternatives: tuple[AlternativeConfig, ...] = Field(default=(), max_length=10)
+    # The rest are an instance group's.
     region: GoogleName = ""
     cpus: int = Field(default=0, ge=0)
     memory: int = Field(default=0, ge=0)
@@ -125,7 +150,7 @@ class Config(Section):
     platform: Annotated[Literal["cluster-toolkit", "parallelcluster", "soperator"], AnyCase] = (
         "cluster-toolkit"
     )
-    state_dir: Path = Path("/var/lib/capacity-circuit")
+    state_dir: Path = paths.STATE_DIR
     bin_dir: Path | None = None
     toolkit_config: Path | None = None
     project: GoogleName = ""  # Of the cluster's VMs.
@@ -149,13 +174,23 @@ class Config(Section):
         # A nodeset with no nodes is an instance group, whose VMs are named after it by default.
         named = {}
         for name, table in tables.items():
-            prefix = "" if "nodes" in table else name[:100].replace("_", "-")
+            if isinstance(table.get("alternatives"), dict):
+                raise ValueError(
+                    f"nodesets.{name}.alternatives: use two brackets, [[nodesets.{name}.alternatives]]"
+                )
+            prefix = "" if "nodes" in table or "alternatives" in table else name[:100].replace("_", "-")
             named[name] = {"instance_prefix": prefix, **table, "name": name}
         return {**keys, "nodesets": named}
 
     @model_validator(mode="after")
     def _check_nodesets(self) -> Self:
         for name, nodeset in self.nodesets.items():
+            if nodeset.alternatives and not (self.toolkit_config and self.platform == "cluster-toolkit"):
+                fix = f'add toolkit_config = "{paths.TOOLKIT_CONFIG}" at the top'
+                raise ValueError(
+                    f"nodesets.{name}.alternatives: only Cluster Toolkit's Slurm has them; {fix}"
+                )
+        for name, nodeset in self.own_nodesets.items():
             if self.scheduler == "slurm" and nodeset.cpus and not nodeset.nodes:
                 raise ValueError(
                     f'nodesets.{name}: an instance group needs scheduler = "htcondor" at the top'
@@ -189,6 +224,12 @@ class Config(Section):
                 "topology: needs a placement_file or kubernetes_labels, or else project at the top"
             )
         return self
+
+    @property
+    def own_nodesets(self) -> dict[str, NodesetConfig]:
+        """Without the tables that only add alternatives to one of the Toolkit's."""
+        only_adds = {"name", "instance_prefix", "alternatives"}
+        return {name: one for name, one in self.nodesets.items() if one.model_fields_set != only_adds}
 
     def warnings(self) -> Iterator[str]:
         """Keys that load, and do nothing."""

@@ -1,7 +1,12 @@
 """One simulated cluster: Slurm, Cluster Toolkit, and its users and administrators."""
 
-from contextlib import suppress
+import os
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from capacity_circuit.hostlist import expand
 from circuit_agent.base.commands import CommandFailed
@@ -9,6 +14,7 @@ from circuit_agent.config import Config
 from circuit_agent.slurm.snapshot import Job, Needs, Reservation
 from lab.sim.compute import Compute
 from lab.sim.promises import ADMIN, Referee
+from lab.sim.resume import ResumeProgram
 from lab.sim.scenario import NODES, Arrival, ClusterScenario
 from lab.sim.slurm import SimulatedSlurm
 from lab.sim.toolkit import Toolkit
@@ -17,10 +23,10 @@ LEASE = 200
 
 
 class Cluster:
-    def __init__(self, scenario: ClusterScenario, compute: Compute) -> None:
+    def __init__(self, scenario: ClusterScenario, compute: Compute, cleanup: ExitStack) -> None:
         self.scenario, self.compute, self.fate = scenario, compute, compute.fate
         name, self.skew = scenario.name, scenario.skew
-        tables = {
+        tables: dict[str, dict[str, Any]] = {
             key: {
                 "nodes": f"{name}-{key}-[0-{NODES - 1}]",
                 "machine_type": "m",
@@ -30,6 +36,12 @@ class Cluster:
             for key, zones in compute.scenario.zones.items()
         }
         settings = {"lease": LEASE, "probe": scenario.probe, "cloud": {"project": "p", "topic": "t"}}
+        if scenario.alternatives:
+            folder = Path(cleanup.enter_context(TemporaryDirectory()))
+            (folder / "config.yaml").write_text(f"{{slurm_cluster_name: {name}, nodeset: {{}}}}")
+            os.utime(folder / "config.yaml", (0, 0))
+            tables["a"] |= {"spot": True, "alternatives": scenario.alternatives}
+            settings |= {"state_dir": folder, "toolkit_config": folder / "config.yaml"}
         self.config = Config.model_validate({"cluster": name, "nodesets": tables, **settings})
         a, b = (nodeset.names for nodeset in self.config.nodesets.values())
         self.slurm = SimulatedSlurm(
@@ -44,6 +56,14 @@ class Cluster:
             self.slurm.reservations["team"] = Reservation(nodes, 1, end=2 * self.clock(), flags=flags)
         self.toolkit = Toolkit(scenario, self.config.nodesets, self.slurm, compute)
         self.referee = Referee(scenario, self.config, self.slurm, compute)
+        self.resume_program = None
+        if scenario.alternatives:
+            self.resume_program = program = ResumeProgram(self.toolkit, self.config.state_dir)
+            self.slurm.settings = replace(
+                self.slurm.settings, values={"ResumeProgram": "capacity-circuit-resume"}
+            )
+            self.referee.stepped_aside = program.stepped_aside
+            cleanup.callback(program.end_all)
         self.waits: dict[str, float] = {}  # By job, from its arrival to its last start.
         self._arrived: dict[str, float] = {}
         for arrival in scenario.arrivals:
@@ -70,6 +90,7 @@ class Cluster:
         self.slurm.say("_slurm_rpc_submit_batch_job")
 
     def _started(self, job: Job) -> None:
+        self.referee.started(job)
         self.waits[job.id] = self.fate.now - self._arrived[job.id]
         for node in expand(job.nodes):
             self.compute.vms[node].used = True

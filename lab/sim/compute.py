@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from capacity_circuit.model import Nodeset
 from lab.sim.fate import START, Fate
-from lab.sim.scenario import PLENTY, TROUBLE, ClusterScenario, Scenario
+from lab.sim.scenario import PLENTY, TROUBLE, ClusterScenario, Scenario, on_demand
 
 STOCKOUT = "ZONE_RESOURCE_POOL_EXHAUSTED: none left reason=resource_availability"
 # These two come at once, and with no code.
@@ -16,6 +16,7 @@ QUOTA = "Quota 'C2_CPUS' exceeded. Limit: 8.0 in region us-central1."
 @dataclass
 class VM:
     zone: str
+    dearer: bool = False
     used: bool = False  # By a job.
     stopping: bool = False
 
@@ -26,6 +27,8 @@ class Launch:
     nodeset: Nodeset
     nodes: list[str]
     least: int
+    dearer: bool = False
+    for_jobs: bool = False
     zone: str = ""
     error: str = ""
     created: tuple[str, ...] = ()
@@ -37,40 +40,46 @@ class Compute:
         self.vms: dict[str, VM] = {}
         self.bought: list[VM] = []
         self.under_way: list[Launch] = []
+        self.on_request: list[Callable[[Launch], None]] = []
         self.watchers: list[Callable[[Launch], None]] = []  # Told of each answer.
 
     def launch(self, launch: Launch, answer: Callable[[Launch], None]) -> None:
-        launch.zone = max(launch.nodeset.zones, key=lambda zone: min(self._room(zone), len(launch.nodes)))
-        doomed = self._room(launch.zone) < launch.least
+        launch.zone = max(
+            launch.nodeset.zones, key=lambda zone: min(self._room(zone, launch), len(launch.nodes))
+        )
+        doomed = self._room(launch.zone, launch) < launch.least
         if self._quota_left(launch) < launch.least:
             launch.error = QUOTA
         elif doomed and len(launch.nodeset.zones) > 1:
             launch.error = REGION_OUT
         takes = self.scenario.failure_takes if doomed else self.scenario.launch_takes
         self.under_way.append(launch)
+        for watcher in self.on_request:
+            watcher(launch)
         self.fate.after(1 if launch.error else takes, lambda: self._finish(launch, answer, doomed=doomed))
 
     def _finish(self, launch: Launch, answer: Callable[[Launch], None], *, doomed: bool) -> None:
         self.under_way.remove(launch)
-        room, quota = 0 if doomed else self._room(launch.zone), self._quota_left(launch)
+        room, quota = 0 if doomed else self._room(launch.zone, launch), self._quota_left(launch)
         if not launch.error:
             fit = launch.nodes[: min(room, quota)]
             launch.created = tuple(fit) if len(fit) >= launch.least else ()
             if len(launch.created) < len(launch.nodes):
                 launch.error = STOCKOUT if room < quota else f"QUOTA_EXCEEDED: {QUOTA}"
         for node in launch.created:
-            self.vms[node] = VM(launch.zone)
+            self.vms[node] = VM(launch.zone, launch.dearer)
             self.bought.append(self.vms[node])
         for watcher in (*self.watchers, answer):
             watcher(launch)
 
-    def _room(self, zone: str) -> int:
+    def _room(self, zone: str, launch: Launch) -> int:
         time, shortages = self.fate.now - START, self.scenario.shortages
+        pool = on_demand(zone) if launch.dearer else zone
         room = min(
-            (one.room for one in shortages if one.zone == zone and one.start <= time < one.end),
+            (one.room for one in shortages if one.zone == pool and one.start <= time < one.end),
             default=PLENTY,
         )
-        return max(0, room - sum(vm.zone == zone for vm in self.vms.values()))
+        return max(0, room - sum((vm.zone, vm.dearer) == (zone, launch.dearer) for vm in self.vms.values()))
 
     def _quota_left(self, launch: Launch) -> int:
         if self.fate.now > START + 3 * TROUBLE:

@@ -15,6 +15,7 @@ from circuit_agent.slurm.snapshot import Settings, Snapshot
 from lab.sim.cloud import Cloud
 from lab.sim.cluster import Cluster
 from lab.sim.promises import AGENT
+from lab.sim.toolkit import TOOLKIT
 
 
 class Crash(BaseException):
@@ -62,9 +63,11 @@ class Host:
         one_node = argv[-1].startswith("state=") and "[" not in argv[2]
         if one_node and self.following and self.fate.chance(0.05, "races"):
             self.cluster.drain(argv[2].removeprefix("nodename="), 20)
+        if "state=down" in argv:
+            self.referee.delivered(argv)
         self.referee.command(argv)
         self.commands.append(argv)
-        self.slurm.scontrol(AGENT, *argv[1:])
+        self.slurm.scontrol(TOOLKIT if "state=down" in argv else AGENT, *argv[1:])
         if self.fate.chance(0.02, "crashes"):
             raise Crash
         return ""
@@ -88,6 +91,11 @@ class Host:
         self.agent = Agent(self.cluster.config, scheduler, database, self.cluster.clock, self)
         self._due, self._launch_lines, self.shared, self.position = 0, 0, None, self.resume_from
 
+    def die(self) -> None:
+        if self.agent:
+            cast(Slurm, self.agent.scheduler).folder.leave()
+        self.agent = None
+
     def step(self) -> None:
         if not self.cut_off and (self.shared is None or self.shared.circuits is not self.cloud.circuits):
             self.shared = CloudKnowledge(self.cloud.circuits)
@@ -105,7 +113,7 @@ class Host:
         try:
             self._due = self.fate.now + agent.run_pass()
         except Crash:
-            self.agent = None
+            self.die()
             self.fate.after(300 if self.fate.chance(0.1, "long crashes") else 5, self._start_agent)
             return False
         if bugs := [text for text in agent.problems if text.startswith("a bug")]:

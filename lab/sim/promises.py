@@ -45,20 +45,60 @@ class Referee:
         self._bounced: dict[tuple[str, str], float] = {}
         self._tried_early: set[tuple[str, str]] = set()
         self._refused_size: dict[str, int] = {}
+        self.stepped_aside: set[str] = set()  # Nodes that were last launched with no agent to obey.
+        self._own_first_failed = inf
+        compute.on_request.append(self._requested)
         slurm.on_kill, slurm.on_undrain = self._killed, self._undrained
         compute.watchers.append(self._answered)
 
     def broken(self, promise: int, what: str) -> Broken:
         return self.fate.broken(promise, f"{self.scenario.name}: {what}")
 
+    def _requested(self, launch: Launch) -> None:
+        """Promise 10."""
+        if launch.cluster is not self.scenario:
+            return
+        own = self.config.nodesets[launch.nodeset.name]
+        if launch.zone in own.zones and not launch.dearer:
+            return
+        listed = [
+            one
+            for one in own.alternatives
+            if launch.zone in (one.zones or own.zones) and launch.dearer == (one.spot is False)
+        ]
+        if not listed:
+            raise self.broken(10, f"{launch.nodes[0]} was launched in a way that is not listed")
+        if listed[0].after and self.fate.now < self._own_first_failed + listed[0].after - 1:
+            raise self.broken(10, f"{launch.nodes[0]} was launched on an alternative too soon")
+        if launch.dearer and not launch.for_jobs:
+            raise self.broken(10, f"{launch.nodes[0]} was launched at a higher price for no job")
+        asked = [node for one in self.compute.under_way if one.dearer for node in one.nodes]
+        held = [node for node, vm in self.compute.vms.items() if vm.dearer and not vm.stopping]
+        if launch.dearer and len(asked + held) > (listed[0].max_nodes or inf):
+            raise self.broken(10, f"{', '.join(asked + held)} are more than max_nodes")
+
+    def started(self, job: Job) -> None:
+        nodes = expand(job.nodes)
+        in_a = nodes <= self.config.nodesets["a"].names and nodes.isdisjoint(self.stepped_aside)
+        if self.scenario.alternatives and in_a and len({self.compute.vms[node].zone for node in nodes}) > 1:
+            raise self.broken(10, f"job {job.id} has VMs in two zones")
+
+    def delivered(self, argv: Sequence[str]) -> None:
+        """The agent may set a node DOWN only to pass on a failure that was held back from it."""
+        for node in expand(argv[2].removeprefix("nodename=")) - self.unseen:
+            if "powering_up" not in self.slurm.nodes[node].flags or not self.scenario.alternatives:
+                raise self.broken(1, f"{node} was set DOWN, and was not waiting for a VM")
+
     def _answered(self, launch: Launch) -> None:
         name = launch.nodeset.name
+        if launch.error and name == "a":
+            self._own_first_failed = min(self._own_first_failed, self.fate.now)
         self._shut.pop(name, None)
         if launch.cluster is self.scenario and QUOTA in launch.error:
             self._shut.clear()  # Its nodesets share that.
         if launch.created:
             self._created[name] = self.fate.now
-        if launch.cluster is self.scenario:
+        if launch.cluster is self.scenario and not self.config.nodesets[name].alternatives:
             self._failed[name] = self.fate.now if launch.error else -inf
 
     def _killed(self, job: Job, node: str, by: str) -> None:

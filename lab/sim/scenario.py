@@ -16,10 +16,17 @@ KINDS = (
     "reservations",
     "clock steps",
     "several clusters",
+    "alternatives",
 )
 TROUBLE = 400  # Seconds in which jobs arrive and things go wrong. After that, all capacity is back.
 NODES = 4  # In each nodeset.
 PLENTY = 1000
+OTHER_ZONE = "us-central1-c"
+
+
+def on_demand(zone: str) -> str:
+    """The pool that a spot nodeset falls back on. Any other is known by its zone."""
+    return f"{zone} on-demand"
 
 
 class Arrival(NamedTuple):
@@ -60,6 +67,7 @@ class ClusterScenario:
     first_sync: float
     arrivals: list[Arrival]
     drains: list[Drain]
+    alternatives: list[dict[str, object]]  # Of nodeset a, which is then spot.
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,7 @@ def draw_scenario(seed: int) -> Scenario:
     zones = {"a": ["us-central1-a", *["us-central1-c"] * (kind == "several zones")], "b": ["us-central1-b"]}
     short = [] if kind in ("quota that frees", "silent launches") else zones["a"]
     short = [*short, *zones["b"] * (draw.random() < 0.2)]
+    short += [OTHER_ZONE, on_demand(zones["a"][0])][: draw.randint(0, 2)] if kind == "alternatives" else []
     launch_takes = draw.uniform(3, 15)
     return Scenario(
         kind,
@@ -137,4 +146,15 @@ def _cluster(name: str, kind: str, draw: random.Random) -> ClusterScenario:
         first_sync=draw.uniform(0, 60),
         arrivals=sorted(arrivals),
         drains=drains,
+        alternatives=_alternatives(draw) if kind == "alternatives" else [],
     )
+
+
+def _alternatives(draw: random.Random) -> list[dict[str, object]]:
+    elsewhere: dict[str, object] = {"zones": [OTHER_ZONE]}
+    dearer: dict[str, object] = {
+        "spot": False,
+        "after": draw.choice([0, 60]),
+        "max_nodes": draw.randint(1, 2),
+    }
+    return draw.choice([[elsewhere], [dearer], [elsewhere, dearer]])

@@ -39,7 +39,11 @@ class SimulatedSlurm:
         """With accounting, a node that is in service loses its reason."""
         self.partitions, self.clock, self.accounting = partitions, clock, accounting
         self.exclusive = exclusive
-        self.settings = Settings(partitions=dict.fromkeys(partitions, Partition(exclusive=exclusive)))
+        self.settings = Settings(
+            partitions=dict.fromkeys(
+                partitions, Partition(exclusive=exclusive, resume_timeout=RESUME_TIMEOUT)
+            )
+        )
         self.nodes = {name: Node() for name in sorted(frozenset().union(*partitions.values()))}
         self.jobs: dict[str, Job] = {}
         self.reservations: dict[str, Reservation] = {}
@@ -84,6 +88,8 @@ class SimulatedSlurm:
             ]
             if refused:
                 raise CommandFailed("Invalid node state specified")
+        elif "admincomment" in values:
+            self.comment(values["jobid"], values["admincomment"])
         elif "jobid" in values:
             self._start_times(
                 values["jobid"].split(","),

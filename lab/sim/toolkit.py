@@ -30,30 +30,37 @@ class Toolkit:
         self.scenario, self.nodesets, self.slurm, self.compute = scenario, nodesets, slurm, compute
         self.fate = compute.fate
         self.log: list[Line] = []
-        slurm.on_resume, slurm.on_suspend = self._resume, compute.delete
+        slurm.on_resume, slurm.on_suspend = self.resume, compute.delete
         self.fate.after(scenario.first_sync, self._sync)
 
     def _update(self, *terms: str) -> None:
         with suppress(CommandFailed):
             self.slurm.scontrol(TOOLKIT, "update", *terms)
 
-    def _resume(self, nodes: list[str]) -> None:
+    def resume(self, nodes: list[str]) -> None:
+        for launch in self.launches(nodes):
+            self.compute.launch(launch, self._answer)
+
+    def launches(self, nodes: list[str]) -> list[Launch]:
         """An exclusive job gets a launch of its own, which is all or nothing."""
         groups = defaultdict(list)
         for node in nodes:
             if node not in self.compute.vms:  # Google refuses the name, and the script does not tell Slurm.
                 groups[node.split("-")[1], self.slurm.nodes[node].job * self.scenario.exclusive].append(node)
-        for (name, job), some in groups.items():
-            self.compute.launch(
-                Launch(self.scenario, self.nodesets[name], some, len(some) if job else 1), self._answer
-            )
+        return [
+            Launch(self.scenario, self.nodesets[name], some, len(some) if job else 1)
+            for (name, job), some in groups.items()
+        ]
 
-    def _answer(self, launch: Launch) -> None:
+    def boot(self, launch: Launch) -> None:
         silent = launch.nodeset.name == "a" and self.fate.now - START < self.scenario.silent_until
         for node in () if silent else launch.created:
             self.fate.after(
                 self.compute.scenario.boot_takes, partial(self._boot, node, self.compute.vms[node])
             )
+
+    def _answer(self, launch: Launch) -> None:
+        self.boot(launch)
         if launch.error:
             self._fail([node for node in launch.nodes if node not in launch.created], launch.error)
         else:

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from lab.sim.cloud import Cloud
@@ -34,17 +35,21 @@ class Pair(NamedTuple):
 class World:
     def __init__(self, seed: int, *, with_agent: bool) -> None:
         self.fate, self.scenario = Fate(seed), draw_scenario(seed)
+        self.cleanup = ExitStack()
         self.compute, cloud = Compute(self.scenario, self.fate), Cloud(self.fate)
-        self.clusters = [Cluster(one, self.compute) for one in self.scenario.clusters]
+        self.clusters = [Cluster(one, self.compute, self.cleanup) for one in self.scenario.clusters]
         self.hosts = [Host(cluster, cloud) for cluster in self.clusters if with_agent]
         if not all(host.cut_off for host in self.hosts):
             self.compute.watchers.append(cloud.audit)
 
     def run(self) -> Outcome:
-        while unsettled := self._unsettled():
-            if self.fate.now > START + SETTLES_WITHIN:
-                raise self.fate.broken(0, unsettled)
-            self._step()
+        with self.cleanup:
+            for host in self.hosts:
+                self.cleanup.callback(host.die)
+            while unsettled := self._unsettled():
+                if self.fate.now > START + SETTLES_WITHIN:
+                    raise self.fate.broken(0, unsettled)
+                self._step()
         return Outcome(
             sum(len(cluster.waits) for cluster in self.clusters),
             sum(cluster.referee.bounces for cluster in self.clusters),
@@ -57,6 +62,8 @@ class World:
         self.fate.advance(STEP)
         self.fate.hostile = self.fate.now < START + TROUBLE
         for cluster in self.clusters:
+            if cluster.resume_program:
+                cluster.resume_program.step()
             cluster.slurm.tick()
             cluster.referee.step()
             if self.fate.now > START + 2 * TROUBLE:  # The agent may have put a drain back.

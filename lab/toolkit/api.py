@@ -10,20 +10,40 @@ from concurrent.futures import Future
 from itertools import count
 
 from lab import shapes
-from lab.compute import Compute
+from lab.compute import Compute, Shape
 from lab.http import Request, Response
-from lab.layout import REGION
+from lab.layout import REGION, Layout
 from lab.shapes import Json
 from lab.toolkit.config_yaml import link
 
 _URL = re.compile(r"/compute/\w+/projects/[\w-]+/(global|aggregated|\w+/[\w-]+)/(\w+)/?([\w-]*)")
-_TEMPLATE = {
-    "machineType": shapes.MACHINE_TYPE,
-    "disks": [{"boot": True, "type": "PERSISTENT", "initializeParams": {"diskType": "pd-standard"}}],
-    "labels": {"slurm_instance_role": "compute"},
-    "scheduling": {"provisioningModel": "STANDARD"},
+_LABELS = {"slurm_instance_role": "compute"}
+_SPOT = {"provisioningModel": "SPOT", "preemptible": True, "instanceTerminationAction": "STOP"}
+# By machine type, its CPUs, its MiB, and its GPUs' type.
+_MACHINES = {
+    shapes.MACHINE_TYPE: (12, 87040, "nvidia-tesla-a100"),
+    "a2-ultragpu-1g": (12, 174080, "nvidia-a100-80gb"),
+    "f1-micro": (1, 614, ""),
 }
-_MACHINE = {"name": shapes.MACHINE_TYPE, "guestCpus": 12, "memoryMb": 87040}
+
+
+def template(*, spot: bool) -> Json:
+    return {
+        "machineType": shapes.MACHINE_TYPE,
+        "disks": [{"boot": True, "type": "PERSISTENT", "initializeParams": {"diskType": "pd-standard"}}],
+        "labels": _LABELS,
+        "scheduling": _SPOT if spot else {"provisioningModel": "STANDARD"},
+    }
+
+
+def machine_types() -> Json:
+    offers = [
+        {"name": name, "guestCpus": cpus, "memoryMb": memory, "zone": f"{REGION}-{letter}"}
+        | ({"accelerators": [{"guestAcceleratorType": gpu, "guestAcceleratorCount": 1}]} if gpu else {})
+        for name, (cpus, memory, gpu) in _MACHINES.items()
+        for letter in "abcf"
+    ]
+    return {"items": {"zones/any": {"machineTypes": offers}}}
 
 
 class Refusal(Exception):
@@ -34,10 +54,19 @@ class Refusal(Exception):
 
 class Api:
     def __init__(
-        self, compute: Compute, project: str, boot: Callable[[str], None], halt: Callable[[str], None]
+        self, compute: Compute, layout: Layout, boot: Callable[[str], None], halt: Callable[[str], None]
     ) -> None:
-        self.compute, self.project, self.boot, self.halt = compute, project, boot, halt
-        self._instances: dict[str, Json] = {}
+        self.compute, self.project, self.boot, self.halt = compute, layout.project, boot, halt
+        self._templates = {
+            f"{layout.name}-compute-{one}": template(spot=one in layout.spot) for one in layout.sizes
+        }
+        # The agent asks for these too, from outside the sandbox.
+        compute.routes[f"/projects/{self.project}/aggregated/machineTypes"] = machine_types()
+        for name, properties in self._templates.items():
+            compute.routes[f"/projects/{self.project}/global/instanceTemplates/{name}"] = {
+                "properties": properties
+            }
+        self._instances: dict[tuple[str, str], Json] = {}  # By zone and name.
         self._policies: dict[str, Json] = {}
         self._operations: dict[str, Json] = {}
         self._done: dict[str, Future[None]] = {}
@@ -89,10 +118,10 @@ class Api:
             case _, "resourcePolicies":
                 return self._policy(request.method, place, name or body.get("name", ""))
             case "GET", "instanceTemplates":
-                return {"name": name, "properties": _TEMPLATE}
+                return {"name": name, "properties": self._templates[name]}
             case "GET", "machineTypes":
-                types = [_MACHINE | {"zone": f"{REGION}-{letter}"} for letter in "abcf"]
-                return types[0] if name else {"items": {"zones/any": {"machineTypes": types}}}
+                offers = machine_types()["items"]["zones/any"]["machineTypes"]
+                return next((one for one in offers if one["name"] == name), machine_types())
         raise Refusal(404, "notFound", f"The lab has no {request.method} {request.url}")
 
     def _operation(self, sort: str, place: str, work: Callable[[Json], Json] | None = None) -> Json:
@@ -124,18 +153,34 @@ class Api:
     def _bulk_insert(self, place: str, body: Json) -> Json:
         nodes = list(body["perInstanceProperties"])
         least, allowed = body.get("minCount", len(nodes)), body.get("locationPolicy", {}).get("zones")
+        shape = self._shape(body)
         regional = place.startswith("regions/")
         zones = [one["zone"] for one in allowed] if regional else [place]
         # Google does not say how it picks a zone. This takes the first that has room.
         zone = max(
-            (one.rpartition("/")[2] for one in zones), key=lambda one: min(self.compute.room(one), len(nodes))
+            (one.rpartition("/")[2] for one in zones),
+            key=lambda one: min(self.compute.room(one, shape), len(nodes)),
         )
-        if refusal := self.compute.refuse_at_once(self.project, zone, nodes, least, regional=regional):
+        if refusal := self.compute.refuse_at_once(self.project, zone, nodes, least, shape, regional=regional):
             raise Refusal(*refusal)
-        return self._operation("bulkInsert", place, lambda bulk: self._create(bulk, zone, nodes, least))
+        return self._operation(
+            "bulkInsert", place, lambda bulk: self._create(bulk, zone, nodes, least, shape)
+        )
 
-    def _create(self, bulk: Json, zone: str, nodes: list[str], least: int) -> Json:
-        created, errors = self.compute.bulk_insert(self.project, zone, nodes, least)
+    def _shape(self, body: Json) -> Shape:
+        """A request's properties are merged over its template's, and a null removes one."""
+        base, asked = (
+            self._templates[body["sourceInstanceTemplate"].rpartition("/")[2]],
+            body["instanceProperties"],
+        )
+        scheduling = base["scheduling"] | asked.get("scheduling", {})
+        spot = scheduling["provisioningModel"] == "SPOT"
+        if not spot and (scheduling.get("preemptible") or scheduling.get("instanceTerminationAction")):
+            raise Refusal(400, "invalid", "Invalid value for field 'resource.instanceProperties.scheduling'.")
+        return Shape((base | asked)["machineType"], spot, bool(asked.get("resourcePolicies")), time.time())
+
+    def _create(self, bulk: Json, zone: str, nodes: list[str], least: int, shape: Shape) -> Json:
+        created, errors = self.compute.bulk_insert(self.project, zone, nodes, least, shape)
         too_few = {
             "code": "VM_MIN_COUNT_NOT_REACHED",
             "message": f"Requested minimum count of {least} VMs could not be created.",
@@ -156,12 +201,12 @@ class Api:
         return outcome if created else outcome | {"error": {"errors": [too_few]}}
 
     def _start(self, node: str, zone: str) -> None:
-        instance = self._instances[node] = {
+        instance = self._instances[zone, node] = {
             "name": node,
             "zone": link(self.project, f"zones/{zone}"),
             "status": "RUNNING",
             "creationTimestamp": shapes.stamp(time.time()),
-            "labels": _TEMPLATE["labels"],
+            "labels": _LABELS,
             "scheduling": {},
         }
         if zone not in self.compute.mute_zones:
@@ -172,16 +217,18 @@ class Api:
             boot.start()
 
     def _delete(self, place: str, node: str) -> Json:
-        if not (instance := self._instances.get(node)):
+        zone = place.rpartition("/")[2]
+        if not (instance := self._instances.get((zone, node))):
             raise Refusal(404, "notFound", f"The resource '{node}' was not found")
-        instance["status"] = "STOPPING"
+        again, instance["status"] = instance["status"] == "STOPPING", "STOPPING"
 
         def work(_: Json) -> Json:
-            self.halt(node)
+            if not again:
+                self.halt(node)
             time.sleep(self.compute.deletion_takes)
-            if self._instances.get(node) is instance:
-                del self._instances[node]
-                self.compute.delete(node)
+            if self._instances.get((zone, node)) is instance:
+                del self._instances[zone, node]
+                self.compute.delete(node, zone)
             return {}
 
         return self._operation("delete", place, work)

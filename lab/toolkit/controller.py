@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -19,6 +21,7 @@ from lab.toolkit import checkout, config_yaml
 from lab.toolkit.api import Api
 from lab.toolkit.imitation import PORT
 
+_ROOT = Path(__file__).parents[2]
 # slurmctld's programs only pass their work out of the Debian root, which has no Python of ours.
 _RELAY = """data=-; [ -f "$SLURM_RESUME_FILE" ] && data=$(mktemp -p {home}) && cp "$SLURM_RESUME_FILE" "$data"
 echo "{script} $1 $data" > {home}/pipe"""
@@ -33,7 +36,7 @@ class Toolkit:
             checkout.SCRIPTS is not None and self.later == checkout.IS_LATER and layout.suite != "bookworm"
         )
         self.syncs = 0
-        self._api = Api(compute, layout.project, self._boot, self._halt)
+        self._api = Api(compute, layout, self._boot, self._halt)
         self._stopped = threading.Event()
         shutil.copytree(box.bin, self.home / "bin")
         self.home.chmod(0o777)
@@ -43,6 +46,18 @@ class Toolkit:
         self._pipe = os.open(self.home / "pipe", os.O_RDWR)
         for script in ("resume", "suspend"):
             box.script(script, _RELAY.format(home=self.home, script=script))
+            # Where a controller has them, beside the config.
+            box.script(
+                f"toolkit/{script}.py",
+                f'cd {shlex.quote(str(_ROOT))}\nexec {shlex.join(self.command(script))} "$@"',
+            )
+        box.script("capacity-circuit-resume", _RELAY.format(home=self.home, script="stub"))
+        self.install_stub(Path(sys.executable).with_name("capacity-circuit-resume"))
+
+    def install_stub(self, program: Path) -> None:
+        """Ours, with this lab's paths."""
+        text = re.sub(r"(?m)^program=.*", f"program={program}", (_ROOT / "deploy/resume").read_text())
+        self.box.script("toolkit/stub", re.sub(r"(?m)^toolkit=.*", f"toolkit={self.home}", text))
 
     def _write_config(self, name: str, bin_dir: Path) -> Path:
         logs = self.box.dir / "log" if self.layout.toolkit_log else self.home
@@ -76,6 +91,8 @@ class Toolkit:
             )
 
     def command(self, script: str) -> list[str]:
+        if script == "stub":
+            return [str(self.home / script)]
         if self.real:
             return [
                 str(checkout.PYTHON),
@@ -89,6 +106,7 @@ class Toolkit:
         settings = {
             "PATH": f"{self.home}/bin:{os.defpath}",
             "SLURM_CONFIG_YAML": str(self.config),
+            "CAPACITY_CIRCUIT_CONFIG": str(self.box.dir / "config.toml"),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
         with (
@@ -98,12 +116,17 @@ class Toolkit:
             subprocess.run(
                 [*self.box.beside, *self.command(script), *arguments],
                 env=OFFLINE | settings | dict(env or {}),
-                cwd=Path(__file__).parents[2],
+                cwd=_ROOT,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 check=False,
             )
+
+    def kill_resume_programs(self) -> None:
+        """And their scripts, as a restart of slurmctld's unit does. They are found in the sandbox's own processes."""
+        script = 'for p in /proc/[0-9]*; do grep -qsa "$0" $p/environ && kill -KILL ${p#/proc/}; done'
+        self.box.run("bash", "-c", script, "SLURM_RESUME_FILE=", check=False)
 
     def output(self) -> str:
         return (self.home / "output").read_text(errors="replace") if (self.home / "output").exists() else ""

@@ -19,7 +19,7 @@ from typing import Any
 
 import yaml
 
-from capacity_circuit.hostlist import expand, fold, ordered
+from capacity_circuit.hostlist import expand, fold
 
 PORT = 8080
 JOB_DELAY = 90  # The later generation's, which is from 60 to 300 s.
@@ -27,8 +27,8 @@ Json = dict[str, Any]
 
 
 class Scripts:
-    def __init__(self, later: bool) -> None:
-        self.later = later
+    def __init__(self, later: bool, script: str) -> None:
+        self.later, self.script = later, script
         self.config: Json = yaml.safe_load(Path(os.environ["SLURM_CONFIG_YAML"]).read_text())
         data = os.environ.get("SLURM_RESUME_FILE")
         self.jobs: list[Json] = json.loads(Path(data).read_text())["jobs"] if data else []
@@ -48,7 +48,7 @@ class Scripts:
         return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stdout
 
     def log(self, level: str, message: str) -> None:
-        with Path(self.config["slurm_log_dir"], "resume.log").open("a") as log:
+        with Path(self.config["slurm_log_dir"], f"{self.script}.log").open("a") as log:
             log.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S,%f}"[:-3] + f" {level}: {message}\n")
 
     def nodeset(self, node: str) -> Json:
@@ -63,7 +63,8 @@ class Scripts:
             for node in expand(job["nodes_alloc"])
         }
         groups = defaultdict(list)
-        for node in ordered(expand(hostlist)):
+        self.log("INFO", f"resume {hostlist}")
+        for node in self.scontrol("show", "hostnames", hostlist).split():
             if nodeset := self.nodeset(node):
                 groups[nodeset["nodeset_name"], exclusive.get(node)].append(node)
         with ThreadPoolExecutor() as pool:
@@ -80,7 +81,13 @@ class Scripts:
         nodeset = self.nodeset(nodes[0])
         zones = nodeset["zone_policy_allow"]
         place = f"zones/{zones[0]}" if len(zones) == 1 else f"regions/{zones[0][:-2]}"
+        placed = nodeset["enable_placement"] and (len(nodes) > 1 or not for_one_job)
         body = {
+            "sourceInstanceTemplate": nodeset["instance_template"],
+            "instanceProperties": {
+                "resourcePolicies": ["group"] * placed,
+                **nodeset.get("instance_properties", {}),
+            },
             "perInstanceProperties": dict.fromkeys(nodes),
             "minCount": len(nodes) if for_one_job and nodeset["enable_placement"] else 1,
             "locationPolicy": {"zones": [{"zone": f"zones/{zone}"} for zone in zones]},
@@ -117,7 +124,9 @@ class Scripts:
         else:
             self.log("ERROR", f"Marking nodes {hostlist} as DOWN. Reason: GCP Error: {error}")
             self.scontrol("update", f"nodename={hostlist}", "state=down", f"reason=GCP Error: {error}")
-        time.sleep(2.5)  # It polls for PENDING. This long puts its delay just after the agent lifts Slurm's.
+        # It polls for PENDING. After a real requeue, this long puts its delay just after the agent lifts Slurm's.
+        shown = [self.scontrol("show", "job", str(job)) for job in self._jobs_on(nodes)]
+        time.sleep(0 if all("JobState=PENDING" in one and "Restarts=0" in one for one in shown) else 2.5)
         for job in self._jobs_on(nodes):
             self.scontrol("update", f"jobid={job}", f"starttime=now+{JOB_DELAY}")
             said = f"GCP {label or f'Error [{error.split()[0][:-1]}]'}: {error}"
@@ -129,6 +138,8 @@ class Scripts:
 
     def suspend(self, hostlist: str) -> None:
         instances = self._instances()
+        if expand(hostlist).isdisjoint(instances):
+            self.log("DEBUG", "No instances to delete")
         for node in expand(hostlist) & instances.keys():
             self.call("DELETE", f"zones/{instances[node]['zone'].rpartition('/')[2]}/instances/{node}")
 
@@ -160,5 +171,5 @@ def _change(flags: set[str], static: bool) -> tuple[str, ...]:
 
 
 if __name__ == "__main__":
-    generation, script, *arguments = sys.argv[1:]
-    getattr(Scripts(generation == "later"), script)(*arguments)
+    generation, script, *arguments = (word for word in sys.argv[1:] if word != "--debug")
+    getattr(Scripts(generation == "later", script), script)(*arguments)

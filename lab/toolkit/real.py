@@ -45,8 +45,10 @@ def main(folder: str, script: str, *arguments: str) -> None:
         fetch_config=lambda: (False, None),
         install_custom_scripts=lambda **_: None,
     )
-    # It writes nothing outside the folder that its config is in.
-    home = Path(os.environ["SLURM_CONFIG_YAML"]).parent
+    # It writes nothing outside the folder that its config names.
+    home = Path(
+        import_module("yaml").safe_load(Path(os.environ["SLURM_CONFIG_YAML"]).read_text())["output_dir"]
+    )
     for places in (util.dirs, util.slurmdirs):
         places.update({name: home / name for name in places if name != "scripts"})
     cache = import_module("file_cache")

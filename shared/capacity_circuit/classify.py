@@ -64,6 +64,7 @@ _WHERE = re.compile(rf"zones/({ZONE})|in the ({ZONE}) zone|in the zone \W?({ZONE
 _ELSEWHERE = re.compile(r"(?:zonesAvailable=|trying your request in the )([a-z0-9, -]{1,500})")
 _MACHINE = re.compile(r"vmType=([a-z0-9-]{1,63})|\bAn? ([a-z0-9-]{1,63}) VM instance")
 _MACHINE_IS_SHORT = re.compile(r"resource type: ?compute|reason=\w")
+_FULL = re.compile(r"(?i)not have (any )?(available|enough)|no available resources|insufficient")
 _QUOTA = re.compile(
     r"Quota '?([\w-]{1,100})'? exceeded\.\s+Limit: ([\d.]{1,20}?)(?:\.0)? (in \w+ [\w-]{1,63}|globally)"
 )
@@ -81,6 +82,7 @@ class Diagnosis(NamedTuple):
     quota: str = ""
 
 
+SHORTAGES = (Cause.STOCKOUT, Cause.DISK, Cause.QUOTA)
 SUCCESS, IGNORED = Diagnosis(Cause.SUCCESS), Diagnosis(Cause.IGNORED)
 
 
@@ -104,6 +106,12 @@ def _classify(text: str) -> Diagnosis:
         zones_available=tuple(sorted(set(elsewhere))[:20]),
         quota=f"{quota[1]} (limit {quota[2]} {quota[3]})" if quota else "",
     )
+
+
+def is_shortage(error: str) -> bool:
+    """Whether the launch was sound, and something had run out. A reservation may be full, or a mistake."""
+    cause = classify(error).cause
+    return bool(_FULL.search(error)) if cause is Cause.RESERVATION else cause in SHORTAGES
 
 
 def _collection(path: re.Match[str]) -> str:

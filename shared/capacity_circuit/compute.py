@@ -1,6 +1,7 @@
 """Compute Engine's API. Its client takes seconds to import, so import this module only to use it."""
 
 import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from google.api_core.exceptions import GoogleAPIError
@@ -12,6 +13,7 @@ from capacity_circuit.entries import read_event
 from capacity_circuit.events import Event
 
 DEADLINE = 5
+BOUNDED: dict[str, Any] = {"timeout": DEADLINE, "retry": None}  # The client's own retries last ten minutes.
 # What a call can raise: the API's errors, missing credentials, and the network's (requests' are OSErrors).
 API_ERRORS = (GoogleAPIError, GoogleAuthError, OSError)
 
@@ -33,6 +35,15 @@ def as_json(message: Any) -> dict[str, Any]:
     """A client's message as the REST API spells it."""
     options = {"preserving_proto_field_name": False, "use_integers_for_enums": False}
     return dict(type(message).to_dict(message, **options))
+
+
+def pages(method: Callable[..., Any], request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The client's own pager asks for the later pages with no deadline."""
+    token: dict[str, str] | None = {}
+    while token is not None:
+        page = as_json(next(iter(method(request=request | token, **BOUNDED).pages)))
+        yield page
+        token = {"page_token": page["nextPageToken"]} if page.get("nextPageToken") else None
 
 
 class Operations:

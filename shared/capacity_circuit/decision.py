@@ -66,6 +66,7 @@ class Decision:
     unknown_errors: int = 0  # Lately, whether or not they opened the circuit.
     outage: Outage | None = None  # The one that is going on, even behind an override.
     answered: float | None = None  # When a success or `close` ended the latest outage that is over.
+    own_choice_only: bool = False  # An override that leaves the nodeset's alternatives in use.
     pools: Mapping[CircuitKey, "Decision"] = field(default_factory=dict)  # A nodeset's, each on its own.
 
     @property

@@ -19,6 +19,7 @@ class Event(NamedTuple):
     region: str = ""  # Set if Google was free to choose the zone.
     size: int = 1  # The nodes of the largest job that it failed. Only the scheduler knows.
     registration: bool = False  # It tells whether VMs joined their cluster.
+    held_back: bool = False  # The resume program met it, and so it is known which pool was tried.
 
     def evidence(self, cluster: str, now: float) -> Evidence:
         diagnosis = self.diagnosis

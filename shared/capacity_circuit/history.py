@@ -17,6 +17,7 @@ class What(StrEnum):
     OUTAGE = "outage"
     MOVED = "moved"  # Jobs.
     PROBE = "probe"
+    ALTERNATIVE = "alternative"  # Seconds, summed over its VMs.
     OPENED = "opened"  # By an operator, as is the next.
     CLOSED = "closed"
     PING = "ping"  # From `doctor`.

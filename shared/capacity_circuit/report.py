@@ -4,15 +4,17 @@ Agents and functions are upgraded apart, and each agent reads every cluster's re
 ignores what it does not know, and what is sent is spelled out here and not taken from the model.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, GetCoreSchemaHandler, GetPydanticSchema, PlainSerializer
 from pydantic_core import CoreSchema, core_schema
 
+from capacity_circuit.alternatives import Alternative
 from capacity_circuit.decision import Decision, Phase, State
 from capacity_circuit.history import Record
-from capacity_circuit.model import Circuit, Evidence, Name, Nodeset, Text, Time
+from capacity_circuit.model import Circuit, Evidence, Hostlist, Name, Nodeset, Text, Time
 
 HEARTBEAT = 60
 SILENCE = 3 * HEARTBEAT  # An agent that has not reported for this long is taken to be gone.
@@ -64,6 +66,15 @@ def _as_sent(_: object, handler: GetCoreSchemaHandler) -> CoreSchema:
 
 
 @dataclass(frozen=True)
+class AlternativeRow:
+    alternative: Alternative
+    decision: Annotated[Decision, GetPydanticSchema(_as_sent)]
+    nodes: Hostlist = ""  # Those whose VMs it made.
+    node_seconds: float = 0  # Since it was first used.
+    unused_because: Text = ""
+
+
+@dataclass(frozen=True)
 class Row:
     nodeset: Annotated[Nodeset, PlainSerializer(_sent_nodeset)]
     decision: Annotated[Decision, GetPydanticSchema(_as_sent)]
@@ -71,6 +82,21 @@ class Row:
     wanted: bool = False  # Whether jobs want it, or just have.
     excluded: int = 0  # Nodes.
     note: Text = ""
+    alternatives: Annotated[tuple[AlternativeRow, ...], Field(max_length=100)] = ()
+    masked_nodes: Hostlist = ""
+
+    def masked(self) -> "Row":
+        """Release 0.1.0's functions take any VM with one of its nodes' names for the nodeset's own choice."""
+        if not self.alternatives:
+            return self
+        return replace(self, nodeset=self._with_nodes(""), masked_nodes=self.nodeset.nodes)
+
+    @cached_property
+    def unmasked(self) -> Nodeset:
+        return self._with_nodes(self.masked_nodes) if self.masked_nodes else self.nodeset
+
+    def _with_nodes(self, nodes: str) -> Nodeset:
+        return Nodeset.model_validate(_sent_nodeset(self.nodeset) | {"nodes": nodes})
 
 
 class Report(BaseModel, frozen=True):

@@ -5,11 +5,11 @@ import pytest
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
 from circuit_agent.platforms import PLATFORMS
+from circuit_agent.resume.queries import node_flags
 from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import (
     Access,
     Group,

@@ -7,10 +7,10 @@ from capacity_circuit.loglines import Line
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
 from circuit_agent.platforms import PLATFORMS
+from circuit_agent.resume.queries import node_flags
 from circuit_agent.slurm.actions import ReturnNodes
 from circuit_agent.slurm.failover.launches import observe
 from circuit_agent.slurm.failover.notes import FailoverNotes, intend
-from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
 from tests.helpers import STOCKOUT, T, nodeset

@@ -11,13 +11,13 @@ from capacity_circuit.policy import decide
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.daemon.database import Database
 from circuit_agent.platforms import PLATFORMS
+from circuit_agent.resume.queries import node_flags
 from circuit_agent.slurm import drain_watch
 from circuit_agent.slurm.actions import ReturnNodes
 from circuit_agent.slurm.drain_watch import Change, DrainWatch, WatchNotes
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes, Failure, Launch, SpareVM
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Partition, Reservation, Settings, Snapshot
 from tests.helpers import STOCKOUT, T, failed, nodeset, succeeded

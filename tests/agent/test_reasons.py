@@ -5,8 +5,8 @@ import pytest
 from capacity_circuit.loglines import Line
 from capacity_circuit.text import moment
 from circuit_agent.platforms import PLATFORMS
+from circuit_agent.resume.queries import node_flags
 from circuit_agent.slurm.doctor import restarts
-from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.reasons import ReasonHistory, ReasonRules
 from circuit_agent.slurm.snapshot import Group, Snapshot
 from tests.helpers import T

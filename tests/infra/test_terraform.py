@@ -176,7 +176,8 @@ def test_the_dashboard_and_the_alerts_are_googles_own_types(made):
     assert [bool(policy.conditions[0].condition_threshold.duration) for policy in policies] == [True] * 4
 
 
-def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environment, capsys):
+def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environment, capsys, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: T)
     settings, store = Settings.model_validate_json(environment["CAPACITY_CIRCUIT"]), SqliteStore()
     rows, records = [Row(nodeset(), decide(Circuit.of(failed()), T))], [Record(T, "nodeset hpc a", "probe")]
     report = Report(cluster="hpc", time=T, rows=rows, stranded=["p"], records=records).model_dump(mode="json")

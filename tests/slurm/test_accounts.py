@@ -16,7 +16,8 @@ def seconds_down(cluster):
     start, end = (f"{datetime.fromtimestamp(3600 * (hour + n), UTC):%FT%T}" for n in (-1, 1))
     cluster.run("sacctmgr", "-i", "rollup", start, end)
     report = ("cluster", "utilization", f"start={start}", f"end={end}", "format=down")
-    return int(cluster.run("sreport", "-nP", "-t", "seconds", *report))
+    said = cluster.run("sreport", "-nP", "-t", "seconds", *report).strip()
+    return int(said) if said else None
 
 
 def test_an_exclusion_is_not_booked_as_downtime_as_an_ordinary_reservation_is(slurm, agent):
@@ -25,6 +26,7 @@ def test_an_exclusion_is_not_booked_as_downtime_as_an_ordinary_reservation_is(sl
     product.ok("open", "a", "--for", "1h")
     until(cluster.reserved, "the exclusion")
     a_pass(product)
+    until(lambda: seconds_down(cluster) is not None, "the cluster to be in the accounts", every=2)
     assert seconds_down(cluster) == 0
     terms = ("starttime=now", "duration=60", "users=root", "nodes=hpc-b-0")
     cluster.run("scontrol", "create", "reservation", "reservationname=team", *terms)

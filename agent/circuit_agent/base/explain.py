@@ -1,8 +1,11 @@
 """A decision in plain sentences. Times are absolute, so the text holds wherever it is left."""
 
+from capacity_circuit.classify import SHORTAGES
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.model import Cause
+from capacity_circuit.report import AlternativeRow, Row
 from capacity_circuit.text import count, plain, when
+from circuit_agent.base.actions import brief
 
 # What went wrong, and whether waiting will help.
 _CAUSES = {
@@ -41,8 +44,9 @@ def explain(name: str, decision: Decision, *, lasting: bool = False) -> str:
     since = when(decision.since)
     if decision.phase is Phase.OVERRIDDEN:
         reason = f' The reason given: "{evidence.text}".' if evidence.text else ""
+        what = "its own choice" if decision.own_choice_only else "it"
         return plain(
-            f"The circuit of {name} is open: {evidence.source} opened it, until {when(evidence.until)}.{reason}"
+            f"The circuit of {name} is open: {evidence.source} opened {what}, until {when(evidence.until)}.{reason}"
         )
     what, outlook = _CAUSES.get(evidence.cause, _CAUSES[Cause.UNKNOWN])
     if evidence.registration and evidence.cause is Cause.UNKNOWN:
@@ -75,3 +79,34 @@ def explain(name: str, decision: Decision, *, lasting: bool = False) -> str:
     if evidence.quota:
         sentences.append(f"The quota to raise is {evidence.quota}.")
     return plain(" ".join(sentences))
+
+
+def explain_alternatives(row: Row, *, lasting: bool = False) -> list[str]:
+    """A sentence for each. With `lasting`, one for all, which changes only when the outlook does."""
+    if lasting and row.alternatives:
+        usable = any(not one.unused_because and not one.decision.out for one in row.alternatives)
+        said = (
+            "Some nodes can be launched on an alternative."
+            if usable
+            else "No alternative can be used just now."
+        )
+        return [f"Note: {row.note}. {said}" if row.note else said]
+    return [f"Alternative {one.alternative.label} {standing(one)}." for one in row.alternatives]
+
+
+def standing(one: AlternativeRow) -> str:
+    evidence = one.decision.evidence
+    if one.unused_because:
+        said = f"is not used now ({one.unused_because})"
+    elif one.decision.out and evidence:
+        said = (
+            f'is out ({evidence.cause}: "{evidence.text[:200]}")'
+            if evidence.cause not in SHORTAGES
+            else f"is out ({evidence.cause})"
+        )
+    else:
+        said = "can be used"
+    said += f"; it runs {brief(one.nodes)}" if one.nodes else ""
+    return plain(
+        said + (f"; {one.node_seconds / 3600:.1f} node-hours so far" if one.node_seconds or one.nodes else "")
+    )

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Check = Literal[
-    "agent", "cloud", "config", "fallback", "log", "power", "read",
-    "requeue", "restarts", "rights", "sizing", "topology", "version",
+    "agent", "alternatives", "cloud", "config", "fallback", "log", "power", "read",
+    "requeue", "restarts", "resume", "rights", "sizing", "topology", "version",
 ]  # fmt: skip
 
 

@@ -1,10 +1,15 @@
-"""Instance templates, which say what pool a nodeset draws on."""
+"""Instance templates and machine types, which say what a nodeset's VMs are."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from capacity_circuit.errors import Problem
 
 Json = dict[str, Any]
+# The rest includes start-up scripts, which have no place in a file that anyone may read.
+KEPT = ("machineType", "guestAccelerators", "scheduling", "advancedMachineFeatures")
 
 
 def shape(properties: Json) -> Json:
@@ -20,23 +25,44 @@ def shape(properties: Json) -> Json:
     }
 
 
+@contextmanager
+def _reading(what: str) -> Iterator[ModuleType]:
+    try:
+        from capacity_circuit import compute
+    except ModuleNotFoundError:
+        raise Problem(f"reading {what} needs the package's [gcp] extra") from None
+    try:
+        yield compute
+    except (*compute.API_ERRORS, IndexError, ValueError) as error:
+        raise Problem(f"cannot read {what}: {error}") from None
+
+
 def read_templates(links: list[str]) -> dict[str, Json]:
     """The properties that matter of some instance templates, global or regional."""
-    try:
-        from capacity_circuit.compute import API_ERRORS, DEADLINE, as_json, client
-    except ModuleNotFoundError:
-        raise Problem("reading instance templates needs the package's [gcp] extra") from None
     found = {}
     for link in links:
-        try:
+        with _reading(f"instance template {link}") as compute:
             parts = link[link.index("projects/") :].split("/")
             region = {"region": parts[3]} if parts[2] == "regions" else {}
-            api = client("RegionInstanceTemplates" if region else "InstanceTemplates")
-            template = api.get(project=parts[1], instance_template=parts[-1], timeout=DEADLINE, **region)
-        except (*API_ERRORS, IndexError, ValueError) as error:
-            raise Problem(f"cannot read instance template {link}: {error}") from None
-        properties = as_json(template)["properties"]
-        # The rest includes start-up scripts, which have no place in a file that anyone may read.
-        found[link] = {key: properties.get(key) for key in ("machineType", "guestAccelerators", "scheduling")}
+            api = compute.client("RegionInstanceTemplates" if region else "InstanceTemplates")
+            template = api.get(project=parts[1], instance_template=parts[-1], **compute.BOUNDED, **region)
+            properties = compute.as_json(template)["properties"]
+        found[link] = {key: properties.get(key) for key in KEPT}
         found[link]["disks"] = [{"type": disk.get("type")} for disk in properties.get("disks", ())]
+    return found
+
+
+def read_machine_types(project: str, names: list[str]) -> dict[str, Json]:
+    """Each one's size, and the `zones` that offer it."""
+    found: dict[str, Json] = {name: {"zones": []} for name in names}
+    for name in names:
+        with _reading(f"machine type {name}") as compute:
+            request = {"project": project, "filter": f'name = "{name}"'}
+            for page in compute.pages(compute.client("MachineTypes").aggregated_list, request):
+                offers = [
+                    one for place in page.get("items", {}).values() for one in place.get("machineTypes", ())
+                ]
+                for offer in (one for one in offers if one["name"] == name):
+                    found[name]["zones"].append(offer["zone"].rpartition("/")[2])
+                    found[name] |= {key: offer.get(key) for key in ("guestCpus", "memoryMb", "accelerators")}
     return found

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.events import Event
+from capacity_circuit.history import What
 from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Circumstances
 from capacity_circuit.report import Row
@@ -29,12 +30,22 @@ class Observation:
     circumstances: Mapping[str, Circumstances] = field(default_factory=dict)  # By nodeset.
 
 
+class Tally(NamedTuple):
+    """Something counted, for the history."""
+
+    circuit: str  # The name of a nodeset or an alternative.
+    what: What
+    number: int
+    text: str = ""
+
+
 @dataclass(frozen=True)
 class Plan:
     actions: Sequence[Action] = ()
     again: float = QUIET  # Seconds until it needs another pass.
     problems: Sequence[str] = ()
     notes: Note | None = None  # Its notes from now on, if the plan has worked out something to keep.
+    tallies: Sequence[Tally] = ()
     # Only failover has these, for `status`.
     rows: list[Row] = field(default_factory=list)
     stranded: list[str] = field(default_factory=list)

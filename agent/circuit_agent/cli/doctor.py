@@ -8,6 +8,7 @@ from typing import get_args
 import click
 
 from capacity_circuit.errors import Problem
+from capacity_circuit.model import Cause
 from capacity_circuit.report import SILENCE
 from circuit_agent.base.fault import Check, Fault
 from circuit_agent.base.output import say
@@ -43,7 +44,11 @@ def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
     if report.problem or now - report.time > SILENCE:
         fix = "Start it, or read its log: systemctl status capacity-circuit"
         yield Fault("agent", f"The agent {health(report, now)}.", fix, fatal=bool(report.time))
-    nodesets = discover(config, database)
+    for one in (one for row in report.rows for one in row.alternatives):
+        if one.decision.outage and (failure := one.decision.outage.evidence).cause is Cause.CONFIGURATION:
+            text = f'Google refuses alternative {one.alternative.label} of {one.alternative.of}: "{failure.text}".'
+            yield Fault("alternatives", text, "Correct or remove it. The nodeset's template may not suit it.")
+    nodesets = discover(config, database, fetch=True)
     if not nodesets:
         fix = "Add some; see: capacity-circuit init --print"
         yield Fault("config", "The config has no nodeset.", fix, fatal=True)

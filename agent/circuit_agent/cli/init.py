@@ -10,10 +10,12 @@ import click
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from capacity_circuit.text import plain
-from circuit_agent.base.instance_templates import read_templates
+from circuit_agent.base import paths
+from circuit_agent.base.instance_templates import Json, read_machine_types, read_templates
 from circuit_agent.cli import options
 from circuit_agent.daemon.build import installed_scheduler
 from circuit_agent.platforms.toolkit import config_yaml
+from circuit_agent.platforms.toolkit.alternatives import region_of
 from circuit_agent.slurm.first_config import describe_cluster
 
 
@@ -27,6 +29,17 @@ def _tables(nodesets: Iterable[Nodeset], hints: Iterable[str] = ()) -> list[str]
         keys = nodeset.model_dump(exclude_defaults=True, exclude={"name"})
         lines += ["", f"[nodesets.{nodeset.name}]", *_assignments(keys), *hints]
     return lines
+
+
+def _other_zones(nodeset: Nodeset, offers: Mapping[str, Json]) -> list[str]:
+    """Those of its region that offer its machine."""
+    regions = {region_of(zone) for zone in nodeset.zones}
+    offered = offers.get(nodeset.machine_type, {}).get("zones", ())
+    zones = sorted(zone for zone in offered if region_of(zone) in regions and zone not in nodeset.zones)
+    if not zones or nodeset.flex_start:
+        return []
+    keys = {"zones": zones, **({"reservation": ""} if nodeset.reservation else {})}
+    return ["#", f"# [[nodesets.{nodeset.name}.alternatives]]", *(f"# {line}" for line in _assignments(keys))]
 
 
 def _render(keys: Mapping[str, object], body: list[str], cloud_project: str | None, prefix: str) -> str:
@@ -52,15 +65,22 @@ def _render(keys: Mapping[str, object], body: list[str], cloud_project: str | No
 def _from_toolkit(path: Path) -> tuple[dict[str, object], list[str], str]:
     """The top-level keys, the rest of the file, and a warning."""
     blueprint, warning = config_yaml.read_blueprint(path), ""
+    templates, offers = dict[str, Json](), dict[str, Json]()
     try:
         templates = read_templates(blueprint.templates)
+        names = sorted({one.machine_type for one in blueprint.describe(templates)})
+        offers = read_machine_types(blueprint.project, names)
     except Problem as problem:
-        templates, warning = {}, f"{problem}. Only sharing between clusters needs machine types."
+        warning = f"{problem}. Only alternatives, and sharing between clusters, need machine types."
     body = [
         "",
         "# The agent follows toolkit_config, so nodesets that are added or resized later need no edit here.",
         "# These are today's. To override one, remove the # from its lines.",
         *(f"# {line}".rstrip() for line in _tables(blueprint.describe(templates))),
+        "",
+        "# Other ways to launch a nodeset, tried in order when its own has run out. To use one, remove the # from",
+        f"# its lines, and put ResumeProgram={paths.RESUME_STUB} in slurm.conf after `include cloud.conf`.",
+        *(line for one in blueprint.describe(templates) for line in _other_zones(one, offers)),
     ]
     keys: dict[str, object] = {"cluster": blueprint.cluster, "toolkit_config": str(path.resolve())}
     return keys | ({"bin_dir": blueprint.bin_dir} if blueprint.bin_dir else {}), body, warning
@@ -95,8 +115,8 @@ def init(
     path = options.config_path()
     if path.exists() and not only_print:
         raise Problem(f"{path} exists already; move it away, or use --print")
-    if toolkit_config or config_yaml.DEFAULT_PATH.exists():
-        keys, body, warning = _from_toolkit(toolkit_config or config_yaml.DEFAULT_PATH)
+    if toolkit_config or paths.TOOLKIT_CONFIG.exists():
+        keys, body, warning = _from_toolkit(toolkit_config or paths.TOOLKIT_CONFIG)
     elif installed_scheduler() == "htcondor":
         if not project:
             raise click.UsageError("For HTCondor, name the project of its instance groups with --project.")

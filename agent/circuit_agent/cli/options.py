@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import sys
 import time
 from collections.abc import Iterator
@@ -15,9 +14,9 @@ import click
 from capacity_circuit.errors import Problem
 from capacity_circuit.store import Store
 from capacity_circuit.text import plain
-from circuit_agent.config import DEFAULT_PATH, Config, load
-
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+from circuit_agent.base import paths
+from circuit_agent.base.durations import parse_duration
+from circuit_agent.config import Config, load
 
 
 @contextmanager
@@ -57,16 +56,16 @@ def _note_path(ctx: click.Context, _: click.Parameter, path: Path | None) -> Non
 config_option = click.option(
     "--config",
     type=click.Path(path_type=Path, readable=False),
-    envvar="CAPACITY_CIRCUIT_CONFIG",
+    envvar=paths.CONFIG_VARIABLE,
     show_envvar=True,
     expose_value=False,
     callback=_note_path,
-    help=f"The config file. [default: {DEFAULT_PATH}]",
+    help=f"The config file. [default: {paths.CONFIG}]",
 )
 
 
 def config_path() -> Path:
-    return Path(click.get_current_context().meta.get("config", DEFAULT_PATH))
+    return Path(click.get_current_context().meta.get("config", paths.CONFIG))
 
 
 def config() -> Config:
@@ -81,12 +80,10 @@ def optional_config() -> Config | None:
 
 def duration(_: click.Context, __: click.Parameter, text: str) -> int:
     """A callback that turns 1h30m into seconds."""
-    part = r"(\d{1,6}(?:\.\d+)?) ?(s|m|h|d|w)(?:ec(?:ond)?s?|in(?:ute)?s?|ours?|rs?|ays?|eeks?)? ?"
-    if re.fullmatch(f"(?:{part})+", text := text.strip().lower()):
-        seconds = round(sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text)))
-        if 0 < seconds <= 400 * 86400:
-            return seconds
-    raise click.BadParameter(f"{text!r} is not a duration from 1s to 400d; write it like 45m, 2h or 30d")
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 prefix_option = click.option(
@@ -100,7 +97,7 @@ def nodeset_names(ctx: click.Context, _: click.Parameter, start: str) -> list[st
     from circuit_agent.daemon.last_report import local_report
 
     with suppress(Problem):
-        config = load(ctx.meta.get("config", DEFAULT_PATH))
+        config = load(ctx.meta.get("config", paths.CONFIG))
         rows = local_report(config, read_database(config.state_dir), time.time()).rows
         return [row.nodeset.name for row in rows if row.nodeset.name.startswith(start)]
     return []

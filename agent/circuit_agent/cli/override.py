@@ -4,6 +4,7 @@ import time
 
 import click
 
+from capacity_circuit.alternatives import drill_name
 from capacity_circuit.errors import Problem
 from capacity_circuit.text import when
 from circuit_agent.base.output import say
@@ -15,16 +16,26 @@ from circuit_agent.daemon.overrides import override
 from circuit_agent.platforms import PLATFORMS
 
 
-def _override(config: Config, nodeset: str, reason: str, seconds: int = 0) -> None:
+def _override(config: Config, nodeset: str, reason: str, seconds: int = 0, own_choice: bool = False) -> None:
     """Open the circuit for some seconds, or else close it."""
     now = time.time()
     report = local_report(config, read_database(config.state_dir), now)
     names = [row.nodeset.name for row in report.rows]
     if nodeset not in names:
         raise Problem(f"there is no nodeset {nodeset}; {suggest(nodeset, names)}")
-    override(config, nodeset, reason, now, now + seconds if seconds else 0)
+    if own_choice and not report.rows[names.index(nodeset)].alternatives:
+        raise Problem(
+            f"the agent knows of no alternative for {nodeset}; leave out --own-choice to exclude it"
+        )
+    override(
+        config, drill_name(nodeset) if own_choice else nodeset, reason, now, now + seconds if seconds else 0
+    )
     state = f"open until {when(now + seconds)}" if seconds else "closed, until a launch fails"
-    say(f"The circuit of {nodeset} is {state}. The agent {health(report, now)}.")
+    effect = ""
+    if seconds:
+        effect = " New VMs come from its alternatives." if own_choice else " No new VM is launched for a job."
+        effect += " Nodes that are up still take jobs: drain them if they should not."
+    say(f"The circuit of {nodeset} is {state}.{effect} The agent {health(report, now)}.")
 
 
 @click.command("open")
@@ -38,8 +49,11 @@ def _override(config: Config, nodeset: str, reason: str, seconds: int = 0) -> No
     help="Such as 45m or 2h.",
 )
 @click.option("--reason", default="", help="Shown to the users whose jobs wait.")
+@click.option(
+    "--own-choice", is_flag=True, help="Take out only its own zone and machine, to try its alternatives."
+)
 @options.config_option
-def open_circuit(nodeset: str, seconds: int, reason: str) -> None:
+def open_circuit(nodeset: str, seconds: int, reason: str, own_choice: bool) -> None:
     """Exclude a nodeset for a while, with no probes. Running jobs and warm nodes carry on.
 
     \b
@@ -49,7 +63,7 @@ def open_circuit(nodeset: str, seconds: int, reason: str) -> None:
     config = options.config()
     if PLATFORMS[config.platform].own_failover:
         raise Problem(f"{config.platform} has a capacity failover of its own, so nothing is excluded there")
-    _override(config, nodeset, reason, seconds)
+    _override(config, nodeset, reason, seconds, own_choice)
 
 
 @click.command("close")

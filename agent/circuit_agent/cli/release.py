@@ -24,7 +24,7 @@ def release() -> None:
     with sole_agent(config.state_dir):
         scheduler = scheduler_for(config, read_database(config.state_dir))
         for _ in range(10):  # Until it is seen to be done: one pass makes only so many changes.
-            reading = scheduler.read(list(config.nodesets.values()), time.time())
+            reading = scheduler.read(list(config.own_nodesets.values()), time.time())
             if not (actions := scheduler.release(reading)):
                 break
             for action in actions:

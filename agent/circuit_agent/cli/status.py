@@ -11,6 +11,7 @@ from rich.text import Text
 from capacity_circuit.decision import Phase
 from capacity_circuit.report import SILENCE, Report, Row
 from capacity_circuit.text import count, iso, plain, span
+from circuit_agent.base.explain import standing
 from circuit_agent.base.output import console, decision_json, table
 from circuit_agent.cli import options
 from circuit_agent.config import Config
@@ -35,6 +36,17 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
             "pools": [key.label for key in row.nodeset.pools.values()],
             "pool_phases": {key.label: one.phase.value for key, one in row.decision.pools.items()},
             "note": row.note or None,
+            "alternatives": [
+                {
+                    "name": one.alternative.label,
+                    **decision_json(one.decision),
+                    "dearer": one.alternative.dearer,
+                    "nodes": one.nodes or None,
+                    "node_hours": round(one.node_seconds / 3600, 3),
+                    "unused_because": one.unused_because or None,
+                }
+                for one in row.alternatives
+            ],
         }
         for row in report.rows
     ]
@@ -49,7 +61,7 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
 def _render(report: Report, now: float) -> RenderableType:
     headings = ("NODESET", "STATE", "CAUSE", "AGE", "ALLOW", "PROBE", "WAITING", "EVIDENCE")
     notes = [f"{row.nodeset.name}: {note}" for row in report.rows for note in _notes(row)]
-    sort = "Partition" if any(row.nodeset.nodes for row in report.rows) else "Group"
+    sort = "Partition" if any(row.unmasked.nodes for row in report.rows) else "Group"
     notes += [f"{sort} {name} has no capacity left." for name in report.stranded]
     notes.append(f"The agent of {report.cluster} {health(report, now)}.")
     return Group(
@@ -80,7 +92,8 @@ def _cells(row: Row, now: float) -> list[str]:
 def _notes(row: Row) -> list[str]:
     unknown = row.decision.unknown_errors
     errors = f"{count(unknown, 'unrecognised error')} in the last two hours" if unknown else ""
-    return [note for note in (row.note, errors) if note]
+    alternatives = [f"alternative {one.alternative.label} {standing(one)}" for one in row.alternatives]
+    return [note for note in (row.note, errors, *alternatives) if note]
 
 
 def _fleet(config: Config) -> list[Report]:

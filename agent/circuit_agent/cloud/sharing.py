@@ -1,14 +1,15 @@
 """What the cloud has told the agent, and the decisions that follow from that and its own evidence."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol
 
-from capacity_circuit.decision import Decision
+from capacity_circuit.alternatives import drill_name, nodeset_named
+from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.history import Record, What
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset
-from capacity_circuit.policy import JOB_PROBE_WAIT, Circumstances, combined, decide_nodeset
+from capacity_circuit.policy import JOB_PROBE_WAIT, Circumstances, combined, decide, decide_nodeset
 from capacity_circuit.report import MAX_RECORDS, Report
 from capacity_circuit.tracks import failing, failures, first_answer
 from circuit_agent.config import Config
@@ -59,7 +60,7 @@ def decide_all(
     circumstances: Mapping[str, Circumstances],
     now: float,
 ) -> dict[str, Decision]:
-    return {
+    decisions = {
         nodeset.name: decide_nodeset(
             config.cluster,
             nodeset,
@@ -71,6 +72,13 @@ def decide_all(
         )
         for nodeset in nodesets
     }
+    for name, decision in decisions.items():
+        drill = own.get(CircuitKey.of_nodeset(config.cluster, drill_name(name)))
+        if drill and decision.phase is not Phase.OVERRIDDEN and (drilled := decide(drill, now)).out:
+            decisions[name] = replace(
+                drilled, outage=decision.outage, pools=decision.pools, own_choice_only=True
+            )
+    return decisions
 
 
 def answers(
@@ -111,6 +119,9 @@ def for_the_cloud(report: Report, own: Mapping[CircuitKey, Circuit], history: It
     records = [
         one
         for one in history
-        if one.what != What.OUTAGE and one.key in keys.values() and one.time <= report.time
+        if one.what != What.OUTAGE
+        and nodeset_named(one.key.nodeset_in(report.cluster) or "") in keys
+        and one.time <= report.time
     ]
-    return report.model_copy(update={"circuits": circuits, "records": records[-MAX_RECORDS:]})
+    rows = [row.masked() for row in report.rows]
+    return report.model_copy(update={"rows": rows, "circuits": circuits, "records": records[-MAX_RECORDS:]})

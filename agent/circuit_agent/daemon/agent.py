@@ -74,6 +74,7 @@ class Agent:
         """Whether something has happened that is worth an early pass."""
         return (
             self.scheduler.has_news()
+            or self.discovery.has_news()
             or self.circuits.has_news(self.clock())
             or self.database.changed_elsewhere()
         )
@@ -105,6 +106,12 @@ class Agent:
         self.problems += plan.problems
         if plan.notes:
             self.database.remember(plan.notes)
+        self.database.record(
+            [
+                Record(now, CircuitKey.of_nodeset(self.config.cluster, name), what, count=count, text=text)
+                for name, what, count, text in plan.tallies
+            ]
+        )
         if self.config.observe_only:
             self.executor.withhold(reconciler, plan.actions, self.circuits.decisions)
         if plan.actions and (

@@ -58,6 +58,9 @@ class Circuits:
                     # So that one probe serves every nodeset that draws on the pool.
                     (pool,) = nodeset.pools.values()
                     self.database.add(pool, Circuit.of(replace(evidence, registration=False)))
+                elif evidence.cause is Cause.STOCKOUT and event.held_back and event.size == 1:
+                    for pool in nodeset.pools.values():
+                        self.database.add(pool, Circuit.of(evidence))
         by_nodeset = observation.circumstances.items()
         self.database.remember(
             LastCircumstances({name: replace(one, reconfigured=reconfigured) for name, one in by_nodeset})

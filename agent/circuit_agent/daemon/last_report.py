@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from capacity_circuit.alternatives import apart
 from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
@@ -17,18 +18,28 @@ def local_report(config: Config, database: Database, now: float) -> Report:
     """The agent's last report, decided afresh: it may be old, and `open` may have been run since."""
     report = database.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
     rows = {row.nodeset.name: row for row in report.rows}
-    nodesets = list[Nodeset](config.nodesets.values())
+    nodesets = list[Nodeset](config.own_nodesets.values())
     if config.toolkit_config and not rows:
         from circuit_agent.platforms.toolkit.discovery import discover
 
         with suppress(Problem):  # Not everyone may read the Toolkit's config.
-            nodesets = discover(config, database)
+            nodesets = apart(discover(config, database))[0]
     for one in nodesets:
         rows[one.name] = replace(rows[one.name], nodeset=one) if one.name in rows else Row(one, Decision())
-    decisions = decide_all(config, [row.nodeset for row in rows.values()], database, now)
-    return report.model_copy(
-        update={"rows": [replace(row, decision=decisions[name]) for name, row in rows.items()]}
-    )
+    choices = [
+        one
+        for row in rows.values()
+        for one in (row.nodeset, *(each.alternative for each in row.alternatives))
+    ]
+    decisions = decide_all(config, choices, database, now)
+
+    def decided(row: Row) -> Row:
+        alternatives = tuple(
+            replace(one, decision=decisions[one.alternative.name]) for one in row.alternatives
+        )
+        return replace(row, decision=decisions[row.nodeset.name], alternatives=alternatives)
+
+    return report.model_copy(update={"rows": list(map(decided, rows.values()))})
 
 
 def health(report: Report, now: float) -> str:

@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from capacity_circuit.decision import State
 from capacity_circuit.errors import Problem
+from capacity_circuit.hostlist import expand
 from circuit_agent.config import Metrics
 from circuit_agent.daemon.agent import Agent
 
@@ -43,12 +44,22 @@ class _AgentCollector(Collector):
             allowance.add_metric([name], float("inf") if decision.allowance is None else decision.allowance)
             excluded.add_metric([name], row.excluded)
             waiting.add_metric([name], row.waiting)
+        labels = ["nodeset", "alternative"]
+        nodes = GaugeMetricFamily(
+            "capacity_circuit_alternative_nodes", "Nodes that run on it.", labels=labels
+        )
+        seconds = CounterMetricFamily(
+            "capacity_circuit_alternative_node_seconds", "Its VMs' time.", labels=labels
+        )
+        for one in (one for row in report.rows for one in row.alternatives):
+            nodes.add_metric([one.alternative.of, one.alternative.label], len(expand(one.nodes)))
+            seconds.add_metric([one.alternative.of, one.alternative.label], one.node_seconds)
         actions = CounterMetricFamily(
             "capacity_circuit_actions", "Commands given.", labels=["action", "outcome"]
         )
-        for labels, number in list(self.agent.executor.outcomes.items()):
-            actions.add_metric(labels, number)
-        yield from (states, allowance, excluded, waiting, actions)
+        for outcome, number in list(self.agent.executor.outcomes.items()):
+            actions.add_metric(outcome, number)
+        yield from (states, allowance, excluded, waiting, nodes, seconds, actions)
 
 
 def export(agent: Agent, settings: Metrics) -> Callable[[], None]:

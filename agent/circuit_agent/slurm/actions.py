@@ -57,8 +57,11 @@ class PowerDown(ClearsDrain):
     verb, state = "power down", "power_down"
 
 
+@dataclass(frozen=True)
 class Probe(NodeUpdate):
     verb, state = "probe", "power_up"
+
+    choice: str = ""  # The name of the circuit that it is for.
 
     @property
     def history(self) -> tuple[What, int]:

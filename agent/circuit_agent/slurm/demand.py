@@ -60,7 +60,7 @@ class Demand:
         for job in snapshot.jobs:
             delayed = job.id in bounced and job.state == "PENDING" and lacks_only_nodes(job)
             waits = delayed or waits_for_nodes(job, now)
-            if waits or (job.nodes and now - job.started < JUST_NOW):
+            if waits or job.state == "CONFIGURING" or (job.nodes and now - job.started < JUST_NOW):
                 key = reach(job.partitions, job.size, job.needs), job.size, job.needs.cpus, job.requested
                 want = wants.get(key) or wants.setdefault(key, self._want(*key))
                 (want.waiting if waits else want.just_started).append(job)

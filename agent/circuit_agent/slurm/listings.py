@@ -12,6 +12,7 @@ from math import inf
 
 from capacity_circuit.events import parse_time
 from capacity_circuit.hostlist import expand
+from circuit_agent.resume.queries import node_flags
 from circuit_agent.slurm.snapshot import (
     Access,
     Gres,
@@ -50,11 +51,6 @@ def _rows(text: str, width: int, separator: str) -> Iterator[list[str]]:
         raise ValueError(f"the listing is cut short or has an unknown shape: {text[-80:]!r}")
     for start in range(0, len(cells) - 1, width):
         yield cells[start : start + width]
-
-
-def node_flags(state: str) -> frozenset[str]:
-    """Of a state such as `idle+cloud`."""
-    return frozenset(flag.lower().rstrip("*") for flag in state.split("+"))
 
 
 def parse_nodes(text: str, separator: str) -> tuple[list[Group], dict[str, Nodes]]:
@@ -199,6 +195,7 @@ def _partition(terms: dict[str, str]) -> Partition:
         accounts=Access(allowed("AllowAccounts"), _list(terms.get("DenyAccounts", ""))),
         qos=Access(allowed("AllowQos"), _list(terms.get("DenyQos", ""))),
         groups=allowed("AllowGroups"),
+        resume_timeout=_amount(terms.get("ResumeTimeout", "")),
     )
 
 

@@ -16,11 +16,11 @@ MAX_READ = 8_000_000  # Further behind than this, the follower skips ahead.
 QUIET = 0.2  # Seconds with no write, after which no message is half written.
 _SEAM = 64
 _ZONE_STEP = 900  # Time zones differ by multiples of this many seconds.
-_STAMPED = re.compile(r"\[[^\]]{1,100}\] (.*)", re.DOTALL)  # In any LogTimeFormat.
+_STAMPED = re.compile(r"\[(?:[^\[\]]|\[\d+\]){1,100}\] (.*)", re.DOTALL)  # In any LogTimeFormat.
 # Messages that hold no text of a job owner's.
 _HARMLESS = re.compile(
     r"(update_node|drain_nodes): node |[Nn]ode \S+ (now responding|returned to service)|powering (up|down) node "
-    r"|(_slurm_rpc_submit_batch_job:|_job_complete:|sched: Allocate|requeue job|Requeuing) JobId=\d"
+    r"|(_slurm_rpc_submit_batch_job:|_job_complete:|sched: Allocate|requeue job|Requeuing) JobId=\d|SchedulerParameters="
 )
 
 

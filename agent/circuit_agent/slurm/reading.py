@@ -1,10 +1,12 @@
 """What one pass has read of Slurm, for all its reconcilers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
+from capacity_circuit.alternatives import Alternative
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Nodeset
+from circuit_agent.resume.record import Record
 from circuit_agent.slurm.snapshot import Nodes, Snapshot
 
 
@@ -16,3 +18,5 @@ class Reading:
     managed: Nodes  # Those of the nodesets. Other nodes are left alone.
     launch_lines: Sequence[Line] = ()  # New in the platform's log.
     logs_followed: bool = True  # If not, nothing wakes the loop, and failover has to poll.
+    alternatives: Mapping[str, Sequence[Alternative]] = field(default_factory=dict)  # By nodeset.
+    records: Sequence[Record] = ()  # The resume program's, read just after the snapshot.

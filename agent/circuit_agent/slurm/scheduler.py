@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 
+from capacity_circuit.alternatives import apart
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Nodeset
 from capacity_circuit.report import Row
@@ -13,12 +14,14 @@ from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import Reconciler
 from circuit_agent.config import Config
 from circuit_agent.platforms import PLATFORMS
+from circuit_agent.resume.folder import Folder
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.doctor import checks
 from circuit_agent.slurm.drain_watch import DrainWatch
 from circuit_agent.slurm.failover.reconciler import Failover
 from circuit_agent.slurm.failover.situation import Site
+from circuit_agent.slurm.launcher.reconciler import Launcher
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import IdlePower
 from circuit_agent.slurm.reading import Reading
@@ -54,6 +57,10 @@ class Slurm:
         site = Site(self.platform, config.lease, config.probe == "node", owner)
         self._failover = Failover(notes, run, site, self._claimed)
         self.reconcilers: list[Reconciler[Reading]] = [self._failover, self._watch, self._reasons]
+        self.folder = Folder(config.state_dir)
+        if config.toolkit_config and not config.observe_only:
+            path = config.toolkit_config.absolute()
+            self.reconcilers.append(Launcher(notes, run, self.folder, path, self._failover.patience))
         if config.power:
             self.reconcilers.append(IdlePower(notes, self._configure, config.power.seconds))
         if config.topology:
@@ -68,6 +75,7 @@ class Slurm:
         return self.client.run(*argv)
 
     def read(self, nodesets: Sequence[Nodeset], now: float) -> Reading:
+        nodesets, alternatives = apart(nodesets)
         self.client.settings(now)  # They say where the logs are.
         self.has_news()  # Logs first, so that the snapshot is never older than a line.
         snapshot = self.client.read(now)
@@ -79,8 +87,18 @@ class Slurm:
         self._lines.clear()
         self._launch_lines.clear()
         self.notes.remember(self.client.position)
+        records = (
+            self.folder.with_late_answers(self.folder.records(), now) if self.config.toolkit_config else []
+        )
         return Reading(
-            snapshot.knowing(nodesets), lines, nodesets, self._managed, launches, self.client.following
+            snapshot.knowing(nodesets),
+            lines,
+            nodesets,
+            self._managed,
+            launches,
+            self.client.following,
+            alternatives,
+            records,
         )
 
     def has_news(self) -> bool:
@@ -91,7 +109,8 @@ class Slurm:
         if reconfigured := _RECONFIGURED.search(news.text):
             self.client.forget_settings()
         progress = self._failover.watchful and (launches or _PROGRESS.search(news.text))
-        return bool(reconfigured or progress or _TROUBLE.search(news.text))
+        recorded = self.config.toolkit_config and self.folder.has_news()
+        return bool(reconfigured or progress or recorded or _TROUBLE.search(news.text))
 
     def release(self, reading: Reading) -> Sequence[Action]:
         return [exclusions.release(name) for name in exclusions.in_place(reading.snapshot)]

@@ -111,6 +111,7 @@ class Partition(NamedTuple):
     accounts: Access = Access()
     qos: Access = Access()
     groups: frozenset[str] | None = None  # None is all.
+    resume_timeout: float = 0  # If it has its own.
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,10 @@ class Settings:
     @property
     def spared_states(self) -> list[str]:
         return [state.upper() for state in self.values.get("SuspendExcStates", "").split(",") if state]
+
+    @property
+    def names_resume_program(self) -> bool:
+        return "capacity-circuit" in self.values.get("ResumeProgram", "")
 
     @property
     def has_comments(self) -> bool:

@@ -9,7 +9,7 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.report import Row
 from capacity_circuit.text import count, when
-from circuit_agent.base.explain import explain
+from circuit_agent.base.explain import explain, explain_alternatives
 from circuit_agent.config import suggest
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.matching import waits_for_nodes
@@ -71,7 +71,8 @@ def _circuits(snapshot: Snapshot, rows: Sequence[Row]) -> dict[str, _Told]:
         if limited or name not in told:
             idle = " Nothing is excluded for it just now." if limited and name not in told else ""
             note = f" Note: {row.note}." if row.note else ""
-            told[name] = _Told(row.nodeset.names, explain(name, row.decision) + idle + note, limited)
+            text = " ".join([explain(name, row.decision) + idle + note, *explain_alternatives(row)])
+            told[name] = _Told(row.nodeset.names, text, limited)
     return told
 
 

@@ -11,8 +11,6 @@ from capacity_circuit.errors import Problem, first_error
 from capacity_circuit.model import Nodeset
 from circuit_agent.base.instance_templates import Json, shape
 
-DEFAULT_PATH = Path("/slurm/scripts/config.yaml")
-
 
 @dataclass(frozen=True)
 class Blueprint:
@@ -20,10 +18,14 @@ class Blueprint:
     nodesets: dict[str, Json]  # TPU and dynamic nodesets are listed apart, and left alone.
     path: Path
     bin_dir: str = ""
+    project: str = ""
 
     @property
     def templates(self) -> list[str]:
         return sorted({link for one in self.nodesets.values() if (link := one.get("instance_template"))})
+
+    def template_of(self, nodeset: str) -> str:
+        return str(self.nodesets.get(nodeset, {}).get("instance_template", ""))
 
     def describe(self, templates: Mapping[str, Json]) -> list[Nodeset]:
         """A nodeset whose template is not given has no machine type, and so shares no evidence."""
@@ -33,7 +35,7 @@ class Blueprint:
                 size = sum(int(one.get(key) or 0) for key in ("node_count_static", "node_count_dynamic_max"))
                 if size:
                     nodes = f"{self.cluster}-{name}-[0-{size - 1}]"
-                    found.append(_nodeset(name, nodes, one, templates.get(one.get("instance_template", ""))))
+                    found.append(_nodeset(name, nodes, one, templates.get(self.template_of(name))))
             except (AttributeError, KeyError, TypeError, ValueError) as error:
                 said = first_error(error) if isinstance(error, ValidationError) else repr(error)
                 raise Problem(f"{self.path}: nodeset.{name}: {said}") from None
@@ -56,9 +58,8 @@ def read_blueprint(path: Path) -> Blueprint:
     try:
         found = yaml.safe_load(path.read_bytes())
         nodesets = {str(name): dict(one) for name, one in (found["nodeset"] or {}).items()}
-        return Blueprint(
-            found["slurm_cluster_name"].strip(), nodesets, path, str(found.get("slurm_bin_dir") or "")
-        )
+        bin_dir, project = (str(found.get(key) or "") for key in ("slurm_bin_dir", "project"))
+        return Blueprint(found["slurm_cluster_name"].strip(), nodesets, path, bin_dir, project)
     except OSError as error:
         raise Problem(f"{path}: {error.strerror}") from None
     except yaml.YAMLError as error:

@@ -3,6 +3,7 @@
 import multiprocessing
 import time
 from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import ClassVar
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
-from circuit_agent.base.instance_templates import Json, read_templates
+from circuit_agent.base.instance_templates import KEPT, Json, read_machine_types, read_templates
 from circuit_agent.base.notes import Notes
-from circuit_agent.config import Config
-from circuit_agent.platforms.toolkit.config_yaml import read_blueprint
+from circuit_agent.config import Config, suggest
+from circuit_agent.platforms.toolkit.alternatives import resolve
+from circuit_agent.platforms.toolkit.config_yaml import Blueprint, read_blueprint
 
 RETRY = 300
 
@@ -23,61 +25,115 @@ class Templates:
     NAME: ClassVar[str] = "templates"
 
     by_link: dict[str, Json] = field(default_factory=dict)  # A template never changes.
+    machine_types: dict[str, Json] = field(default_factory=dict)
+
+    def __or__(self, other: "Templates") -> "Templates":
+        return Templates(self.by_link | other.by_link, self.machine_types | other.machine_types)
+
+
+def _fetch(project: str, links: list[str], machine_types: list[str]) -> Templates:
+    return Templates(read_templates(links), read_machine_types(project, machine_types))
 
 
 class Discovery:
-    """The config's own nodesets, and whichever others the Toolkit has just now."""
+    """The config's own nodesets, whichever others the Toolkit has just now, and then their alternatives."""
 
-    def __init__(self, config: Config, notes: Notes) -> None:
-        self.config, self.notes = config, notes
+    def __init__(self, config: Config, notes: Notes, *, fetch: bool = True) -> None:
+        self.config, self.notes, self.fetch = config, notes, fetch
         self.problem = ""
         self.changed_at = 0.0  # When the Toolkit last wrote its config.
         self._nodesets: list[Nodeset] | None = None
         self._read: tuple[int, Templates] | None = None
-        self._missing: list[str] = []
-        self._fetch: Future[dict[str, Json]] | None = None
+        self._missing: tuple[str, list[str], list[str]] | None = None
+        self._fetch: Future[Templates] | None = None
         self._fetched_at = -inf
 
     def __call__(self) -> list[Nodeset]:
-        own, path = list[Nodeset](self.config.nodesets.values()), self.config.toolkit_config
-        if path is None:
-            return own
+        if (path := self.config.toolkit_config) is None:
+            return list(self.config.nodesets.values())
         try:
             self._refresh(path)
-            self._fetch_templates()
+            if self._fetch_missing():
+                self._refresh(path)
         except Problem as problem:
             if self._nodesets is None:
                 raise
             self.problem = str(problem)  # The Toolkit rewrites the file in place: keep what was known.
-        others = [one for one in self._nodesets or () if one.name not in self.config.nodesets]
-        return own + [one for one in others if all(one.names.isdisjoint(mine.names) for mine in own)]
+        return self._nodesets or []
+
+    def has_news(self) -> bool:
+        return bool(self._fetch and self._fetch.done())
 
     def _refresh(self, path: Path) -> None:
         written = path.stat().st_mtime_ns if path.exists() else 0
         known = self.notes.recall(Templates)
         if (written, known) != self._read:
             blueprint = read_blueprint(path)
-            self._nodesets = blueprint.describe(known.by_link)
-            self._missing = [link for link in blueprint.templates if link not in known.by_link]
-            self.changed_at = written / 1e9
-            self._read, self.problem = (written, known), ""
+            self._nodesets, self._missing = (
+                _describe(self.config, blueprint, known),
+                _missing(self.config, blueprint, known),
+            )
+            self.changed_at, self._read = written / 1e9, (written, known)
+            names = [one.name for one in self._nodesets]
+            strays = [name for name in self.config.nodesets if name not in names]
+            self.problem = "; ".join(
+                f"nodesets.{name}: {path} has no such nodeset; {suggest(name, names)}" for name in strays
+            )
 
-    def _fetch_templates(self) -> None:
-        """Only pools need them. Another process fetches them, since the client would triple our memory."""
+    def _fetch_missing(self) -> bool:
+        """Returns whether some have come. Another process fetches them, since the client would triple our memory."""
         if self._fetch is None:
-            if self.config.cloud and self._missing and time.monotonic() - self._fetched_at > RETRY:
+            if self.fetch and self._missing and time.monotonic() - self._fetched_at > RETRY:
                 pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-                self._fetch, self._fetched_at = pool.submit(read_templates, self._missing), time.monotonic()
+                self._fetch, self._fetched_at = pool.submit(_fetch, *self._missing), time.monotonic()
                 pool.shutdown(wait=False)
         elif self._fetch.done():
             fetch, self._fetch = self._fetch, None
             if error := fetch.exception():
                 raise Problem(str(error))
-            known = self.notes.recall(Templates)
-            self.notes.remember(Templates(known.by_link | fetch.result()))
-            self._fetched_at, self._missing = -inf, []
+            self.notes.remember(self.notes.recall(Templates) | fetch.result())
+            self._fetched_at, self._missing = -inf, None
+            return True
+        return False
 
 
-def discover(config: Config, notes: Notes) -> list[Nodeset]:
-    """Once, for a command. It fetches no template."""
-    return Discovery(config.model_copy(update={"cloud": None}), notes)()
+def _describe(config: Config, blueprint: Blueprint, known: Templates) -> list[Nodeset]:
+    own = config.own_nodesets
+    nodesets = list[Nodeset](own.values()) + [
+        one
+        for one in blueprint.describe(known.by_link)
+        if one.name not in own and all(one.names.isdisjoint(mine.names) for mine in own.values())
+    ]
+    return nodesets + [
+        alternative
+        for one in nodesets
+        if one.name in config.nodesets
+        for alternative in resolve(
+            one,
+            config.nodesets[one.name].alternatives,
+            known.by_link.get(blueprint.template_of(one.name), {}),
+            known.machine_types,
+        )
+    ]
+
+
+def _missing(
+    config: Config, blueprint: Blueprint, known: Templates
+) -> tuple[str, list[str], list[str]] | None:
+    """Only pools and alternatives need to know what a VM is."""
+    tables = [table for one in config.nodesets.values() for table in one.alternatives]
+    # Release 0.1.0 kept less of a template than alternatives need.
+    have = {link for link, one in known.by_link.items() if not tables or one.keys() >= set(KEPT)}
+    links = [link for link in blueprint.templates if link not in have] if config.cloud or tables else []
+    names = sorted({one.machine_type for one in tables} - {"", *known.machine_types})
+    return (blueprint.project, links, names) if links or names else None
+
+
+def discover(config: Config, notes: Notes, *, fetch: bool = False) -> list[Nodeset]:
+    """Once, for a command. With `fetch`, it waits for what alternatives need to know."""
+    if fetch and config.toolkit_config and any(one.alternatives for one in config.nodesets.values()):
+        known = notes.recall(Templates)
+        if missing := _missing(config, read_blueprint(config.toolkit_config), known):
+            with suppress(Problem):  # Each alternative that this leaves unchecked says so.
+                notes.remember(known | _fetch(*missing))
+    return Discovery(config, notes, fetch=False)()

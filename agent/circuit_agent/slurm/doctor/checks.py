@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from pathlib import Path
 
+from capacity_circuit.alternatives import apart
 from capacity_circuit.errors import Problem
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
@@ -14,7 +15,7 @@ from circuit_agent.config import Config, Topology
 from circuit_agent.platforms import PLATFORMS
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.client import Client
-from circuit_agent.slurm.doctor import restarts
+from circuit_agent.slurm.doctor import restarts, resume
 from circuit_agent.slurm.power import NEVER, suspend_times
 from circuit_agent.slurm.snapshot import Settings, Snapshot
 from circuit_agent.slurm.topology.file import obstacle
@@ -23,11 +24,13 @@ from circuit_agent.slurm.topology.plan import plugin_loaded
 
 
 def examine(config: Config, nodesets: Sequence[Nodeset], client: Client, now: float) -> Iterator[Fault]:
+    nodesets, alternatives = apart(nodesets)
     snapshot = client.read(now).knowing(nodesets)
     yield from _nodes(snapshot, nodesets)
     yield from _version(snapshot.settings)
     yield from _rights(client, snapshot.settings)
-    yield from _fallbacks(snapshot, nodesets)
+    yield from _fallbacks(snapshot, [one for one in nodesets if one.name not in alternatives], config)
+    yield from resume.examine(config, nodesets, alternatives, snapshot)
     yield from _power(config, snapshot, nodesets)
     if config.topology:
         yield from _topology(config, config.topology, snapshot.settings, nodesets)
@@ -64,13 +67,16 @@ def _rights(client: Client, settings: Settings) -> Iterator[Fault]:
             yield Fault("rights", "This user may not change Slurm's reservations.", fix, fatal=True)
 
 
-def _fallbacks(snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> Iterator[Fault]:
+def _fallbacks(snapshot: Snapshot, nodesets: Sequence[Nodeset], config: Config) -> Iterator[Fault]:
     for name, nodes in sorted(snapshot.partitions.items()):
         members = [one for one in nodesets if not nodes.isdisjoint(one.names)]
         sources = {one.pools.get(zone, f"{one.name} {zone}") for one in members for zone in one.zones or [""]}
         if len(sources) == 1 and not nodes.difference(*(one.names for one in members)):
             text = f"Partition {name} has no fallback: a stockout in {', '.join(one.name for one in members)} stops it."
             fix = "Add a nodeset with another zone or machine type, or pass --ignore fallback."
+            if config.toolkit_config:
+                fix = f"Add [[nodesets.{members[0].name}.alternatives]] to the config, or pass --ignore fallback."
+                fix += "" if snapshot.settings.names_resume_program else f" {resume.ADD_THE_HOOK}"
             yield Fault("fallback", text, fix)
 
 

@@ -20,10 +20,15 @@ class Allowance(NodesetFacts):
     @cached_property
     def excluded(self) -> Nodes:
         if self.allowance is None:
-            return self.unwanted_vms
+            return self.unwanted_vms | self._static_with_no_choice
         without_vm = self.nodes - self.snapshot.warm
         freed = self._launching | self._next_to_launch if self.allowance else NO_NODES
         return (without_vm - freed) | self.unwanted_vms | self._withheld_vms
+
+    @cached_property
+    def _static_with_no_choice(self) -> Nodes:
+        """They would keep a dearer VM for ever."""
+        return (self.nodes & self.snapshot.static) - self.snapshot.warm if self.only_for_jobs else NO_NODES
 
     @cached_property
     def allowance(self) -> int | None:
@@ -57,7 +62,7 @@ class Allowance(NodesetFacts):
             return not self._job_on_its_way
         bounced = [bounce.times.get(self.name, 0) for _, bounce in self.situation.bounced.values()]
         rested = self.now - max(bounced, default=0) >= self.snapshot.settings.requeue_delay
-        return self.probe_would_crowd_out_jobs and bool(self._admissible) and rested
+        return (self.probe_would_crowd_out_jobs or self.only_for_jobs) and bool(self._admissible) and rested
 
     @property
     def _job_on_its_way(self) -> bool:
@@ -95,8 +100,12 @@ class Allowance(NodesetFacts):
         )
 
     def _would_take(self, want: Want, spare: SpareVM) -> bool:
-        if want.size > 1 and want.exclusive and self.nodeset.placement:
-            return False  # Such a job gets a placement group of its own, which this VM is not in.
+        if (
+            want.size > 1
+            and self.nodeset.placement
+            and (want.exclusive or self.situation.resume_program_runs)
+        ):
+            return False  # This VM is not in the placement group that the job's others would be in.
         booted = spare.booted or self.now
         may_start = max(
             booted, want.eligible, (self.decision.refused_until or 0) if self._refused(want) else 0
@@ -160,7 +169,7 @@ class Allowance(NodesetFacts):
         usable = union(want.usable for want in self._admissible)
         excluded = self.situation.excluded
         best_first = sorted(
-            ordered(self.launchable),
+            ordered(self.launchable - self._static_with_no_choice),
             key=lambda node: (node not in named, node not in usable, node in excluded),
         )
         return frozenset(best_first[: max(0, self._room)])

@@ -6,6 +6,7 @@ from functools import cached_property
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from circuit_agent.platforms.platform import TIMED_OUT
+from circuit_agent.slurm.choices import dearer
 from circuit_agent.slurm.demand import Want
 from circuit_agent.slurm.failover.situation import Situation
 from circuit_agent.slurm.snapshot import Group, Nodes, Snapshot, names, union
@@ -15,6 +16,7 @@ from circuit_agent.slurm.snapshot import Group, Nodes, Snapshot, names, union
 class NodesetFacts:
     nodeset: Nodeset
     situation: Situation
+    choice: Nodeset | None = None  # To see the nodeset as if it had only this one.
 
     @property
     def name(self) -> str:
@@ -30,7 +32,17 @@ class NodesetFacts:
 
     @property
     def decision(self) -> Decision:
-        return self.situation.decisions[self.name]
+        return (
+            self.situation.by_circuit[self.choice.name]
+            if self.choice
+            else self.situation.decisions[self.name]
+        )
+
+    @property
+    def only_for_jobs(self) -> bool:
+        """Whether its decision is that of a dearer alternative."""
+        choices = self.situation.choices_in_force.get(self.name)
+        return dearer(self.choice or (choices.best if choices else None))
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -96,6 +108,8 @@ class NodesetFacts:
             down = [one for one in self.snapshot.groups if "down" in one.flags and one.nodes & self.nodes]
             codes = {match[1] for group in down if (match := pattern.match(group.reason))}
             return f"in the platform's own failover: {', '.join(sorted(codes))}"[:200] if codes else ""
+        if (choices := self.situation.choices_in_force.get(self.name)) and choices.note:
+            return choices.note
         missing = len(self.nodeset.names) - len(self.nodes)
         return f"Slurm does not have {missing} of its nodes" if missing else ""
 

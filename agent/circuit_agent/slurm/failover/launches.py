@@ -13,6 +13,7 @@ from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.failover import bounces, events
 from circuit_agent.slurm.failover.notes import RECENT, FailoverNotes, Failure, Launch, SpareVM
+from circuit_agent.slurm.failover.resumed import Resumed
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import NO_VM, Nodes, Snapshot, names, union
 
@@ -25,7 +26,8 @@ def observe(before: FailoverNotes, reading: Reading, platform: Platform) -> tupl
     snapshot, now = reading.snapshot, reading.snapshot.time
     if before.read_at > now + AHEAD:
         before = before.after_clock_step(now)
-    notes, seen = _events(before, reading, platform)
+    resumed = Resumed(reading, before.read_at - LOG_LAG)
+    notes, seen = _events(before, reading, platform, resumed.told)
     found = [
         (nodeset, event._replace(nodes=tuple(nodes)))
         for event in sorted(seen, key=lambda event: event.time or now)
@@ -33,7 +35,7 @@ def observe(before: FailoverNotes, reading: Reading, platform: Platform) -> tupl
         if (nodes := nodeset.names.intersection(event.nodes)) and (event.time or now) <= now + AHEAD
     ]
     failed = [(nodeset, event) for nodeset, event in found if event.diagnosis.cause is not Cause.SUCCESS]
-    notes = _with_failures(notes, failed, reading)
+    notes = _with_failures(notes, failed, reading, resumed.may_have_vm)
     succeeded = [
         (nodeset, _dated(event, notes, nodeset))
         for nodeset, event in found
@@ -41,7 +43,8 @@ def observe(before: FailoverNotes, reading: Reading, platform: Platform) -> tupl
     ]
     notes, victims = bounces.match(notes, reading, platform)
     refused = [(one.nodeset, _refusal(one)) for one in victims if one.job.size > 1]
-    created = {node for _, event in succeeded for node in event.nodes}
+    notes, evidence = resumed.evidence(notes, [*failed, *succeeded, *refused])
+    created = resumed.created.union(*(event.nodes for _, event in succeeded))
     notes = replace(
         _with_vms_ending(notes, snapshot),
         read_at=now,
@@ -52,14 +55,19 @@ def observe(before: FailoverNotes, reading: Reading, platform: Platform) -> tupl
         moved_jobs={job: time for job, time in notes.moved_jobs.items() if now - time < RECENT},
     )
     circumstances = {nodeset.name: _circumstances(notes, nodeset) for nodeset in reading.nodesets}
-    return notes, Observation([*failed, *succeeded, *refused], circumstances)
+    circumstances |= {
+        one.name: circumstances[name] for name, some in reading.alternatives.items() for one in some
+    }
+    return notes, Observation(evidence, circumstances)
 
 
-def _events(notes: FailoverNotes, reading: Reading, platform: Platform) -> tuple[FailoverNotes, list[Event]]:
+def _events(
+    notes: FailoverNotes, reading: Reading, platform: Platform, resumed: Sequence[Event]
+) -> tuple[FailoverNotes, list[Event]]:
     snapshot = reading.snapshot
     # After a restart the log is read again, and what was made of it the first time stands.
     lines = [line for line in reading.launch_lines if line.time > notes.read_at - LOG_LAG]
-    logged = list(events.from_launch_log(lines, platform))
+    logged = [*events.from_launch_log(lines, platform), *resumed]
     explained = {*notes.failed_nodes, *(node for event in logged for node in event.nodes)}
     # A reason that hides the cause may be gone before the job is told it, so it is remembered.
     blank = events.unexplained_failures(snapshot, platform)
@@ -81,7 +89,9 @@ def _events(notes: FailoverNotes, reading: Reading, platform: Platform) -> tuple
     ]
 
 
-def _with_failures(notes: FailoverNotes, failed: Sequence[NodesetEvent], reading: Reading) -> FailoverNotes:
+def _with_failures(
+    notes: FailoverNotes, failed: Sequence[NodesetEvent], reading: Reading, may_have_vm: Nodes
+) -> FailoverNotes:
     snapshot, now = reading.snapshot, reading.snapshot.time
     failures = {one.name: notes.failures.get(one.name, ()) for one in reading.nodesets}
     no_vm = dict(notes.failed_nodes)
@@ -102,7 +112,7 @@ def _with_failures(notes: FailoverNotes, failed: Sequence[NodesetEvent], reading
                 node: now if node in snapshot.down else max(time, no_vm.get(node, 0)) for node in event.nodes
             }
     # A reason can outlast its failure, and be on a node that has since had a VM.
-    in_service = snapshot.warm | snapshot.ready | _had_vm(notes) if no_vm else frozenset()
+    in_service = snapshot.warm | snapshot.ready | may_have_vm | _had_vm(notes) if no_vm else frozenset()
     no_vm = {node: time for node, time in no_vm.items() if now - time < NO_VM_FOR and node not in in_service}
     return replace(
         notes,
@@ -142,6 +152,7 @@ def _refusal(victim: bounces.Victim) -> Event:
         failure.time,
         diagnosis,
         failure.source,
+        tuple(expand(failure.nodes) or victim.nodeset.names),
         zone=diagnosis.zone,
         size=victim.job.size,
         registration=failure.timed_out,
@@ -199,7 +210,7 @@ def _had_vm(notes: FailoverNotes) -> Nodes:
 
 def _with_vms_ending(notes: FailoverNotes, snapshot: Snapshot) -> FailoverNotes:
     """A VM that ends makes room under a quota. One made for no job since the last failure makes none."""
-    failed = max(map(notes.last_failure, notes.failures), default=0)
+    failed = max([0, *map(notes.last_failure, notes.failures), *notes.tries_failed_at.values()])
     new = [node for node, spare in notes.spare_vms.items() if spare.launched >= failed]
     had_vm = _had_vm(notes).difference(new)
     ended = not had_vm.isdisjoint(snapshot.ready) or not had_vm.isdisjoint(snapshot.booting)

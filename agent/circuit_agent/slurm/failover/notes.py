@@ -75,6 +75,9 @@ class FailoverNotes:
     ending: str = ""  # Nodes whose VM is being deleted.
     excluded: tuple[str, ...] = ()
     vm_ended: float = 0  # When the last of those went.
+    resumed_at: float = 0  # When the resume program last tried a launch...
+    bypassed_at: float = 0  # ...and when a nodeset with alternatives was last launched without it.
+    tries_failed_at: dict[str, float] = field(default_factory=dict)  # The resume program's, by choice.
     # By node.
     launches: dict[str, Launch] = field(default_factory=dict)
     failed_nodes: dict[str, float] = field(default_factory=dict)  # Known to have no VM, and since when.

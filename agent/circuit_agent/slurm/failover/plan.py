@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from capacity_circuit.hostlist import ordered
 from capacity_circuit.report import Row
 from circuit_agent.base.actions import Action
-from circuit_agent.base.explain import explain
+from circuit_agent.base.explain import explain, explain_alternatives
 from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Plan
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.actions import (
@@ -117,7 +117,9 @@ class NodesetPlan(Allowance):
     def reservations(self) -> Iterator[Action]:
         site, comment = self.situation.site, ""
         if self.blocks and self.snapshot.settings.has_comments:
-            comment = exclusions.signed(explain(self.name, self.decision, lasting=True), site.owner)
+            row = self.row(None)
+            text = [explain(self.name, row.decision, lasting=True), *explain_alternatives(row, lasting=True)]
+            comment = exclusions.signed(" ".join(text), site.owner)
         for name, nodes in self.blocks.items():
             have = self.snapshot.reservations.get(name)
             yield from exclusions.exclude(name, nodes, comment, have, site.lease, self.now)
@@ -134,4 +136,9 @@ class NodesetPlan(Allowance):
         waiting = sum(want.number for want in self.waiting)
         excluded = 0 if self.situation.site.platform.own_failover else len(self.excluded)
         note = f"agent {other_agent} keeps this exclusion" if other_agent else self.note()
-        return Row(self.nodeset, self.decision, waiting, self.wanted, excluded, note)
+        choices, runs = self.situation.choices.get(self.name), self.situation.resume_program_runs
+        alternatives = (
+            choices.rows("" if runs else "Slurm is not running the resume program") if choices else ()
+        )
+        own = self.situation.by_circuit[self.name]
+        return Row(self.nodeset, own, waiting, self.wanted, excluded, note, alternatives)

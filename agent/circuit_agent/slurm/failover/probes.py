@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from capacity_circuit.decision import Phase
 from capacity_circuit.hostlist import ordered
 from capacity_circuit.policy import LONGEST_WAIT
 from capacity_circuit.tracks import count_launches
 from circuit_agent.slurm.actions import Probe
+from circuit_agent.slurm.choices import dearer
 from circuit_agent.slurm.demand import JUST_NOW, Want
 from circuit_agent.slurm.failover.allowance import Allowance
 from circuit_agent.slurm.failover.situation import Situation
@@ -18,24 +20,34 @@ PROBE_TIMEOUT = 180  # If its VM has not been created by then, another node is t
 
 
 def probes(parts: Mapping[str, Allowance], situation: Situation) -> Iterator[Probe]:
-    if not situation.site.jobless_probes or not situation.out:
+    if not situation.site.jobless_probes or not any(part.decision.limited for part in parts.values()):
         return
+    by_choice = {name: _by_choice(part) for name, part in parts.items()}
     chosen: set[str] = set()
     for want in sorted(situation.demand.wants, key=lambda want: not want.waiting):
         by_pool = defaultdict(list)
         for name in want.nodesets.keys() & parts.keys():
-            by_pool[_pool(parts[name])].append(parts[name])
-        for alike in by_pool.values():
+            for part in by_choice[name]:
+                by_pool[_pool(part)].append(part)
+        for alike in sorted(by_pool.values(), key=lambda alike: alike[0].decision.next_probe or 0):
             if chosen.isdisjoint(part.name for part in alike) and (probe := _probe_among(alike, want)):
                 chosen.add(probe.nodeset)
                 yield probe
 
 
+def _by_choice(part: Allowance) -> list[Allowance]:
+    """While some choice has no limit, each job's launch probes the others at no risk to the job."""
+    choices = part.situation.choices_in_force.get(part.name)
+    if choices is None:
+        return [part]
+    return [replace(part, choice=one) for one in choices.usable if part.decision.limited and not dearer(one)]
+
+
 def _pool(part: Allowance) -> tuple[str, ...]:
     """What it draws on, as far as that is known."""
-    outage, nodeset = part.decision.outage, part.nodeset
+    outage, nodeset = part.decision.outage, part.choice or part.nodeset
     if outage and outage.silent:
-        return (part.name,)  # The fault is in its image or its scripts, and it has a longer wait.
+        return (nodeset.name,)  # The fault is in its image or its scripts, and it has a longer wait.
     if quota := _quota(part):
         return (quota,)
     return tuple(nodeset.pools.values()) or (nodeset.reservation, *nodeset.zones)
@@ -60,7 +72,8 @@ def _probe_among(alike: Sequence[Allowance], want: Want) -> Probe | None:
     for part in sorted(out, key=lambda part: (_last_probe(part), part.name)):
         candidates = ordered(part.launchable & want.usable)
         if candidates and not part.allowance and not part.probe_would_crowd_out_jobs:
-            return Probe((min(candidates, key=lambda node: _cost(node, part, want)),), nodeset=part.name)
+            node = min(candidates, key=lambda node: _cost(node, part, want))
+            return Probe((node,), (part.choice or part.nodeset).name, nodeset=part.name)
     return None
 
 

@@ -14,6 +14,7 @@ from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes
+from circuit_agent.slurm.vms import VMs
 
 
 class Failover(Reconciler[Reading]):
@@ -27,6 +28,16 @@ class Failover(Reconciler[Reading]):
         self.site, self.claimed = site, claimed
         self.watchful = False  # Whether a new job, or a node that has booted, is worth an early pass.
         self._last_failure = 0.0
+        self._cornered: dict[str, list[str]] = {}
+        self._requeue_delay = 0
+
+    def patience(self, nodeset: str) -> tuple[list[str], dict[str, float]]:
+        """Its jobs that have nowhere else to go, and until when Slurm alone would not have bounced others again."""
+        bounces = self.notes.recall(FailoverNotes).bounces.items()
+        spared = {
+            job: one.times[nodeset] + self._requeue_delay for job, one in bounces if nodeset in one.times
+        }
+        return self._cornered.get(nodeset, []), spared
 
     def expects_bounces(self, now: float) -> bool:
         """Whether a launch has failed so lately that its jobs may still have to be moved."""
@@ -40,7 +51,20 @@ class Failover(Reconciler[Reading]):
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         snapshot, notes = reading.snapshot.claimed_too(self.claimed()), self.notes.recall(FailoverNotes)
-        planned = plan(Situation(snapshot, notes, reading.nodesets, decisions, self.site, now))
+        vms = self.notes.recall(VMs)
+        situation = Situation(
+            snapshot, notes, reading.nodesets, decisions, self.site, now, reading.alternatives, vms
+        )
+        planned = plan(situation)
+        struggling = {
+            one.nodeset
+            for one in reading.records
+            if not one.done and any(each.error for _, each in one.tries)
+        }
+        self._cornered = {
+            one.name: situation.cornered(one) for one in reading.nodesets if one.name in struggling
+        }
+        self._requeue_delay = snapshot.settings.requeue_delay
         self.watchful = planned.again < QUIET or any(one.limited for one in decisions.values())
         return planned if reading.logs_followed else replace(planned, again=min(planned.again, ALERT))
 

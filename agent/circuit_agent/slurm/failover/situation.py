@@ -1,17 +1,20 @@
 """What every nodeset's part of the plan has in common. Each fact is worked out only if it is asked for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 
+from capacity_circuit.alternatives import Alternative
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import exclusions
+from circuit_agent.slurm.choices import Choices
 from circuit_agent.slurm.demand import Demand, Want
 from circuit_agent.slurm.failover import bounces
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
-from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, union
+from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, names, union
+from circuit_agent.slurm.vms import VMs
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,51 @@ class Situation:
     snapshot: Snapshot
     notes: FailoverNotes
     nodesets: Sequence[Nodeset]
-    decisions: Mapping[str, Decision]
+    by_circuit: Mapping[str, Decision]  # Of each nodeset's own choice, and of each alternative.
     site: Site
     now: float
+    alternatives: Mapping[str, Sequence[Alternative]] = field(default_factory=dict)
+    vms: VMs = field(default_factory=VMs)
+
+    @cached_property
+    def resume_program_runs(self) -> bool:
+        """Going by the latest launch. Without it, alternatives are no reason to leave a nodeset in use."""
+        notes = self.notes
+        if notes.resumed_at or notes.bypassed_at:
+            return notes.resumed_at > notes.bypassed_at
+        return self.snapshot.settings.names_resume_program
+
+    @cached_property
+    def choices(self) -> dict[str, Choices]:
+        """Of the nodesets that have more than their own."""
+        return {
+            one.name: Choices(
+                one, self.alternatives[one.name], self.by_circuit, self.vms, self.snapshot, self.now
+            )
+            for one in self.nodesets
+            if one.name in self.alternatives
+        }
+
+    @cached_property
+    def choices_in_force(self) -> dict[str, Choices]:
+        return self.choices if self.resume_program_runs else {}
+
+    @cached_property
+    def decisions(self) -> dict[str, Decision]:
+        """By nodeset. Each is as well off as the best of its choices."""
+        own = {one.name: self.by_circuit[one.name] for one in self.nodesets}
+        return own | {name: one.decision for name, one in self.choices_in_force.items()}
+
+    def cornered(self, nodeset: Nodeset) -> list[str]:
+        """The jobs that are being launched there, and that no other nodeset could take just now."""
+        return [
+            job.id
+            for want in self.demand.wants
+            for job in want.just_started
+            if job.state == "CONFIGURING"
+            and not nodeset.names.isdisjoint(names(job.nodes))
+            and len(want.usable - self.out - nodeset.names) < want.size
+        ]
 
     @cached_property
     def bounced(self) -> dict[str, tuple[Job, Bounce]]:

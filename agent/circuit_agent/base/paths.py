@@ -1,0 +1,9 @@
+"""Where things are by default."""
+
+from pathlib import Path
+
+CONFIG_VARIABLE = "CAPACITY_CIRCUIT_CONFIG"
+CONFIG = Path("/etc/capacity-circuit/config.toml")
+RESUME_STUB = CONFIG.with_name("resume")
+STATE_DIR = Path("/var/lib/capacity-circuit")
+TOOLKIT_CONFIG = Path("/slurm/scripts/config.yaml")

@@ -1,0 +1,142 @@
+"""From the config's alternatives to launches that the Toolkit's script can make."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from capacity_circuit.alternatives import Alternative, Machine
+from capacity_circuit.model import Nodeset
+from circuit_agent.base.instance_templates import Json
+from circuit_agent.config import AlternativeConfig
+
+UNREAD = "its machine type has not been read from Compute Engine yet"
+_ONE_THREAD_A_CORE = ("t2a", "t2d", "h3", "h4d", "c4a", "n4a", "a4x")
+_SCHEDULING = {
+    True: {
+        "provisioningModel": "SPOT",
+        "preemptible": True,
+        "automaticRestart": False,
+        "onHostMaintenance": "TERMINATE",
+    },
+    False: {"provisioningModel": "STANDARD", "preemptible": False, "instanceTerminationAction": None},
+}
+
+
+def resolve(
+    own: Nodeset, tables: Sequence[AlternativeConfig], template: Json, machine_types: Mapping[str, Json]
+) -> list[Alternative]:
+    """One for each zone, so that it is always known which pool was tried and where a VM is."""
+    found: dict[str, Alternative] = {}
+    for number, table in enumerate(tables, 1):
+        for alternative in _by_zone(own, table, number, template, machine_types):
+            found.setdefault(alternative.name, alternative)
+    return list(found.values())[:100]
+
+
+def _by_zone(
+    own: Nodeset, table: AlternativeConfig, number: int, template: Json, machine_types: Mapping[str, Json]
+) -> Iterator[Alternative]:
+    given = {"machine_type": table.machine_type or None, "spot": table.spot, "reservation": table.reservation}
+    # Until its template has been read, it is not known whether the nodeset is spot.
+    unknown = () if own.machine_type else ("spot",)
+    changes = {
+        key: value
+        for key, value in given.items()
+        if value is not None and (key in unknown or value != getattr(own, key))
+    }
+    facts = machine_types.get(table.machine_type) if "machine_type" in changes and own.machine_type else None
+    machine = _machine(table.machine_type, facts, own, template) if facts and facts["zones"] else None
+    gpus = (
+        {"accelerators": f"{machine.gpu_type}:{machine.gpus}"}
+        if machine and machine.gpus and own.accelerators
+        else {}
+    )
+    for zone in table.zones or own.zones:
+        differs_in = frozenset([*changes, *["zones"] * (zone not in own.zones)])
+        if differs_in:
+            keys: Json = (
+                own.model_dump(include=set(Nodeset.model_fields) - {"name", "nodes"}) | changes | gpus
+            )
+            keys["zones"] = (zone,)
+            made = Alternative(
+                **keys,
+                name=f"{own.name} on {_label(zone, changes)}",
+                of=own.name,
+                number=number,
+                differs_in=differs_in,
+                after=table.after,
+                max_nodes=table.max_nodes,
+                machine=machine,
+            )
+            yield made.model_copy(update={"fault": _fault(made, own, facts)})
+
+
+def _label(zone: str, changes: Mapping[str, object]) -> str:
+    words = [zone, str(changes.get("machine_type", ""))]
+    if "spot" in changes:
+        words.append("spot" if changes["spot"] else "on-demand")
+    if "reservation" in changes:
+        name = str(changes["reservation"]).rpartition("/")[2][:63]
+        words.append(f"reservation {name}" if name else "unreserved")
+    return " ".join(filter(None, words))
+
+
+def _fault(alternative: Alternative, own: Nodeset, facts: Json | None) -> str:
+    (zone,), differs_in = alternative.zones, alternative.differs_in
+    if own.flex_start:
+        return "a flex-start nodeset is left to the Toolkit"
+    if region_of(zone) not in map(region_of, own.zones):
+        return "it is not in the nodeset's region, which the subnet and the template belong to"
+    if own.reservation and "reservation" not in differs_in:
+        return 'the nodeset\'s reservation is for one zone and one kind of VM; add reservation = ""'
+    if "machine_type" in differs_in and not facts:
+        return UNREAD
+    if facts and zone not in facts["zones"]:
+        return f"Google does not offer {alternative.machine_type} in {zone}"
+    return ""
+
+
+def region_of(zone: str) -> str:
+    return zone.rpartition("-")[0]
+
+
+def _machine(name: str, facts: Json, own: Nodeset, template: Json) -> Machine:
+    """As the Toolkit would define a node of this type with the nodeset's template."""
+    features, cpus, memory = (
+        template.get("advancedMachineFeatures") or {},
+        facts["guestCpus"],
+        facts["memoryMb"],
+    )
+    threads = 1 if name.partition("-")[0] in _ONE_THREAD_A_CORE or cpus == 1 else 2
+    cores = min(cpus // threads, features.get("visibleCoreCount") or cpus)
+    gpu_type, _, gpus = own.accelerators.partition(".")[0].partition(":")
+    if built_in := facts.get("accelerators"):
+        gpu_type, gpus = built_in[0]["guestAcceleratorType"], built_in[0]["guestAcceleratorCount"]
+    elif not name.startswith("n1-"):  # No other family takes GPUs that are attached.
+        gpu_type, gpus = "", "0"
+    return Machine(
+        cpus=cores * min(threads, features.get("threadsPerCore") or threads),
+        memory=memory - 400 - 30 * (memory // 1024),  # The kernel's share.
+        gpus=int(gpus or 0),
+        gpu_type=gpu_type,
+    )
+
+
+def changes(alternative: Alternative) -> Json:
+    """To its nodeset in config.yaml. Compute Engine merges `instance_properties` over the template."""
+    properties: Json = {}
+    found: Json = {"zone_policy_allow": list(alternative.zones)}
+    if machine := alternative.machine:
+        gpus = (
+            [{"acceleratorType": machine.gpu_type, "acceleratorCount": machine.gpus}] if machine.gpus else []
+        )
+        properties |= {"machineType": alternative.machine_type, "guestAccelerators": gpus}
+    if "spot" in alternative.differs_in:
+        properties["scheduling"] = _SCHEDULING[alternative.spot]
+    if "reservation" in alternative.differs_in:
+        found |= {"reservation_name": alternative.reservation, "future_reservation": ""}
+        if not alternative.reservation:
+            properties["reservationAffinity"] = {
+                "consumeReservationType": "NO_RESERVATION",
+                "key": None,
+                "values": None,
+            }
+    return found | ({"instance_properties": properties} if properties else {})
