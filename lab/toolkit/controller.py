@@ -40,7 +40,8 @@ class Toolkit:
         self._stopped = threading.Event()
         shutil.copytree(box.bin, self.home / "bin")
         self.home.chmod(0o777)
-        self.config = self._write_config("config.yaml", self.home / "bin")
+        logs = box.dir / "log" if layout.toolkit_log else self.home
+        self.config = self._write_config("config.yaml", self.home / "bin", logs)
         os.mkfifo(self.home / "pipe")
         (self.home / "pipe").chmod(0o666)
         self._pipe = os.open(self.home / "pipe", os.O_RDWR)
@@ -59,8 +60,7 @@ class Toolkit:
         text = re.sub(r"(?m)^program=.*", f"program={program}", (_ROOT / "deploy/resume").read_text())
         self.box.script("toolkit/stub", re.sub(r"(?m)^toolkit=.*", f"toolkit={self.home}", text))
 
-    def _write_config(self, name: str, bin_dir: Path) -> Path:
-        logs = self.box.dir / "log" if self.layout.toolkit_log else self.home
+    def _write_config(self, name: str, bin_dir: Path, logs: Path) -> Path:
         path = self.home / name
         path.write_text(json.dumps(config_yaml.config(self.layout, self.home, bin_dir, logs)))
         return path
@@ -84,7 +84,7 @@ class Toolkit:
             (self.home / "no-bin").mkdir()
             for name in ("scontrol", "sudo"):
                 self.box.script(f"toolkit/no-bin/{name}", "true")
-            config = self._write_config("first.yaml", self.home / "no-bin")
+            config = self._write_config("first.yaml", self.home / "no-bin", self.home)
             self.run(
                 "slurmsync",
                 env={"SLURM_CONFIG_YAML": str(config), "PATH": f"{self.home}/no-bin:{os.defpath}"},

@@ -107,3 +107,16 @@ def test_an_old_failure_does_not_say_that_a_node_whose_vm_is_being_deleted_has_n
         )
         notes, _ = seen(notes, Snapshot(T + seconds, [group], {"p": nodeset().names}, [told]))
         assert ("hpc-a-0" in notes.failed_nodes) == (seconds == 21)
+
+
+def test_a_failed_node_that_is_seen_half_returned_is_still_known_to_have_no_vm():
+    notes = FailoverNotes()
+    for seconds, state in (
+        (21, "down+powering_up"),
+        (22, "down+power_down"),
+        (23, "idle+powering_down"),
+        (40, "idle+powering_down"),
+    ):
+        group = Group(expand("hpc-a-0"), node_flags(state), STOCKOUT, T + 20, hostlist="hpc-a-0")
+        notes, _ = seen(notes, Snapshot(T + seconds, [group], {"p": nodeset().names}))
+        assert "hpc-a-0" in notes.failed_nodes

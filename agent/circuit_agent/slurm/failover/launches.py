@@ -214,6 +214,12 @@ def _with_vms_ending(notes: FailoverNotes, snapshot: Snapshot) -> FailoverNotes:
     new = [node for node, spare in notes.spare_vms.items() if spare.launched >= failed]
     had_vm = _had_vm(notes).difference(new)
     ended = not had_vm.isdisjoint(snapshot.ready) or not had_vm.isdisjoint(snapshot.booting)
-    with_vm = tuple(group.hostlist for group in snapshot.groups if group.flags.isdisjoint(NO_VM))
-    ending = fold(had_vm & snapshot.having("powering_down"))
+    # For the second after it is returned, a failed node has no flag that says it lacks a VM.
+    leaving = [
+        one for one in snapshot.groups if "powering_down" in one.flags or {"down", "power_down"} <= one.flags
+    ]
+    with_vm = tuple(
+        one.hostlist for one in snapshot.groups if one.flags.isdisjoint(NO_VM) and one not in leaving
+    )
+    ending = fold(had_vm & union(one.nodes for one in leaving))
     return replace(notes, with_vm=with_vm, ending=ending, vm_ended=snapshot.time if ended else notes.vm_ended)
