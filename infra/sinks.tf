@@ -16,7 +16,7 @@ locals {
     "protoPayload.methodName=~\"compute[.](instances[.](insert|bulkInsert|start|resume)|regionInstances[.]bulkInsert)$\"",
     "(severity>=ERROR OR (operation.last=true AND (${local.our_instances})))",
   ])
-  filter      = var.route_resume_logs ? "(${local.launches}) OR (log_id(\"slurm_resume\") AND jsonPayload.message:\"GCP Error\")" : local.launches
+  filter      = var.route_resume_logs ? "(${local.launches}) OR (log_id(\"slurm_resume\") AND jsonPayload.message=~\"(Marking|Resetting) nodes\")" : local.launches
   destination = "pubsub.googleapis.com/projects/${var.project}/topics/${google_pubsub_topic.source["entries"].name}"
 }
 

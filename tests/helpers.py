@@ -2,9 +2,10 @@
 
 import base64
 import json
+import socket
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 
 from click.testing import CliRunner
@@ -14,6 +15,9 @@ from capacity_circuit.model import Cause, Evidence, Nodeset
 from circuit_agent.cli import main
 from circuit_agent.config import load
 from lab import shapes
+from lab.http import Response, serving
+from lab.product import Product
+from lab.sandbox import NOBODY
 from lab.wait import until
 
 ZONE_A, ZONE_B, ZONE_C = "us-central1-a", "us-central1-b", "us-central1-c"
@@ -99,3 +103,23 @@ def with_a_bug_in(folder, reconciler, method="plan"):
     planted = f"from circuit_agent.{module} import {name}\n{name}.{method} = lambda *_: 1 / 0\n"
     (folder / "sitecustomize.py").write_text(planted)
     return {"PYTHONPATH": str(folder)}
+
+
+@contextmanager
+def webhook():
+    """Its URL, what it has been sent, and a list in which to put a status to answer with."""
+    listener, received, answers = socket.create_server(("127.0.0.1", 0)), [], []
+
+    def answer(request):
+        received.append(json.loads(request.body))
+        return Response(answers[0] if answers else 200, "{}")
+
+    with serving(listener, answer):
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/", received, answers
+
+
+def login_node(cluster, user=NOBODY):
+    """No config, no state and no cloud: only Slurm's tools."""
+    product = Product(cluster.box, "", name="login")
+    product.config.unlink()
+    return lambda *args: product.ok(*args, user=user)

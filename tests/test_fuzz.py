@@ -5,10 +5,12 @@ import json
 import os
 from contextlib import suppress
 
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capacity_circuit.entries import read_event
+from capacity_circuit.events import Event
 from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Circuit, Nodeset
 from capacity_circuit.policy import decide
@@ -35,6 +37,10 @@ DOCUMENTS = [
     FAILED,
     shapes.operation("op", "hpc-a-1", T, [shapes.error("stockout", ZONE_A)], zone=ZONE_A, project="p"),
     {
+        "error": shapes.error("quota", ZONE_A),
+        "instanceActionDetails": {"action": "CREATING", "instance": "x"},
+    },
+    {
         "jsonPayload": {"message": f"Marking nodes hpc-a-[1-2] as DOWN, reason: {STOCKOUT}"},
         "timestamp": shapes.stamp(T),
     },
@@ -44,6 +50,18 @@ LOGS = f"""2026-07-01 10:00:00,123 ERROR: Marking nodes hpc-a-[0-1] as DOWN, rea
 2026-07-01 10:05:00,000 INFO: created 2 instances: nodes=hpc-a-[0-1]
 {json.dumps(FAILED)}
 """
+OTHER_INPUTS = [
+    "---\n" + yaml.safe_dump(FAILED).replace("hpc-", "old-"),
+    f"NodeName=old-1 CPUTot=2\n   Reason={STOCKOUT} [slurm@2026-03-22T10:00:00]\n",
+    f"""Jul  1 10:00:00 ctl slurmctld[1]: update_node: node old-0 reason set to: Force clear booting state
+[2026-07-01T10:00:00.000] requeue job JobId=4 due to failure of node old-0
+[2026-07-01T10:00:01.000] _update_job: setting admin_comment to {STOCKOUT} for JobId=4
+[2026-07-01T10:00:02.000] POWER: power_save: pid 9 waking nodes old-[1-2]
+[2026-07-01T10:00:03.000] node old-1 not resumed by ResumeTimeout(300)
+[2026-07-01T10:00:04.000] sched: Allocate JobId=4 NodeList=old-2
+2026-07-01 10:00:05,000 ERROR: 2 instances failed to start: QUOTA_EXCEEDED (old-[3-4]) x
+""",
+]
 scraps = (
     st.text()
     | st.text("[]-,0123456789\n =|@{}\"':/", max_size=12)
@@ -96,10 +114,17 @@ def test_an_entry_is_read_or_refused(document):
 
 
 @fuzz
-@given(spliced(LOGS))
+@given(st.sampled_from([LOGS.replace("hpc-", "old-"), *OTHER_INPUTS]).flatmap(spliced))
 def test_a_damaged_log_never_hides_a_later_entry(text):
-    events = list(Reader(io.StringIO(f"{text}\n{LOGS}"), lambda *_: None))
-    assert [event.diagnosis.cause for event in events[-4:]] == ["stockout", "stockout", "success", "stockout"]
+    found = list(Reader(io.StringIO(f"{text}\n{LOGS}"), lambda *_: None))
+    events = [one for one in found if isinstance(one, Event)]
+    assert sorted((one.diagnosis.cause, *one.nodes) for one in events if one.subject.startswith("hpc-")) == [
+        ("stockout", "hpc-a-0", "hpc-a-1"),
+        ("stockout", "hpc-a-1"),
+        ("stockout", "hpc-d-0"),
+        ("success", "hpc-a-0", "hpc-a-1"),
+    ]
+    Timeline(found, T)
     for event in events:
         usable(event)
 

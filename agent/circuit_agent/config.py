@@ -1,6 +1,7 @@
 """The config file."""
 
 import re
+import shlex
 import tomllib
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -97,6 +99,13 @@ _UNREAD = {
 _SIZING_KEYS = ("min_idle", "max_size")
 
 
+def webhook_url(text: str) -> str:
+    """The error does not quote it, since it is a secret."""
+    if not re.fullmatch(r"(?i)https?://[!-~]+", text := text.strip()):
+        raise ValueError("write one URL, which starts with https://")
+    return text
+
+
 class Cloud(Section):
     project: str
     database: str = "capacity-circuit"
@@ -107,6 +116,15 @@ class Cloud(Section):
 class Metrics(Section):
     textfile: Path | None = None
     port: int | None = Field(default=None, ge=1, le=65535)
+
+
+class Notify(Section):
+    webhook: Annotated[str, AfterValidator(webhook_url)] | None = None
+    webhook_file: Path | None = None
+    command: Annotated[
+        tuple[str, ...],
+        BeforeValidator(lambda words: shlex.split(words) if isinstance(words, str) else words),
+    ] = ()
 
 
 class Reasons(Section):
@@ -160,6 +178,7 @@ class Config(Section):
     nodesets: dict[Name, NodesetConfig] = Field(default={}, max_length=500)
     cloud: Cloud | None = None
     metrics: Metrics | None = None
+    notify: Notify = Notify()
     reasons: Reasons = Reasons()
     topology: Topology | None = None
     power: Power | None = None
@@ -252,10 +271,21 @@ def suggest(name: str, known: list[str]) -> str:
 
 
 def load(path: Path) -> Config:
+    return checked(read(path), path)
+
+
+def checked(keys: dict[str, Any], path: Path) -> Config:
+    try:
+        return Config.model_validate(keys)
+    except ValidationError as error:
+        raise Problem(f"{path}: {first_error(error)}") from None
+
+
+def read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_SIZE:
             raise Problem(f"{path}: larger than the limit of {MAX_SIZE:,} bytes; is it the right file?")
-        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         raise Problem(
             f"{path}: no such file; write one with `capacity-circuit init`, or pass --config"
@@ -266,5 +296,3 @@ def load(path: Path) -> Config:
         raise Problem(f"{path}: not UTF-8; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise Problem(f"{path}: not valid TOML: {error}") from None
-    except ValidationError as error:
-        raise Problem(f"{path}: {first_error(error)}") from None

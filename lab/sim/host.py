@@ -77,7 +77,7 @@ class Host:
     def start(self) -> None:
         """The world moves the messages."""
 
-    exchange = start
+    exchange = stop = start
 
     def send(self, report: Report) -> None:
         if not self.cut_off:

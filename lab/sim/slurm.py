@@ -89,7 +89,8 @@ class SimulatedSlurm:
             if refused:
                 raise CommandFailed("Invalid node state specified")
         elif "admincomment" in values:
-            self.comment(values["jobid"], values["admincomment"])
+            for job in self.jobs.keys() & values["jobid"].split(","):
+                self.comment(job, values["admincomment"])
         elif "jobid" in values:
             self._start_times(
                 values["jobid"].split(","),

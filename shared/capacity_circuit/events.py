@@ -7,6 +7,8 @@ from capacity_circuit import hostlist
 from capacity_circuit.classify import Diagnosis, classify
 from capacity_circuit.model import Evidence
 
+TIMED_OUT = "ResumeTimeout reached"
+
 
 class Event(NamedTuple):
     time: float | None
@@ -20,6 +22,16 @@ class Event(NamedTuple):
     size: int = 1  # The nodes of the largest job that it failed. Only the scheduler knows.
     registration: bool = False  # It tells whether VMs joined their cluster.
     held_back: bool = False  # The resume program met it, and so it is known which pool was tried.
+    preempted: bool = False
+    guessed: bool = False  # Its source does not give its cause.
+    nodeset: str = ""  # The start of its nodes' names, if they are not known.
+
+    @property
+    def subject(self) -> str:
+        """With no config, a nodeset is a VM's name up to its last hyphen."""
+        if self.nodes:
+            return self.nodes[0].rpartition("-")[0] or self.nodes[0]
+        return self.nodeset or f"(unnamed, {self.zone or 'no zone'})"
 
     def evidence(self, cluster: str, now: float) -> Evidence:
         diagnosis = self.diagnosis
@@ -38,15 +50,17 @@ class Event(NamedTuple):
         )
 
 
-def parse_time(text: str, *, local: bool = False) -> float:
+def parse_time(text: str | datetime, *, local: bool = False) -> float:
     """Seconds since 1970. A time with no offset is this machine's if `local`, and otherwise UTC."""
     try:
-        time = datetime.fromisoformat(text.strip().upper())
+        time = (
+            text if isinstance(text, datetime) else datetime.fromisoformat(text.strip().upper())
+        )  # YAML has its own.
         seconds = (time if time.tzinfo or local else time.replace(tzinfo=UTC)).timestamp()
     except (ValueError, OverflowError):
         seconds = -1
     if not 0 <= seconds < 1e10:
-        raise ValueError(f"{text[:40]!r} is not a time; write it like 2026-07-01T10:00:00Z")
+        raise ValueError(f"{str(text)[:40]!r} is not a time; write it like 2026-07-01T10:00:00Z")
     return seconds
 
 

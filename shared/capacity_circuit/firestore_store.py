@@ -23,6 +23,9 @@ from capacity_circuit.text import moment
 FORMAT = 1
 _ATTEMPTS = 20
 _BOUNDED: dict[str, Any] = {"timeout": 10, "retry": Retry(timeout=10)}
+# The client's own retry of a query that fails half way raises AttributeError, even when given `retry=None`.
+_QUERY: dict[str, Any] = {"timeout": 10, "retry": Retry(lambda _: False)}
+_LONG_QUERY: dict[str, Any] = _QUERY | {"timeout": 60}
 
 Document = dict[str, Any]
 Stored: TypeAlias = "DocumentSnapshot[Any]"
@@ -69,8 +72,16 @@ class FirestoreStore:
             batch.commit(**_BOUNDED)
 
     def history(self, since: float) -> list[Record]:
-        query = self.client.collection("history").where(filter=FieldFilter("time", ">=", moment(since)))
-        return [RECORD.validate_json(_json(doc)) for doc in query.order_by("time").stream(timeout=60)]
+        history = self.client.collection("history")  # Release 0.1.0's records have no `ended`.
+        queries = [
+            history.where(filter=FieldFilter(field, ">=", moment(since))) for field in ("time", "ended")
+        ]
+        found = {
+            doc.id: RECORD.validate_json(_json(doc))
+            for query in queries
+            for doc in query.stream(**_LONG_QUERY)
+        }
+        return sorted(found.values(), key=lambda one: one.time)
 
     def watch(self, changed: Callable[[dict[CircuitKey, Circuit]], None]) -> Watch:
         """Call back with every circuit whenever one changes. A listener can die without a word."""
@@ -82,13 +93,14 @@ class FirestoreStore:
         return self.client.collection("circuits").on_snapshot(callback)
 
     def _all(self, collection: str) -> Iterable[Stored]:
-        return self.client.collection(collection).stream(**_BOUNDED)
+        return self.client.collection(collection).stream(**_QUERY)
 
     def _batch(self, records: Iterable[Record]) -> firestore.WriteBatch:
         batch = self.client.batch()
         for record in records:
             shown = {"circuit": record.key, "what": record.what, "cause": record.cause}
             times = {"time": moment(record.time), "expires": moment(record.time + RETENTION)}
+            times |= {"ended": moment(record.end)} if record.end else {}
             document = {"format": FORMAT, **shown, **times, "json": RECORD.dump_json(record).decode()}
             batch.set(self.client.collection("history").document(record.id), document)
         return batch

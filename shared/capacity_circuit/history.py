@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from hashlib import sha256
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
@@ -17,10 +17,29 @@ class What(StrEnum):
     OUTAGE = "outage"
     MOVED = "moved"  # Jobs.
     PROBE = "probe"
-    ALTERNATIVE = "alternative"  # Seconds, summed over its VMs.
+    # Jobs whose launch failed, by what became of them.
+    REQUEUED = "requeued"
+    KILLED = "killed"
+    SAVED = "saved"  # A later try succeeded, and Slurm never heard of the failure.
+    PREEMPTED = "preempted"  # VMs.
+    # Seconds, summed over jobs or over VMs.
+    WAITED = "waited"
+    PROBE_TIME = "probe time"
+    ALTERNATIVE = "alternative"
+    # From when to when the agent ran, and in which mode.
+    ACTING = "acting"
+    OBSERVING = "observing"
     OPENED = "opened"  # By an operator, as is the next.
     CLOSED = "closed"
     PING = "ping"  # From `doctor`.
+
+
+class Tally(NamedTuple):
+    """Something counted, for the history."""
+
+    circuit: str  # The name of a nodeset or an alternative.
+    what: What
+    number: int = 1
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ ROUND = 30  # Of the gradual return.
 ALLOWANCES = (4, 16)  # One for each round after a success. The third has no limit.
 
 # The first and the longest wait for a probe, and the seconds of outage that add one more to it.
-PROBE_WAIT = (30, 75, 600)  # A probe that fails is free...
+PROBE_WAIT = (22, 75, 600)  # A probe that fails is free...
 SILENT_PROBE_WAIT = (60, 600, 4)  # ...unless its VM is created, and never registers.
 LONGEST_WAIT = 105  # For a free probe, with its jitter and other clusters' turns.
 JOB_PROBE_WAIT = 180  # The least wait when a user's job is the probe.

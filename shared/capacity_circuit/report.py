@@ -4,7 +4,7 @@ Agents and functions are upgraded apart, and each agent reads every cluster's re
 ignores what it does not know, and what is sent is spelled out here and not taken from the model.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -84,6 +84,9 @@ class Row:
     note: Text = ""
     alternatives: Annotated[tuple[AlternativeRow, ...], Field(max_length=100)] = ()
     masked_nodes: Hostlist = ""
+    preemptions: Annotated[dict[Text, int], Field(max_length=101)] = field(
+        default_factory=dict
+    )  # In a day, by pool.
 
     def masked(self) -> "Row":
         """Release 0.1.0's functions take any VM with one of its nodes' names for the nodeset's own choice."""

@@ -2,7 +2,8 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from math import inf
 from pathlib import Path
 
 from capacity_circuit.errors import Problem
@@ -25,21 +26,57 @@ COMMIT;
 """
 
 
+_BY_END = "history by end 1"
+
+
+def _version(db: sqlite3.Connection, path: Path | None) -> int:
+    version = int(db.execute("PRAGMA user_version").fetchone()[0])
+    if version > FORMAT:
+        raise Problem(f"{path} has format {version}, from a later release: upgrade capacity-circuit")
+    return version
+
+
 class SqliteStore:
-    def __init__(self, path: Path | None = None, *, scratch: bool = False, patience: float = 10) -> None:
+    def __init__(
+        self,
+        path: Path | None = None,
+        *,
+        scratch: bool = False,
+        history_since: float = 0,
+        patience: float = 10,
+    ) -> None:
         """With `scratch`, work on a copy in memory and leave the file as it is. `patience` is for a lock."""
         self.db = sqlite3.connect(
             ":memory:" if scratch or not path else path, timeout=patience, isolation_level=None
         )
-        if scratch and path and path.exists():
-            source = sqlite3.connect(path)
-            source.backup(self.db)
-            source.close()
-        version = self.db.execute("PRAGMA user_version").fetchone()[0]
-        if version > FORMAT:
-            raise Problem(f"{path} has format {version}, from a later release: upgrade capacity-circuit")
-        if version == 0:
+        if _version(self.db, path) == 0:
             self.db.executescript(_SCHEMA)
+        if scratch and path and path.exists():
+            with closing(sqlite3.connect(path, timeout=patience)) as source:
+                if _version(source, path):
+                    self._copy(source, history_since)
+
+    def _copy(self, source: sqlite3.Connection, since: float) -> None:
+        """History may be far larger than all the rest, so only what is asked for is taken."""
+        source.execute("BEGIN")
+        for table, marks in (("circuits", "?, ?"), ("reports", "?, ?, ?"), ("notes", "?, ?")):
+            self.db.executemany(
+                f"INSERT INTO {table} VALUES ({marks})", source.execute(f"SELECT * FROM {table}")
+            )
+        if since < inf:
+            earliest = since if _BY_END in self.notes() else 0
+            rows = source.execute("SELECT * FROM history WHERE time >= ?", (earliest,))
+            self.db.executemany("INSERT INTO history VALUES (?, ?, ?)", rows)
+
+    def index_history_by_end(self) -> None:
+        """Release 0.1.0 filed an outage under its start, so a query for the last hour missed a long one."""
+        if _BY_END not in self.notes():
+            with self.transaction():
+                outages = self.db.execute(
+                    "SELECT json FROM history WHERE json LIKE '%\"outage\"%'"
+                ).fetchall()
+                self._file(RECORD.validate_json(text) for (text,) in outages)
+                self.note(_BY_END, "{}")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -81,14 +118,18 @@ class SqliteStore:
         self.db.execute("DELETE FROM reports")
 
     def record(self, records: Iterable[Record], now: float) -> None:
-        if rows := [(record.id, record.time, RECORD.dump_json(record).decode()) for record in records]:
+        if records := list(records):
             with self.transaction():
-                self.db.executemany("REPLACE INTO history VALUES (?, ?, ?)", rows)
+                self._file(records)
                 self.db.execute("DELETE FROM history WHERE time < ?", (now - RETENTION,))
 
+    def _file(self, records: Iterable[Record]) -> None:
+        rows = [(one.id, one.end or one.time, RECORD.dump_json(one).decode()) for one in records]
+        self.db.executemany("REPLACE INTO history VALUES (?, ?, ?)", rows)
+
     def history(self, since: float) -> list[Record]:
-        rows = self.db.execute("SELECT json FROM history WHERE time >= ? ORDER BY time", (since,))
-        return [RECORD.validate_json(text) for (text,) in rows]
+        rows = self.db.execute("SELECT json FROM history WHERE time >= ?", (since,))
+        return sorted((RECORD.validate_json(text) for (text,) in rows), key=lambda one: one.time)
 
     def notes(self) -> dict[str, str]:
         """What the agent remembers between passes, as JSON by name."""

@@ -52,7 +52,7 @@ class Store(Protocol):
     def record(self, records: Iterable[Record], now: float) -> None: ...
 
     def history(self, since: float) -> list[Record]:
-        """Oldest first."""
+        """Those that had not ended by then, oldest first."""
 
 
 def merged(key: CircuitKey, json: str | None, circuit: Circuit, now: float) -> Merge:

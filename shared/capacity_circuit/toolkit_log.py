@@ -1,31 +1,50 @@
-"""How Cluster Toolkit words a launch. The functions read this too, so it is not in the agent's `platforms`."""
+"""How Cluster Toolkit words a launch. The agent, the functions and `replay` all read it here."""
 
 import re
 
 from capacity_circuit import hostlist
 from capacity_circuit.classify import SUCCESS
 from capacity_circuit.events import Event, failure_event
-from capacity_circuit.loglines import REASON_SET, Line
 
 RESUME_LOG = "resume.log"
-_RESUME_FAILED = re.compile(
+# How a node's reason or a job's AdminComment starts when a launch has failed.
+LAUNCH_ERROR = re.compile(
+    r"GCP (?:(?:MIG|TPU) )?(?:Error|Capacity Exhausted|Quota Exceeded)\b|MIG Error \("
+    r"|Reservation is not active, nodes cannot|VM is managed MIG"
+)
+MAY_LEAVE_VM = re.compile(r"(GCP )?(MIG|TPU) Error|VM is managed MIG")
+BLANK_REASON = re.compile(r"Force clear booting state$")  # The later generation's, for capacity or quota.
+PREEMPTED = re.compile(r"Preempted instance")
+
+_FAILED = re.compile(
     r"(?:Marking nodes (\S+) as DOWN|Resetting nodes (\S+) to power_down)[.,] [Rr]eason: (.*)", re.DOTALL
 )
-_RESUME_CREATED = re.compile(r"created \d+ instances: nodes=(\S+)")
-LAUNCH_ERROR = re.compile(r"GCP (Error|Capacity Exhausted|Quota Exceeded)\b")
+_CREATED = re.compile(r"created \d+ instances: nodes=(\S+)")
+# Releases before 1.42 have only these. Later ones write them too.
+_CODES = re.compile(r"\d+ instances failed to start: ([A-Z_+]+) \((\S+)\)")
+_FIRST_NODES_ERROR = re.compile(r"errors from insert for node '([\w.-]+)' \(\S*\): (.*)", re.DOTALL)
+_REFUSED = re.compile(
+    r"""\(['"]([\w-]+)[^'"]*['"], <HttpError \d+ when requesting \S+ returned "(.*?)"(?:\. Details|>)""",
+    re.DOTALL,
+)
 
 
 def resume_event(time: float | None, message: str) -> Event | None:
-    """What a message in Cluster Toolkit's resume.log says about a launch, if anything."""
-    if failed := _RESUME_FAILED.match(message):
-        if LAUNCH_ERROR.match(failed[3]):
-            return failure_event(time, failed[3], RESUME_LOG, hostlist.expand(failed[1] or failed[2]))
-    elif created := _RESUME_CREATED.match(message):
+    """What a message in resume.log says about a launch, if anything."""
+    if failed := _FAILED.match(message):
+        return failure_event(time, failed[3], RESUME_LOG, hostlist.expand(failed[1] or failed[2]))
+    if created := _CREATED.match(message):
         return Event(time, SUCCESS, RESUME_LOG, tuple(hostlist.ordered(hostlist.expand(created[1]))))
     return None
 
 
-def line_event(line: Line) -> Event | None:
-    if (reason := REASON_SET.match(line.message)) and LAUNCH_ERROR.match(reason[2]):
-        return failure_event(line.time, reason[2], "slurmctld.log", frozenset([reason[1]]))
-    return resume_event(line.time, line.message)
+def partial_events(time: float | None, message: str) -> list[Event]:
+    """From a line that has only a failure's codes, only its first node, or only its nodeset."""
+    if codes := _CODES.match(message):
+        return [failure_event(time, codes[1], RESUME_LOG, hostlist.expand(codes[2]))]
+    if first := _FIRST_NODES_ERROR.match(message):
+        return [failure_event(time, first[2], RESUME_LOG, frozenset([first[1]]))]
+    refused = _REFUSED.findall(message[:100_000]) if message.startswith("bulkInsert API failures") else []
+    return [
+        failure_event(time, text, RESUME_LOG, frozenset())._replace(nodeset=group) for group, text in refused
+    ]

@@ -153,7 +153,7 @@ def test_the_report_in_a_browser(history, tmp_path):
     assert (seen["errors"], seen["reasons"]) == ([shown] * 2, [shown])
     assert seen["figures"] == ["2", "10h00m", "7", "0"]
     assert seen["share"] == pytest.approx(0.5, abs=0.02)
-    assert seen["zones"][:4] == [ZONE_B, "0", "100.0%", ZONE_A]
+    assert seen["zones"][:4] == [ZONE_B, "0", "-", ZONE_A]
 
 
 def test_the_report_from_replayed_logs():

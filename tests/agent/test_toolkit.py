@@ -10,6 +10,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.config import load
 from circuit_agent.daemon.database import Database
+from circuit_agent.platforms.toolkit.config_yaml import Blueprint
 from circuit_agent.platforms.toolkit.discovery import Discovery
 from lab.layout import WITH_FALLBACK
 from lab.product import Product
@@ -132,3 +133,34 @@ def test_init_works_from_slurm_alone(slurm):
         "hpc",
         {"a": "hpc-a-[0-7]", "b": "hpc-b-[0-3]"},
     )
+
+
+@pytest.mark.parametrize(
+    ("template", "properties", "expected"),
+    [
+        ({"scheduling": {"provisioningModel": "FLEX_START"}}, {}, ("", True)),
+        (
+            {"scheduling": {"provisioningModel": "RESERVATION_BOUND"}},
+            {"scheduling": {"x": 1}},
+            ("(its template's)", False),
+        ),
+        (
+            {},
+            {"reservationAffinity": {"consumeReservationType": "SPECIFIC_RESERVATION", "values": ["r"]}},
+            ("r", False),
+        ),
+        (
+            None,
+            {
+                "scheduling": {"maxRunDuration": {"seconds": 60}},
+                "reservationAffinity": {"consumeReservationType": "NO_RESERVATION"},
+            },
+            ("", True),
+        ),
+    ],
+)
+def test_queued_or_reserved_capacity_is_no_open_pool(tmp_path, template, properties, expected):
+    settings = {"node_count_dynamic_max": 1, "zone_policy_allow": [ZONE_A], "instance_template": "t"}
+    found = Blueprint("hpc", {"a": settings | {"instance_properties": properties}}, tmp_path)
+    (one,) = found.describe({} if template is None else {"t": template | {"machineType": "m"}})
+    assert ((one.reservation, one.flex_start), one.pools) == (expected, {})

@@ -77,7 +77,9 @@ def assert_notes_read_whole(database, notes):
 
 
 @pytest.mark.parametrize(
-    "opened", [read_database, partial(open_database, as_agent=True)], ids=["status", "agent"]
+    "opened",
+    [partial(read_database, history_since=0), partial(open_database, as_agent=True)],
+    ids=["status", "agent"],
 )
 def test_sqlite_1(tmp_path, opened):
     with closing(sqlite3.connect(tmp_path / "state.db")) as db:

@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+from circuit_agent.config import load
 from lab.layout import WITH_FALLBACK
+from lab.product import Product
 from lab.wait import until
 from tests.helpers import ELSEWHERE, NEVER, ZONE_A, ZONE_B, ZONE_C, a_pass, lands, reaches
 
@@ -217,3 +219,11 @@ def test_one_nodesets_slow_launch_does_not_delay_anothers(defended, compute):
     cluster.update("hpc-a-0,hpc-b-0", "state=power_up")
     until(lambda: "hpc-b-0" in compute.vms, "b's VM")
     assert not compute.failures()
+
+
+def test_init_offers_the_regions_other_zones_and_they_load_once_uncommented(slurm, compute):
+    cluster = slurm(sizes={"a": 2})
+    product = Product(cluster.box, "", {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
+    text = product.ok("init", "--print", "--toolkit-config", str(cluster.toolkit.config))
+    product.config.write_text(re.sub(r"# (\[\[.*\n)# ", r"\1", text))
+    assert load(product.config).nodesets["a"].alternatives[0].zones == (ZONE_B, ZONE_C, "us-central1-f")

@@ -8,20 +8,12 @@ import pytest
 
 from lab.layout import WITH_FALLBACK
 from lab.processes import free_port
-from lab.product import Product
 from lab.sandbox import NOBODY
 from lab.wait import until
-from tests.helpers import ZONE_A, a_pass, lands
+from tests.helpers import ZONE_A, a_pass, lands, login_node
 
 pytestmark = pytest.mark.slurm
 HOSTILE = "drill \x1b[2J<b>$(x)</b>\nnext"
-
-
-def login_node(cluster):
-    """No config, no state and no cloud: only Slurm's tools."""
-    product = Product(cluster.box, "", name="login")
-    product.config.unlink()
-    return lambda *args: product.ok(*args, user=NOBODY)
 
 
 @pytest.mark.parametrize("where", ["embedded", pytest.param("cloud", marks=pytest.mark.cloud)])
@@ -47,9 +39,9 @@ def test_open_why_and_close(slurm, agent, request, where):
     said = user("why", job)
     assert "The circuit of a is open: alice opened it" in said
     assert "drill \\x1b[2J<b>$(x)</b>\\nnext" in said
-    assert "to spare, if their hardware suits: main" in said
+    assert f"scontrol update jobid={job} partition=main" in said
     assert all("alice opened it" in user("why", subject) for subject in ("a", "hpc-a-3"))
-    assert "is closed" in user("why", "b")
+    assert "Nothing is excluded in b" in user("why", "b")
     assert "alice opened it" in cluster.run("scontrol", "show", "reservations", user=NOBODY)
     assert "override" in product.ok("status", user=NOBODY)
     assert product.run("close", "a", user=NOBODY).returncode == 1
@@ -99,7 +91,7 @@ def test_why_gives_the_cause_the_outlook_and_what_to_do(slurm, compute, agent):
     assert "No circuit holds it back" in user("why", "hpc-b-0")
     held = cluster.submit("--hold", "--array=1-9:2", "-p", "only-a")
     assert user("why", f"{held}_3").endswith(
-        "No circuit is what holds it back. Slurm's own reason is: JobHeldUser.\n"
+        "is not waiting for nodes. Slurm's own reason is: JobHeldUser.\n"
     )
     assert "Slurm has no job" in product.run("why", f"{held}_99").stderr
     assert "because of a quota" in user("why", "only-a")

@@ -157,7 +157,8 @@ def test_holds_begin_times_and_dependencies_are_respected(slurm, compute):
     until(lambda: all(cluster.job(job)["Restarts"] == "1" for job in (held, deferred, free)), "three bounces")
     reaches(cluster, deferred, "PENDING")
     cluster.run("scontrol", "uhold", held)
-    cluster.run("scontrol", "update", f"jobid={deferred}", "starttime=now+300")
+    delay = 400 if cluster.toolkit.later else 300  # A shorter one looks like the later Toolkit's own.
+    cluster.run("scontrol", "update", f"jobid={deferred}", f"starttime=now+{delay}")
     before = {job: cluster.job(job)["EligibleTime"] for job in (deferred, later)}
 
     with product.agent() as running:

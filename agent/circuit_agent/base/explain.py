@@ -1,8 +1,10 @@
 """A decision in plain sentences. Times are absolute, so the text holds wherever it is left."""
 
+import re
+
 from capacity_circuit.classify import SHORTAGES
 from capacity_circuit.decision import Decision, Phase
-from capacity_circuit.model import Cause
+from capacity_circuit.model import Cause, Nodeset
 from capacity_circuit.report import AlternativeRow, Row
 from capacity_circuit.text import count, plain, when
 from circuit_agent.base.actions import brief
@@ -25,6 +27,19 @@ _CAUSES = {
 }
 
 
+_BY_OPERATOR = "an administrator's decision"
+_CAUSE_IN = re.compile(
+    r"The circuit of \S+ (?:has been open since .{23} because of (.+?)(?:, which cluster \S+ met)?\. "
+    r"|is half-open: after (.+?), a launch |is open: )"
+)
+
+
+def allowance_shown(nodeset: Nodeset, decision: Decision) -> int | None:
+    """One that covers the whole nodeset is no limit."""
+    covers_all = decision.phase is Phase.RECOVERING and 0 < len(nodeset.names) <= (decision.allowance or 0)
+    return None if covers_all else decision.allowance
+
+
 def summary(decision: Decision) -> str:
     """For a log line."""
     if decision.evidence is None:
@@ -36,11 +51,40 @@ def summary(decision: Decision) -> str:
     return f"{decision.state}: {decision.evidence.cause}"
 
 
-def explain(name: str, decision: Decision, *, lasting: bool = False) -> str:
-    """With `lasting`, it leaves out what changes with every probe."""
+def cause_of(decision: Decision) -> str:
+    """A few words that stay the same for as long as the outage does."""
     evidence = decision.evidence
+    if evidence is None:
+        return ""
+    if decision.phase is Phase.OVERRIDDEN:
+        return _BY_OPERATOR
+    what = _CAUSES.get(evidence.cause, _CAUSES[Cause.UNKNOWN])[0]
+    if evidence.registration and evidence.cause is Cause.UNKNOWN:
+        what = "VMs that never register with Slurm"
+    return what + (f" in {evidence.zone}" if evidence.zone else "")
+
+
+def cause_in(explanation: str) -> str:
+    """The same, from what `explain` wrote. That is all that a login node has."""
+    found = _CAUSE_IN.match(explanation)
+    return (found[1] or found[2] or _BY_OPERATOR) if found else ""
+
+
+def quota_in(explanation: str) -> tuple[str, float] | None:
+    """The quota's name and its limit."""
+    found = re.search(r"The quota to raise is ([^(]{1,200}) \(limit (\d{1,20}(?:\.\d{1,9})?)", explanation)
+    return (found[1], float(found[2])) if found else None
+
+
+def without_outlook(explanation: str) -> str:
+    return explanation.replace(f" {_CAUSES[Cause.QUOTA][1]}", "")
+
+
+def explain(nodeset: Nodeset, decision: Decision, *, lasting: bool = False, probes: bool = True) -> str:
+    """With `lasting`, it leaves out what changes with every probe."""
+    name, evidence = nodeset.name, decision.evidence
     if evidence is None or decision.since is None:
-        return f"The circuit of {name} is closed: nothing is held back."
+        return f"The circuit of {name} is closed."
     since = when(decision.since)
     if decision.phase is Phase.OVERRIDDEN:
         reason = f' The reason given: "{evidence.text}".' if evidence.text else ""
@@ -48,27 +92,26 @@ def explain(name: str, decision: Decision, *, lasting: bool = False) -> str:
         return plain(
             f"The circuit of {name} is open: {evidence.source} opened {what}, until {when(evidence.until)}.{reason}"
         )
-    what, outlook = _CAUSES.get(evidence.cause, _CAUSES[Cause.UNKNOWN])
-    if evidence.registration and evidence.cause is Cause.UNKNOWN:
-        what = "VMs that never register with Slurm"
-    what += f" in {evidence.zone}" if evidence.zone else ""
     if decision.next_probe is None:
+        limit = allowance_shown(nodeset, decision)
         sentences = [
-            f"The circuit of {name} is half-open: after {what}, a launch succeeded at {since}.",
-            f"It may start {count(decision.allowance or 0, 'VM')} at a time for now.",
+            f"The circuit of {name} is half-open: after {cause_of(decision)}, a launch succeeded at {since}.",
+            f"It may start {count(limit, 'VM')} at a time for now."
+            if limit
+            else "All its nodes may be launched.",
         ]
     else:
         witness = f", which cluster {evidence.cluster} met" if decision.borrowed else ""
         sentences = [
-            f"The circuit of {name} has been open since {since} because of {what}{witness}.",
+            f"The circuit of {name} has been open since {since} because of {cause_of(decision)}{witness}.",
             f'The error was: "{evidence.text[:400]}".',
-            outlook,
+            _CAUSES.get(evidence.cause, _CAUSES[Cause.UNKNOWN])[1],
         ]
         if lasting:
             sentences.append("It is probed again and again while a job wants it.")
-        elif decision.phase is Phase.BLOCKED:
+        elif probes and decision.phase is Phase.BLOCKED:
             sentences.append(f"The next probe is at {when(decision.next_probe)}.")
-        else:
+        elif probes:
             sentences.append("A probe is due, and runs when a job wants the nodeset.")
     if decision.refused and decision.refused_until:
         sentences.append(

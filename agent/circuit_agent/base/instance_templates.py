@@ -9,19 +9,29 @@ from capacity_circuit.errors import Problem
 
 Json = dict[str, Any]
 # The rest includes start-up scripts, which have no place in a file that anyone may read.
-KEPT = ("machineType", "guestAccelerators", "scheduling", "advancedMachineFeatures")
+KEPT = ("machineType", "guestAccelerators", "scheduling", "advancedMachineFeatures", "reservationAffinity")
 
 
 def shape(properties: Json) -> Json:
-    """The part of a pool that an instance template decides."""
+    """The part of a pool that an instance's properties decide. They may be only some of them."""
     scheduling, gpus = properties.get("scheduling") or {}, properties.get("guestAccelerators") or ()
+    model, affinity = scheduling.get("provisioningModel"), properties.get("reservationAffinity") or {}
+    spot, consumes = (
+        bool(scheduling.get("preemptible")) or model == "SPOT",
+        affinity.get("consumeReservationType"),
+    )
+    reserved = consumes == "SPECIFIC_RESERVATION" or model == "RESERVATION_BOUND"
+    # Before it had a provisioning model, this is how flex-start was asked for.
+    queued = scheduling.get("maxRunDuration") and consumes == "NO_RESERVATION" and not spot
     return {
-        "machine_type": properties["machineType"].rpartition("/")[2],
+        "machine_type": (properties.get("machineType") or "").rpartition("/")[2],
         "accelerators": ".".join(
             f"{gpu['acceleratorType'].rpartition('/')[2]}:{gpu['acceleratorCount']}" for gpu in gpus
         ),
         "local_ssds": sum(disk.get("type") == "SCRATCH" for disk in properties.get("disks") or ()),
-        "spot": bool(scheduling.get("preemptible")) or scheduling.get("provisioningModel") == "SPOT",
+        "spot": spot,
+        "reservation": (",".join(affinity.get("values") or ()) or "(its template's)") if reserved else "",
+        "flex_start": bool(model == "FLEX_START" or queued),
     }
 
 

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.events import Event
-from capacity_circuit.history import What
+from capacity_circuit.history import Tally
 from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Circumstances
 from capacity_circuit.report import Row
@@ -28,15 +28,7 @@ class Observation:
 
     events: Sequence[NodesetEvent] = ()
     circumstances: Mapping[str, Circumstances] = field(default_factory=dict)  # By nodeset.
-
-
-class Tally(NamedTuple):
-    """Something counted, for the history."""
-
-    circuit: str  # The name of a nodeset or an alternative.
-    what: What
-    number: int
-    text: str = ""
+    tallies: Sequence[Tally] = ()
 
 
 @dataclass(frozen=True)
@@ -45,7 +37,7 @@ class Plan:
     again: float = QUIET  # Seconds until it needs another pass.
     problems: Sequence[str] = ()
     notes: Note | None = None  # Its notes from now on, if the plan has worked out something to keep.
-    tallies: Sequence[Tally] = ()
+    gauges: Sequence[Tally] = ()  # How many jobs or VMs there are now, of a sort whose time is added up.
     # Only failover has these, for `status`.
     rows: list[Row] = field(default_factory=list)
     stranded: list[str] = field(default_factory=list)

@@ -27,6 +27,9 @@ class Scheduler(Protocol[R]):
     def release(self, reading: R) -> Sequence[Action]:
         """What failover would have to do to undo everything that it has in place."""
 
+    def close(self) -> None:
+        """Let go of its files, so that one with a new config can have them."""
+
     def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
         """Explain a job, a node or a nodeset. Away from the controller there are no rows."""
 

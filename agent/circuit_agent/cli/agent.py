@@ -11,6 +11,7 @@ from circuit_agent.cli import options
 from circuit_agent.daemon import loop
 from circuit_agent.daemon.build import build_agent
 from circuit_agent.daemon.database import open_database, read_database, sole_agent
+from circuit_agent.daemon.reload import Reloader, link_for
 
 
 class _OneLine(logging.Formatter):
@@ -38,13 +39,7 @@ def agent(once: bool, dry_run: bool) -> None:
     """
     config = options.config()
     _start_logging()
-    for warning in config.warnings():
-        logging.getLogger(__name__).warning("%s", warning)
-    link = None
-    if config.cloud:
-        from circuit_agent.cloud.link import CloudLink
-
-        link = CloudLink(config.cloud, mute=dry_run)
+    link = link_for(config, mute=dry_run)
     if dry_run:
         config = config.model_copy(update={"observe_only": True})
     with nullcontext() if dry_run else sole_agent(config.state_dir):
@@ -52,11 +47,9 @@ def agent(once: bool, dry_run: bool) -> None:
             read_database(config.state_dir) if dry_run else open_database(config.state_dir, as_agent=True)
         )
         running = build_agent(config, database, link)
-        if config.metrics and not dry_run:
-            from circuit_agent.daemon.metrics import export
-
-            running.export = export(running, config.metrics)
+        running.notifies = not dry_run
+        reloader = Reloader(running, options.config_path(), dry_run=dry_run)
         if not once:
-            loop.run(running)
+            loop.run(running, reloader)
         elif not loop.once(running):
             sys.exit(1)  # The problems have been logged.

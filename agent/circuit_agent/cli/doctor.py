@@ -10,6 +10,7 @@ import click
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Cause
 from capacity_circuit.report import SILENCE
+from capacity_circuit.text import iso
 from circuit_agent.base.fault import Check, Fault
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
@@ -17,10 +18,39 @@ from circuit_agent.config import Config
 from circuit_agent.daemon.build import scheduler_for
 from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import health, local_report
+from circuit_agent.daemon.reload import KEPT, last_good
+from circuit_agent.notify.receivers import receivers, secret_url
 from circuit_agent.platforms.toolkit.discovery import discover
 
 
-def _examine(config: Config, patience: float) -> Iterator[Fault]:
+def _notifications(config: Config, send_test: bool) -> Iterator[Fault]:
+    senders = receivers(config.notify)
+    if send_test and not senders:
+        yield Fault("notify", "There is nobody to notify.", "Add a webhook or a command to [notify].")
+    text = f"Cluster {config.cluster}: this is a test of capacity-circuit's notifications."
+    for name, send in senders.items():
+        try:
+            if send_test:
+                send(
+                    {
+                        "format": 1,
+                        "cluster": config.cluster,
+                        "time": iso(time.time()),
+                        "text": text,
+                        "transitions": [],
+                    }
+                )
+                click.echo(f"Sent a test to notify.{name}.")
+            elif name == "webhook_file" and config.notify.webhook_file:
+                secret_url(config.notify.webhook_file)
+        except Problem as problem:
+            yield Fault(
+                "notify", f"notify.{name} does not work: {problem}.", "Correct it in [notify].", fatal=True
+            )
+
+
+def _examine(config: Config, patience: float, send_test: bool) -> Iterator[Fault]:
+    yield from _notifications(config, send_test)
     for warning in config.warnings():
         yield Fault("config", f"{warning}.", "Remove it from the config.")
     try:
@@ -66,8 +96,9 @@ def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
 @click.option(
     "--wait", default="60s", show_default=True, callback=options.duration, help="For the cloud's round trip."
 )
+@click.option("--notify", is_flag=True, help="Also send a test to each receiver in [notify].")
 @options.config_option
-def doctor(ignore: tuple[str, ...], wait: int) -> None:
+def doctor(ignore: tuple[str, ...], wait: int, notify: bool) -> None:
     """Check the set-up. Exits with 0 if all is well, 1 for warnings, and 2 for errors.
 
     \b
@@ -76,9 +107,12 @@ def doctor(ignore: tuple[str, ...], wait: int) -> None:
     """
     try:
         with options.gcp_extra():
-            faults = [fault for fault in _examine(options.config(), wait) if fault.check not in ignore]
+            faults = [
+                fault for fault in _examine(options.config(), wait, notify) if fault.check not in ignore
+            ]
     except Problem as problem:
-        faults = [Fault("config", str(problem), "Put that right, and run doctor again.", fatal=True)]
+        text = f"{problem}; {KEPT}" if last_good(options.config_path()) else str(problem)
+        faults = [Fault("config", text, "Put that right, and run doctor again.", fatal=True)]
     for fault in faults:
         say(f"{'ERROR' if fault.fatal else 'WARNING'} [{fault.check}] {fault.text}")
         say(f"Fix: {fault.fix}", "  ")

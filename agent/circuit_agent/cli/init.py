@@ -49,7 +49,7 @@ def _render(keys: Mapping[str, object], body: list[str], cloud_project: str | No
         *_assignments({"project": cloud_project or "my-project", "database": prefix, "topic": topic}),
     ]
     lines = [
-        "# capacity-circuit's config. Restart the agent after a change.",
+        "# capacity-circuit's config. The agent notices a change by itself.",
         *_assignments(keys),
         "",
         "# For a first week, decide and record but change nothing:",

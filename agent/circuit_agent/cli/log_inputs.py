@@ -7,11 +7,13 @@ import click
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event
+from capacity_circuit.history import Tally
 from capacity_circuit.text import plain
 from circuit_agent.base import output
+from circuit_agent.replay.repeats import Repeats
 
 
-def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[Event]:
+def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[Event | Tally]:
     """Every event, with a count meanwhile. A bad input fails the command once the rest have been read."""
     from circuit_agent.replay.sources import from_file
 
@@ -29,9 +31,10 @@ def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[
         sources.append(from_project(project, time.time() - since, warn))
     number = 0
     every, ending = (1000, "\r") if errors.is_terminal else (250_000, "\n")
+    seen = Repeats()
     for source in sources:
         try:
-            for event in source:
+            for event in filter(seen.is_new, source):
                 number += 1
                 if number % every == 0:
                     click.echo(f"Read {number:,} events{ending}", err=True, nl=False)

@@ -72,10 +72,23 @@ def config() -> Config:
     return load(config_path())
 
 
+def config_in_force() -> Config:
+    """If the file has been broken since the agent read it, the one that the agent still has."""
+    try:
+        return config()
+    except Problem as problem:
+        from circuit_agent.daemon.reload import last_good
+
+        if (good := last_good(config_path())) is None:
+            raise
+        click.echo(f"Warning: {plain(str(problem))}; going by the agent's last good config", err=True)
+        return good
+
+
 def optional_config() -> Config | None:
     path = config_path()
     typed = click.get_current_context().meta.get("config typed")
-    return load(path) if typed or os.access(path, os.R_OK) else None
+    return config_in_force() if typed or os.access(path, os.R_OK) else None
 
 
 def duration(_: click.Context, __: click.Parameter, text: str) -> int:

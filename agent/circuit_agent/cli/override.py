@@ -60,7 +60,7 @@ def open_circuit(nodeset: str, seconds: int, reason: str, own_choice: bool) -> N
     Example:
       capacity-circuit open a100 --for 2h --reason "failover drill"
     """
-    config = options.config()
+    config = options.config_in_force()
     if PLATFORMS[config.platform].own_failover:
         raise Problem(f"{config.platform} has a capacity failover of its own, so nothing is excluded there")
     _override(config, nodeset, reason, seconds, own_choice)
@@ -77,4 +77,4 @@ def close_circuit(nodeset: str, reason: str) -> None:
     Example:
       capacity-circuit close a100 --reason "quota raised"
     """
-    _override(options.config(), nodeset, reason)
+    _override(options.config_in_force(), nodeset, reason)

@@ -21,8 +21,8 @@ from circuit_agent.replay.timeline import Timeline
 def replay(files: tuple[str, ...], project: str | None, since: int, as_json: bool) -> None:
     """Show what happened in some logs, and what the circuit would have done. Needs no config.
 
-    FILES are audit entries as JSON, Operations, slurmctld.log or resume.log, gzipped or not. A - is
-    standard input.
+    FILES are resume.log, slurmctld.log (also from the journal or syslog), log entries or Operations as
+    JSON or YAML, or any text that carries a Compute Engine error, gzipped or not. A - is standard input.
 
     \b
     Examples:
@@ -37,4 +37,5 @@ def replay(files: tuple[str, ...], project: str | None, since: int, as_json: boo
     if as_json:
         output.write_json(found, time.time(), sys.stdout.write)
     else:
-        output.summarise(Timeline(found, time.time()), console())
+        timeline = Timeline(found, time.time())
+        output.summarise(timeline, console(), whole=not click.get_current_context().meta.get("failed"))

@@ -10,6 +10,7 @@ from circuit_agent.cli import options
 from circuit_agent.cli.log_inputs import events
 from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import local_report
+from circuit_agent.daemon.meters import Meters
 from circuit_agent.history_page import render, sources
 from circuit_agent.replay.timeline import Timeline
 
@@ -46,8 +47,9 @@ def report(files: tuple[str, ...], project: str | None, since: int, fleet: bool,
         with options.cloud_store(options.config()) as store:
             history = sources.from_store("all clusters", store, store.reports().values(), now - since, now)
     else:
-        config = options.config()
-        database = read_database(config.state_dir)
+        config = options.config_in_force()
+        database = read_database(config.state_dir, now - since)
+        database.store.record(database.recall(Meters).records(config.cluster), now)
         reports = [local_report(config, database, now)]
         history = sources.from_store(config.cluster, database.store, reports, now - since, now)
     page = render(history)

@@ -11,7 +11,7 @@ from rich.text import Text
 from capacity_circuit.decision import Phase
 from capacity_circuit.report import SILENCE, Report, Row
 from capacity_circuit.text import count, iso, plain, span
-from circuit_agent.base.explain import standing
+from circuit_agent.base.explain import allowance_shown, standing
 from circuit_agent.base.output import console, decision_json, table
 from circuit_agent.cli import options
 from circuit_agent.config import Config
@@ -36,6 +36,7 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
             "pools": [key.label for key in row.nodeset.pools.values()],
             "pool_phases": {key.label: one.phase.value for key, one in row.decision.pools.items()},
             "note": row.note or None,
+            "preemptions": row.preemptions,
             "alternatives": [
                 {
                     "name": one.alternative.label,
@@ -59,33 +60,41 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
 
 
 def _render(report: Report, now: float) -> RenderableType:
-    headings = ("NODESET", "STATE", "CAUSE", "AGE", "ALLOW", "PROBE", "WAITING", "EVIDENCE")
+    headings = ("NODESET", "STATE", "CAUSE", "AGE", "ALLOW", "PROBE", "WAITING", "WHERE")
     notes = [f"{row.nodeset.name}: {note}" for row in report.rows for note in _notes(row)]
     sort = "Partition" if any(row.unmasked.nodes for row in report.rows) else "Group"
     notes += [f"{sort} {name} has no capacity left." for name in report.stranded]
     notes.append(f"The agent of {report.cluster} {health(report, now)}.")
     return Group(
-        table(headings, [_cells(row, now) for row in report.rows]), "", *(Text(plain(n)) for n in notes)
+        table(headings, [_cells(row, now, report.observe_only) for row in report.rows]),
+        "",
+        *(Text(plain(n)) for n in notes),
     )
 
 
-def _cells(row: Row, now: float) -> list[str]:
+def _cells(row: Row, now: float, observe_only: bool) -> list[str]:
     decision, evidence = row.decision, row.decision.evidence
-    cause = witness = probe = "-"
+    cause = where = probe = "-"
     if evidence:
         cause = "override" if decision.phase is Phase.OVERRIDDEN else evidence.cause.value
-        witness = f"cluster {evidence.cluster}" if decision.borrowed else evidence.source
-    if decision.next_probe:
+        where = (
+            " ".join(filter(None, [evidence.zone or ",".join(row.nodeset.zones), row.nodeset.machine_type]))
+            or "-"
+        )
+        where += f", met by cluster {evidence.cluster}" if decision.borrowed else ""
+        where = f"opened by {evidence.source}" if decision.phase is Phase.OVERRIDDEN else where
+    allowance = allowance_shown(row.nodeset, decision)
+    if decision.next_probe and not observe_only:
         probe = f"in {span(decision.next_probe - now)}" if decision.next_probe > now else "due"
     return [
         row.nodeset.name,
         decision.state.value,
         cause,
         span(now - decision.since) if decision.since else "-",
-        "all" if decision.allowance is None else str(decision.allowance),
+        "all" if allowance is None else str(allowance),
         probe,
         str(row.waiting),
-        witness,
+        where,
     ]
 
 
@@ -93,7 +102,10 @@ def _notes(row: Row) -> list[str]:
     unknown = row.decision.unknown_errors
     errors = f"{count(unknown, 'unrecognised error')} in the last two hours" if unknown else ""
     alternatives = [f"alternative {one.alternative.label} {standing(one)}" for one in row.alternatives]
-    return [note for note in (row.note, errors, *alternatives) if note]
+    preemptions = [
+        f"{count(n, 'preemption')} in the last day, in {pool}" for pool, n in row.preemptions.items()
+    ]
+    return [note for note in (row.note, errors, *alternatives, *preemptions) if note]
 
 
 def _fleet(config: Config) -> list[Report]:
@@ -113,7 +125,7 @@ def status(as_json: bool, watch: bool, fleet: bool) -> None:
     Example:
       capacity-circuit status --json
     """
-    config, terminal = options.config(), console()
+    config, terminal = options.config_in_force(), console()
     while True:
         now = time.time()
         reports = _fleet(config) if fleet else [local_report(config, read_database(config.state_dir), now)]

@@ -72,8 +72,9 @@ def round_trip(cloud: Cloud, cluster: str, patience: float) -> None:
 
 
 class CloudLink:
-    def __init__(self, cloud: Cloud, *, mute: bool = False) -> None:
-        self.cloud, self.mute = cloud, mute
+    def __init__(self, cloud: Cloud, cluster: str, *, mute: bool = False) -> None:
+        self.cloud, self.cluster, self.mute = cloud, cluster, mute
+        self._stopped = False
         self.shared: CloudKnowledge | None = None
         self.problem = ""
         self._watch: Watch | None = None
@@ -94,6 +95,10 @@ class CloudLink:
     def start(self) -> None:
         threading.Thread(target=self._run, daemon=True).start()
 
+    def stop(self) -> None:
+        self._stopped = True
+        self._wake.set()
+
     def send(self, report: Report) -> None:
         self._report = report
         self._wake.set()
@@ -110,10 +115,12 @@ class CloudLink:
         self.problem = problems[0] if problems else ""
 
     def _run(self) -> None:
-        while True:
+        while not self._stopped:
             self._wake.clear()
             self.exchange(listen=True)
             self._wake.wait(RETRY)
+        if self._watch:
+            self._watch.unsubscribe()
 
     def _publish(self) -> None:
         report, sent = self._report, self._sent

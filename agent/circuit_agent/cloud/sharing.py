@@ -38,6 +38,8 @@ class Link(Protocol):
     def start(self) -> None:
         """Keep exchanging, in the background."""
 
+    def stop(self) -> None: ...
+
 
 def absorb(
     known: CloudKnowledge, pulled: CloudKnowledge, config: Config, nodesets: Iterable[Nodeset]

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.history import Record
+from capacity_circuit.history import Record, Tally, What
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import MAX_TEXT
 from capacity_circuit.report import STOPPED, Report
@@ -22,13 +22,17 @@ from circuit_agent.base.scheduler import Scheduler
 from circuit_agent.cloud import sharing
 from circuit_agent.cloud.sharing import Link
 from circuit_agent.config import Config
+from circuit_agent.daemon import meters
 from circuit_agent.daemon.circuits import Circuits
 from circuit_agent.daemon.database import Database
 from circuit_agent.daemon.executor import Executor
+from circuit_agent.daemon.meters import Meters
+from circuit_agent.notify.outbox import Outbox
 from circuit_agent.platforms.toolkit.discovery import Discovery
 
 log = logging.getLogger(__name__)
 VERSION = version("capacity-circuit")
+NOTIFYING = 3  # Seconds between passes while a message is being gathered or sent.
 HISTORY_SENT = 3600  # Seconds of history that a report carries, in case earlier ones were lost.
 
 
@@ -41,34 +45,42 @@ class Agent:
         clock: Callable[[], float],
         link: Link | None = None,
     ) -> None:
-        self.config, self.scheduler, self.database = config, scheduler, database
-        self.clock, self.link = clock, link
-        self.discovery, self.circuits = Discovery(config, database), Circuits(config, database, link)
-        self.executor = Executor()
+        self.database, self.clock = database, clock
+        self.executor, self.outbox = Executor(), Outbox(database)
+        self.circuits = Circuits(config, database, link)
+        self.configure(config, scheduler, link)
+        self.config_problem, self.notifies = "", True
         self.report = database.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
         self.problems: list[str] = []
         self.export: Callable[[], None] = lambda: None  # Called with each new report. It may raise Problem.
 
+    def configure(self, config: Config, scheduler: Scheduler[Any], link: Link | None) -> None:
+        self.config, self.scheduler, self.link = config, scheduler, link
+        self.circuits.config, self.circuits.link = config, link
+        self.discovery = Discovery(config, self.database)
+
     def run_pass(self) -> float:
         """Returns the seconds until the next pass is due."""
-        logged, self.problems = self.problems, []
+        logged, self.problems = self.problems, [self.config_problem] if self.config_problem else []
         plans: list[Plan | None] = [None]
         with self._boundary("the pass"):
             plans = self._reconcile()
-        self._publish(plans[0] or Plan(rows=self.report.rows), self.clock())
+        self._publish(plans[0], self.clock())
         for text in self.problems:
             if text not in logged:
                 log.warning("%s", text)
         if logged and not self.problems:
             log.info("working normally again")
         wake_times = [plan.again if plan else ALERT for plan in plans]
+        wake_times += [NOTIFYING] if self.outbox.busy else []
         probes = [one.next_probe - self.clock() for one in self.circuits.decisions.values() if one.next_probe]
         return min(self.config.lease / 4, *wake_times, *(wait for wait in probes if wait > 0))
 
     def sign_off(self) -> None:
         """So that `status` does not call a stopped agent healthy."""
         self.problems = [STOPPED]
-        self._publish(Plan(rows=self.report.rows), self.clock())
+        self.outbox.finish()
+        self._publish(None, self.clock())
 
     def has_news(self) -> bool:
         """Whether something has happened that is worth an early pass."""
@@ -90,6 +102,9 @@ class Agent:
             with self._boundary(reconciler.name):
                 if observation := reconciler.observe(reading):
                     self.circuits.add(observation, self.discovery.changed_at, self.clock())
+                    self.database.record(
+                        meters.tally_records(observation.tallies, self.config.cluster, self.clock())
+                    )
                 up_to_date.append(reconciler)
         with self._disk():
             self.database.refresh()
@@ -97,7 +112,16 @@ class Agent:
         for reconciler in up_to_date:
             with self._boundary(reconciler.name):
                 plans[reconciler] = self._run(reconciler, reading)
+        self._meter([gauge for plan in plans.values() if plan for gauge in plan.gauges])
         return list(plans.values())
+
+    def _meter(self, gauges: Sequence[Tally]) -> None:
+        mode = What.OBSERVING if self.config.observe_only else What.ACTING
+        after, records = meters.advance(
+            self.database.recall(Meters), gauges, mode, self.config.cluster, self.clock()
+        )
+        self.database.remember(after)
+        self.database.record(records)
 
     def _run(self, reconciler: Reconciler[Any], reading: object) -> Plan:
         reconciler.prepare(reading, self.clock())
@@ -106,12 +130,6 @@ class Agent:
         self.problems += plan.problems
         if plan.notes:
             self.database.remember(plan.notes)
-        self.database.record(
-            [
-                Record(now, CircuitKey.of_nodeset(self.config.cluster, name), what, count=count, text=text)
-                for name, what, count, text in plan.tallies
-            ]
-        )
         if self.config.observe_only:
             self.executor.withhold(reconciler, plan.actions, self.circuits.decisions)
         if plan.actions and (
@@ -138,8 +156,9 @@ class Agent:
                 self.database.record([Record(self.clock(), key, what, count=count)])
         return changed
 
-    def _publish(self, failover: Plan, now: float) -> None:
-        """Make the report, for `status`, the metrics and the cloud."""
+    def _publish(self, planned: Plan | None, now: float) -> None:
+        """Make the report, for `status`, notifications, the metrics and the cloud. `planned` is failover's."""
+        failover = planned or Plan(rows=self.report.rows)
         if self.link and self.link.problem:
             self.problems.append(self.link.problem)
         self.report = Report(
@@ -151,6 +170,10 @@ class Agent:
             rows=failover.rows,
             stranded=failover.stranded[:500],
         )
+        if planned and self.notifies:
+            with self._boundary("notifications"):
+                for text in self.outbox.update(self.config.notify, self.report, now):
+                    self._complain(text)
         try:
             self.export()
         except Problem as problem:

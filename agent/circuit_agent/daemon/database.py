@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from math import inf
 from pathlib import Path
 from typing import Any, cast
 
@@ -120,10 +121,10 @@ def _explained(directory: Path) -> Iterator[None]:
         raise Problem(f"{directory / FILE}: {said}") from None
 
 
-def read_database(directory: Path) -> Database:
+def read_database(directory: Path, history_since: float = inf) -> Database:
     """A copy, which any user may take and which changes nothing."""
     with _explained(directory):
-        store = SqliteStore(directory / FILE, scratch=True)
+        store = SqliteStore(directory / FILE, scratch=True, history_since=history_since)
         upgrade(store)
         return Database(store)
 

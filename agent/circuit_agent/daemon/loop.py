@@ -4,11 +4,13 @@ import logging
 import os
 import signal
 import socket
+import sqlite3
 import time
 from contextlib import suppress
 
 from circuit_agent.base.explain import summary
 from circuit_agent.daemon.agent import Agent
+from circuit_agent.daemon.reload import Reloader
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,9 @@ def once(agent: Agent) -> bool:
     if link:
         link.exchange()
     agent.run_pass()
+    agent.outbox.finish()
+    with suppress(sqlite3.Error):  # The pass has said so.
+        agent.database.save(agent.clock())
     if link:
         link.exchange()
         if link.problem and link.problem not in agent.problems:
@@ -33,9 +38,13 @@ def once(agent: Agent) -> bool:
     return not agent.problems
 
 
-def run(agent: Agent) -> None:
+def run(agent: Agent, reloader: Reloader) -> None:
     """Until SIGTERM or SIGINT, which let the current pass finish."""
-    stopping = False
+    stopping = hung_up = False
+
+    def hang_up(*_: object) -> None:
+        nonlocal hung_up
+        hung_up = True
 
     def stop(*_: object) -> None:
         nonlocal stopping
@@ -43,6 +52,7 @@ def run(agent: Agent) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
+    signal.signal(signal.SIGHUP, hang_up)
     log.info("watching cluster %s", agent.config.cluster)
     if agent.link:
         agent.link.start()
@@ -56,6 +66,9 @@ def run(agent: Agent) -> None:
         news = False
         while not stopping:
             time.sleep(TICK)
+            if hung_up or reloader.changed():
+                hung_up, news = False, True
+                reloader.reload()
             news |= agent.has_news()  # Also while resting: a log is believed only if it is followed closely.
             now = time.monotonic()
             if now >= rested and (now >= ended + wait or news):

@@ -1,6 +1,8 @@
 """The agent's Prometheus metrics."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry, start_http_server, write_to_textfile
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -9,7 +11,6 @@ from prometheus_client.registry import Collector
 from capacity_circuit.decision import State
 from capacity_circuit.errors import Problem
 from capacity_circuit.hostlist import expand
-from circuit_agent.config import Metrics
 from circuit_agent.daemon.agent import Agent
 
 
@@ -54,29 +55,44 @@ class _AgentCollector(Collector):
         for one in (one for row in report.rows for one in row.alternatives):
             nodes.add_metric([one.alternative.of, one.alternative.label], len(expand(one.nodes)))
             seconds.add_metric([one.alternative.of, one.alternative.label], one.node_seconds)
+        preemptions = GaugeMetricFamily(
+            "capacity_circuit_preemptions", "In the last day.", labels=["nodeset", "pool"]
+        )
+        for row in report.rows:
+            for pool, number in row.preemptions.items():
+                preemptions.add_metric([row.nodeset.name, pool], number)
+        stranded = GaugeMetricFamily(
+            "capacity_circuit_stranded", "1 if it has no capacity left.", labels=["partition"]
+        )
+        for partition in report.stranded:
+            stranded.add_metric([partition], 1)
         actions = CounterMetricFamily(
             "capacity_circuit_actions", "Commands given.", labels=["action", "outcome"]
         )
         for outcome, number in list(self.agent.executor.outcomes.items()):
             actions.add_metric(outcome, number)
-        yield from (states, allowance, excluded, waiting, nodes, seconds, actions)
+        yield from (states, allowance, excluded, waiting, nodes, seconds, preemptions, stranded, actions)
 
 
-def export(agent: Agent, settings: Metrics) -> Callable[[], None]:
-    """Start serving, if asked to. Returns what to call after each pass."""
+@contextmanager
+def serving(agent: Agent, port: int) -> Iterator[None]:
+    try:
+        server, _ = start_http_server(port, "127.0.0.1", _registry(agent))
+    except OSError as error:
+        raise Problem(f"metrics.port: cannot listen on {port}: {error.strerror}") from None
+    with server:
+        yield
+        server.shutdown()
+
+
+def _registry(agent: Agent) -> CollectorRegistry:
     registry = CollectorRegistry()
     registry.register(_AgentCollector(agent))
+    return registry
+
+
+def write_textfile(agent: Agent, path: Path) -> None:
     try:
-        if settings.port:
-            start_http_server(settings.port, "127.0.0.1", registry)
+        write_to_textfile(str(path), _registry(agent))
     except OSError as error:
-        raise Problem(f"metrics.port: cannot listen on {settings.port}: {error.strerror}") from None
-
-    def write() -> None:
-        try:
-            if settings.textfile:
-                write_to_textfile(str(settings.textfile), registry)
-        except OSError as error:
-            raise Problem(f"metrics.textfile: cannot write {settings.textfile}: {error.strerror}") from None
-
-    return write
+        raise Problem(f"metrics.textfile: cannot write {path}: {error.strerror}") from None

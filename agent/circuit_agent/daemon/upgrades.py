@@ -48,6 +48,7 @@ _RESHAPED = {"slurm failover 1": _reshaped_for_failover}
 
 
 def upgrade(store: SqliteStore) -> None:
+    store.index_history_by_end()
     notes = store.notes()
     for old_name in _SPLIT.keys() & notes.keys():
         old = json.loads(notes[old_name])

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from capacity_circuit.history import What
+from capacity_circuit.history import Record, What
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.report import Report
 from capacity_circuit.store import Store
 from capacity_circuit.transitions import unfinished_outage
-from circuit_agent.history_page import History
+from circuit_agent.history_page import History, Label
 from circuit_agent.replay.timeline import Timeline
 
 
@@ -16,23 +16,38 @@ def from_store(title: str, store: Store, reports: Iterable[Report], since: float
     going_on = [
         found for key, circuit in store.circuits().items() if (found := unfinished_outage(key, circuit, now))
     ]
-    records = [*store.history(0), *going_on]  # One that began long ago may have ended lately.
+    records = [*store.history(since), *going_on]
     kept = [one for one in records if one.what != What.PING and (one.end or one.time) >= since]
     labels, zones = {}, set[str]()
     for report in reports:
-        for nodeset in (row.nodeset for row in report.rows):
-            label = f"{report.cluster}/{nodeset.name}"
+        for nodeset in (
+            one
+            for row in report.rows
+            for one in (row.nodeset, *(each.alternative for each in row.alternatives))
+        ):
             pools = ", ".join(key.label for key in nodeset.pools.values())
-            labels[CircuitKey.of_nodeset(report.cluster, nodeset.name)] = (
-                f"{label}: {pools}" if pools else label
+            labels[CircuitKey.of_nodeset(report.cluster, nodeset.name)] = Label(
+                f"{report.cluster}/{nodeset.name}", pools
             )
             zones.update(nodeset.zones)
     start = max(since, min((record.time for record in kept), default=since))
-    return History(title, start, now, kept, labels, sorted(zones))
+    watched = any(one.what in (What.ACTING, What.OBSERVING, What.REQUEUED, What.KILLED) for one in kept)
+    return History(title, start, now, kept, labels, sorted(zones), has_jobs=watched)
 
 
 def from_replay(timeline: Timeline) -> History:
-    records = timeline.outages()
+    tallies = [
+        Record(timeline.last, CircuitKey.of_replayed(name), what, count=n)
+        for (name, what), n in timeline.tallies.items()
+    ]
+    records = [*timeline.outages(), *tallies]
     return History(
-        "replayed logs", timeline.first, timeline.last, records, zones=timeline.zones(), replayed=True
+        "replayed logs",
+        timeline.first,
+        timeline.last,
+        records,
+        zones=timeline.zones(),
+        replayed=True,
+        has_jobs=timeline.has_jobs,
+        estimated_probe_time=timeline.probe_seconds,
     )

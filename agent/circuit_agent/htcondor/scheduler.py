@@ -81,6 +81,9 @@ class HTCondor:
         snapshot, healthy = reading.snapshot, dict.fromkeys(self.config.nodesets, Decision())
         return plan(snapshot, self.config.nodesets, healthy, snapshot.time, last=True).actions
 
+    def close(self) -> None:
+        pass
+
     def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
         return why(subject, self.client, rows)
 

@@ -17,7 +17,7 @@ _STATES = {"1": "idle", "2": "running", "3": "removed", "4": "completed", "5": "
 def why(subject: str, client: Client, rows: Sequence[Row]) -> list[str]:
     for row in rows:
         if subject == row.nodeset.name or row.nodeset.owns(subject.partition(".")[0]):
-            return [explain(row.nodeset.name, row.decision) + (f" Note: {row.note}." if row.note else "")]
+            return [explain(row.nodeset, row.decision) + (f" Note: {row.note}." if row.note else "")]
     job = re.fullmatch(r"([0-9]{1,9})(?:\.([0-9]{1,9}))?", subject)
     if job is None and not rows:
         raise Problem(
@@ -43,4 +43,4 @@ def why(subject: str, client: Client, rows: Sequence[Row]) -> list[str]:
         said += f" It waits because {told}."
     elif not limited:
         said += f" No circuit holds it back: try condor_q -better-analyze {job[1]}.{proc}"
-    return [said, *(explain(row.nodeset.name, row.decision) for row in limited if told != MISFIT)]
+    return [said, *(explain(row.nodeset, row.decision) for row in limited if told != MISFIT)]

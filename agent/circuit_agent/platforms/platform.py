@@ -5,11 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from capacity_circuit.classify import Diagnosis, classify
-from capacity_circuit.events import Event
+from capacity_circuit.events import TIMED_OUT, Event
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Cause
 
-TIMED_OUT = "ResumeTimeout reached"
 _NEVER = re.compile(r"(?!)")
 
 
@@ -21,9 +20,12 @@ class Platform:
     protected: re.Pattern[str]
     # How a node's reason or a job's AdminComment starts when a launch has failed.
     launch_error: re.Pattern[str] = _NEVER
+    may_leave_vm: re.Pattern[str] = _NEVER  # Those of the errors after which the node may have one.
     # A failed launch's reason that hides the cause, and the AdminComment of a job that it delays itself.
     blank_reason: re.Pattern[str] = _NEVER
     delays_job: re.Pattern[str] = _NEVER
+    # The reason of a node whose spot VM was taken back.
+    preempted: re.Pattern[str] = _NEVER
     # What it means when a node never answers.
     timeout: Cause = Cause.UNKNOWN
     # Whether it puts a node back into service itself, once it has seen the node's VM go.

@@ -2,8 +2,9 @@
 
 import re
 
+from capacity_circuit.events import TIMED_OUT
 from capacity_circuit.model import Cause
-from circuit_agent.platforms.platform import TIMED_OUT, Platform
+from circuit_agent.platforms.platform import Platform
 
 SOPERATOR = Platform(
     markers=re.compile(TIMED_OUT),

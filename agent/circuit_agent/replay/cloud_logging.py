@@ -12,16 +12,18 @@ from google.cloud.logging import Client
 from requests import Response
 
 from capacity_circuit.compute import API_ERRORS, endpoint
-from capacity_circuit.entries import LAUNCH_METHODS, read_event
+from capacity_circuit.entries import LAUNCH_METHODS
 from capacity_circuit.errors import Problem
-from capacity_circuit.events import Event
+from capacity_circuit.launch_log import LaunchLog
 from capacity_circuit.text import iso
+from circuit_agent.replay.reader import Found, from_entry
 
 GAP = 1.2  # The project has 60 calls a minute, and we are not its only reader.
 _FILTER = (
     'timestamp>="{since}" AND ((log_id("cloudaudit.googleapis.com/activity")'
     ' AND protoPayload.serviceName="compute.googleapis.com" AND protoPayload.methodName=~"{methods}"'
-    ' AND (severity>=ERROR OR operation.last=true)) OR (log_id("slurm_resume") AND jsonPayload.message:"GCP Error"))'
+    ' AND (severity>=ERROR OR operation.last=true)) OR (log_id("slurm_resume")'
+    ' AND jsonPayload.message=~"(Marking|Resetting) nodes|failed to start|errors from insert|API failures"))'
 )
 
 
@@ -44,7 +46,8 @@ class _PacedSession(AuthorizedSession):
         return Retry(if_transient_error, timeout=180)(call)()
 
 
-def from_project(project: str, since: float, warn: Callable[[str], None]) -> Iterator[Event]:
+def from_project(project: str, since: float, warn: Callable[[str], None]) -> Iterator[Found]:
+    log = LaunchLog()
     try:
         options = endpoint() or {"credentials": google.auth.default(Client.SCOPE)[0]}
         client = Client(
@@ -53,8 +56,9 @@ def from_project(project: str, since: float, warn: Callable[[str], None]) -> Ite
         query = _FILTER.format(since=iso(since), methods=LAUNCH_METHODS)
         for entry in client.list_entries(filter_=query, page_size=1000):
             try:
-                yield read_event(entry.to_api_repr())
+                yield from from_entry(entry.to_api_repr(), log)
             except ValueError as error:
                 warn(f"entry {entry.insert_id!r}: {error}")
+        yield from log.finish()
     except API_ERRORS as error:
         raise Problem(f"cannot read the logs of {project}: {error}") from None

@@ -13,7 +13,8 @@ from capacity_circuit.policy import decide
 from capacity_circuit.tracks import BURST, LAPSE
 from capacity_circuit.transitions import outage_record, transitions
 
-Row = tuple[str, float, str, str, str]  # Nodeset, time, cause, zone, text. A plain tuple is the fastest.
+# Nodeset, time, cause, zone, text, and whether it is about registration. A plain tuple is the fastest.
+Row = tuple[str, float, str, str, str, bool]
 _MOST_DEFERRED = 1000
 
 
@@ -36,7 +37,10 @@ class ReplayedNodeset:
             # Deciding is slow. A row that only prolongs the situation is merged later, with others like it.
             if before:
                 last_failure = deferred[-1][1] if deferred else before.last
-                prolongs = cause == before.evidence.cause and time - last_failure <= LAPSE
+                prolongs = (cause, row[5]) == (
+                    before.evidence.cause,
+                    before.evidence.registration,
+                ) and time - last_failure <= LAPSE
             else:
                 prolongs = cause == "success"
             if prolongs and len(deferred) < _MOST_DEFERRED:
@@ -70,9 +74,11 @@ class ReplayedNodeset:
 
 
 def _evidence(row: Row) -> Evidence:
-    _, time, cause, zone, text = row
+    _, time, cause, zone, text, registration = row
     known, zones_available, quota = _details(cause, text)
-    return Evidence(time, known, 1, zones_available, quota, text, zone[:63], "replay")
+    return Evidence(
+        time, known, 1, zones_available, quota, text, zone[:63], "replay", registration=bool(registration)
+    )
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from rich.console import Console
 from capacity_circuit.classify import Diagnosis, classify
 from capacity_circuit.decision import State
 from capacity_circuit.events import Event
-from capacity_circuit.history import Record
+from capacity_circuit.history import Record, Tally, What
 from capacity_circuit.model import Cause
 from capacity_circuit.policy import decide
 from capacity_circuit.text import count, iso, moment, plain, span, when
@@ -43,15 +43,16 @@ def _alike(diagnosis: Diagnosis, zone: str, source: str) -> str:
     return json.dumps(members)[1:]
 
 
-def write_json(events: Iterable[Event], now: float, write: Callable[[str], object]) -> None:
+def write_json(events: Iterable[Event | Tally], now: float, write: Callable[[str], object]) -> None:
     """Each event as it is read, and then each circuit as the logs end. Nothing, if the first input is bad."""
     opening = before = '{"events": [\n'
 
-    def written() -> Iterator[Event]:
+    def written() -> Iterator[Event | Tally]:
         nonlocal before
         for event in events:
-            write(before + event_json(event))
-            before = ",\n"
+            if isinstance(event, Event):
+                write(before + event_json(event))
+                before = ",\n"
             yield event
 
     timeline = Timeline(written(), now)
@@ -67,29 +68,49 @@ def write_json(events: Iterable[Event], now: float, write: Callable[[str], objec
         if nodeset.outages or nodeset.circuit.unknown.latest
     ]
     write(opening if before == opening else "\n")
-    write(f'], "circuits": {json.dumps(circuits, indent=2)}}}\n')
+    write(
+        f'], "circuits": {json.dumps(circuits, indent=2)}, "cost": {json.dumps(_cost(timeline), indent=2)}}}\n'
+    )
 
 
-def summarise(timeline: Timeline, console: Console) -> None:
+def _cost(timeline: Timeline) -> dict[str, object]:
+    """What the logs do not show is null."""
+    jobs = {
+        "jobs_killed": timeline.total(What.KILLED),
+        "jobs_requeued": timeline.total(What.REQUEUED),
+        "hours_waited": round(timeline.total(What.WAITED) / 3600, 3),
+    }
+    preemptions = {
+        name: number for (name, what), number in timeline.tallies.items() if what is What.PREEMPTED
+    }
+    return {
+        "counted": (jobs if timeline.has_jobs else dict.fromkeys(jobs)) | {"preemptions": preemptions},
+        "estimated": {"probe_vm_hours": round(timeline.probe_seconds / 3600, 3)},
+    }
+
+
+def summarise(timeline: Timeline, console: Console, *, whole: bool) -> None:
     period = (
         f", from {when(timeline.first)} to {when(timeline.last)}" if timeline.first < timeline.last else ""
     )
-    console.print(f"Read {count(timeline.causes.total(), 'event')}{period}, duplicates included.")
+    console.print(f"Read {count(timeline.causes.total(), 'event')}{period}.")
     names = {"disk": "disk stockout"}
     tally = sorted(timeline.causes.items(), key=lambda item: (-item[1], item[0]))
     console.print(", ".join(f"{number:,} {names.get(cause, cause)}" for cause, number in tally) + "\n")
     nodesets = sorted(
         (nodeset for nodeset in timeline.nodesets if nodeset.outages), key=lambda nodeset: -nodeset.seconds
     )
-    console.print(_verdict(nodesets))
+    console.print(
+        _verdict(nodesets) if nodesets or whole else "What could be read shows no outage, but see the error."
+    )
     if nodesets:
-        headings = ("NODESET", "OUTAGES", "TIME OUT", "FAILED LAUNCHES", "AT THE END")
+        headings = ("NODESET", "OUTAGES", "UNAVAILABLE FOR", "FAILED LAUNCHES", "AT THE END")
         console.print(
             "", table(headings, [_nodeset_cells(one, timeline.last) for one in nodesets[:SHOWN]]), ""
         )
         headings = ("LONGEST OUTAGES", "BEGAN (UTC)", "LASTED", "CAUSE", "ZONE")
         console.print(table(headings, map(_outage_cells, timeline.outages(SHOWN))))
-    for line in _advice(timeline):
+    for line in [*_costs(timeline), *_advice(timeline)]:
         console.print(f"\n{plain(line)}")
 
 
@@ -113,6 +134,25 @@ def _nodeset_cells(nodeset: ReplayedNodeset, end: float) -> list[str]:
 def _outage_cells(outage: Record) -> list[str]:
     began, lasted = f"{moment(outage.time):%Y-%m-%d %H:%M}", span(outage.seconds)
     return [outage.key.label, began, lasted, outage.cause, outage.zone or "-"]
+
+
+def _costs(timeline: Timeline) -> Iterator[str]:
+    if timeline.probe_seconds and timeline.has_jobs:
+        yield (
+            f"Counted: failed launches killed {count(timeline.total(What.KILLED), 'job')} and caused"
+            f" {count(timeline.total(What.REQUEUED), 'requeue')}, after which jobs waited"
+            f" {timeline.total(What.WAITED) / 3600:.1f} hours in all to be placed again."
+        )
+    elif timeline.probe_seconds:
+        yield "To count the jobs that were killed or requeued, add slurmctld.log."
+    if timeline.probe_seconds:
+        yield (
+            f"Estimated: probes would have cost {timeline.probe_seconds / 3600:.1f} VM-hours at most, since only the"
+            " last of an outage makes a VM. What alternatives would have cost depends on which you list."
+        )
+    for (name, what), number in sorted(timeline.tallies.items()):
+        if what is What.PREEMPTED:
+            yield f"Counted: {count(number, 'spot preemption')} in {name}."
 
 
 def _advice(timeline: Timeline) -> Iterator[str]:

@@ -1,71 +1,170 @@
-"""Events from a stream of any length: JSON however it is laid out, and log lines."""
+"""Events from a stream of any length: JSON however it is laid out, log lines, YAML and pasted text."""
 
 import base64
 import json
 import re
+import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from click import unstyle
 from pydantic_core import from_json
 
-from capacity_circuit.entries import MAX_ENTRY, read_event
+from capacity_circuit.classify import IGNORED, MAX_ERROR, names_an_error
+from capacity_circuit.entries import MAX_ENTRY, entry_text, read_event
 from capacity_circuit.events import Event
-from capacity_circuit.loglines import parse_line
-from circuit_agent.platforms.toolkit import TOOLKIT
+from capacity_circuit.history import Tally
+from capacity_circuit.launch_log import LaunchLog, is_telling
+from capacity_circuit.loglines import Line, parse_line
+from capacity_circuit.model import Cause
+from circuit_agent.replay.pasted import Passage
 
-MAX_UNRECOGNISED = 1000  # Bad lines before the first good one.
+MAX_UNRECOGNISED = 5_000_000  # Characters before the first thing that is.
+MAX_BAD = 1000  # Bad entries, likewise.
+Found = Event | Tally
 # What lies between entries: space, commas, and an array's brackets, but not the one that starts a log line.
-_BETWEEN = re.compile(r"(?:[\s,\]\ufeff]+|\[(?!\d))*")
+_BETWEEN = re.compile(r"(?:[\s,\]\ufeff]+|\[(?![\dA-Z]))*")
+_A_LOGS_LINE = re.compile(r"(Marking|Resetting) nodes|reason set to: GCP|created \d+ instances")
+_NOT_UNDERSTOOD = "not JSON, nor a log line that starts like 2026-07-01 10:00:00"
 _decode = json.JSONDecoder().raw_decode
 
 
 class Reader:
     def __init__(self, stream: TextIO, complain: Callable[[int, str], None]) -> None:
-        self.stream, self.complain = stream, complain
-        self.recognised = self.bad = 0
-        self._text, self._at, self._ended = "", 0, False
+        self.stream, self._complain = stream, complain
+        self.recognised = self.bad = self.failures = 0
+        self.first_error = 0  # The number of the first line that names an error of Google's.
+        self._text, self._at, self._ended, self._read = "", 0, False, 0
         self._line, self._counted = 1, 0  # The number of the line at that place in the text.
+        self._now, self._log, self._in_log, self._pasted = time.time(), LaunchLog(), False, False
+        self._open_line: tuple[int, Line] | None = None  # A message may run on.
+        self._passage: Passage | None = None
+        self._strays: list[int] = []  # Passages that said nothing, which are no fault among pasted text.
 
-    def __iter__(self) -> Iterator[Event]:
-        in_log = False
-        while self.recognised or self.bad < MAX_UNRECOGNISED:
+    def __iter__(self) -> Iterator[Found]:
+        for found in self._all():
+            if not self.failures and isinstance(found, Event):
+                self.failures += found.diagnosis.cause is not Cause.SUCCESS and found.diagnosis is not IGNORED
+            yield found
+
+    def _all(self) -> Iterator[Found]:
+        while self.recognised or (
+            self.bad < MAX_BAD and self._read - len(self._text) + self._at < MAX_UNRECOGNISED
+        ):
             self._fill()
-            if self.recognised and not in_log:
+            if self.recognised and not self._open_line and not self._passage:
                 yield from self._whole_lines()
-            between = _BETWEEN.match(self._text, self._at)
-            start = self._at = between.end() if between else self._at
+            before, between = self._at, _BETWEEN.match(self._text, self._at)
+            start = between.end() if between else self._at
             if len(self._text) - start <= MAX_ENTRY and not self._ended:
-                continue
-            if start == len(self._text):
-                return
-            try:
-                if self._text[start] == "{":
-                    yield from self._events(self._document(start))
-                    continue
+                self._at = start
+            elif start == len(self._text):
+                break
+            else:
+                yield from self._next(before, start)
+        yield from self._close()
+        yield from self._log.finish()
+        for number in () if self._pasted else self._strays:
+            self.complain(number, _NOT_UNDERSTOOD)
+
+    def complain(self, number: int, what: str) -> None:
+        self.bad += 1
+        self._complain(number, what)
+
+    @contextmanager
+    def _blaming(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            self.complain(number, str(error))
+
+    def _next(self, before: int, start: int) -> Iterator[Found]:
+        number, self._at = self._line_at(start), start
+        line_start = max(before, self._text.rfind("\n", before, start) + 1)
+        runs_on = self._passage and line_start < start and self._text[before:start].isspace()
+        with self._blaming(number):
+            if self._text[start] == "{" and not runs_on:
+                yield from self._close()
+                yield from self._of_document(self._document(start), number)
+            else:
                 # As it is when copied from a web page, or piped from grep with its colours.
-                text = unstyle(self._rest_of_line()).replace("\xa0", " ")
-                line = parse_line(text)
-                if line:
-                    in_log, self.recognised = True, self.recognised + 1
-                    yield from filter(None, [TOOLKIT.read_line(line)])
-                elif not in_log or TOOLKIT.launch_lines.search(text):  # In a log, a traceback runs on.
-                    raise ValueError("not JSON, nor a log line that starts like 2026-07-01 10:00:00")
-            except ValueError as error:
-                self.bad += 1
-                self.complain(self._line_at(start), str(error))
-                if self._at == start:
-                    self._skip_entry(start)
+                text = (
+                    unstyle(self._text[line_start:start] + self._rest_of_line())
+                    .replace("\xa0", " ")
+                    .lstrip("\ufeff")
+                )
+                yield from self._of_text(text, number, after_gap=self._text.count("\n", before, start) > 1)
+        if self._at == start:
+            self._skip_entry(start)
+
+    def _of_text(self, text: str, number: int, *, after_gap: bool) -> Iterator[Found]:
+        self._note_error(text, number)
+        in_yaml = self._passage and self._passage.is_yaml and text[:1].isspace()
+        if line := None if in_yaml else parse_line(text.lstrip(), self._now):
+            yield from self._close()
+            self._in_log, self._open_line = True, (number, line)
+            self.recognised += 1
+        elif self._in_log:  # A traceback, or the rest of a long reason.
+            if _A_LOGS_LINE.search(text):
+                raise ValueError(_NOT_UNDERSTOOD)
+            if self._open_line and len((open_line := self._open_line[1]).message) < MAX_ERROR:
+                self._open_line = (
+                    self._open_line[0],
+                    open_line._replace(message=f"{open_line.message}\n{text}"),
+                )
+        elif (
+            self._passage
+            and self._passage.size < MAX_ENTRY
+            and self._passage.takes(text, after_gap=after_gap)
+        ):
+            self._passage.add(text)
+        else:
+            yield from self._close()
+            self._passage = Passage(number, text)
+
+    def _note_error(self, text: str, number: int) -> None:
+        if not self.first_error and not self.failures and names_an_error(text):
+            self.first_error = number
+
+    def _close(self) -> Iterator[Found]:
+        """Read what could have run on, now that it has not."""
+        open_line, passage, self._open_line, self._passage = self._open_line, self._passage, None, None
+        if open_line:
+            with self._blaming(open_line[0]):
+                yield from self._log.read(open_line[1])
+        if passage:
+            with self._blaming(passage.number):
+                yield from self._of_passage(passage)
+
+    def _of_passage(self, passage: Passage) -> list[Found]:
+        try:
+            document = passage.document()
+            documents = document if isinstance(document, list) else [document]
+            found = [each for one in documents for each in self._of_document(one, passage.number)]
+        except ValueError:
+            if (event := passage.event()) is None:
+                self._strays += [passage.number][: MAX_BAD - len(self._strays)]
+                return []
+            if _A_LOGS_LINE.search(passage.lines[0]):
+                raise ValueError(
+                    _NOT_UNDERSTOOD
+                ) from None  # Its time is spelled in a way that we do not read.
+            found, self.recognised = [event], self.recognised + 1
+        self._pasted = True
+        return found
 
     def _whole_lines(self) -> Iterator[Event]:
-        """The common case, at twice the speed: one good entry on each line. It stops at anything else."""
+        """The common case, at twice the speed: one audit entry on each line. It stops at anything else."""
         text = self._text
         while (
             text.startswith("\n{", self._at)
             and 0 < (end := text.find("\n", self._at + 1)) - self._at <= MAX_ENTRY
         ):
             try:
-                event = read_event(from_json(text[self._at : end]))
+                if "protoPayload" not in (document := from_json(text[self._at : end])):
+                    return
+                event = read_event(document)
             except ValueError:
                 return
             self._at = end
@@ -83,9 +182,10 @@ class Reader:
         if end - start > MAX_ENTRY:
             raise ValueError(f"the entry is longer than the limit of {MAX_ENTRY:,} characters")
         self._at = end
+        self._note_error(self._text[start:end], self._line_at(start))
         return document
 
-    def _events(self, document: object) -> list[Event]:
+    def _of_document(self, document: object, number: int) -> list[Found]:
         match document:
             case {"protoPayload": _}:  # Nearly always, so try it first.
                 pass
@@ -95,10 +195,10 @@ class Reader:
                 except (ValueError, RecursionError):
                     raise ValueError("the Pub/Sub message does not hold JSON") from None
             case {"entries": list(page)} | {"items": list(page)}:
-                return [event for one in page for event in self._events(one)]
-        event = read_event(document)
+                return [found for one in page for found in self._of_document(one, number)]
+        found = from_entry(document, self._log)
         self.recognised += 1
-        return [event]
+        return found
 
     def _fill(self) -> None:
         """Keep a whole entry's worth ahead, so that an error is never only the end of the buffer."""
@@ -106,6 +206,7 @@ class Reader:
             more = self.stream.read(4 * MAX_ENTRY)
             self._line_at(self._at)
             self._text, self._at, self._counted, self._ended = self._text[self._at :] + more, 0, 0, not more
+            self._read += len(more)
 
     def _line_at(self, place: int) -> int:
         if place > self._counted:
@@ -126,9 +227,17 @@ class Reader:
 
     def _skip_entry(self, start: int) -> None:
         """Go on from the next line that starts an entry, and is indented no further than the bad one."""
-        indent = min(start - self._text.rfind("\n", 0, start) - 1, 8)
+        indent = min(start - self._text.rfind("\n", max(0, start - 9), start) - 1, 8)
         following = re.compile(rf"\n(?=[ \t]{{0,{indent}}}\{{|\[?\d{{4}}-)")
         while not (found := following.search(self._text, self._at)) and not self._ended:
             self._at = max(self._at, len(self._text) - 16)
             self._fill()
         self._at = found.end() if found else len(self._text)
+
+
+def from_entry(document: object, log: LaunchLog) -> list[Found]:
+    """An entry that carries a log's line is read with that log's other lines. Raises ValueError."""
+    time, message = entry_text(document) or (None, "")
+    if time is not None and is_telling(message):
+        return list(log.read(Line(time, message)))
+    return [Event(time, IGNORED, "log") if time is not None else read_event(document)]

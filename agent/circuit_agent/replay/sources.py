@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import cast
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.events import Event
-from circuit_agent.replay.reader import Reader
+from circuit_agent.replay.reader import Found, Reader
 
 MAX_COMPLAINTS = 20
+_WHAT_IS_READ = (
+    "Give it resume.log or slurmctld.log as they are, or entries from"
+    " `gcloud logging read --format=json`, in UTF-8"
+)
 
 
-def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Event]:
+def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Found]:
     shown = "standard input" if name == "-" else name
 
     def complain(line: int, what: str) -> None:
@@ -35,10 +38,12 @@ def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Event]:
         raise Problem(f"{shown}: {error.strerror}") from None
     if reader.bad > MAX_COMPLAINTS:
         warn(f"{shown}: {reader.bad - MAX_COMPLAINTS:,} more bad lines")
+    if reader.first_error and not reader.failures:
+        raise Problem(
+            f"{shown}:{reader.first_error}: this names an error of Google's, but no failed launch could be read"
+            f" from the file. {_WHAT_IS_READ}"
+        )
     if not reader.recognised and not reader.bad:
         raise Problem(f"{shown}: nothing recognisable, since it has no entries")
     if not reader.recognised:
-        raise Problem(
-            f"{shown}: nothing recognisable; expected UTF-8 text with log entries as JSON"
-            " (gcloud logging read --format=json), an Operation, slurmctld.log or resume.log"
-        )
+        raise Problem(f"{shown}: nothing recognisable. {_WHAT_IS_READ}")

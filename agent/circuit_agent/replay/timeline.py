@@ -7,22 +7,34 @@ from itertools import groupby
 from operator import attrgetter, itemgetter
 
 from capacity_circuit.events import Event
-from capacity_circuit.history import Record
+from capacity_circuit.history import Record, Tally, What
 from capacity_circuit.keys import CircuitKey
+from capacity_circuit.launch_log import CONTROLLER_LOG, NO_CAUSE
 from capacity_circuit.model import Cause
+from capacity_circuit.tracks import BURST
 from circuit_agent.replay.outages import ReplayedNodeset, Row
 
+PROBE_LIFE = 180  # Seconds, estimated, of a probe's VM that no job takes.
 _UNDATED = 1e11
+# Where another log gives the cause of the same failure.
+_DROP_GUESSES = """DELETE FROM rows AS guess WHERE text = ?1 AND EXISTS (
+    SELECT 1 FROM rows WHERE subject = guess.subject AND time BETWEEN guess.time - ?2 AND guess.time + ?2
+    AND text != ?1 AND cause != 'success')"""
 _OUTAGE = ("time", "key", "what", "end", "count", "cause", "zone", "text")  # As a Record starts.
 
 
 class Timeline:
-    def __init__(self, events: Iterable[Event], now: float) -> None:
+    def __init__(self, events: Iterable[Event | Tally], now: float) -> None:
         self.causes: Counter[str] = Counter()
+        self.tallies: Counter[tuple[str, What]] = Counter()
+        self.has_jobs = False  # Only slurmctld's log tells of them.
         self._db = db = sqlite3.connect("")  # A file that removes itself.
-        db.execute("CREATE TABLE rows (subject, time, cause, zone, text)")
+        db.execute("CREATE TABLE rows (subject, time, cause, zone, text, registration)")
         db.execute("CREATE TABLE outages (time, key, what, until, count, cause, zone, text)")
-        db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", self._rows(events))
+        db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", self._rows(events))
+        if self.has_jobs:
+            db.execute("CREATE INDEX by_time ON rows (subject, time)")
+            db.execute(_DROP_GUESSES, (NO_CAUSE, BURST / 2))
         first, last = db.execute(
             "SELECT min(time), max(time) FROM rows WHERE time < ?", (_UNDATED,)
         ).fetchone()
@@ -38,18 +50,31 @@ class Timeline:
             outages = map(attrgetter(*_OUTAGE), nodeset.follow(its_rows, self.last))
             db.executemany("INSERT INTO outages VALUES (?, ?, ?, ?, ?, ?, ?, ?)", outages)
 
-    def _rows(self, events: Iterable[Event]) -> Iterator[Row]:
+    def _rows(self, events: Iterable[Event | Tally]) -> Iterator[Row]:
         for event in events:
+            if isinstance(event, Tally):
+                self.tallies[event.circuit, event.what] += event.number
+                continue
+            self.has_jobs |= event.source == CONTROLLER_LOG
+            if event.preempted:
+                self.tallies[event.subject, What.PREEMPTED] += len(event.nodes) or 1
             cause = str(event.diagnosis.cause)  # An enum is slow to hash, and this runs millions of times.
             self.causes[cause] += 1
             if cause != "ignored":
                 time = _UNDATED if event.time is None else event.time // 1
-                yield _subject(event), time, cause, event.zone, event.diagnosis.text
+                yield event.subject, time, cause, event.zone, event.diagnosis.text, event.registration
 
     def outages(self, most: int = -1) -> list[Record]:
         """The longest first."""
         rows = self._db.execute("SELECT * FROM outages ORDER BY until - time DESC, rowid LIMIT ?", (most,))
         return [Record(time, CircuitKey(key), *rest) for time, key, *rest in rows]
+
+    @property
+    def probe_seconds(self) -> int:
+        return PROBE_LIFE * sum(one.outages for one in self.nodesets)
+
+    def total(self, what: What) -> int:
+        return sum(number for (_, its), number in self.tallies.items() if its is what)
 
     def zones(self) -> list[str]:
         rows = self._db.execute("SELECT DISTINCT zone FROM rows WHERE zone != '' ORDER BY 1")
@@ -59,10 +84,3 @@ class Timeline:
         """The commonest texts of one cause."""
         query = "SELECT text, count(*) FROM rows WHERE cause = ? GROUP BY text ORDER BY 2 DESC, 1 LIMIT 20"
         return self._db.execute(query, (cause.value,)).fetchall() if self.causes[cause.value] else []
-
-
-def _subject(event: Event) -> str:
-    """With no config, a nodeset is a VM's name up to its last hyphen."""
-    if event.nodes:
-        return event.nodes[0].rpartition("-")[0] or event.nodes[0]
-    return f"(unnamed, {event.zone or 'no zone'})"

@@ -57,7 +57,6 @@ class Launch:
         self._free_names: set[str] = set()  # Seen to have no VM in any zone.
         self._deletions: dict[Path, list[str]] = {}
         self._deleted_at: dict[str, float] = {}  # By a request's first node, as are the rest.
-        self._notified: set[str] = set()
         self._delays: dict[str, list[Arguments]] = {}
 
     def step(self, now: float) -> bool:
@@ -188,8 +187,8 @@ class Launch:
             request.tries.append(Try(choice.name, choice.zones, f"{self.record.id}/{run.name}", now))
             chooser.take(request, choice)
             self._runs.setdefault(run, []).append(request)
-        elif choice is NoTry.WAIT and request.tries[0].run in chooser.heard and first not in self._notified:
-            self._notified.add(first)
+        elif choice is NoTry.WAIT and request.tries[0].run in chooser.heard and not request.waits:
+            request.waits = True
             self._notify(request, jobs)
 
     def _new_run(self) -> Path:

@@ -57,6 +57,7 @@ class Request:
     tries: list[Try] = field(default_factory=list)
     leftovers: list[str] = field(default_factory=list)  # They may have a VM, though the launch failed.
     given_back: bool = False  # Whether the deletion of those has begun.
+    waits: bool = False  # Whether its jobs have been told that they wait.
     told_at: float = 0  # When Slurm was told that it had failed.
     ended: float = 0
 

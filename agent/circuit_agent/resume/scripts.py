@@ -19,6 +19,7 @@ from typing import Any
 import yaml
 
 from capacity_circuit.hostlist import expand, fold
+from circuit_agent.base.merge import merged
 from circuit_agent.resume.record import Arguments, Outcome, nodes_named
 
 Json = dict[str, Any]
@@ -75,7 +76,7 @@ class Scripts:
         (run / "scontrol").write_text(_SCONTROL)
         (run / "scontrol").chmod(0o700)
         (run / "real").symlink_to(self.bin_dir / "scontrol")
-        copy = _merged(self.config, changes) | {"slurm_bin_dir": str(run), "slurm_log_dir": str(run)}
+        copy = merged(self.config, changes) | {"slurm_bin_dir": str(run), "slurm_log_dir": str(run)}
         (run / "config.yaml").touch(0o600)
         (run / "config.yaml").write_text(json.dumps(copy, default=str, ensure_ascii=False))
         (run / "jobs.json").write_text(self._jobs_on(nodes))
@@ -127,13 +128,6 @@ class Scripts:
 
 def allocated(job: Json) -> frozenset[str]:
     return expand(job.get("nodes_alloc") or "")
-
-
-def _merged(config: Any, changes: Any) -> Any:
-    """A null stays, since it tells Compute Engine to drop the template's value."""
-    if not isinstance(changes, dict) or not isinstance(config, dict):
-        return changes
-    return config | {key: _merged(config.get(key), value) for key, value in changes.items()}
 
 
 def _text(path: Path) -> str:

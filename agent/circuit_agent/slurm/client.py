@@ -1,6 +1,7 @@
 """Slurm's tools: three calls for a snapshot, and one for a change. And its logs."""
 
 import grp
+import os
 import secrets
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from capacity_circuit.loglines import Line
 from circuit_agent.base.commands import Commands
 from circuit_agent.slurm import listings
 from circuit_agent.slurm.logs import ControllerLog, LaunchLog, Position
-from circuit_agent.slurm.snapshot import Settings, Snapshot
+from circuit_agent.slurm.snapshot import Job, Settings, Snapshot
 
 SETTINGS_AGE = 300
 
@@ -49,8 +50,7 @@ class Client:
         if not (log := self._settings.values.get("SlurmctldLogFile")):
             return LogNews()
         if self._controller is None or self._controller.path != Path(log):
-            for follower in filter(None, (self._controller, self._platform)):
-                follower.close()
+            self.close()
             self._controller = ControllerLog(Path(log), self.resume_from)
             self._platform = LaunchLog(Path(log).with_name(self.launch_log)) if self.launch_log else None
         return LogNews(*self._controller.lines(), self._platform.lines() if self._platform else ())
@@ -73,7 +73,7 @@ class Client:
         with self._reading(), ThreadPoolExecutor(2) as pool:
             nodes = pool.submit(self.run, "sinfo", "-ah", "-O", listings.columns(listings.NODE_FIELDS, mark))
             reserved = pool.submit(self.run, "scontrol", "-o", "show", "reservations")
-            which = ("-ahr" if unfold_arrays else "-ah", "-t", "all")
+            which = ("-ahr" if unfold_arrays else "-ah", "-t", "all", "--sort=-p,i")
             jobs = listings.parse_jobs(
                 self.run("squeue", *which, "-O", listings.columns(listings.JOB_FIELDS, mark)), mark
             )
@@ -81,6 +81,25 @@ class Client:
             return Snapshot(
                 now, groups, partitions, jobs, listings.parse_reservations(reserved.result()), settings
             )
+
+    def privileged(self, settings: Settings) -> bool:
+        return os.geteuid() == 0 or settings.values.get("SlurmUser", "").endswith(f"({os.geteuid()})")
+
+    def accepts(self, job: Job, partition: str) -> bool:
+        """Slurm's own judgement of a user's rights, which it gives without queueing anything."""
+        asked = {
+            "partition": partition,
+            "nodes": job.size,
+            "account": job.needs.account,
+            "qos": job.needs.qos,
+        }
+        if os.geteuid() == 0 and job.needs.user != "root":
+            asked |= {"uid": job.needs.user, "gid": job.needs.group}
+        options = [f"--{key}={value}" for key, value in asked.items() if value]
+        with suppress(Problem):
+            self.run("sbatch", "--test-only", "--chdir=/", "--time=1", "--wrap=true", *options)
+            return True
+        return False
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -91,6 +110,10 @@ class Client:
         except Problem as problem:
             self.forget_settings()
             raise Problem(f"cannot read Slurm (is slurmctld up?): {problem}") from None
+
+    def close(self) -> None:
+        for follower in filter(None, (self._controller, self._platform)):
+            follower.close()
 
     def forget_settings(self) -> None:
         self._settings_read = -inf

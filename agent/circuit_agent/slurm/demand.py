@@ -70,6 +70,12 @@ class Demand:
             for name in want.nodesets:
                 self.by_nodeset[name].append(want)
 
+    def want_of(self, job: Job) -> Want:
+        """Whether or not it is waiting for nodes."""
+        return self._want(
+            self._reach(job.partitions, job.size, job.needs), job.size, job.needs.cpus, job.requested
+        )
+
     def _reach(self, partitions: str, size: int, needs: Needs) -> _Reach:
         settings, names = self.snapshot.settings, partitions.split(",")
         if len(names) > 1:  # Otherwise Slurm's reason for the wait has said whether the partition admits it.

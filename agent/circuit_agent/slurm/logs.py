@@ -106,7 +106,7 @@ class LaunchLog(Follower):
         entries: list[tuple[float, list[str]]] = []
         for text in self.read():
             with suppress(ValueError):
-                if line := parse_line(text):
+                if line := parse_line(text, self.written):
                     entries.append((line.time, [line.message]))
                 elif entries:
                     entries[-1][1].append(text)

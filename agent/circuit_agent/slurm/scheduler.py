@@ -21,14 +21,17 @@ from circuit_agent.slurm.doctor import checks
 from circuit_agent.slurm.drain_watch import DrainWatch
 from circuit_agent.slurm.failover.reconciler import Failover
 from circuit_agent.slurm.failover.situation import Site
+from circuit_agent.slurm.job_comments import JobComments, edits
 from circuit_agent.slurm.launcher.reconciler import Launcher
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import IdlePower
+from circuit_agent.slurm.preemptions import Preemptions, in_snapshot
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.reasons import DrainReasons, ReasonHistory, ReasonRules
 from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot, union
 from circuit_agent.slurm.topology.reconciler import TopologyFile
 from circuit_agent.slurm.why import why
+from circuit_agent.slurm.why.circuits import Circuits
 
 # Lines of slurmctld's that are worth a pass. Anyone can forge one, so they lead only to a read.
 _TROUBLE = re.compile(
@@ -65,6 +68,7 @@ class Slurm:
             self.reconcilers.append(IdlePower(notes, self._configure, config.power.seconds))
         if config.topology:
             self.reconcilers.append(TopologyFile(notes, run, config, config.topology))
+        self.reconcilers.append(JobComments(notes, run))
 
     def _claimed(self) -> Nodes:
         return self._watch.contested.union(self._reasons.standing)
@@ -113,11 +117,22 @@ class Slurm:
         return bool(reconfigured or progress or recorded or _TROUBLE.search(news.text))
 
     def release(self, reading: Reading) -> Sequence[Action]:
-        return [exclusions.release(name) for name in exclusions.in_place(reading.snapshot)]
+        releases = [exclusions.release(name) for name in exclusions.in_place(reading.snapshot)]
+        return [*releases, *edits(reading.snapshot, {}, most=len(reading.snapshot.jobs))]
+
+    def close(self) -> None:
+        self.client.close()
+        self.folder.leave()
 
     def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
         snapshot = self.client.read(now, unfold_arrays=bool(re.fullmatch(r"\d+_\d+", subject)))
-        return why(subject, snapshot, rows, self.notes.recall(ReasonHistory).by_node)
+        circuits = Circuits(
+            snapshot, rows, self.config.observe_only, self.client.privileged(snapshot.settings)
+        )
+        preempted = self.notes.recall(Preemptions) if rows else in_snapshot(snapshot, self.platform)
+        return why(
+            subject, circuits, self.notes.recall(ReasonHistory).by_node, preempted, self.client.accepts
+        )
 
     def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]:
         return checks.examine(self.config, nodesets, self.client, now)

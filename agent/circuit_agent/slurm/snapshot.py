@@ -75,6 +75,11 @@ class Job(NamedTuple):
         return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans]
 
     @property
+    def addressable(self) -> str:
+        """As scontrol takes it: without an array's throttle."""
+        return re.sub(r"%\d+", "", self.id)
+
+    @property
     def number(self) -> int:
         """How many jobs it stands for."""
         return sum(map(len, self.tasks)) if self.id.endswith("]") else 1

@@ -134,6 +134,7 @@ def changes(alternative: Alternative) -> Json:
     if "reservation" in alternative.differs_in:
         found |= {"reservation_name": alternative.reservation, "future_reservation": ""}
         if not alternative.reservation:
+            properties["scheduling"] = _SCHEDULING[alternative.spot]  # It may have been RESERVATION_BOUND.
             properties["reservationAffinity"] = {
                 "consumeReservationType": "NO_RESERVATION",
                 "key": None,

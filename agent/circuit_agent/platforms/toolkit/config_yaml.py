@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from capacity_circuit.errors import Problem, first_error
 from capacity_circuit.model import Nodeset
 from circuit_agent.base.instance_templates import Json, shape
+from circuit_agent.base.merge import merged
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,17 @@ class Blueprint:
 
 
 def _nodeset(name: str, nodes: str, settings: Json, template: Json | None) -> Nodeset:
+    keys = shape(merged(template or {}, settings.get("instance_properties") or {}))
+    keys["reservation"] = (
+        settings.get("reservation_name") or settings.get("future_reservation") or keys["reservation"]
+    )
+    keys["flex_start"] |= bool((settings.get("dws_flex") or {}).get("enabled"))
     return Nodeset(
         name=name,
         nodes=nodes,
         zones=settings.get("zone_policy_allow") or (),
-        reservation=settings.get("reservation_name") or settings.get("future_reservation") or "",
-        flex_start=(settings.get("dws_flex") or {}).get("enabled") or False,
         placement=settings.get("enable_placement") or False,
-        **(shape({**template, **(settings.get("instance_properties") or {})}) if template else {}),
+        **(keys if template else {key: keys[key] for key in ("reservation", "flex_start")}),
     )
 
 

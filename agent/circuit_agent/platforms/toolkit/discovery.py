@@ -122,8 +122,9 @@ def _missing(
 ) -> tuple[str, list[str], list[str]] | None:
     """Only pools and alternatives need to know what a VM is."""
     tables = [table for one in config.nodesets.values() for table in one.alternatives]
-    # Release 0.1.0 kept less of a template than alternatives need.
-    have = {link for link, one in known.by_link.items() if not tables or one.keys() >= set(KEPT)}
+    have = {
+        link for link, one in known.by_link.items() if one.keys() >= set(KEPT)
+    }  # Release 0.1.0 kept less.
     links = [link for link in blueprint.templates if link not in have] if config.cloud or tables else []
     names = sorted({one.machine_type for one in tables} - {"", *known.machine_types})
     return (blueprint.project, links, names) if links or names else None

@@ -1,6 +1,7 @@
 """What slurmctld's log says about its restarts, and what followed them."""
 
 import re
+import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
@@ -73,6 +74,6 @@ def _read(wanted: re.Pattern[str], *paths: Path) -> dict[str, list[float]]:
 
 def _time(text: str, start: str) -> list[float]:
     with suppress(ValueError):
-        if (line := parse_line(text)) and line.message.startswith(start):
+        if (line := parse_line(text, time.time())) and line.message.startswith(start):
             return [line.time]
     return []

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from capacity_circuit.classify import SUCCESS, classify
-from capacity_circuit.events import Event
+from capacity_circuit.events import TIMED_OUT, Event
 from capacity_circuit.hostlist import expand
 from capacity_circuit.loglines import Line
-from circuit_agent.platforms.platform import TIMED_OUT, Platform
+from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.failover.bounces import TOGETHER
 from circuit_agent.slurm.snapshot import NO_VM, Snapshot, union
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from capacity_circuit.decision import Decision
+from capacity_circuit.events import TIMED_OUT
 from capacity_circuit.model import Nodeset
-from circuit_agent.platforms.platform import TIMED_OUT
 from circuit_agent.slurm.choices import dearer
 from circuit_agent.slurm.demand import Want
 from circuit_agent.slurm.failover.situation import Situation

@@ -11,7 +11,7 @@ from capacity_circuit.policy import AHEAD, Circumstances
 from circuit_agent.base.reconciler import NodesetEvent, Observation
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import exclusions
-from circuit_agent.slurm.failover import bounces, events
+from circuit_agent.slurm.failover import bounces, events, tallies
 from circuit_agent.slurm.failover.notes import RECENT, FailoverNotes, Failure, Launch, SpareVM
 from circuit_agent.slurm.failover.resumed import Resumed
 from circuit_agent.slurm.reading import Reading
@@ -34,8 +34,13 @@ def observe(before: FailoverNotes, reading: Reading, platform: Platform) -> tupl
         for nodeset in reading.nodesets
         if (nodes := nodeset.names.intersection(event.nodes)) and (event.time or now) <= now + AHEAD
     ]
-    failed = [(nodeset, event) for nodeset, event in found if event.diagnosis.cause is not Cause.SUCCESS]
-    notes = _with_failures(notes, failed, reading, resumed.may_have_vm)
+    failed = [
+        (nodeset, event)
+        for nodeset, event in found
+        if event.diagnosis.cause is not Cause.SUCCESS and not _had_failed_already(event, before)
+    ]
+    unsure = (event.nodes for _, event in failed if platform.may_leave_vm.match(event.diagnosis.text))
+    notes = _with_failures(notes, failed, reading, resumed.may_have_vm.union(*unsure))
     succeeded = [
         (nodeset, _dated(event, notes, nodeset))
         for nodeset, event in found
@@ -43,6 +48,7 @@ def observe(before: FailoverNotes, reading: Reading, platform: Platform) -> tupl
     ]
     notes, victims = bounces.match(notes, reading, platform)
     refused = [(one.nodeset, _refusal(one)) for one in victims if one.job.size > 1]
+    notes, counts = tallies.of_jobs(notes, victims, reading)
     notes, evidence = resumed.evidence(notes, [*failed, *succeeded, *refused])
     created = resumed.created.union(*(event.nodes for _, event in succeeded))
     notes = replace(
@@ -58,7 +64,14 @@ def observe(before: FailoverNotes, reading: Reading, platform: Platform) -> tupl
     circumstances |= {
         one.name: circumstances[name] for name, some in reading.alternatives.items() for one in some
     }
-    return notes, Observation(evidence, circumstances)
+    return notes, Observation(evidence, circumstances, counts)
+
+
+def _had_failed_already(event: Event, notes: FailoverNotes) -> bool:
+    """If nobody returns it, as with `observe_only`, a node whose launch has failed goes on to time out."""
+    return event.registration and all(
+        node in notes.failed_nodes and node not in notes.launches for node in event.nodes
+    )
 
 
 def _events(
@@ -94,7 +107,7 @@ def _with_failures(
 ) -> FailoverNotes:
     snapshot, now = reading.snapshot, reading.snapshot.time
     failures = {one.name: notes.failures.get(one.name, ()) for one in reading.nodesets}
-    no_vm = dict(notes.failed_nodes)
+    no_vm = notes.failed_nodes | dict.fromkeys(notes.failed_nodes.keys() & snapshot.down, now)
     for nodeset, event in failed:
         time, nodes, known = (event.time or now) // 1, fold(event.nodes), failures[nodeset.name]
         if not any(

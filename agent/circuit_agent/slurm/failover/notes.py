@@ -90,6 +90,7 @@ class FailoverNotes:
     allocations: dict[str, Allocation] = field(default_factory=dict)
     bounces: dict[str, Bounce] = field(default_factory=dict)
     moved_jobs: dict[str, float] = field(default_factory=dict)  # When its delay was first lifted.
+    counted: dict[str, float] = field(default_factory=dict)  # What the history has of each, and since when.
 
     def last_failure(self, nodeset: str) -> float:
         failures = self.failures.get(nodeset)

@@ -20,7 +20,7 @@ from circuit_agent.slurm.actions import (
     ReturnNodes,
     batches,
 )
-from circuit_agent.slurm.failover import bounces
+from circuit_agent.slurm.failover import bounces, tallies
 from circuit_agent.slurm.failover.allowance import Allowance
 from circuit_agent.slurm.failover.probes import probes
 from circuit_agent.slurm.failover.situation import Situation
@@ -48,7 +48,8 @@ def plan(situation: Situation) -> Plan:
         if name not in wanted and exclusions.nodeset_of(name) not in others:
             actions.append(exclusions.release(name))
     rows = [part.row(others.get(part.name)) for part in parts]
-    return Plan(actions, _again(parts, actions, situation), rows=rows, stranded=situation.stranded)
+    gauges, again = list(tallies.gauges(ours, situation)), _again(parts, actions, situation)
+    return Plan(actions, again, gauges=gauges, rows=rows, stranded=situation.stranded)
 
 
 def _moves(ours: Mapping[str, "NodesetPlan"], situation: Situation) -> Iterator[MoveJobs]:
@@ -118,7 +119,10 @@ class NodesetPlan(Allowance):
         site, comment = self.situation.site, ""
         if self.blocks and self.snapshot.settings.has_comments:
             row = self.row(None)
-            text = [explain(self.name, row.decision, lasting=True), *explain_alternatives(row, lasting=True)]
+            text = [
+                explain(self.nodeset, row.decision, lasting=True),
+                *explain_alternatives(row, lasting=True),
+            ]
             comment = exclusions.signed(" ".join(text), site.owner)
         for name, nodes in self.blocks.items():
             have = self.snapshot.reservations.get(name)

@@ -4,14 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from capacity_circuit.decision import Decision
+from capacity_circuit.history import Tally, What
 from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, Observation, Plan, Reconciler
+from circuit_agent.slurm import preemptions
 from circuit_agent.slurm.failover import launches
 from circuit_agent.slurm.failover.bounces import CLEAN_UP
 from circuit_agent.slurm.failover.notes import FailoverNotes, intend
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
+from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes
 from circuit_agent.slurm.vms import VMs
@@ -47,7 +50,12 @@ class Failover(Reconciler[Reading]):
         notes, observation = launches.observe(self.notes.recall(FailoverNotes), reading, self.site.platform)
         self.notes.remember(notes)
         self._last_failure = max(map(notes.last_failure, notes.failures), default=0)
-        return observation
+        known, vms = self.notes.recall(Preemptions), self.notes.recall(VMs)
+        known, preempted = preemptions.follow(known, reading, vms, self.site.platform)
+        self.notes.remember(known)
+        return replace(
+            observation, tallies=[*observation.tallies, *(Tally(one, What.PREEMPTED) for one in preempted)]
+        )
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         snapshot, notes = reading.snapshot.claimed_too(self.claimed()), self.notes.recall(FailoverNotes)
@@ -56,6 +64,17 @@ class Failover(Reconciler[Reading]):
             snapshot, notes, reading.nodesets, decisions, self.site, now, reading.alternatives, vms
         )
         planned = plan(situation)
+        if (preempted := self.notes.recall(Preemptions)).recent:
+            rows = [
+                replace(
+                    row,
+                    preemptions=preempted.by_pool(
+                        row.nodeset, *reading.alternatives.get(row.nodeset.name, ())
+                    ),
+                )
+                for row in planned.rows
+            ]
+            planned = replace(planned, rows=rows)
         struggling = {
             one.nodeset
             for one in reading.records

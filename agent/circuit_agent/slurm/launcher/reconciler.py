@@ -1,18 +1,16 @@
 """The resume program's orders and records, as the pass sees them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
-from capacity_circuit.history import What
-from capacity_circuit.hostlist import fold
-from capacity_circuit.model import MAX_TEXT
+from capacity_circuit.history import Tally, What
 from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
-from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler, Tally
+from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
 from circuit_agent.resume.folder import Folder
 from circuit_agent.resume.orders import Orders
 from circuit_agent.slurm import vms
@@ -23,9 +21,7 @@ from circuit_agent.slurm.launcher.orphans import RemoveRecord, SaveRecord, clear
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.vms import VMs
 
-# In seconds.
-PROBE_STARTS_WITHIN = 20
-TALLY_EVERY = 300
+PROBE_STARTS_WITHIN = 20  # Seconds.
 
 # From a nodeset's name to its jobs that have nowhere else to go, and until when others are not to bounce again.
 Patience = Callable[[str], tuple[list[str], dict[str, float]]]
@@ -36,9 +32,6 @@ class LauncherNotes:
     NAME: ClassVar[str] = "launcher 1"
 
     probes: dict[str, tuple[str, float]] = field(default_factory=dict)  # By node, the choice and when.
-    tallied: dict[str, float] = field(
-        default_factory=dict
-    )  # Node-seconds that the history has, by alternative.
 
 
 @dataclass(frozen=True)
@@ -81,13 +74,19 @@ class Launcher(Reconciler[Reading]):
             )
             wake_times += [wait for one in alternatives if (wait := choices.allowed_from(one) - now) > 0]
         heard = sorted({one.run for record in reading.records for _, one in record.tries if one.error})
-        tallies = list(_tallies(known, notes.tallied))
-        tallied = notes.tallied | {one.circuit: known.node_seconds[one.circuit] for one in tallies}
+        running = [
+            (origin.choice, nodes) for name in known.by_nodeset for origin, nodes in known.live(name).items()
+        ]
+        gauges = [
+            Tally(name, What.ALTERNATIVE, len(nodes))
+            for name, nodes in running
+            if name not in known.by_nodeset
+        ]
         actions = [
             Publish(Orders(now, str(self.toolkit_config), by_nodeset, heard)),
             *clear_up(reading, known.boot_times, now),
         ]
-        return Plan(actions, min(wake_times), notes=LauncherNotes(probes, tallied), tallies=tallies)
+        return Plan(actions, min(wake_times), notes=LauncherNotes(probes), gauges=gauges)
 
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
         """Slurm starts a probe within a second, which may be before this pass has published."""
@@ -116,13 +115,3 @@ class Launcher(Reconciler[Reading]):
                     super().apply(action)
         except OSError as error:
             raise Problem(f"{self.folder.path}: {error.strerror}") from None
-
-
-def _tallies(known: VMs, tallied: Mapping[str, float]) -> Iterator[Tally]:
-    running = {
-        origin.choice: nodes for name in known.by_nodeset for origin, nodes in known.live(name).items()
-    }
-    for name, seconds in known.node_seconds.items():
-        nodes, new = running.get(name, []), round(seconds - tallied.get(name, 0))
-        if new > TALLY_EVERY * len(nodes):
-            yield Tally(name, What.ALTERNATIVE, new, fold(nodes)[:MAX_TEXT])

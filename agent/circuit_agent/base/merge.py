@@ -1,0 +1,10 @@
+"""Merging one JSON object over another."""
+
+from typing import Any
+
+
+def merged(base: Any, changes: Any) -> Any:
+    """A null stays, since it tells Compute Engine to drop the template's value."""
+    if not isinstance(changes, dict) or not isinstance(base, dict):
+        return changes
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}

@@ -1,0 +1,1 @@
+"""Telling people of outages, with no cloud."""

@@ -1,0 +1,147 @@
+"""What people are told, and when. Pure.
+
+The report is compared with what they have been told already, so a restart repeats nothing.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from capacity_circuit.decision import Phase
+from capacity_circuit.report import Report, Row
+from capacity_circuit.text import iso, plain, span
+from circuit_agent.base.actions import brief
+from circuit_agent.base.explain import cause_of, explain
+from circuit_agent.base.output import decision_json
+
+# In seconds.
+GATHER = 10  # What changes this close together is one message, as in a regional event.
+GAP = 60  # Between messages.
+FLAPPING = 3600  # A circuit that opens again this soon after it was called closed...
+SETTLE = 1800  # ...is not called closed again until it has stayed so for this long.
+MOST_LINES = 10
+
+
+class Kind(StrEnum):
+    OPENED = "opened"
+    CLOSED = "closed"
+    STRANDED = "stranded"
+    DEARER = "dearer"
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    subject: str  # A nodeset, a partition or an alternative.
+    text: str
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Told:
+    NAME: ClassVar[str] = "told 1"
+
+    # By nodeset.
+    open_since: dict[str, float] = field(default_factory=dict)
+    closed_at: dict[str, float] = field(default_factory=dict)
+    last_limited: dict[str, float] = field(default_factory=dict)
+    # Partitions and alternatives that have been told of, each with when it was last so.
+    conditions: dict[str, float] = field(default_factory=dict)
+    gathering_since: float = 0
+    sent_at: float = 0
+
+
+def advance(told: Told, report: Report, now: float) -> tuple[Told, list[Change]]:
+    """The changes to send now, if any."""
+    rows = {row.nodeset.name: row for row in report.rows}
+    present = {f"{one.kind} {one.subject}": one for one in _conditions(report)}
+    # A condition is news again once every circuit has been called closed, or when it has long been over.
+    lingering = {
+        key: time for key, time in told.conditions.items() if told.open_since and now - time < SETTLE
+    }
+    told = replace(
+        told,
+        open_since={name: time for name, time in told.open_since.items() if name in rows},
+        closed_at={
+            name: time
+            for name, time in told.closed_at.items()
+            if name in told.open_since or now - time < FLAPPING
+        },
+        last_limited={
+            name: now if rows[name].decision.limited else told.last_limited.get(name, now)
+            for name in told.open_since.keys() & rows.keys()
+        },
+        conditions=lingering | dict.fromkeys(told.conditions.keys() & present.keys(), now),
+    )
+    changes = [
+        *_of_circuits(told, report.rows, now),
+        *(one for key, one in present.items() if key not in told.conditions),
+    ]
+    if not changes:
+        return replace(told, gathering_since=0), []
+    since = min(now, told.gathering_since or now)
+    if now - since < GATHER or 0 <= now - told.sent_at < GAP:
+        return replace(told, gathering_since=since), []
+    opened = {
+        one.subject: rows[one.subject].decision.since or now for one in changes if one.kind is Kind.OPENED
+    }
+    closed = {one.subject: now for one in changes if one.kind is Kind.CLOSED}
+    open_since = {name: time for name, time in told.open_since.items() if name not in closed} | opened
+    return Told(
+        open_since,
+        told.closed_at | closed,
+        told.last_limited,
+        dict.fromkeys(present, now) | told.conditions,
+        0,
+        now,
+    ), changes
+
+
+def _of_circuits(told: Told, rows: Sequence[Row], now: float) -> Iterator[Change]:
+    for row in rows:
+        name, decision = row.nodeset.name, row.decision
+        if name not in told.open_since and decision.out:
+            text = explain(row.nodeset, decision, probes=False)
+            yield Change(Kind.OPENED, name, text, decision_json(decision) | {"summary": cause_of(decision)})
+        elif name in told.open_since and decision.phase is Phase.HEALTHY:
+            ended = told.last_limited[name]
+            if name not in told.closed_at or now - ended >= SETTLE:
+                text = f"The circuit of {name} is closed again, after {span(ended - told.open_since[name])}."
+                yield Change(Kind.CLOSED, name, text, decision_json(decision))
+
+
+def _conditions(report: Report) -> Iterator[Change]:
+    for partition in report.stranded:
+        yield Change(Kind.STRANDED, partition, f"Partition {partition} has no capacity left.")
+    for one in (
+        one for row in report.rows for one in row.alternatives if one.nodes and one.alternative.dearer
+    ):
+        text = f"Nodeset {one.alternative.of} now runs {brief(one.nodes)} on {one.alternative.label}, which may cost more."
+        yield Change(Kind.DEARER, one.alternative.name, text, {"nodes": one.nodes})
+
+
+def message(report: Report, changes: Sequence[Change], now: float) -> dict[str, Any]:
+    lines = [one.text for one in changes]
+    if len(changes) > MOST_LINES // 2:  # Each opening is several sentences.
+        lines = [
+            f"{one.subject} is out: {one.details['summary']}." if one.kind is Kind.OPENED else one.text
+            for one in changes
+        ]
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES:] = [f"And {len(lines) - MOST_LINES} more: see capacity-circuit status."]
+    heading = f"Cluster {report.cluster}" + (
+        " (the agent only observes, and changes nothing)" if report.observe_only else ""
+    )
+    return {
+        "format": 1,
+        "cluster": report.cluster,
+        "time": iso(now),
+        "text": "\n".join(_inert(line) for line in (f"{heading}:", *lines)),
+        "transitions": [{"kind": one.kind.value, "subject": one.subject, **one.details} for one in changes],
+    }
+
+
+def _inert(text: str) -> str:
+    """Slack and Google Chat both read a mention or a link in angle brackets."""
+    return plain(text).replace("<", "\u2039").replace(">", "\u203a")

@@ -1,0 +1,86 @@
+"""Spot VMs that were taken back, and the jobs that were on them. They open no circuit. Pure."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from capacity_circuit.model import Nodeset
+from circuit_agent.platforms.platform import Platform
+from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.snapshot import NO_NODES, Group, Job, Snapshot, names
+from circuit_agent.slurm.vms import VMs
+
+# In seconds.
+SHOWN_FOR = 86400
+REQUEUED_WITHIN = 60  # A job is back in the queue once its other nodes are clean.
+
+
+@dataclass(frozen=True)
+class Preemptions:
+    NAME: ClassVar[str] = "preemptions 1"
+
+    down: dict[str, float] = field(
+        default_factory=dict
+    )  # Nodes that have been counted, and when it happened.
+    recent: tuple[
+        tuple[float, str, str], ...
+    ] = ()  # Each is a time, a node, and the choice that made its VM.
+
+    def by_pool(self, *choices: Nodeset) -> dict[str, int]:
+        counts = {_pool(one): sum(choice == one.name for _, _, choice in self.recent) for one in choices}
+        return {pool: number for pool, number in counts.items() if number}
+
+    def node_of(self, job: Job, snapshot: Snapshot) -> str:
+        """The node whose preemption ended the job's last run, if one did."""
+        return next(
+            (node for time, node, _ in reversed(self.recent) if _ended_by(job, node, time, snapshot)), ""
+        )
+
+
+def _pool(choice: Nodeset) -> str:
+    """Which zone of several a VM was in is not known."""
+    return " or ".join(key.label for key in choice.pools.values()) or choice.name
+
+
+def _preempted(snapshot: Snapshot, platform: Platform) -> Iterator[Group]:
+    return (one for one in snapshot.groups if "down" in one.flags and platform.preempted.search(one.reason))
+
+
+def in_snapshot(snapshot: Snapshot, platform: Platform) -> Preemptions:
+    """As much as a node's reason still shows."""
+    return Preemptions(
+        recent=tuple((one.time, node, "") for one in _preempted(snapshot, platform) for node in one.nodes)
+    )
+
+
+def follow(
+    before: Preemptions, reading: Reading, vms: VMs, platform: Platform
+) -> tuple[Preemptions, list[str]]:
+    """Also returns the choice of each that is new."""
+    snapshot = reading.snapshot
+    down = {
+        node: before.down.get(node, one.time) for one in _preempted(snapshot, platform) for node in one.nodes
+    }
+    new = [
+        (
+            down[node],
+            node,
+            vm.origin.choice if (vm := vms.by_nodeset.get(one.name, {}).get(node)) else one.name,
+        )
+        for one in (reading.nodesets if down else ())
+        for node in one.names & (down.keys() - before.down.keys())
+    ]
+    recent = tuple(one for one in (*before.recent, *new) if snapshot.time - one[0] < SHOWN_FOR)
+    return Preemptions(down, recent[-5000:]), [choice for _, _, choice in new]
+
+
+def _ended_by(job: Job, node: str, time: float, snapshot: Snapshot) -> bool:
+    if job.state == "NODE_FAIL":
+        return abs(job.ended - time) <= 2 and node in names(job.nodes)
+    requeued = job.state == "PENDING" and job.restarts > 0
+    then = -2 <= job.submitted - time <= (REQUEUED_WITHIN if job.size > 1 else 5)
+    return (
+        requeued
+        and then
+        and any(node in snapshot.partitions.get(one, NO_NODES) for one in job.partitions.split(","))
+    )
