@@ -9,6 +9,7 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 home=/opt/capacity-circuit
 unit=/etc/systemd/system/capacity-circuit.service
 config=/etc/capacity-circuit/config.toml
+stub=/etc/capacity-circuit/resume
 [ "$(id -u)" = 0 ] || { echo "Run this as root." >&2; exit 1; }
 
 if [ "${1:-}" = --uninstall ]; then
@@ -17,8 +18,13 @@ if [ "${1:-}" = --uninstall ]; then
   rm -r "$home" "$unit" /usr/bin/capacity-circuit
   systemctl daemon-reload
   echo "Removed. The config and /var/lib/capacity-circuit are kept."
+  echo "So is $stub, which now hands every launch to the Toolkit. Delete it once slurm.conf does not name it."
   exit
 fi
+
+# First, since slurm.conf may name it already, and in one step, since Slurm may run it at any moment.
+install -D -m 755 "$checkout/deploy/resume" "$stub.new"
+mv "$stub.new" "$stub"
 
 user=${AGENT_USER:-$(sed -n 's/^User=//p' "$unit" 2>/dev/null || echo slurm)}
 id "$user" >/dev/null || { echo "Set AGENT_USER to the scheduler's own user." >&2; exit 1; }

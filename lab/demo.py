@@ -1,16 +1,24 @@
-"""`make demo`: a job meets a stockout on a real Slurm. Each line is printed when it is seen to happen."""
+"""`make demo`: jobs meet a stockout on a real Slurm. Each line is printed when it is seen to happen."""
 
 import time
 
 from capacity_circuit.hostlist import fold
 from lab import roots
 from lab.compute import Compute
+from lab.defended import AWAY, HOME, defended
 from lab.layout import Layout
 from lab.product import Product
 from lab.slurm import Cluster
 from lab.wait import until
 
-ZONE = "us-central1-a"
+
+class Narrator:
+    def __init__(self, heading: str) -> None:
+        print(f"\n{heading}\n", flush=True)
+        self.began = time.time()
+
+    def __call__(self, text: str, when: float | None = None) -> None:
+        print(f"{(when or time.time()) - self.began:5.0f} s  {text}", flush=True)
 
 
 def main() -> None:
@@ -21,23 +29,38 @@ def main() -> None:
             "  .venv/bin/capacity-circuit replay docs/examples/resume.log"
         )
     roots.root()
-    print("Starting a real Slurm, with a stand-in for Compute Engine. The demo takes about two minutes.\n")
+    print("Starting a real Slurm, with a stand-in for Compute Engine. The demo takes about two minutes.")
+    with Compute(delay=2) as compute, defended(Layout(sizes={"a": 8}), compute) as (cluster, product):
+        _another_zone(compute, cluster, product)
     with (
         Compute(delay=2) as compute,
         Cluster(Layout(partitions={"main": "ALL Default=YES"}), compute) as cluster,
     ):
         product = Product(cluster.box, cluster.config())
         with product.agent():
-            _story(compute, cluster, product)
+            _another_nodeset(compute, cluster, product)
 
 
-def _story(compute: Compute, cluster: Cluster, product: Product) -> None:
-    began = time.time()
+def _another_zone(compute: Compute, cluster: Cluster, product: Product) -> None:
+    tell = Narrator(f"1. One nodeset, in {HOME}, with {AWAY} as its alternative")
+    compute.run_out(HOME)
+    with cluster.spawn("srun", "printenv", "SLURMD_NODENAME") as srun:
+        tell(f"A user runs srun. {HOME} has run out.")
+        failure = until(compute.failures, "a stockout")[0]
+        tell(
+            f"Stockout: {fold(failure.nodes)} cannot be created. Alone, Slurm would kill the srun now.",
+            failure.time,
+        )
+        launch = until(lambda: [one for one in compute.launches if not one.failed], "the next try")[0]
+        tell(f"The resume program has created {fold(launch.nodes)} in {launch.zone} instead.", launch.time)
+        code = srun.popen.wait(120)
+        tell(f"The job has run on {srun.output().split()[-1]}, and srun exits with {code}.")
+    print(f"\n$ capacity-circuit status\n{product.ok('status')}", end="")
 
-    def tell(text: str, when: float | None = None) -> None:
-        print(f"{(when or time.time()) - began:5.0f} s  {text}", flush=True)
 
-    compute.run_out(ZONE)
+def _another_nodeset(compute: Compute, cluster: Cluster, product: Product) -> None:
+    tell = Narrator("2. No alternative and no resume program, but a second nodeset in the partition")
+    compute.run_out(HOME)
     job = cluster.submit(run="hostname")
     tell(f"Job {job} is submitted. Slurm prefers nodeset a (8 nodes), whose zone has run out.")
     failure = until(compute.failures, "a stockout")[0]
@@ -51,10 +74,10 @@ def _story(compute: Compute, cluster: Cluster, product: Product) -> None:
     print(f"\n$ capacity-circuit status\n{product.ok('status')}")
     until(lambda: cluster.job(job)["JobState"] == "COMPLETED", "the job to finish")
     tell(f"Job {job} has finished, after {cluster.job(job)['Restarts']} requeue.")
-    compute.restock(ZONE)
+    compute.restock(HOME)
     tell("Capacity returns.")
     probe = until(
-        lambda: [one for one in compute.launches if one.zone == ZONE and not one.failed], "a probe"
+        lambda: [one for one in compute.launches if one.zone == HOME and not one.failed], "a probe"
     )[0]
     tell(f"A probe with no job on it creates {fold(probe.nodes)}.", probe.time)
     until(lambda: probe.nodes[0] not in compute.vms, "the probe to be powered down")

@@ -9,7 +9,8 @@ from pathlib import Path
 from lab.processes import OFFLINE
 from lab.roots import CACHE
 
-_TERRAFORM = ("terraform>=1.7", "terraform-provider-google=7", "terraform-provider-archive=2", "tflint")
+_PROVIDERS = ("terraform-provider-google=7", "terraform-provider-archive=2")
+_PACKAGES = ("terraform>=1.7", *_PROVIDERS, "tflint", "prometheus")  # Debian's Prometheus starts a server.
 EMULATORS = "install Java, google-cloud-cli-firestore-emulator and google-cloud-cli-pubsub-emulator"
 
 
@@ -32,11 +33,14 @@ def _conda() -> str | None:
 
 
 def terraform() -> dict[str, str]:
-    """Installs Terraform, its providers and tflint, once. Returns an environment in which they stay offline."""
+    """Installs Terraform, its providers, tflint and promtool, once. Returns an environment in which they stay offline."""
     home = CACHE / "terraform"
     settings = home / "offline.tfrc"
-    if not settings.exists():
-        print(f"Installing Terraform and Google's provider from conda-forge into {home}", flush=True)
+    offline = (
+        f'# {_PACKAGES}\nprovider_installation {{\n  filesystem_mirror {{ path = "{home}/plugins" }}\n}}\n'
+    )
+    if not settings.exists() or settings.read_text() != offline:
+        print(f"Installing Terraform, its providers and promtool from conda-forge into {home}", flush=True)
         shutil.rmtree(home, ignore_errors=True)
         create = [
             _conda() or "micromamba",
@@ -46,10 +50,8 @@ def terraform() -> dict[str, str]:
             "--override-channels",
             "--channel=conda-forge",
         ]
-        subprocess.run([*create, f"--prefix={home}", *_TERRAFORM], check=True)
-        settings.write_text(
-            f'provider_installation {{\n  filesystem_mirror {{ path = "{home}/plugins" }}\n}}\n'
-        )
+        subprocess.run([*create, f"--prefix={home}", *_PACKAGES], check=True)
+        settings.write_text(offline)
     # If a test ever misses its mock, the provider has a token, so looks for none, and has nowhere to send it.
     fence = {
         "GOOGLE_OAUTH_ACCESS_TOKEN": "none",

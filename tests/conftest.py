@@ -92,11 +92,11 @@ def agent(stack):
 def defended(slurm, compute, agent):
     """A cluster with one nodeset and the resume program, and its agent. Each alternative is a table's keys."""
 
-    def start(*alternatives, settings="", **layout):
+    def start(*alternatives, settings="", env=None, **layout):
         cluster = slurm(**{"sizes": {"a": 8}, "resume_program": True, **layout})
         tables = [f"[[nodesets.a.alternatives]]\n{keys}" for keys in alternatives]
         config = cluster.toolkit_config("\n".join([settings, *tables]))
-        product = agent(cluster, config=config, env={"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
+        product = agent(cluster, config=config, env=env or {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
         until(lambda: product.status()["agent"]["healthy"], "the first pass", every=1)
         if alternatives:
             until(lambda: product.nodeset("a")["pools"], "the template to be read", every=1)

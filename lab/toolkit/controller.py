@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,6 +37,7 @@ class Toolkit:
             checkout.SCRIPTS is not None and self.later == checkout.IS_LATER and layout.suite != "bookworm"
         )
         self.syncs = 0
+        self.called_at: dict[str, float] = {}  # By hostlist, when Slurm last ran a program for it.
         self._api = Api(compute, layout, self._boot, self._halt)
         self._stopped = threading.Event()
         shutil.copytree(box.bin, self.home / "bin")
@@ -136,6 +138,7 @@ class Toolkit:
             for script, hostlist, data in map(str.split, pipe):
                 if script == "stop":
                     return
+                self.called_at[hostlist] = time.time()
                 env = {} if data == "-" else {"SLURM_RESUME_FILE": data}
                 threading.Thread(
                     target=self.run, args=(script, hostlist), kwargs={"env": env}, daemon=True

@@ -78,7 +78,7 @@ def test_with_the_cloud_cut_off_the_agent_carries_on_and_then_catches_up(
 def test_a_listener_hears_a_change_and_the_timed_read_covers_for_a_dead_one(deploy, monkeypatch):
     cloud = deploy()
     monkeypatch.setattr(link_module, "REREAD", 10**6)
-    link = link_module.CloudLink(Cloud(project=cloud.project, topic="agent-hpc"))
+    link = link_module.CloudLink(Cloud(project=cloud.project, topic="agent-hpc"), "hpc")
     link.exchange(listen=True)
     cloud.store.merge(POOL, Circuit.of(failed()), T)
     until(lambda: POOL in link.shared.circuits, "the listener")

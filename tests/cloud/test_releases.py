@@ -1,14 +1,17 @@
 """Agents and functions are upgraded apart, so today's have to work beside the last release's."""
 
 import json
+import time
+from urllib.request import Request, urlopen
 
 import pytest
 
 from capacity_circuit.hostlist import expand
+from capacity_circuit.model import Cause, Circuit, Evidence
 from lab import released
 from lab.layout import WITH_FALLBACK
 from lab.wait import until
-from tests.helpers import POOL, ZONE_A, a_pass, lands
+from tests.helpers import OWN, POOL, ZONE_A, a_pass, lands, push, reaches
 
 pytestmark = pytest.mark.slurm
 
@@ -81,3 +84,28 @@ def test_the_new_agent_takes_over_in_the_middle_of_an_outage(slurm, compute, age
     compute.restock(ZONE_A)
     lands(cluster, job, "a", 180)
     assert cluster.job(job)["Restarts"] == "1"
+
+
+@pytest.mark.cloud
+@pytest.mark.parametrize("functions", ["old", "new"])
+def test_a_vm_made_on_an_alternative_is_no_success_for_the_home_pool(
+    defended, compute, deploy, old, functions
+):
+    """Its audit entry has the home zone and a name of the nodeset's, and no machine type."""
+    cloud = deploy(old if functions == "old" else None)
+    cluster, _ = defended('machine_type = "a2-ultragpu-1g"', settings=cloud.config("hpc"), env=cloud.env)
+    until(
+        lambda: any(report.rows[0].alternatives for report in cloud.store.reports().values()), "registration"
+    )
+    cloud.store.merge(POOL, Circuit.of(Evidence(time.time(), Cause.STOCKOUT, cluster="other")), time.time())
+    entries = []
+    compute.sinks.append(entries.append)
+    compute.run_out(ZONE_A, of=lambda shape: shape.machine_type == compute.machine_type)
+    reaches(cluster, cluster.submit("--no-requeue"), "RUNNING")
+    assert compute.launches[-1].shape.machine_type == "a2-ultragpu-1g"
+
+    for entry in entries:  # A function answers only once it has stored the evidence.
+        urlopen(Request(cloud.entries_url, push(entry, published=time.time()))).close()
+    assert [one["cause"] for one in cloud.logged("failure")] == ["stockout"] * (functions == "new")
+    circuits = cloud.store.circuits()
+    assert [circuits.get(key, Circuit()).success.last for key in (POOL, OWN)] == [0, 0]

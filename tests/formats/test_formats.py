@@ -1,6 +1,7 @@
 """Every stored format that has been released. Add a folder for a new one, and never edit an old one."""
 
 import json
+import re
 import secrets
 import sqlite3
 from contextlib import closing
@@ -21,22 +22,32 @@ from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.config import NodesetConfig
 from circuit_agent.daemon.circuits import LastCircumstances
 from circuit_agent.daemon.database import Database, open_database, read_database
+from circuit_agent.daemon.meters import Meters
+from circuit_agent.daemon.reload import GoodConfig
 from circuit_agent.htcondor.failover import reconciler as htcondor_failover
 from circuit_agent.htcondor.reading import GroupNotes
 from circuit_agent.htcondor.sizing.notes import SizingNotes
+from circuit_agent.notify.news import Told
+from circuit_agent.notify.outbox import Unsent
 from circuit_agent.platforms.toolkit.discovery import Templates
+from circuit_agent.resume import orders, record
 from circuit_agent.slurm.drain_watch import WatchNotes
 from circuit_agent.slurm.failover.notes import FailoverNotes, Failure, Launch
+from circuit_agent.slurm.job_comments import CommentNotes
+from circuit_agent.slurm.launcher.reconciler import LauncherNotes
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import Idle
+from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reasons import ReasonHistory
 from circuit_agent.slurm.topology.plan import Progress
+from circuit_agent.slurm.vms import VMs
 from tests.helpers import POOL, ZONE_B, T, push
 
 ONE = Path(__file__).with_name("1")
 SORTS = (
     CloudKnowledge, FailoverNotes, GroupNotes, htcondor_failover.FailoverNotes, Idle,
     LastCircumstances, Position, Progress, ReasonHistory, SizingNotes, Templates, WatchNotes,
+    CommentNotes, GoodConfig, LauncherNotes, Meters, Preemptions, Told, Unsent, VMs,
 )  # fmt: skip
 NOTES = {sort.NAME: sort for sort in SORTS}
 
@@ -58,7 +69,7 @@ def check(store, history=("outage", "opened", "moved")):
         2,
         8,
     )
-    assert tuple(record.what for record in store.history(0)) == history
+    assert tuple(one.what for one in store.history(0)) == history
     assert (store.history(0)[-2].by, store.history(0)[-1].count) == ("alice", 3)
 
 
@@ -68,6 +79,8 @@ def as_json(database, sort):
 
 def as_far_as(old, new):
     """Without the fields that have been added since."""
+    if isinstance(old, list):
+        return [as_far_as(*pair) for pair in zip(old, new, strict=True)]
     return {key: as_far_as(old[key], new[key]) for key in old} if isinstance(old, dict) else new
 
 
@@ -96,11 +109,21 @@ def test_sqlite_1(tmp_path, opened):
     assert all(value in kept for value in (*slurm.values(), *htcondor.values()))
 
 
-def test_the_reconcilers_notes_1():
-    store, notes = SqliteStore(), json.loads((ONE / "reconciler-notes.json").read_text())
+def test_notes_1():
+    store, notes = SqliteStore(), json.loads((ONE / "notes.json").read_text())
     for name, note in notes.items():
         store.note(name, json.dumps(note))
     assert_notes_read_whole(Database(store), notes)
+    source = "".join(path.read_text() for path in (ONE.parents[2] / "agent").rglob("*.py"))
+    assert set(re.findall(r'NAME: ClassVar\[str\] = "(.* 1)"', source)) == notes.keys()
+
+
+@pytest.mark.parametrize(("name", "module"), [("orders", orders), ("record", record)])
+def test_the_resume_programs_files_1(name, module):
+    text = (ONE / f"{name}.json").read_text()
+    assert as_far_as(json.loads(text), json.loads(module.dumps(module.loads(text)))) == json.loads(text)
+    with pytest.raises(ValueError, match="format 2"):
+        module.loads(text.replace('"format": 1', '"format": 2'))
 
 
 def test_a_report_from_a_later_release_is_read_as_far_as_it_is_known():

@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from circuit_agent.base import paths
+from circuit_agent.config import load
+from lab import tools
 from lab.layout import WITH_FALLBACK
 from lab.product import COMMAND
 from lab.sandbox import DAEMON
@@ -88,6 +91,29 @@ def test_installing_and_uninstalling_leaves_no_exclusion(slurm, compute, tmp_pat
     assert not cluster.reserved()
     assert not unit.exists()
     assert "disable --now capacity-circuit" in (tmp_path / "systemctl").read_text()
+    run("test", "-x", paths.RESUME_STUB)
+
+
+@pytest.mark.install
+def test_an_install_that_fails_has_written_the_stub_that_slurm_conf_names(tmp_path):
+    in_scratch = ["unshare", "--mount", "sh", "-c", SCRATCH, tmp_path]
+    env = {**os.environ, "AGENT_USER": "no-such-user"}
+    assert subprocess.run([*in_scratch, ROOT / "deploy/install.sh"], env=env, check=False).returncode == 1
+    subprocess.run([*in_scratch, "cmp", ROOT / "deploy/resume", paths.RESUME_STUB], check=True)
+
+
+def test_the_blueprints_config_loads_and_its_hook_is_the_stub(tmp_path):
+    text = (ROOT / "deploy/toolkit-slurm.yaml").read_text()
+    runners = {one["destination"]: one for one in yaml.safe_load(text)[0]["settings"]["runners"]}
+    (tmp_path / "config.toml").write_text(runners[str(paths.CONFIG)]["content"])
+    assert [one.after for one in load(tmp_path / "config.toml").nodesets["a100"].alternatives] == [0, 600]
+    assert f"ResumeProgram={paths.RESUME_STUB} " in text
+
+
+@pytest.mark.terraform
+def test_promtool_accepts_the_alert_rules_and_each_fires_when_it_should():
+    for command, file in (("check", "deploy/prometheus-rules.yaml"), ("test", "tests/infra/alerts.yaml")):
+        subprocess.run(["promtool", command, "rules", ROOT / file], env=tools.terraform(), check=True)
 
 
 @pytest.mark.parametrize(("asked", "applied"), [(None, False), ("no", False), ("true", True)])

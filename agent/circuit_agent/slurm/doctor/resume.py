@@ -62,19 +62,13 @@ def _toolkit_obeys(toolkit_config: Path, state_dir: Path) -> Iterator[Fault]:
             toolkit.launch(run := Path(folder, "run"), ["capacity-circuit-doctor"], {}, "doctor", None)
             while toolkit.exit_code(run) is None and time.monotonic() - began < PATIENCE:
                 time.sleep(0.1)
-            ignored = (
-                "SLURM_CONFIG_YAML"
-                if not scripts.obeyed(run)
-                else ""
-                if any(scripts.calls(run))
-                else "slurm_bin_dir"
-            )
+            honoured = {"SLURM_CONFIG_YAML": scripts.obeyed(run), "slurm_bin_dir": any(scripts.calls(run))}
     except (OSError, yaml.YAMLError) as error:
         yield Fault(
             "resume", f"The Toolkit's resume.py could not be run: {error}.", "Run doctor as Slurm's user."
         )
         return
-    if ignored:
+    if ignored := next((setting for setting, it_was in honoured.items() if not it_was), ""):
         text = f"This Toolkit's resume.py did not honour {ignored}, so a failure cannot be kept from Slurm."
         yield Fault(
             "resume",
