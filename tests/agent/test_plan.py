@@ -26,6 +26,7 @@ SITE = Site(PLATFORMS["cluster-toolkit"])
 A, B = expand("hpc-a-[0-7]"), expand("hpc-b-[0-7]")
 OURS = "capacity-circuit-a"
 NOW = T + 50
+HEALTHY = Decision()
 OPEN = decide(Circuit.of(failed(45)), NOW)
 PROBING = decide(Circuit.of(failed()), NOW)
 RETURNING = decide(Circuit.of(failed(), succeeded(45)), NOW)
@@ -50,6 +51,7 @@ def planned(
     partitions=None,
     now=NOW,
     exclusive=False,
+    b=HEALTHY,
     **keys,
 ):
     rest = (A | B).difference(*(group.nodes for group in groups))
@@ -64,7 +66,7 @@ def planned(
     )
     return plan(
         Situation(
-            snapshot, notes, [nodeset(**keys), nodeset("b")], {"a": decision, "b": Decision()}, site, now
+            snapshot, notes, [nodeset(**keys), nodeset("b")], {"a": decision, "b": b}, site, now
         )
     )
 
@@ -349,3 +351,17 @@ def test_the_drain_watch_follows_an_action_whatever_the_log_calls_it(monkeypatch
     reading = Reading(Snapshot(NOW, [], {"p": A}), [], [], A)
     watch.intend(reading, ReturnNodes.of(["hpc-a-0"]), NOW)
     assert list(watch.notes.recall(WatchNotes).changes) == ["hpc-a-0"]
+
+
+def test_a_small_job_gets_a_node_when_both_its_nodesets_have_refused_a_large_launch():
+    held = replace(RETURNING, allowance=1, refused=2, refused_until=NOW + 900)
+    actions = planned(held, b=held, jobs=[WAITING._replace(id="9", size=2), WAITING]).actions
+    assert [action.subject for action in actions] == ["hpc-a-[1-7]", "hpc-b-[0-7]"]
+
+
+@pytest.mark.parametrize(("waiting", "probed"), [([], True), ([WAITING._replace(partitions="q", size=2)], False)])
+def test_a_job_that_has_started_buys_no_probe_with_quota_that_another_waits_for(waiting, probed):
+    at_quota = decide(Circuit.of(failed(cause=Cause.QUOTA, quota="C2_CPUS")), NOW)
+    started = Job("3", "RUNNING", "p", nodes="hpc-b-0", started=NOW - 9)
+    actions = done(at_quota, b=at_quota, jobs=[started, *waiting], partitions={"p": A | B, "q": B})
+    assert ("probe" in actions) == probed

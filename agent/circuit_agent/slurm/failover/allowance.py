@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import dropwhile
 
 from capacity_circuit.hostlist import ordered
 from circuit_agent.slurm.demand import Want
@@ -116,7 +117,18 @@ class Allowance(NodesetFacts):
 
     def _free_elsewhere(self, want: Want) -> int:
         free = self.situation.free_among(want.usable)
-        return len(free) - len(free & self.nodes)
+        return len(free) - len(free & self._here_or_giving_way)
+
+    @cached_property
+    def _here_or_giving_way(self) -> Nodes:
+        """Two nodesets that have both refused a large launch would each leave the small jobs to the other.
+
+        So the first counts on the later ones to free nothing.
+        """
+        if not self.decision.refused:
+            return self.nodes
+        from_here_on = dropwhile(lambda one: one.name != self.name, self.situation.nodesets)
+        return union(one.names for one in from_here_on if self.situation.decisions[one.name].refused)
 
     @cached_property
     def _splittable(self) -> list[Want]:

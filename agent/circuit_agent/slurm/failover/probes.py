@@ -68,13 +68,18 @@ def _probe_among(alike: Sequence[Allowance], want: Want) -> Probe | None:
         recovered = [part for part in alike if not part.decision.out]
         if any(part.now - _last_probe(part) < JUST_NOW for part in recovered):
             return None  # A job that has already started has had its one VM.
-        out = [part for part in out if want in part.just_wanted]
+        out = [part for part in out if want in part.just_wanted and not _room_is_spoken_for(part)]
     for part in sorted(out, key=lambda part: (_last_probe(part), part.name)):
         candidates = ordered(part.launchable & want.usable)
         if candidates and not part.allowance and not part.probe_would_crowd_out_jobs:
             node = min(candidates, key=lambda node: _cost(node, part, want))
             return Probe((node,), (part.choice or part.nodeset).name, nodeset=part.name)
     return None
+
+
+def _room_is_spoken_for(part: Allowance) -> bool:
+    """At a quota, a probe's VM would take the room that a job is waiting for in another nodeset."""
+    return bool(_quota(part)) and _quota(part) in part.situation.awaited_quotas
 
 
 def _last_probe(part: Allowance) -> float:

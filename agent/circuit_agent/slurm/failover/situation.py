@@ -112,6 +112,11 @@ class Situation:
         """Partitions whose every node is in a nodeset that is out."""
         return {name for name, nodes in self.snapshot.partitions.items() if self.out and nodes <= self.out}
 
+    @cached_property
+    def awaited_quotas(self) -> set[str]:
+        waited_for = {name for want in self.demand.wants if want.waiting for name in want.nodesets}
+        return {evidence.quota for name in waited_for if (evidence := self.decisions[name].evidence)}
+
     def has_nowhere_to_go(self, want: Want) -> bool:
         return bool(want.waiting and want.nodesets) and want.usable <= self.out
 
