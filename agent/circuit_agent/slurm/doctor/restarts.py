@@ -47,7 +47,7 @@ def examine(log: Path, platform: Platform) -> Iterator[Fault]:
             "Find what restarts it, and use `scontrol reconfigure` instead, at times when no node is booting."
         )
         if after_topology:
-            fix = "Turn off the platform's own topology updates, and let [topology] keep the file with no restart."
+            fix = "The platform restarts it for a new topology, which placement groups bring. Turn those off where jobs need none."
         yield Fault("restarts", text, fix)
 
 
