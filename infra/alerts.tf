@@ -12,12 +12,6 @@ locals {
       by      = ["cluster", "partition"]
       advice  = "Every nodeset of the partition is out. Add one in another zone, or with another machine type."
     }
-    heartbeat = {
-      title   = "An agent is silent"
-      minutes = 10
-      by      = ["cluster"]
-      advice  = "Run `systemctl status capacity-circuit` and `capacity-circuit doctor` on the controller."
-    }
     dead = {
       title   = "There are dead letters"
       minutes = 5
@@ -39,10 +33,9 @@ resource "google_monitoring_alert_policy" "this" {
     condition_threshold {
       filter   = local.series[each.key]
       duration = "${each.value.minutes * 60}s"
-      # A counter of log entries may go to zero or have no data. For heartbeats, both mean silence.
-      comparison              = each.key == "heartbeat" ? "COMPARISON_LT" : "COMPARISON_GT"
+      comparison              = "COMPARISON_GT"
       threshold_value         = 0.5
-      evaluation_missing_data = each.key == "heartbeat" ? "EVALUATION_MISSING_DATA_ACTIVE" : "EVALUATION_MISSING_DATA_INACTIVE"
+      evaluation_missing_data = "EVALUATION_MISSING_DATA_INACTIVE"
       aggregations {
         alignment_period     = "300s"
         per_series_aligner   = each.key == "dead" ? "ALIGN_MAX" : "ALIGN_SUM"
@@ -55,6 +48,31 @@ resource "google_monitoring_alert_policy" "this" {
     content   = each.value.advice
     mime_type = "text/markdown"
   }
-  # A new metric takes minutes to be usable, and so do the functions that these wait for.
-  depends_on = [google_pubsub_subscription.push]
+  depends_on = [time_sleep.metrics]
+}
+
+# A threshold cannot miss a series that has never existed, so this one starts from the clusters' names.
+locals {
+  every_cluster = join(" or ", [for name in keys(var.clusters) : "label_replace(vector(1), \"cluster\", \"${name}\", \"\", \"\")"])
+  heartbeats    = "logging_googleapis_com:user_${replace(google_logging_metric.event["heartbeat"].name, "-", "_")}{monitored_resource=\"cloud_run_revision\"}"
+}
+
+resource "google_monitoring_alert_policy" "silent" {
+  project               = var.project
+  display_name          = "${var.prefix}: An agent is silent"
+  combiner              = "OR"
+  notification_channels = var.notification_channels
+
+  conditions {
+    display_name = "An agent is silent, or has never reported"
+    condition_prometheus_query_language {
+      query    = "(${local.every_cluster}) unless on (cluster) (sum by (cluster) (increase(${local.heartbeats}[5m])) > 0)"
+      duration = "600s"
+    }
+  }
+  documentation {
+    content   = "Run `systemctl status capacity-circuit` and `capacity-circuit doctor` on the controller."
+    mime_type = "text/markdown"
+  }
+  depends_on = [time_sleep.metrics]
 }

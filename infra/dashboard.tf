@@ -1,3 +1,4 @@
+# The API leaves out zeros and empty lists. Writing one here would show as a change in every plan.
 locals {
   queries = {
     for name, query in {
@@ -11,12 +12,14 @@ locals {
       } : name => {
       timeSeriesFilter = {
         filter = local.series[query.series]
-        aggregation = {
-          alignmentPeriod    = query.period
-          perSeriesAligner   = name == "dead" ? "ALIGN_MAX" : "ALIGN_SUM"
-          crossSeriesReducer = "REDUCE_SUM"
-          groupByFields      = [for label in query.by : "metric.label.${label}"]
-        }
+        aggregation = merge(
+          {
+            alignmentPeriod    = query.period
+            perSeriesAligner   = name == "dead" ? "ALIGN_MAX" : "ALIGN_SUM"
+            crossSeriesReducer = "REDUCE_SUM"
+          },
+          length(query.by) == 0 ? {} : { groupByFields = [for label in query.by : "metric.label.${label}"] },
+        )
       }
     }
   }
@@ -51,8 +54,7 @@ locals {
     },
   ]
   below = [
-    for place, chart in local.charts : {
-      xPos   = place % 2 * 24
+    for place, chart in local.charts : merge(place % 2 == 0 ? {} : { xPos = 24 }, {
       yPos   = 28 + floor(place / 2) * 16
       width  = 24
       height = 16
@@ -60,7 +62,7 @@ locals {
         title   = chart.title
         xyChart = { dataSets = [{ timeSeriesQuery = local.queries[chart.query], plotType = "STACKED_BAR", targetAxis = "Y1" }] }
       }
-    }
+    })
   ]
 }
 

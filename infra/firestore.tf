@@ -21,7 +21,7 @@ resource "google_firestore_field" "expires" {
   index_config {}
 }
 
-# The only query is history by time. It needs this index, and no composite one.
+# Each query is on one field, so none needs a composite index.
 resource "google_firestore_field" "time" {
   project    = var.project
   database   = google_firestore_database.this.name
@@ -55,4 +55,5 @@ resource "google_project_iam_member" "writers" {
     title      = "${var.prefix}-database"
     expression = local.only_our_database
   }
+  depends_on = [time_sleep.accounts]
 }

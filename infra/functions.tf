@@ -36,6 +36,7 @@ resource "google_storage_bucket" "source" {
   uniform_bucket_level_access = true
   public_access_prevention    = "enforced"
   force_destroy               = true
+  depends_on                  = [google_project_service.api]
 }
 
 resource "google_storage_bucket_object" "source" {
@@ -91,7 +92,7 @@ resource "google_cloudfunctions2_function" "this" {
       THREADS          = tostring(local.concurrency)
     }
   }
-  depends_on = [google_project_iam_member.build, google_artifact_registry_repository_iam_member.build]
+  depends_on = [time_sleep.build_grants]
 }
 
 resource "google_cloud_run_v2_service_iam_member" "push" {
@@ -119,6 +120,7 @@ resource "google_project_iam_member" "build" {
       expression = join(" || ", [for start in condition.value : "resource.name.startsWith(\"projects/_/buckets/${start}\")"])
     }
   }
+  depends_on = [time_sleep.accounts]
 }
 
 resource "google_artifact_registry_repository_iam_member" "build" {
@@ -127,20 +129,27 @@ resource "google_artifact_registry_repository_iam_member" "build" {
   repository = google_artifact_registry_repository.images.name
   role       = "roles/artifactregistry.writer"
   member     = google_service_account.this["build"].member
+  depends_on = [time_sleep.accounts]
+}
+
+# A deleted role's id cannot be used again from 7 to 37 days later, so each role has the time in its id.
+resource "time_static" "role" {
+  for_each = local.projects
 }
 
 resource "google_project_iam_custom_role" "operations" {
   for_each    = local.projects
   project     = each.key
-  role_id     = "${replace(var.prefix, "-", "_")}_operations"
+  role_id     = "${replace(var.prefix, "-", "_")}_operations_${time_static.role[each.key].unix}"
   title       = "capacity-circuit: read Operations"
   permissions = ["compute.regionOperations.get", "compute.zoneOperations.get"]
   depends_on  = [google_project_service.api]
 }
 
 resource "google_project_iam_member" "operations" {
-  for_each = local.projects
-  project  = each.key
-  role     = google_project_iam_custom_role.operations[each.key].name
-  member   = google_service_account.this["entries"].member
+  for_each   = local.projects
+  project    = each.key
+  role       = google_project_iam_custom_role.operations[each.key].name
+  member     = google_service_account.this["entries"].member
+  depends_on = [time_sleep.accounts]
 }

@@ -38,7 +38,7 @@ resource "google_pubsub_subscription" "push" {
     dead_letter_topic     = google_pubsub_topic.dead[each.key].id
     max_delivery_attempts = 20
   }
-  depends_on = [google_cloud_run_v2_service_iam_member.push]
+  depends_on = [google_cloud_run_v2_service_iam_member.push, google_service_account_iam_member.push_tokens]
 }
 
 resource "google_pubsub_topic" "dead" {
@@ -67,6 +67,7 @@ resource "google_pubsub_topic_iam_member" "dead" {
   topic    = google_pubsub_topic.dead[each.key].name
   role     = "roles/pubsub.publisher"
   member   = local.pubsub_agent
+  depends_on = [time_sleep.accounts]
 }
 
 resource "google_pubsub_subscription_iam_member" "dead" {
@@ -75,10 +76,12 @@ resource "google_pubsub_subscription_iam_member" "dead" {
   subscription = google_pubsub_subscription.push[each.key].name
   role         = "roles/pubsub.subscriber"
   member       = local.pubsub_agent
+  depends_on = [time_sleep.accounts]
 }
 
 resource "google_service_account_iam_member" "push_tokens" {
   service_account_id = google_service_account.this["push"].name
   role               = "roles/iam.serviceAccountTokenCreator"
   member             = local.pubsub_agent
+  depends_on = [time_sleep.accounts]
 }

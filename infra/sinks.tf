@@ -18,6 +18,10 @@ locals {
   ])
   filter      = var.route_resume_logs ? "(${local.launches}) OR (log_id(\"slurm_resume\") AND jsonPayload.message=~\"(Marking|Resetting) nodes\")" : local.launches
   destination = "pubsub.googleapis.com/projects/${var.project}/topics/${google_pubsub_topic.source["entries"].name}"
+  sink_writers = merge(
+    { for project, sink in google_logging_project_sink.launches : project => sink.writer_identity },
+    { for sink in google_logging_folder_sink.launches : "folder" => sink.writer_identity },
+  )
 }
 
 resource "google_logging_project_sink" "launches" {
@@ -39,12 +43,10 @@ resource "google_logging_folder_sink" "launches" {
 }
 
 resource "google_pubsub_topic_iam_member" "sink" {
-  for_each = merge(
-    { for project, sink in google_logging_project_sink.launches : project => sink.writer_identity },
-    { for sink in google_logging_folder_sink.launches : "folder" => sink.writer_identity },
-  )
-  project = var.project
-  topic   = google_pubsub_topic.source["entries"].name
-  role    = "roles/pubsub.publisher"
-  member  = each.value
+  for_each   = local.sink_writers
+  project    = var.project
+  topic      = google_pubsub_topic.source["entries"].name
+  role       = "roles/pubsub.publisher"
+  member     = each.value
+  depends_on = [time_sleep.accounts, time_sleep.sink_writers]
 }

@@ -15,13 +15,14 @@ from google.pubsub_v1.services.publisher.transports import PublisherGrpcTranspor
 from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransport
 
 from capacity_circuit.firestore_store import FirestoreStore
-from circuit_agent.cloud.link import publish
+from circuit_agent.cloud.clients import publish
 from lab.compute import Compute
 from lab.processes import Process, free_port
 from lab.tools import EMULATORS, emulator_jars
 
 MAIN = Path(__file__).parents[1] / "functions/main.py"
 DATABASE = "capacity-circuit"
+CLOUD_RUN = {"LOG_EXECUTION_ID": "true", "PYTHONUNBUFFERED": "1", "THREADS": "80"}
 
 
 class Emulators(ExitStack):
@@ -96,7 +97,7 @@ class Deployment(ExitStack):
             f"--target={target}",
             "--host=127.0.0.1",
         ]
-        env = {**self.env, "CAPACITY_CIRCUIT": json.dumps(self.settings), "THREADS": "80", **env}
+        env = {**self.env, **CLOUD_RUN, "CAPACITY_CIRCUIT": json.dumps(self.settings), **env}
         process = self.enter_context(Process([*argv, f"--port={port}"], env))
         process.await_port(port)
         return process, f"http://127.0.0.1:{port}"

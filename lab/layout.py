@@ -89,7 +89,7 @@ class Layout:
     def slurm_conf(self, folder: str, user: str) -> Iterator[str]:
         yield _CONF.format(name=self.name, user=user, dir=folder)
         for rank, (nodeset, size) in enumerate(self.sizes.items(), 1):
-            first = 6000 + 1000 * rank
+            first = 6000 + 1000 * min(rank, 25)  # Only the first nodesets of very many can boot.
             ports = f"[{first}-{first + size - 1}]" if size <= 1000 else first
             hardware = self.hardware.get(nodeset, "CPUs=2 RealMemory=1000")
             yield f"NodeName={self.hostlist(nodeset)} State=CLOUD {hardware} Weight={rank} Features=f{nodeset} Port={ports}"

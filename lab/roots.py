@@ -8,11 +8,12 @@ import sys
 from pathlib import Path
 
 CACHE = Path(os.environ.get("CAPACITY_CIRCUIT_LAB_CACHE", "/var/cache/capacity-circuit-lab"))
+_LIST = "lab-packages"  # In a root, what it was built with.
 _SLURM = "slurmctld,slurmd,slurm-client,munge,iproute2"
 # Debian 13 has Slurm 24.11 and HTCondor 23.9. Debian 12 has Slurm 22.05.
 # debootstrap cannot work out for itself that condor needs the last package.
 PACKAGES = {
-    "trixie": f"{_SLURM},condor,python3-cffi-backend",
+    "trixie": f"{_SLURM},promtool,systemd,condor,python3-cffi-backend",
     "bookworm": f"{_SLURM},slurmdbd,mariadb-server",
 }
 # The Debian release whose Slurm the labs run. `sid` has the newest, and changes too often for CI.
@@ -48,11 +49,15 @@ def install(program: str, package: str) -> None:
 
 def root(suite: str = "trixie") -> Path:
     path = CACHE / suite
-    if not path.exists():
+
+    def built() -> bool:
+        return (path / _LIST).exists() and (path / _LIST).read_text() == PACKAGES[suite]
+
+    if not built():
         CACHE.mkdir(parents=True, exist_ok=True)
         with (CACHE / f"{suite}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not path.exists():
+            if not built():
                 _build(suite, path)
     return path
 
@@ -82,6 +87,8 @@ def _build(suite: str, path: Path) -> None:
         raise SystemExit("".join(["debootstrap failed:\n", *lines[-10:]]))
     shutil.rmtree(partial / "var/cache/apt")
     (partial / "etc/hosts").touch()
+    (partial / _LIST).write_text(PACKAGES[suite])
+    shutil.rmtree(path, ignore_errors=True)
     partial.rename(path)
 
 

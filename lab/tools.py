@@ -9,8 +9,8 @@ from pathlib import Path
 from lab.processes import OFFLINE
 from lab.roots import CACHE
 
-_PROVIDERS = ("terraform-provider-google=7", "terraform-provider-archive=2")
-_PACKAGES = ("terraform>=1.7", *_PROVIDERS, "tflint", "prometheus")  # Debian's Prometheus starts a server.
+_PROVIDERS = ("terraform-provider-google=7", "terraform-provider-archive=2", "terraform-provider-time")
+_PACKAGES = ("terraform>=1.7", *_PROVIDERS, "tflint")
 EMULATORS = "install Java, google-cloud-cli-firestore-emulator and google-cloud-cli-pubsub-emulator"
 
 
@@ -33,14 +33,14 @@ def _conda() -> str | None:
 
 
 def terraform() -> dict[str, str]:
-    """Installs Terraform, its providers, tflint and promtool, once. Returns an environment in which they stay offline."""
+    """Installs Terraform, its providers and tflint, once. Returns an environment in which they stay offline."""
     home = CACHE / "terraform"
     settings = home / "offline.tfrc"
     offline = (
         f'# {_PACKAGES}\nprovider_installation {{\n  filesystem_mirror {{ path = "{home}/plugins" }}\n}}\n'
     )
     if not settings.exists() or settings.read_text() != offline:
-        print(f"Installing Terraform, its providers and promtool from conda-forge into {home}", flush=True)
+        print(f"Installing Terraform and its providers from conda-forge into {home}", flush=True)
         shutil.rmtree(home, ignore_errors=True)
         create = [
             _conda() or "micromamba",

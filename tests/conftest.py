@@ -11,6 +11,7 @@ from lab.compute import Compute
 from lab.layout import Layout
 from lab.processes import OFFLINE
 from lab.product import Product
+from lab.sandbox import Sandbox
 from lab.slurm import Cluster
 from lab.wait import until
 
@@ -55,6 +56,20 @@ def pytest_terminal_summary(terminalreporter):
 def stack():
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def promtool(stack):
+    """Runs Debian's, in a folder that has these files."""
+    box = Sandbox("trixie", (), {}, ())
+    stack.callback(box.close)
+
+    def run(*argv, files):
+        for name, text in files.items():
+            (box.dir / name).write_text(text)
+        return box.run("promtool", *argv)
+
+    return run
 
 
 @pytest.fixture

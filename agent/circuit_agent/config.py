@@ -21,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from capacity_circuit import hostlist
 from capacity_circuit.errors import Problem, first_error
 from capacity_circuit.model import GoogleName, Name, Nodeset, Text, Zone
 from circuit_agent.base import paths
@@ -190,6 +191,11 @@ class Config(Section):
         tables = keys.get("nodesets", {})
         if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
             raise ValueError("nodesets: write each one as a table, [nodesets.NAME]")
+        total = sum(hostlist.size(str(table.get("nodes", ""))) for table in tables.values())
+        if len(tables) > 1 and total > hostlist.MAX_NODES:  # One alone gets a message that names it.
+            raise ValueError(
+                f"nodesets: they have {total:,} nodes in all, and the limit is {hostlist.MAX_NODES:,}"
+            )
         # A nodeset with no nodes is an instance group, whose VMs are named after it by default.
         named = {}
         for name, table in tables.items():

@@ -18,6 +18,13 @@ mock_provider "google" {
   }
 }
 
+# So that the tests do not sleep.
+mock_provider "time" {
+  mock_resource "time_static" {
+    defaults = { unix = 1800000000 }
+  }
+}
+
 override_resource {
   target = google_service_account.this["push"]
   values = {
@@ -86,6 +93,10 @@ run "defaults" {
   assert {
     condition     = google_firestore_database.this.delete_protection_state == "DELETE_PROTECTION_ENABLED" && length(google_firestore_field.expires.ttl_config) == 1
     error_message = "The database needs deletion protection, and history a TTL."
+  }
+  assert {
+    condition     = alltrue([for role in google_project_iam_custom_role.operations : role.role_id == "capacity_circuit_operations_1800000000"])
+    error_message = "A role that is made again after a destroy needs a new id."
   }
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-NAMES = ("alternatives", "failover", "traces", "scale", "storm", "replay", "htcondor", "startup")
+NAMES = ("alternatives", "failover", "traces", "scale", "regional", "storm", "replay", "htcondor", "startup")
 
 
 def _run(name: str, arguments: tuple[Path, ...]) -> None:

@@ -62,14 +62,17 @@ def run() -> None:
             return (cloud.entries.output() + second.output()).count('"event": "write"')
 
         opened: list[float] = []
-        watch = cloud.store.watch(lambda found: opened.append(time.time()) if pool_key in found else None)
+        watches = cloud.store.watch(
+            "hpc", [pool_key], lambda found: opened.append(time.time()) if pool_key in found else None
+        )
         time.sleep(2)
         before, asked, start = writes(), len(compute.requests), time.time()
         with ThreadPoolExecutor(64) as pool:
             answers = list(pool.map(lambda n: _push(urls[n % 2], storm[n]), range(ENTRIES)))
         took, circuit = time.time() - start, cloud.store.circuits()[pool_key]
         first = until(lambda: opened, "the listener")[0]
-        watch.unsubscribe()
+        for watch in watches:
+            watch.unsubscribe()
         outage = outage_start(circuit), circuit.failure.last
         right = failing(circuit) and outage == (began, began + SPAN - 1)
         figures = [

@@ -79,6 +79,9 @@ class Host:
 
     exchange = stop = start
 
+    def follow(self, pools: object) -> None:
+        """It is given every circuit."""
+
     def send(self, report: Report) -> None:
         if not self.cut_off:
             self.cloud.report(report)

@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from google.api_core.exceptions import GoogleAPIError
+from google.api_core.exceptions import ClientError, GoogleAPIError
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError
 
-from capacity_circuit.classify import Diagnosis
+from capacity_circuit.classify import Diagnosis, classify
 from capacity_circuit.entries import read_event
 from capacity_circuit.events import Event
+from capacity_circuit.model import Cause
 
 DEADLINE = 5
 BOUNDED: dict[str, Any] = {"timeout": DEADLINE, "retry": None}  # The client's own retries last ten minutes.
@@ -37,13 +38,19 @@ def as_json(message: Any) -> dict[str, Any]:
     return dict(type(message).to_dict(message, **options))
 
 
-def pages(method: Callable[..., Any], request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def pages(method: Callable[..., Any], request: dict[str, Any], **options: Any) -> Iterator[dict[str, Any]]:
     """The client's own pager asks for the later pages with no deadline."""
     token: dict[str, str] | None = {}
     while token is not None:
-        page = as_json(next(iter(method(request=request | token, **BOUNDED).pages)))
+        page = as_json(next(iter(method(request=request | token, **BOUNDED | options).pages)))
         yield page
         token = {"page_token": page["nextPageToken"]} if page.get("nextPageToken") else None
+
+
+def is_permanent(error: Exception) -> bool:
+    """Whether asking again would get the same answer. Compute Engine answers 403 to a rate limit too."""
+    refused = isinstance(error, ClientError) and error.code not in (408, 429)
+    return isinstance(error, ValueError) or (refused and classify(str(error)).cause is not Cause.TRANSIENT)
 
 
 class Operations:
@@ -52,7 +59,7 @@ class Operations:
 
     def look_up(self, event: Event) -> Diagnosis:
         """What the event's Operation says, which is more than its audit entry does."""
-        call = {"project": event.project, "operation": event.operation, "timeout": DEADLINE, "retry": None}
+        call = {"project": event.project, "operation": event.operation, **BOUNDED}
         api = self.zonal if event.zone else self.regional
         place = {"zone": event.zone} if event.zone else {"region": event.region}
         return read_event(as_json(api.get(**place, **call))).diagnosis

@@ -1,6 +1,6 @@
 """The cloud store. Each document has plain fields for the Console, and one of JSON for the code."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -8,20 +8,22 @@ from google.api_core.exceptions import Aborted, Conflict, FailedPrecondition
 from google.api_core.retry import Retry
 from google.cloud import firestore
 from google.cloud.firestore_v1 import DocumentSnapshot, FieldFilter
-from google.cloud.firestore_v1.watch import Watch
+from google.cloud.firestore_v1.watch import DocumentChange, Watch
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.history import RETENTION, Record
 from capacity_circuit.keys import CircuitKey
-from capacity_circuit.model import Circuit
+from capacity_circuit.model import MAX_TEXT, Circuit
 from capacity_circuit.policy import decide
-from capacity_circuit.report import Report
+from capacity_circuit.report import SILENCE, Report
 from capacity_circuit.store import CIRCUIT, RECORD, Merge, merged, registration
 from capacity_circuit.text import moment
 
 FORMAT = 1
 _ATTEMPTS = 20
+_ID, _MOST_IN = "__name__", 30  # A query can list this many ids.
+_ALL_MESSAGES = 30_000  # Characters in a cluster's plain fields, since a document holds only 1 MiB.
 _BOUNDED: dict[str, Any] = {"timeout": 10, "retry": Retry(timeout=10)}
 # The client's own retry of a query that fails half way raises AttributeError, even when given `retry=None`.
 _QUERY: dict[str, Any] = {"timeout": 10, "retry": Retry(lambda _: False)}
@@ -36,7 +38,50 @@ class FirestoreStore:
         self.client = firestore.Client(project=project, database=database)
 
     def circuits(self) -> dict[CircuitKey, Circuit]:
-        return {CircuitKey(doc.id): CIRCUIT.validate_json(_json(doc)) for doc in self._all("circuits")}
+        return _circuits(self._all("circuits"))
+
+    def circuits_of(self, cluster: str, pools: Collection[CircuitKey]) -> dict[CircuitKey, Circuit]:
+        return _circuits(doc for query in self._queries(cluster, pools) for doc in query.stream(**_QUERY))
+
+    def watch(
+        self,
+        cluster: str,
+        pools: Collection[CircuitKey],
+        changed: Callable[[dict[CircuitKey, Circuit]], None],
+    ) -> list[Watch]:
+        """Call back with those of `circuits_of` that have changed. A listener can die without a word."""
+
+        def callback(_: object, changes: list[DocumentChange], __: object) -> None:
+            with suppress(Problem, ValueError):  # The next timed read meets the same document, and says so.
+                changed(_circuits(change.document for change in changes))
+
+        return [query.on_snapshot(callback) for query in self._queries(cluster, pools)]
+
+    def _queries(self, cluster: str, pools: Collection[CircuitKey]) -> Iterator[firestore.Query]:
+        """For the cluster's own circuits, whose ids all start alike, and for its pools'."""
+        circuits, start = self.client.collection("circuits"), CircuitKey.of_nodeset(cluster, "")
+        first, last = circuits.document(start), circuits.document(f"{start}~")
+        yield circuits.where(filter=FieldFilter(_ID, ">=", first)).where(filter=FieldFilter(_ID, "<", last))
+        documents = [circuits.document(pool) for pool in sorted(pools)]
+        for place in range(0, len(documents), _MOST_IN):
+            yield circuits.where(filter=FieldFilter(_ID, "in", documents[place : place + _MOST_IN]))
+
+    def demand(self, pools: Collection[CircuitKey], now: float) -> dict[CircuitKey, list[str]]:
+        """The clusters whose jobs want each of these pools while it is out."""
+        references = [self.client.document("demand", pool) for pool in pools]
+        docs = self.client.get_all(references, **_QUERY) if references else ()
+        return {
+            CircuitKey(doc.id): [
+                name for name, time in _checked(doc)["clusters"].items() if abs(now - time) < SILENCE
+            ]
+            for doc in docs
+            if doc.exists
+        }
+
+    def heartbeat(self, cluster: str) -> float:
+        """The time of its latest report that was stored."""
+        doc = self.client.document("clusters", cluster).get(["heartbeat"], **_BOUNDED)
+        return float(doc.get("heartbeat").timestamp()) if doc.exists else 0
 
     def merge(self, key: CircuitKey, circuit: Circuit, now: float) -> Merge:
         tries: list[Merge] = []
@@ -58,14 +103,27 @@ class FirestoreStore:
         def change(doc: Stored) -> tuple[Document | None, list[Record]]:
             if doc.exists and Report.model_validate_json(_json(doc)).time >= report.time:
                 return None, []
+            most = _ALL_MESSAGES // max(1, len(report.rows))
             nodesets = {
-                row.nodeset.name: {**_shown(row.decision), "excluded_nodes": row.excluded}
+                row.nodeset.name: {**_shown(row.decision, most), "excluded_nodes": row.excluded}
                 for row in report.rows
             }
             shown = {"heartbeat": moment(report.time), "problem": report.problem, "nodesets": nodesets}
             return {**shown, "json": registration(report)}, []
 
         self._update("clusters", report.cluster, change)
+        self._note_demand(report)
+
+    def _note_demand(self, report: Report) -> None:
+        """Apart from the reports and the circuits, so that no agent has to read, or hear from, every other."""
+        out = [row for row in report.rows if row.decision.out and not report.observe_only]
+        wanted = {pool for row in out if row.wanted for pool in row.nodeset.pools.values()}
+        batch = self.client.batch()
+        for pool in {pool for row in out for pool in row.nodeset.pools.values()}:
+            document = {"format": FORMAT, "clusters": {report.cluster: report.time if pool in wanted else 0}}
+            batch.set(self.client.document("demand", pool), document, merge=True)
+        if batch:
+            batch.commit(**_BOUNDED)
 
     def record(self, records: Iterable[Record], now: float) -> None:
         if batch := self._batch(records):
@@ -83,15 +141,6 @@ class FirestoreStore:
         }
         return sorted(found.values(), key=lambda one: one.time)
 
-    def watch(self, changed: Callable[[dict[CircuitKey, Circuit]], None]) -> Watch:
-        """Call back with every circuit whenever one changes. A listener can die without a word."""
-
-        def callback(docs: list[Stored], *_: object) -> None:
-            with suppress(Problem, ValueError):  # The next timed read meets the same document, and says so.
-                changed({CircuitKey(doc.id): CIRCUIT.validate_json(_json(doc)) for doc in docs})
-
-        return self.client.collection("circuits").on_snapshot(callback)
-
     def _all(self, collection: str) -> Iterable[Stored]:
         return self.client.collection(collection).stream(**_QUERY)
 
@@ -99,8 +148,9 @@ class FirestoreStore:
         batch = self.client.batch()
         for record in records:
             shown = {"circuit": record.key, "what": record.what, "cause": record.cause}
-            times = {"time": moment(record.time), "expires": moment(record.time + RETENTION)}
-            times |= {"ended": moment(record.end)} if record.end else {}
+            times = {"ended": moment(record.end or record.time), "expires": moment(record.time + RETENTION)}
+            if record.known_to_all:  # Release 0.1.0 reads whatever has this field.
+                times["time"] = moment(record.time)
             document = {"format": FORMAT, **shown, **times, "json": RECORD.dump_json(record).decode()}
             batch.set(self.client.collection("history").document(record.id), document)
         return batch
@@ -130,21 +180,29 @@ class FirestoreStore:
         raise Problem(f"{collection}/{name} changed {_ATTEMPTS} times while it was being written")
 
 
-def _json(doc: Stored) -> str:
+def _checked(doc: Stored) -> Document:
     document = doc.to_dict() or {}
     if (found := document.get("format")) != FORMAT:
         raise Problem(f"{doc.reference.path} has format {found}, not {FORMAT}: upgrade capacity-circuit")
-    return str(document.get("json"))
+    return document
 
 
-def _shown(decision: Decision) -> Document:
+def _json(doc: Stored) -> str:
+    return str(_checked(doc).get("json"))
+
+
+def _circuits(docs: Iterable[Stored]) -> dict[CircuitKey, Circuit]:
+    return {CircuitKey(doc.id): CIRCUIT.validate_json(_json(doc)) for doc in docs}
+
+
+def _shown(decision: Decision, most: int = MAX_TEXT) -> Document:
     evidence = decision.evidence
     return {
         "state": decision.state.value,
         "phase": decision.phase.value,
         "allowance": "unlimited" if decision.allowance is None else decision.allowance,
         "cause": evidence and evidence.cause.value,
-        "message": evidence and evidence.text,
+        "message": evidence and evidence.text[:most],
         "seen_by": evidence and f"{evidence.cluster}: {evidence.source}",
         "since": decision.since and moment(decision.since),
         "next_probe": decision.next_probe and moment(decision.next_probe),

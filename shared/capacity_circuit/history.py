@@ -11,6 +11,7 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Text, Time
 
 RETENTION = 90 * 86400
+DRILL = "capacity-circuit-drill-"  # The start of the name of the VM that the cloud drill asks for.
 
 
 class What(StrEnum):
@@ -59,6 +60,16 @@ class Record:
         return (self.end or self.time) - self.time
 
     @property
+    def known_to_all(self) -> bool:
+        """Release 0.1.0 refuses a whole report, or a whole history, that has any other kind."""
+        return self.what in (What.OUTAGE, What.MOVED, What.PROBE, What.OPENED, What.CLOSED, What.PING)
+
+    @property
     def id(self) -> str:
         """The same for a duplicate, so that storing it twice does no harm."""
         return sha256(f"{self.time:.3f} {self.key} {self.what}".encode()).hexdigest()[:24]
+
+
+def drill_key(vm: str) -> CircuitKey:
+    """Of the record that a drill leaves. No cluster has this name."""
+    return CircuitKey.of_nodeset("-", vm[:63])

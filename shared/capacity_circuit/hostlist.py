@@ -32,14 +32,24 @@ def expand(hostlist: str) -> frozenset[str]:
 
 @lru_cache(maxsize=32)  # A settled cluster prints the same few lists on every pass.
 def _expand(hostlist: str) -> frozenset[str]:
-    items = [re.split(r"[][]", item) for item in re.findall(_ITEM, hostlist)]
-    if sum(prod(map(_size, parts[1::2])) for parts in items) > MAX_NODES:
+    items = _items(hostlist)
+    if size(hostlist) > MAX_NODES:
         raise ValueError(f"{hostlist[:60]!r} has more than {MAX_NODES:,} nodes, which is the limit")
     try:
         choices = [[RangeSet(p) if i % 2 else [p] for i, p in enumerate(parts)] for parts in items]
     except RangeSetParseError as error:
         raise ValueError(f"{hostlist[:60]!r} is not a hostlist: {error}") from None
     return frozenset(sys.intern("".join(name)) for parts in choices for name in product(*parts))
+
+
+def _items(hostlist: str) -> list[list[str]]:
+    """Each is text and ranges, by turns."""
+    return [re.split(r"[][]", item) for item in re.findall(_ITEM, hostlist)]
+
+
+def size(hostlist: str) -> int:
+    """How many names it has at most, without making them."""
+    return sum(prod(map(_size, parts[1::2])) for parts in _items(hostlist))
 
 
 def _size(ranges: str) -> int:

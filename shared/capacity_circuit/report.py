@@ -19,6 +19,7 @@ from capacity_circuit.model import Circuit, Evidence, Hostlist, Name, Nodeset, T
 HEARTBEAT = 60
 SILENCE = 3 * HEARTBEAT  # An agent that has not reported for this long is taken to be gone.
 MAX_RECORDS = 200
+MAX_REPORT = 900_000  # Bytes. It has to fit in a Firestore document.
 STOPPED = "it was stopped"  # The problem in an agent's last report.
 
 # Release 0.1.0 refuses a nodeset with any other member. Say anything new about one in its `Row`.
@@ -114,3 +115,6 @@ class Report(BaseModel, frozen=True):
     stranded: list[Text] = Field(default=[], max_length=500)  # Partitions with no capacity left.
     circuits: dict[Name, Circuit] = Field(default={}, max_length=500)  # Its own evidence, by nodeset.
     records: list[Record] = Field(default=[], max_length=MAX_RECORDS)
+    later_records: list[Record] = Field(
+        default=[], max_length=MAX_RECORDS
+    )  # Those that are not `known_to_all`.

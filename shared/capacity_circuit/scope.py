@@ -28,10 +28,20 @@ def scope(event: Event, cluster: str, nodeset: Nodeset) -> list[CircuitKey]:
     diagnosis, own = event.diagnosis, CircuitKey.of_nodeset(cluster, nodeset.name)
     if not counts(diagnosis.cause, nodeset):
         return []
-    pool = nodeset.pools.get(event.zone) if event.source == AUDIT else None
-    if pool and diagnosis.cause is Cause.SUCCESS:
-        return [pool, own]
+    pools = _pools_tried(event, nodeset) if event.source == AUDIT else []
+    if pools and diagnosis.cause is Cause.SUCCESS:
+        return [*pools, own]
     # Google's word on the machine type outweighs what a cluster registered.
-    if pool and diagnosis.machine and diagnosis.machine_type in ("", nodeset.machine_type):
-        return [pool, own] if event.region or len(nodeset.zones) == 1 else [pool]
+    if pools and diagnosis.machine and diagnosis.machine_type in ("", nodeset.machine_type):
+        return [*pools, own] if event.region or len(nodeset.zones) == 1 else pools
     return [own]
+
+
+def _pools_tried(event: Event, nodeset: Nodeset) -> list[CircuitKey]:
+    """A region refuses one VM at once only if none of the nodeset's zones has room for it."""
+    whole_region = event.region and not event.zone and event.diagnosis.machine and len(event.nodes) == 1
+    return [
+        pool
+        for zone, pool in nodeset.pools.items()
+        if zone == event.zone or (whole_region and zone.startswith(f"{event.region}-"))
+    ]

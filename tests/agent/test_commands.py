@@ -123,7 +123,7 @@ HARNESS = """<iframe src="report.html" width="1200" height="900" onload="
   const width = (query) => page.querySelector(query).getBoundingClientRect().width;
   document.body.innerText = JSON.stringify({
     title: page.title, active: page.querySelectorAll('script, img, link').length, figures: text('.figures b'),
-    share: width('.lane i.stockout') / width('.lane'), zones: text('#zones td'), errors: text('#latest .text'),
+    share: width('.lane i.stockout') / width('.lane'), zones: text('#zones td'), errors: text('#latest .text.quiet'),
     reasons: text('#overrides .text'), overflows: page.documentElement.scrollWidth > 1200})"></iframe>"""
 
 

@@ -65,9 +65,7 @@ def planned(
         Settings(partitions={"p": Partition(exclusive=exclusive)}),
     )
     return plan(
-        Situation(
-            snapshot, notes, [nodeset(**keys), nodeset("b")], {"a": decision, "b": b}, site, now
-        )
+        Situation(snapshot, notes, [nodeset(**keys), nodeset("b")], {"a": decision, "b": b}, site, now)
     )
 
 
@@ -359,9 +357,16 @@ def test_a_small_job_gets_a_node_when_both_its_nodesets_have_refused_a_large_lau
     assert [action.subject for action in actions] == ["hpc-a-[1-7]", "hpc-b-[0-7]"]
 
 
-@pytest.mark.parametrize(("waiting", "probed"), [([], True), ([WAITING._replace(partitions="q", size=2)], False)])
+@pytest.mark.parametrize(
+    ("waiting", "probed"), [([], True), ([WAITING._replace(partitions="q", size=2)], False)]
+)
 def test_a_job_that_has_started_buys_no_probe_with_quota_that_another_waits_for(waiting, probed):
     at_quota = decide(Circuit.of(failed(cause=Cause.QUOTA, quota="C2_CPUS")), NOW)
     started = Job("3", "RUNNING", "p", nodes="hpc-b-0", started=NOW - 9)
     actions = done(at_quota, b=at_quota, jobs=[started, *waiting], partitions={"p": A | B, "q": B})
     assert ("probe" in actions) == probed
+
+
+def test_a_nodeset_that_jobs_wait_for_is_excluded_first():
+    actions = planned(OPEN, b=OPEN, jobs=[WAITING._replace(partitions="q")], partitions=ALONE).actions
+    assert [action.subject for action in actions] == ["hpc-b-[0-7]", "hpc-a-[0-7]"]

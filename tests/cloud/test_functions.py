@@ -78,3 +78,9 @@ def test_dead_letters_are_listed_and_sent_again(cloud, compute):
     until(lambda: document.get().get("state"), "the entry to be stored")
     assert cli(*command).stdout == "0 dead letters.\n"
     assert "check --project and --prefix" in cli(*command[:3]).stderr
+
+
+def test_no_line_of_the_log_is_lost_at_full_concurrency(cloud):
+    with ThreadPoolExecutor(80) as pool:
+        list(pool.map(lambda _: requests.post(cloud.entries_url, b"nonsense", timeout=120), range(800)))
+    assert [json.loads(line)["event"] for line in cloud.entries.output().splitlines()] == ["malformed"] * 800

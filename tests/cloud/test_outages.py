@@ -12,7 +12,7 @@ from circuit_agent.config import Cloud
 from lab import shapes
 from lab.layout import WITH_FALLBACK
 from lab.wait import until
-from tests.helpers import POOL, ZONE_A, ZONE_B, T, failed, lands
+from tests.helpers import OWN, POOL, ZONE_A, ZONE_B, T, failed, lands
 
 pytestmark = pytest.mark.cloud
 
@@ -79,13 +79,16 @@ def test_a_listener_hears_a_change_and_the_timed_read_covers_for_a_dead_one(depl
     cloud = deploy()
     monkeypatch.setattr(link_module, "REREAD", 10**6)
     link = link_module.CloudLink(Cloud(project=cloud.project, topic="agent-hpc"), "hpc")
+    link.follow([POOL])
     link.exchange(listen=True)
-    cloud.store.merge(POOL, Circuit.of(failed()), T)
-    until(lambda: POOL in link.shared.circuits, "the listener")
+    for key in (OWN, POOL):
+        cloud.store.merge(key, Circuit.of(failed()), T)
+        until(lambda key=key: key in link.shared.circuits, "the listener")
 
-    link._watch._snapshot_callback = lambda *_: None  # It still says that it is active.
+    for watch in link._watches:
+        watch._snapshot_callback = lambda *_: None  # It still says that it is active.
     cloud.store.merge(POOL, Circuit.of(failed(99)), T)
     monkeypatch.setattr(link_module, "REREAD", 0)
     link.exchange(listen=True)
     assert link.shared.circuits[POOL].failure.last == T + 99
-    link._watch.unsubscribe()
+    link._stop_listening()

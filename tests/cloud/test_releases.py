@@ -6,8 +6,10 @@ from urllib.request import Request, urlopen
 
 import pytest
 
+from capacity_circuit.history import Record, What
 from capacity_circuit.hostlist import expand
-from capacity_circuit.model import Cause, Circuit, Evidence
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import Circuit
 from lab import released
 from lab.layout import WITH_FALLBACK
 from lab.wait import until
@@ -61,6 +63,13 @@ def test_an_old_and_a_new_agent_share_evidence(slurm, compute, agent, deploy, ol
         assert "stockout" in product.ok("report", "--all", "-o", "-")
         assert product.status()["agent"]["problem"] is None
     assert cloud.logged("malformed") == cloud.logged("failed") == []
+    kept = {one.what for one in cloud.store.history(0)}
+    assert ("moved" in kept, "requeued" in kept) == (True, False)
+    if functions == "new":  # History of a kind that the released agent would refuse is kept out of its sight.
+        later = Record(time.time(), CircuitKey.of_nodeset("new", "a"), What.KILLED, count=77)
+        cloud.store.record([later], time.time())
+        assert ">77<" in agents["new"].ok("report", "--all", "-o", "-")
+        assert "stockout" in agents["old"].ok("report", "--all", "-o", "-")
 
 
 def test_the_new_agent_takes_over_in_the_middle_of_an_outage(slurm, compute, agent, old):
@@ -97,7 +106,6 @@ def test_a_vm_made_on_an_alternative_is_no_success_for_the_home_pool(
     until(
         lambda: any(report.rows[0].alternatives for report in cloud.store.reports().values()), "registration"
     )
-    cloud.store.merge(POOL, Circuit.of(Evidence(time.time(), Cause.STOCKOUT, cluster="other")), time.time())
     entries = []
     compute.sinks.append(entries.append)
     compute.run_out(ZONE_A, of=lambda shape: shape.machine_type == compute.machine_type)

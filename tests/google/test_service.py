@@ -80,6 +80,51 @@ def test_when_the_look_up_fails_the_evidence_stays_with_the_nodeset(entries, sto
     assert list(store.circuits()) == [OWN]
 
 
+@pytest.mark.parametrize(
+    ("status", "message", "failures", "asked", "opens"),
+    [
+        (503, "Busy", 1, 2, True),
+        (403, "Rate Limit Exceeded", 3, 4, True),
+        (403, "Permission denied", 1, 1, False),
+    ],
+)
+def test_a_look_up_is_tried_again_unless_its_error_is_permanent(
+    entries, store, compute, monkeypatch, status, message, failures, asked, opens
+):
+    monkeypatch.setattr("capacity_circuit.service.entries._PAUSES", (0, 0, 0))
+    burst, errors = (
+        [launch(compute, node=f"hpc-a-{n}") for n in range(3)],
+        [{"error": {"message": message}}] * failures,
+    )
+    for path, operation in compute.routes.items():
+        compute.routes[path] = lambda *_, operation=operation: (
+            (status, errors.pop()) if errors else (200, operation)
+        )
+    assert {entries(push(entry)) for entry in burst} == {204}
+    assert (len(compute.requests), POOL in store.circuits()) == (asked, opens)
+
+
+@pytest.mark.parametrize("code", [3, 9])
+def test_a_condition_that_was_not_met_is_looked_up(entries, store, compute, code):
+    entry = launch(compute, "full")
+    entry["protoPayload"]["status"] = {"code": code, "message": "CONDITION_NOT_MET"}
+    entries(push(entry))
+    assert store.circuits()[OWN].failure.latest.cause == "reservation"
+
+
+@pytest.mark.parametrize("place", [f"zones/{ZONE_A}", "regions/us-central1"])
+@pytest.mark.parametrize("vms", [1, 2])
+def test_a_refusal_at_once_opens_the_pool_only_if_it_was_of_one_vm(entries, store, place, vms):
+    method = f"beta.compute.{'regionInstances' if 'regions' in place else 'instances'}.bulkInsert"
+    text = "Region does not currently have sufficient capacity for the requested resources."
+    entry = shapes.audit_entry("", T, text, project="hpc-project", method=method)
+    del entry["operation"], entry["resource"]["labels"]["zone"]
+    request = {"perInstanceProperties": [{"key": f"hpc-a-{n}"} for n in range(vms)]}
+    entry["protoPayload"] |= {"resourceName": f"projects/hpc-project/{place}/instances", "request": request}
+    entries(push(entry))
+    assert store.circuits().keys() == ({OWN, POOL} if vms == 1 else {OWN})
+
+
 def test_a_vm_of_no_registered_nodeset_or_another_project_opens_nothing(entries, store, compute):
     assert (
         entries(push(launch(compute, node="web-1")))

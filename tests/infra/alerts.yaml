@@ -1,5 +1,5 @@
 # For `promtool test rules`. A sample is a minute.
-rule_files: [../../deploy/prometheus-rules.yaml]
+rule_files: [prometheus-rules.yaml]
 tests:
   - name: an outage whose cause changes is one alert, and a healthy agent raises no other
     interval: 1m

@@ -12,7 +12,6 @@ import yaml
 
 from circuit_agent.base import paths
 from circuit_agent.config import load
-from lab import tools
 from lab.layout import WITH_FALLBACK
 from lab.product import COMMAND
 from lab.sandbox import DAEMON
@@ -110,10 +109,12 @@ def test_the_blueprints_config_loads_and_its_hook_is_the_stub(tmp_path):
     assert f"ResumeProgram={paths.RESUME_STUB} " in text
 
 
-@pytest.mark.terraform
-def test_promtool_accepts_the_alert_rules_and_each_fires_when_it_should():
-    for command, file in (("check", "deploy/prometheus-rules.yaml"), ("test", "tests/infra/alerts.yaml")):
-        subprocess.run(["promtool", command, "rules", ROOT / file], env=tools.terraform(), check=True)
+@pytest.mark.install
+def test_promtool_accepts_the_alert_rules_and_each_fires_when_it_should(promtool):
+    both = ROOT / "deploy/prometheus-rules.yaml", ROOT / "tests/infra/alerts.yaml"
+    files = {path.name: path.read_text() for path in both}
+    assert "4 rules found" in promtool("check", "rules", "prometheus-rules.yaml", files=files)
+    assert "SUCCESS" in promtool("test", "rules", "alerts.yaml", files=files)
 
 
 @pytest.mark.parametrize(("asked", "applied"), [(None, False), ("no", False), ("true", True)])

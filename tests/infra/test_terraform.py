@@ -93,6 +93,91 @@ def test_fmt_validate_and_tflint(module):
     assert run("tflint", "--recursive", cwd=module) == ""
 
 
+@pytest.fixture
+def before(module):
+    """All that Terraform finishes before it starts on something."""
+    edges = re.findall(r'"(\S+)" -> "(\S+)"', run("terraform", "graph", cwd=module))
+
+    def needs(name):
+        return {each for later, one in edges if later == name for each in (one, *needs(one))}
+
+    return needs
+
+
+ACCOUNTS = ["google_service_account.this", "google_workload_identity_service_agent.this"]
+WAITS = {
+    "accounts": (
+        ACCOUNTS,
+        [
+            "google_pubsub_topic_iam_member.dead",
+            "google_pubsub_subscription_iam_member.dead",
+            "google_service_account_iam_member.push_tokens",
+            "google_cloud_run_v2_service_iam_member.push",
+            "google_artifact_registry_repository_iam_member.build",
+            *(f"google_project_iam_member.{name}" for name in ("build", "operations", "writers")),
+        ],
+    ),
+    "sink_writers": (
+        ["google_logging_project_sink.launches", "google_logging_folder_sink.launches"],
+        ["google_pubsub_topic_iam_member.sink"],
+    ),
+    "build_grants": (
+        ["google_project_iam_member.build", "google_artifact_registry_repository_iam_member.build"],
+        ["google_cloudfunctions2_function.this"],
+    ),
+    "metrics": (
+        ["google_logging_metric.event"],
+        ["google_monitoring_alert_policy.this", "google_monitoring_alert_policy.silent"],
+    ),
+}
+
+
+def test_a_first_apply_uses_nothing_until_google_has_had_time_to_make_it(before, states):
+    for wait, (made, users) in WAITS.items():
+        assert set(made) <= before(f"time_sleep.{wait}")
+        assert [one for one in users if f"time_sleep.{wait}" not in before(one)] == []
+    resources = {
+        f"{one['type']}.{one['name']}"
+        for one in states["defaults"]["root_module"]["resources"]
+        if one["mode"] == "managed" and one["type"].startswith("google_")
+    }
+    assert {one for one in resources if "google_project_service.api" not in before(one)} == {
+        "google_project_service.api"
+    }
+
+
+def test_enabling_another_api_cannot_put_off_reading_the_project(before):
+    assert "data.google_project.this" in before("google_storage_bucket.source")
+    assert before("data.google_project.this") == set()
+
+
+def test_an_agent_that_has_stopped_or_has_never_reported_raises_the_alert(made, promtool):
+    """Prometheus stands in for Cloud Monitoring's PromQL."""
+    (query,) = [
+        one["query"]
+        for policy in made("google_monitoring_alert_policy")
+        for one in policy["conditions"][0]["condition_prometheus_query_language"]
+    ]
+    (metric,) = [one["name"] for one in made("google_logging_metric") if "heartbeat" in one["name"]]
+    name = "logging_googleapis_com:" + re.sub(r"\W", "_", f"user/{metric}")
+    series = {
+        "series": f'{name}{{monitored_resource="cloud_run_revision",cluster="hpc"}}',
+        "values": "0+1x10 10x20",
+    }
+    checks = [
+        {
+            "expr": query,
+            "eval_time": time,
+            "exp_samples": [{"labels": f'{{cluster="{one}"}}', "value": 1} for one in silent],
+        }
+        for time, silent in (("10m", ["far"]), ("20m", ["far", "hpc"]))
+    ]
+    tests = [{"interval": "1m", "input_series": [series], "promql_expr_test": checks}]
+    assert "SUCCESS" in promtool(
+        "test", "rules", "test.yaml", files={"test.yaml": json.dumps({"tests": tests})}
+    )
+
+
 def test_an_agent_has_two_grants_and_nobody_has_a_public_or_a_basic_one(made):
     grants = made(r"google_.*_iam_(member|binding|policy)")
     assert sorted(one["role"] for one in grants if "hpc@" in one["member"]) == [
@@ -164,16 +249,23 @@ def as_proto(values, descriptor):
 def test_the_dashboard_and_the_alerts_are_googles_own_types(made):
     from google.cloud.monitoring_dashboard_v1 import Dashboard
     from google.cloud.monitoring_v3 import AlertPolicy
+    from google.protobuf.json_format import MessageToDict
 
     dashboard = Dashboard.from_json(made("google_monitoring_dashboard")[0]["dashboard_json"])
     assert len(dashboard.mosaic_layout.tiles) == 8
+    as_the_api_returns_it = MessageToDict(Dashboard.pb(dashboard))
+    assert as_the_api_returns_it == json.loads(made("google_monitoring_dashboard")[0]["dashboard_json"])
     policies = []
     for values in made("google_monitoring_alert_policy"):
         values = {
             key: value for key, value in values.items() if key not in ("id", "project", "deletion_policy")
         }
         policies.append(AlertPolicy.from_json(json.dumps(as_proto(values, AlertPolicy.pb().DESCRIPTOR))))
-    assert [bool(policy.conditions[0].condition_threshold.duration) for policy in policies] == [True] * 4
+    conditions = [policy.conditions[0] for policy in policies]
+    durations = [
+        (one.condition_threshold or one.condition_prometheus_query_language).duration for one in conditions
+    ]
+    assert list(map(bool, durations)) == [True] * 4
 
 
 def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environment, capsys, monkeypatch):
@@ -218,9 +310,9 @@ def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environme
     queries = [chart["dataSets"][0]["timeSeriesQuery"]["timeSeriesFilter"] for chart in charts]
     used = [(query["filter"], query["aggregation"]["groupByFields"]) for query in queries]
     for policy in made("google_monitoring_alert_policy"):
-        (threshold,) = policy["conditions"][0]["condition_threshold"]
-        used.append((threshold["filter"], threshold["aggregations"][0]["group_by_fields"]))
-    assert len(used) == 11
+        for threshold in policy["conditions"][0]["condition_threshold"]:
+            used.append((threshold["filter"], threshold["aggregations"][0]["group_by_fields"]))
+    assert len(used) == 10
     for query, groups in used:
         assert {group.removeprefix("metric.label.") for group in groups} <= labels[
             re.match(r'metric.type="(.*?)"', query)[1]

@@ -55,7 +55,8 @@ def test_the_toolkit_launches_as_if_we_were_not_there(defended, compute, fault):
     reaches(cluster, cluster.submit("--no-requeue"), "NODE_FAIL")
     assert [(one.zone, one.failed) for one in compute.launches[:2]] == [(ZONE_A, False), (ZONE_A, True)]
     assert ZONE_C not in compute.vms.values()
-    if fault is not kill_the_agent:  # The alternative is no longer a reason to leave the nodeset in use.
+    if fault not in (kill_the_agent, observe_only):
+        # The alternative is no longer a reason to leave the nodeset in use.
         until(cluster.reserved, "the exclusion")
 
 

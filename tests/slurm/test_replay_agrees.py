@@ -42,6 +42,13 @@ def test_each_log_and_both_give_the_agents_outage(slurm, compute, agent, later, 
         compute.run_out(zone, sort, room=int("-N3" in options))
     cluster.submit(*options)
     until(cluster.reserved, "the exclusion")
+    if later and "--no-requeue" in options:
+        # It writes the cause on the job once that has been killed, when Slurm refuses it and logs nothing.
+        assert product.nodeset("a")["cause"] == cause
+        for logs in (["resume.log"], ["slurmctld.log", "resume.log"], ["resume.log", "slurmctld.log"]):
+            assert replayed(product, cluster, *logs) == ([("hpc-a", 1, True)], {cause}), logs
+        assert replayed(product, cluster, "slurmctld.log")[0] == [("hpc-a", 1, True)]
+        return
     until(lambda: "admin_comment to GCP" in cluster.log(), "the job to be told")
     assert product.nodeset("a")["cause"] == cause
     assert_all_agree(product, cluster, cause, still_out=True)

@@ -12,6 +12,7 @@ class Action(ABC):
     verb: ClassVar[str]  # In the log, and a metric's label. Operators' scripts rely on it.
     vital: ClassVar[bool] = False  # If it fails, the nodeset's later actions would do harm.
     routine: ClassVar[bool] = False  # It is not worth a log line, or an early pass.
+    independent: ClassVar[bool] = False  # It may be taken at the same time as another nodeset's.
 
     nodeset: str = field(default="", kw_only=True)
 

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import get_args
 
 import click
@@ -14,6 +15,7 @@ from capacity_circuit.text import iso
 from circuit_agent.base.fault import Check, Fault
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
+from circuit_agent.cli.cloud_drill import cloud_drill
 from circuit_agent.config import Config
 from circuit_agent.daemon.build import scheduler_for
 from circuit_agent.daemon.database import read_database
@@ -58,7 +60,7 @@ def _examine(config: Config, patience: float, send_test: bool) -> Iterator[Fault
     except Problem as problem:
         yield Fault("read", f"{problem}.", "Put that right, and run doctor again.", fatal=True)
     if config.cloud:
-        from circuit_agent.cloud.link import round_trip
+        from circuit_agent.cloud.round_trip import round_trip
 
         try:
             round_trip(config.cloud, config.cluster, patience)
@@ -93,25 +95,42 @@ def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
     type=click.Choice(get_args(Check)),
     help="Leave out a check, by the name in its brackets.",
 )
-@click.option(
-    "--wait", default="60s", show_default=True, callback=options.duration, help="For the cloud's round trip."
-)
+@click.option("--wait", callback=options.duration, help="For the cloud. [default: 60s, or 5m for the drill]")
 @click.option("--notify", is_flag=True, help="Also send a test to each receiver in [notify].")
+@click.option(
+    "--cloud-drill",
+    "drill",
+    is_flag=True,
+    help="Instead, follow a launch that Google refuses all the way to Firestore.",
+)
+@click.option("--yes", is_flag=True, help="Do not ask before the drill.")
+@click.option(
+    "--save-entry", type=click.Path(path_type=Path), help="Keep the drill's audit entry, for a bug report."
+)
 @options.config_option
-def doctor(ignore: tuple[str, ...], wait: int, notify: bool) -> None:
+def doctor(
+    ignore: tuple[str, ...], wait: int, *, notify: bool, drill: bool, yes: bool, save_entry: Path | None
+) -> None:
     """Check the set-up. Exits with 0 if all is well, 1 for warnings, and 2 for errors.
 
     \b
-    Example:
+    Examples:
       capacity-circuit doctor --ignore fallback
+      capacity-circuit doctor --cloud-drill --save-entry entry.json
     """
+    if (yes or save_entry) and not drill:
+        raise click.UsageError("--yes and --save-entry go with --cloud-drill.")
     try:
         with options.gcp_extra():
-            faults = [
-                fault for fault in _examine(options.config(), wait, notify) if fault.check not in ignore
-            ]
+            config = options.config()
+            found = (
+                cloud_drill(config, wait or 300, save_entry, agreed=yes)
+                if drill
+                else _examine(config, wait or 60, notify)
+            )
+            faults = [fault for fault in found if fault.check not in ignore]
     except Problem as problem:
-        text = f"{problem}; {KEPT}" if last_good(options.config_path()) else str(problem)
+        text = f"{problem}; {KEPT}" if not drill and last_good(options.config_path()) else str(problem)
         faults = [Fault("config", text, "Put that right, and run doctor again.", fatal=True)]
     for fault in faults:
         say(f"{'ERROR' if fault.fatal else 'WARNING'} [{fault.check}] {fault.text}")

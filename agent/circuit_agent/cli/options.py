@@ -91,10 +91,10 @@ def optional_config() -> Config | None:
     return config_in_force() if typed or os.access(path, os.R_OK) else None
 
 
-def duration(_: click.Context, __: click.Parameter, text: str) -> int:
+def duration(_: click.Context, __: click.Parameter, text: str | None) -> int:
     """A callback that turns 1h30m into seconds."""
     try:
-        return parse_duration(text)
+        return 0 if text is None else parse_duration(text)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -120,6 +120,6 @@ def cloud_store(config: Config) -> AbstractContextManager[Store]:
     """For `--all`."""
     if config.cloud is None:
         raise Problem("--all reads the fleet from Firestore, and the config has no [cloud] section")
-    from circuit_agent.cloud.link import firestore
+    from circuit_agent.cloud.clients import firestore
 
     return firestore(config.cloud)

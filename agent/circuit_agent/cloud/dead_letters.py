@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
-from google.api_core.exceptions import DeadlineExceeded
 from google.pubsub_v1 import SubscriberClient
-from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransport
 
 from capacity_circuit.errors import Problem
-from circuit_agent.cloud.link import CLOUD_ERRORS, publish, publisher, pubsub_channel
+from circuit_agent.cloud.clients import CLOUD_ERRORS, PUBSUB_BOUNDED, publish, publisher, subscriber, waiting
 
 SUFFIX = ".dead"
 MAX_LETTERS = 10_000  # For each sender, in one run.
@@ -25,20 +24,24 @@ class Letter:
 def dead_letters(project: str, prefix: str, *, resend: bool) -> Iterator[Letter]:
     """Each goes back to the topic that it came from, and is removed only once it is there."""
     try:
-        channel, sender = pubsub_channel(), publisher()
-        client = SubscriberClient(transport=SubscriberGrpcTransport(channel=channel) if channel else None)
+        client, sender = subscriber(), publisher()
         start = f"projects/{project}/subscriptions/{prefix}-"
-        listed = client.list_subscriptions(project=f"projects/{project}", retry=None, timeout=20)
-        names = [one.name for one in listed if one.name.startswith(start) and one.name.endswith(SUFFIX)]
+        names = [
+            one for one in _subscriptions(client, project) if one.startswith(start) and one.endswith(SUFFIX)
+        ]
         if not names:
             raise Problem(f"no subscription is named {prefix}-*{SUFFIX}; check --project and --prefix")
         for name in sorted(names):
             topic, held = name.rpartition("/")[2].removesuffix(SUFFIX), list[str]()
             try:
-                for ack, letter in _pull(client, name, topic):
+                for one in islice(waiting(client, name), MAX_LETTERS):
+                    ack, letter = (
+                        one.ack_id,
+                        Letter(topic, one.message.publish_time.timestamp(), one.message.data),
+                    )
                     if resend:
                         publish(sender, sender.topic_path(project, topic), letter.data)
-                        client.acknowledge(subscription=name, ack_ids=[ack], timeout=20)
+                        client.acknowledge(subscription=name, ack_ids=[ack], **PUBSUB_BOUNDED)
                     else:
                         held.append(ack)
                     yield letter
@@ -46,21 +49,18 @@ def dead_letters(project: str, prefix: str, *, resend: bool) -> Iterator[Letter]
                 for first in range(0, len(held), _BATCH):
                     acks = held[first : first + _BATCH]
                     client.modify_ack_deadline(
-                        subscription=name, ack_ids=acks, ack_deadline_seconds=0, timeout=20
+                        subscription=name, ack_ids=acks, ack_deadline_seconds=0, **PUBSUB_BOUNDED
                     )
     except CLOUD_ERRORS as error:
         raise Problem(f"cannot read the dead letters of {project}: {error}") from None
 
 
-def _pull(client: SubscriberClient, subscription: str, topic: str) -> Iterator[tuple[str, Letter]]:
-    for _ in range(MAX_LETTERS // _BATCH):
-        try:
-            batch = client.pull(
-                subscription=subscription, max_messages=_BATCH, retry=None, timeout=5
-            ).received_messages
-        except DeadlineExceeded:
+def _subscriptions(client: SubscriberClient, project: str) -> Iterator[str]:
+    """The client's own pager asks for the later pages with no deadline."""
+    request = {"project": f"projects/{project}", "page_token": ""}
+    while True:
+        page = next(iter(client.list_subscriptions(request, **PUBSUB_BOUNDED).pages))
+        yield from (one.name for one in page.subscriptions)
+        if not page.next_page_token:
             return
-        if not batch:
-            return
-        for one in batch:
-            yield one.ack_id, Letter(topic, one.message.publish_time.timestamp(), one.message.data)
+        request["page_token"] = page.next_page_token

@@ -1,87 +1,53 @@
 """The link to Firestore and Pub/Sub. It has a thread of its own, so the cloud can never hold up a pass."""
 
-import os
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from functools import cached_property
 from math import inf
 
-import grpc
-from google.api_core.exceptions import GoogleAPIError
-from google.auth.exceptions import GoogleAuthError
 from google.cloud.firestore_v1.watch import Watch
-from google.pubsub_v1 import PublisherClient, PubsubMessage
-from google.pubsub_v1.services.publisher.transports import PublisherGrpcTransport
+from google.pubsub_v1 import PublisherClient
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.firestore_store import FirestoreStore
-from capacity_circuit.history import Record, What
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
-from capacity_circuit.report import HEARTBEAT, SILENCE, Report
+from capacity_circuit.report import HEARTBEAT, Report
+from capacity_circuit.text import when
+from capacity_circuit.tracks import failing
+from circuit_agent.cloud.clients import publish, publisher
+from circuit_agent.cloud.packing import pack
 from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.config import Cloud
 
+# In seconds.
 REREAD = 30
 RETRY = 5
-CLOUD_ERRORS = (GoogleAPIError, GoogleAuthError, Problem, ValueError)
-
-
-def pubsub_channel() -> grpc.Channel | None:
-    """Pub/Sub's plain clients, which start no threads, do not look for the emulator themselves."""
-    host = os.environ.get("PUBSUB_EMULATOR_HOST")
-    return grpc.insecure_channel(host) if host else None
-
-
-def publish(client: PublisherClient, topic: str, data: bytes) -> None:
-    client.publish(topic=topic, messages=[PubsubMessage(data=data)], retry=None, timeout=10)
-
-
-def publisher() -> PublisherClient:
-    channel = pubsub_channel()
-    return PublisherClient(transport=PublisherGrpcTransport(channel=channel) if channel else None)
-
-
-@contextmanager
-def firestore(cloud: Cloud) -> Iterator[FirestoreStore]:
-    """The cloud's store, for a command."""
-    try:
-        yield FirestoreStore(cloud.project, cloud.database)
-    except CLOUD_ERRORS as error:
-        raise Problem(f"cannot read database {cloud.database} of {cloud.project}: {error}") from None
-
-
-def round_trip(cloud: Cloud, cluster: str, patience: float) -> None:
-    """Send a record by the cluster's topic, and wait to read it from Firestore."""
-    record = Record(time.time(), CircuitKey.of_nodeset(cluster, "-"), What.PING)
-    ping = Report(cluster=cluster, time=record.time, ping=True, records=[record])
-    try:
-        client = publisher()
-        publish(client, client.topic_path(cloud.project, cloud.topic), ping.model_dump_json().encode())
-    except CLOUD_ERRORS as error:
-        raise Problem(f"cannot publish to {cloud.topic}: {error}") from None
-    with firestore(cloud) as store:
-        while time.time() < record.time + patience:
-            time.sleep(0.5)
-            if record in store.history(record.time - 1):
-                return
-    raise Problem(f"the message was not in database {cloud.database} after {patience:.0f} s")
+STORED_WITHIN = 60  # A report that is not in Firestore by then has been refused, or is stuck.
 
 
 class CloudLink:
     def __init__(self, cloud: Cloud, cluster: str, *, mute: bool = False) -> None:
         self.cloud, self.cluster, self.mute = cloud, cluster, mute
-        self._stopped = False
         self.shared: CloudKnowledge | None = None
         self.problem = ""
-        self._watch: Watch | None = None
+        self._stopped = False
+        self._wake, self._sharing = threading.Event(), threading.Lock()
+        # Reading.
+        self._pools = frozenset[CircuitKey]()
+        self._pulled_for = self._watched_for = self._pools
+        self._pulled_at = -inf
+        self._watches: list[Watch] = []
+        # Sending.
         self._report: Report | None = None
         self._sent: Report | None = None
-        self._sent_at = self._pulled_at = -inf
-        self._wake = threading.Event()
+        self._sent_at = -inf
+        self._sent_circuits: dict[str, Circuit] = {}  # The longest ago first.
+        self._awaited: tuple[float, float] | None = (
+            None  # The time of a report not seen stored yet, and when it went.
+        )
+        self._unstored = ""
 
     # Made on first use, since finding credentials can be slow, and can fail for a while.
     @cached_property
@@ -99,6 +65,9 @@ class CloudLink:
         self._stopped = True
         self._wake.set()
 
+    def follow(self, pools: Collection[CircuitKey]) -> None:
+        self._pools = frozenset(pools)
+
     def send(self, report: Report) -> None:
         self._report = report
         self._wake.set()
@@ -110,17 +79,18 @@ class CloudLink:
         for step in steps:
             try:
                 step()
+            except Problem as problem:
+                problems.append(f"the cloud cannot be used: {problem}")
             except Exception as error:  # Whatever it is, the thread has to live to try again.
                 problems.append(f"the cloud is out of reach, so only local evidence is new: {error}")
-        self.problem = problems[0] if problems else ""
+        self.problem = problems[0] if problems else self._unstored
 
     def _run(self) -> None:
         while not self._stopped:
             self._wake.clear()
             self.exchange(listen=True)
             self._wake.wait(RETRY)
-        if self._watch:
-            self._watch.unsubscribe()
+        self._stop_listening()
 
     def _publish(self) -> None:
         report, sent = self._report, self._sent
@@ -130,30 +100,62 @@ class CloudLink:
             return
         # History is sent once. It is stored locally too, and a later report does not depend on it.
         records = [record for record in report.records if not sent or record not in sent.records]
-        data = report.model_copy(update={"records": records}).model_dump_json().encode()
-        publish(self._publisher, self._publisher.topic_path(self.cloud.project, self.cloud.topic), data)
+        self._publish_part(report.model_copy(update={"records": records}))
+        while not report.circuits.items() <= self._sent_circuits.items():
+            self._publish_part(report.model_copy(update={"records": []}))
         self._sent, self._sent_at = report, time.monotonic()
+        self._awaited = self._awaited or (report.time, self._sent_at)
+
+    def _publish_part(self, report: Report) -> None:
+        part, topic = (
+            pack(report, self._sent_circuits),
+            self._publisher.topic_path(self.cloud.project, self.cloud.topic),
+        )
+        publish(self._publisher, topic, part.model_dump_json().encode())
+        earlier = {name: one for name, one in self._sent_circuits.items() if name not in part.circuits}
+        self._sent_circuits = earlier | part.circuits
 
     def _pull(self) -> None:
-        if time.monotonic() - self._pulled_at < REREAD:
+        pools = self._pools
+        if pools == self._pulled_for and time.monotonic() - self._pulled_at < REREAD:
             return
-        demand = defaultdict(list)
-        for report in self._store.reports().values():
-            if abs(time.time() - report.time) < SILENCE and not report.observe_only:
-                wanted = {pool for row in report.rows if row.wanted for pool in row.nodeset.pools.values()}
-                for pool in wanted:
-                    demand[pool].append(report.cluster)
-        self.shared = CloudKnowledge(self._store.circuits(), dict(demand))
-        self._pulled_at = time.monotonic()
+        circuits = self._store.circuits_of(self.cluster, pools)
+        demand = self._store.demand(
+            [key for key in pools if failing(circuits.get(key, Circuit()))], time.time()
+        )
+        self._heard(circuits, demand)
+        self._check_stored()
+        self._pulled_for, self._pulled_at = pools, time.monotonic()
+
+    def _check_stored(self) -> None:
+        """Pub/Sub takes any report. Only Firestore shows whether the function did."""
+        if self._awaited:
+            dated, sent_at = self._awaited
+            if self._store.heartbeat(self.cluster) >= dated - 0.001:
+                self._awaited, self._unstored = None, ""
+            elif time.monotonic() - sent_at > STORED_WITHIN:
+                self._unstored = (
+                    f"the cloud has stored no report since {when(dated)}; the reports function's log says why"
+                )
 
     def _listen(self) -> None:
-        if self._watch is None or not self._watch.is_active:
-            if self._watch:
-                self._watch.unsubscribe()
-            self._watch = self._store.watch(self._heard)
+        pools = self._pools
+        if pools != self._watched_for or not self._watches or not all(one.is_active for one in self._watches):
+            self._stop_listening()
+            self._watches, self._watched_for = self._store.watch(self.cluster, pools, self._heard), pools
 
-    def _heard(self, circuits: dict[CircuitKey, Circuit]) -> None:
-        self.shared = CloudKnowledge(circuits, self.shared.demand if self.shared else {})
+    def _stop_listening(self) -> None:
+        while self._watches:
+            self._watches.pop().unsubscribe()
+
+    def _heard(
+        self, circuits: dict[CircuitKey, Circuit], demand: dict[CircuitKey, list[str]] | None = None
+    ) -> None:
+        with self._sharing:
+            known = self.shared or CloudKnowledge()
+            self.shared = CloudKnowledge(
+                known.circuits | circuits, known.demand if demand is None else demand
+            )
 
 
 def _news(report: Report) -> object:

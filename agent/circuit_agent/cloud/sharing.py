@@ -1,6 +1,6 @@
 """What the cloud has told the agent, and the decisions that follow from that and its own evidence."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol
 
@@ -28,6 +28,9 @@ class Link(Protocol):
 
     shared: CloudKnowledge | None
     problem: str
+
+    def follow(self, pools: Collection[CircuitKey]) -> None:
+        """Say which pools' circuits to read, beside the cluster's own."""
 
     def send(self, report: Report) -> None:
         """Leave a report for the next exchange. It does not wait for the network."""

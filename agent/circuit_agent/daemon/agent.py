@@ -17,7 +17,7 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import MAX_TEXT
 from capacity_circuit.report import STOPPED, Report
 from circuit_agent.base.actions import Action
-from circuit_agent.base.reconciler import ALERT, Plan, Reconciler
+from circuit_agent.base.reconciler import ALERT, SOON, Plan, Reconciler
 from circuit_agent.base.scheduler import Scheduler
 from circuit_agent.cloud import sharing
 from circuit_agent.cloud.sharing import Link
@@ -33,6 +33,7 @@ from circuit_agent.platforms.toolkit.discovery import Discovery
 log = logging.getLogger(__name__)
 VERSION = version("capacity-circuit")
 NOTIFYING = 3  # Seconds between passes while a message is being gathered or sent.
+ACTING = 30  # Seconds of a pass in which commands are started, so that it outlasts no lease, and no watchdog.
 HISTORY_SENT = 3600  # Seconds of history that a report carries, in case earlier ones were lost.
 
 
@@ -73,6 +74,7 @@ class Agent:
             log.info("working normally again")
         wake_times = [plan.again if plan else ALERT for plan in plans]
         wake_times += [NOTIFYING] if self.outbox.busy else []
+        wake_times += [SOON] if self.executor.ran_out_of_time else []
         probes = [one.next_probe - self.clock() for one in self.circuits.decisions.values() if one.next_probe]
         return min(self.config.lease / 4, *wake_times, *(wait for wait in probes if wait > 0))
 
@@ -109,6 +111,7 @@ class Agent:
         with self._disk():
             self.database.refresh()
         self.circuits.decide(nodesets, self.clock())
+        self.executor.allow(min(ACTING, self.config.lease / 4))
         for reconciler in up_to_date:
             with self._boundary(reconciler.name):
                 plans[reconciler] = self._run(reconciler, reading)

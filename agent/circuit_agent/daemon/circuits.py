@@ -69,6 +69,7 @@ class Circuits:
     def decide(self, nodesets: Sequence[Nodeset], now: float) -> None:
         """Decide afresh, and log the transitions."""
         self._nodesets, self._pulled = nodesets, None  # A new nodeset needs what was pulled before it came.
+        self.follow(nodesets)
         self._take_from_link()
         self.database.forget_after(now + AHEAD)
         shared = _from_cloud(self.config, self.database)
@@ -78,6 +79,10 @@ class Circuits:
         for key, decision in self._by_key().items():
             for transition in transitions(key, before.get(key, Decision()), decision, now):
                 log.info("%s is %s", key.nodeset_in(self.config.cluster) or key, summary(transition.after))
+
+    def follow(self, nodesets: Sequence[Nodeset]) -> None:
+        if self.link:
+            self.link.follow({pool for one in nodesets for pool in one.pools.values()})
 
     def has_news(self, now: float) -> bool:
         """Whether the cloud has just said something that changes a decision."""

@@ -8,6 +8,7 @@ import sqlite3
 import time
 from contextlib import suppress
 
+from capacity_circuit.errors import Problem
 from circuit_agent.base.explain import summary
 from circuit_agent.daemon.agent import Agent
 from circuit_agent.daemon.reload import Reloader
@@ -22,6 +23,8 @@ def once(agent: Agent) -> bool:
     """One pass, with the cloud read before it and told after it. Returns whether all went well."""
     link = agent.link
     if link:
+        with suppress(Problem):  # The pass will say so.
+            agent.circuits.follow(agent.discovery())
         link.exchange()
     agent.run_pass()
     agent.outbox.finish()

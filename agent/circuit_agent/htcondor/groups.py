@@ -6,15 +6,15 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from capacity_circuit.compute import API_ERRORS, DEADLINE, as_json, client
-from capacity_circuit.entries import read_event
+from capacity_circuit.classify import IGNORED
+from capacity_circuit.compute import API_ERRORS, BOUNDED, as_json, client, pages
+from capacity_circuit.entries import LAUNCHING, Json, read_event
 from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event, parse_time
 from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.snapshot import Group, Instance
 
 MAX_ERRORS = 2000
-_LAUNCHING = ("CREATING", "CREATING_WITHOUT_RETRIES", "RECREATING", "STARTING", "RESUMING")
 _client = cache(client)
 
 
@@ -22,12 +22,7 @@ class Manager:
     def __init__(self, project: str, nodeset: NodesetConfig) -> None:
         self.name, self.regional = nodeset.name, bool(nodeset.region)
         place = {"region": nodeset.region} if nodeset.region else {"zone": nodeset.zones[0]}
-        self._call = {
-            "project": project,
-            "instance_group_manager": nodeset.name,
-            "timeout": DEADLINE,
-            **place,
-        }
+        self._group = {"project": project, "instance_group_manager": nodeset.name, **place}
 
     @contextmanager
     def _api(self) -> Iterator[Any]:
@@ -36,39 +31,59 @@ class Manager:
         except (*API_ERRORS, ValueError) as error:
             raise Problem(f"instance group {self.name}: {error}") from None
 
-    def read(self) -> Group:
+    def read(self, since: float) -> tuple[Group, list[Event]]:
+        """The group, and its failed launches since then."""
         with self._api() as api:
-            target, listed = api.get(**self._call).target_size, list(api.list_managed_instances(**self._call))
-        instances = {}
-        for one in listed:
-            if one.current_action not in ("DELETING", "ABANDONING"):
-                vm, created = one.instance.rpartition("/")[2], one.instance_status in ("STAGING", "RUNNING")
-                creating = one.current_action in _LAUNCHING and not created
-                instances[vm] = Instance(
-                    one.instance, created, creating, bool(one.last_attempt.errors.errors)
-                )
-        return Group(instances, target)
-
-    def failures(self, since: float) -> list[Event]:
-        events = []
-        with self._api() as api:
-            for one in islice(api.list_errors(**self._call), MAX_ERRORS):
-                details = one.instance_action_details
-                if details.action in _LAUNCHING and (time := parse_time(one.timestamp)) >= since:
-                    error = read_event(as_json(one.error))
-                    zone = details.instance.partition("/zones/")[2].partition("/")[0]
-                    events.append(error._replace(time=time, source="MIG errors", zone=zone or error.zone))
-        return events
+            group = as_json(api.get(**self._group, **BOUNDED))
+            bulk = _bulk_failure(group)
+            listed = (
+                one
+                for page in pages(api.list_managed_instances, self._group)
+                for one in page["managedInstances"]
+            )
+            instances = dict(_instances(listed, all_failing=bool(bulk)))
+            errors = (one for page in pages(api.list_errors, self._group) for one in page["items"])
+            events = [
+                *bulk,
+                *(read_event(one) for one in islice(errors, MAX_ERRORS) if "instanceActionDetails" in one),
+            ]
+        failures = [one for one in events if one.diagnosis != IGNORED and (one.time or 0) >= since]
+        return Group(instances, group.get("targetSize", 0)), failures
 
     def grow(self, was: int, size: int) -> None:
         """A resize to less than the present size would delete VMs of Google's choosing, so look again first."""
         with self._api() as api:
-            if api.get(**self._call).target_size != was:
+            if api.get(**self._group, **BOUNDED).target_size != was:
                 raise Problem(f"something else is resizing {self.name}")
-            api.resize_unary(size=size, **self._call)
+            api.resize_unary(size=size, **self._group, **BOUNDED)
 
     def delete(self, links: Sequence[str]) -> None:
-        key = "instance_group_managers_delete_instances_request_resource"
-        request = {"instances": links, "skip_instances_on_validation_error": True}
+        """A queued instance has only a name, and one request cannot have both names and URLs."""
+        key = "region_" * self.regional + "instance_group_managers_delete_instances_request_resource"
+        urls, names = [one for one in links if "/" in one], [one for one in links if "/" not in one]
         with self._api() as api:
-            api.delete_instances_unary(**{f"region_{key}" if self.regional else key: request}, **self._call)
+            for alike in filter(None, (urls, names)):
+                request = {"instances": alike, "skip_instances_on_validation_error": True}
+                api.delete_instances_unary(**{key: request}, **self._group, **BOUNDED)
+
+
+def _instances(listed: Iterator[Json], *, all_failing: bool) -> Iterator[tuple[str, Instance]]:
+    for one in listed:
+        if one.get("currentAction") not in ("DELETING", "ABANDONING"):
+            link = one.get("instance") or one.get("name", "")
+            created = one.get("instanceStatus") == "RUNNING"  # A VM can be STAGING, and then be stocked out.
+            creating = not created and (one.get("currentAction") in LAUNCHING or "/" not in link)
+            failing = bool(one.get("lastAttempt", {}).get("errors", {}).get("errors"))
+            yield (
+                link.rpartition("/")[2],
+                Instance(link, created, creating, failing or (creating and all_failing)),
+            )
+
+
+def _bulk_failure(group: Json) -> list[Event]:
+    """A group in BULK mode has its error in its status, and not in its list of errors."""
+    operation = group.get("status", {}).get("bulkInstanceOperation", {})
+    check = operation.get("lastProgressCheck", {})
+    if not (operation.get("inProgress") and check.get("error", {}).get("errors") and check.get("timestamp")):
+        return []
+    return [read_event(check["error"])._replace(time=parse_time(check["timestamp"]), source="MIG errors")]

@@ -52,8 +52,7 @@ class HTCondor:
         groups, launches, problems = dict[str, Group](), list[NodesetEvent](), list[str]()
 
         def read_group(name: str) -> tuple[Group, list[Event]]:
-            manager = self._manager(name)
-            return manager.read(), manager.failures(max(now - LAPSE, notes.read_at.get(name, 0) - ERROR_LAG))
+            return self._manager(name).read(since=max(now - LAPSE, notes.read_at.get(name, 0) - ERROR_LAG))
 
         with ThreadPoolExecutor(4) as pool:
             reads = [(one, pool.submit(read_group, one.name)) for one in nodesets if self.config.project]

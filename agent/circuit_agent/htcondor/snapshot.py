@@ -55,7 +55,7 @@ class Machine(NamedTuple):
 
 
 class Instance(NamedTuple):
-    link: str
+    link: str  # Its URL, or its name while it is queued.
     created: bool
     creating: bool
     failing: bool  # The last attempt to create it failed.

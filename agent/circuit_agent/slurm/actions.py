@@ -18,6 +18,7 @@ def batches(items: Sequence[str], size: int) -> Iterator[tuple[str, ...]]:
 
 @dataclass(frozen=True)
 class NodeUpdate(Command):
+    independent = True
     state: ClassVar[str] = ""
 
     nodes: tuple[str, ...]

@@ -18,6 +18,8 @@ _OWNER = re.compile(r" \[agent (\S+)\]$")
 
 @dataclass(frozen=True)
 class _ReservationCommand(Command):
+    independent = True
+
     name: str
 
     @property

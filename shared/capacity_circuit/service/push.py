@@ -14,7 +14,7 @@ from capacity_circuit.entries import MAX_ENTRY
 from capacity_circuit.errors import first_error
 
 SKEW = 300  # How far ahead of Pub/Sub's clock a sender's may be.
-_starting = threading.Lock()
+_starting, _logging = threading.Lock(), threading.Lock()
 
 
 class Malformed(Exception):
@@ -63,8 +63,10 @@ class Service(Protocol):
 
 def log(severity: str, event: str, message: str, **fields: object) -> None:
     """One structured entry. Cloud Logging reads it from standard output."""
-    sys.stdout.write(json.dumps({"severity": severity, "event": event, "message": message, **fields}) + "\n")
-    sys.stdout.flush()
+    line = json.dumps({"severity": severity, "event": event, "message": message, **fields})
+    with _logging:  # On Cloud Run the framework wraps the stream, and writes a line and its newline apart.
+        sys.stdout.write(f"{line}\n")
+        sys.stdout.flush()
 
 
 def serve(body: bytes, service: Callable[[], Service]) -> tuple[str, int]:

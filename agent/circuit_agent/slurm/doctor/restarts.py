@@ -47,7 +47,7 @@ def examine(log: Path, platform: Platform) -> Iterator[Fault]:
             "Find what restarts it, and use `scontrol reconfigure` instead, at times when no node is booting."
         )
         if after_topology:
-            fix = "The platform restarts it for a new topology, which placement groups bring. Turn those off where jobs need none."
+            fix = "The platform restarts it for a new topology."
         yield Fault("restarts", text, fix)
 
 

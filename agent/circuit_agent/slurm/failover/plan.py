@@ -39,8 +39,12 @@ def plan(situation: Situation) -> Plan:
     ours = {} if stand_aside else {part.name: part for part in parts if part.name not in others}
 
     # In this order: a job or a node that is freed before the exclusions goes straight back.
-    actions = [action for part in ours.values() for action in part.reservations()]
+    # In a regional event there may not be time for all, so the nodesets that no job waits for come after the jobs.
+    bounced_off = {name for _, bounce in situation.bounced.values() for name in bounce.nodesets}
+    urgent = {name for name, part in ours.items() if part.waiting or name in bounced_off}
+    actions = [action for name, part in ours.items() if name in urgent for action in part.reservations()]
     actions += _moves(ours, situation)
+    actions += [action for name, part in ours.items() if name not in urgent for action in part.reservations()]
     actions += [action for part in ours.values() for action in part.returns()]
     actions += probes(ours, situation)
     wanted = {name for part in ours.values() for name in part.blocks}

@@ -63,7 +63,7 @@ def _from_kubernetes(labels: Sequence[str]) -> Placement:
 
 def _from_compute(project: str, zones: Sequence[str]) -> Placement:
     try:
-        from capacity_circuit.compute import API_ERRORS, DEADLINE, client
+        from capacity_circuit.compute import API_ERRORS, client, pages
     except ModuleNotFoundError:
         raise Problem("placement from Compute Engine needs the package's [gcp] extra") from None
     if not zones:
@@ -74,11 +74,11 @@ def _from_compute(project: str, zones: Sequence[str]) -> Placement:
         instances = [
             one
             for zone in zones
-            for one in api.list(project=project, zone=zone, timeout=DEADLINE, metadata=fields)
+            for page in pages(api.list, {"project": project, "zone": zone}, metadata=fields)
+            for one in page["items"]
         ]
     except API_ERRORS as error:
         raise Problem(f"cannot list the instances of {project}: {error}") from None
     # A physical host is /CLUSTER/RACK/HOST, and the host itself is no switch.
-    return {
-        one.name: tuple(re.findall(r"[^/]+", one.resource_status.physical_host)[:-1]) for one in instances
-    }
+    hosts = {one["name"]: one.get("resourceStatus", {}).get("physicalHost", "") for one in instances}
+    return {name: tuple(re.findall(r"[^/]+", host)[:-1]) for name, host in hosts.items()}

@@ -1,0 +1,71 @@
+"""A regional outage, and a fleet."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import Circuit
+from capacity_circuit.tracks import failing
+from circuit_agent.cloud import link as link_module
+from circuit_agent.cloud.link import CloudLink
+from circuit_agent.config import Cloud
+from lab import released
+from lab.fleet import in_an_outage
+from lab.wait import until
+from tests.helpers import failed
+
+pytestmark = pytest.mark.cloud
+
+
+def link_of(cloud, cluster="hpc"):
+    return CloudLink(Cloud(project=cloud.project, topic=f"agent-{cluster}"), cluster)
+
+
+def test_500_nodesets_in_an_outage_all_show_as_out(deploy):
+    cloud, report = deploy(), in_an_outage("hpc", 500, time.time() // 1)
+    link = link_of(cloud)
+    link.send(report)
+    link.exchange()
+    assert link.problem == ""
+    until(lambda: sum(map(failing, cloud.store.circuits().values())) == 500, "every circuit", 400, every=5)
+    shown = cloud.store.client.document("clusters", "hpc").get().get("nodesets")
+    assert [one["state"] for one in shown.values()] == ["open"] * 500
+    assert cloud.store.circuits()["nodeset hpc n499"] == report.circuits["n499"]
+    assert cloud.logged("malformed") == []
+
+
+@pytest.mark.parametrize("functions", ["old", "new"])
+def test_the_agent_learns_that_its_reports_are_refused_and_that_they_no_longer_are(
+    deploy, monkeypatch, tmp_path, functions
+):
+    cloud = deploy(released.checkout(tmp_path / "released") if functions == "old" else None)
+    monkeypatch.setattr(link_module, "REREAD", 0)
+    monkeypatch.setattr(link_module, "STORED_WITHIN", 0)
+    link, report = link_of(cloud), in_an_outage("hpc", 1, time.time() // 1)
+    link.send(report.model_copy(update={"circuits": {"n0": Circuit.of(failed(cluster="far"))}}))
+    link.exchange()
+    until(lambda: cloud.logged("malformed"), "the refusal")
+    link.exchange()
+    assert "the cloud has stored no report since" in link.problem
+    link.send(report)
+    until(lambda: link.exchange() or not link.problem, "the problem to go", every=1)
+
+
+def test_an_agent_reads_its_own_circuits_and_its_pools_and_who_else_wants_those(deploy):
+    cloud, now = deploy(), time.time() // 1
+    reports = {name: in_an_outage(name, 40, now) for name in ("hpc", "hpc-2", "hp", "idle")}
+    reports["idle"].rows[:] = [replace(row, wanted=False) for row in reports["idle"].rows]
+    pools = [pool for row in reports["hpc"].rows for pool in row.nodeset.pools.values()]
+    for name, report in reports.items():
+        cloud.store.register(report)
+        cloud.store.merge(CircuitKey.of_nodeset(name, "n0"), report.circuits["n0"], now)
+    for pool in pools:
+        cloud.store.merge(pool, reports["hpc"].circuits["n0"], now)
+    link = link_of(cloud)
+    link.follow(pools[:35])
+    link.exchange()
+    assert link.shared.circuits.keys() == {"nodeset hpc n0", *pools[:35]}
+    assert [sorted(link.shared.demand[pool]) for pool in pools[:35]] == ([["hp", "hpc", "hpc-2"]] * 35)
+    assert cloud.store.demand(pools[:1], now + 3600) == {pools[0]: []}
