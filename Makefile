@@ -5,7 +5,7 @@ QUICK := not (slurm or htcondor or cloud or terraform or install or browser)
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: demo test check bench simulate soak lint notice
+.PHONY: bundle demo test check bench simulate soak lint notice
 
 demo: notice .venv/ready  ## A job meets a stockout on a real Slurm.
 	@$(ROOT) $(BIN)/python -m lab.demo
@@ -16,6 +16,9 @@ test: notice lint  ## Every check. ARGS goes to pytest.
 
 check: lint  ## What needs no daemon.
 	$(BIN)/pytest -q -n 2 -m "$(QUICK)" $(ARGS)
+
+bundle: .venv/ready  ## One file that installs with no network. ARGS=aarch64 is for Arm.
+	$(BIN)/python deploy/bundle.py build/capacity-circuit.tar.gz $(ARGS)
 
 bench: notice .venv/ready  ## The benchmarks. ARGS names some, or gives --trace PATH.
 	$(ROOT) $(BIN)/python -m lab.bench $(ARGS)

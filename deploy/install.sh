@@ -1,45 +1,164 @@
 #!/bin/bash
-# Installs or upgrades the agent from this checkout, or removes it. Run it as root on the controller.
-#   install.sh [OPTIONS FOR capacity-circuit init]
-#   install.sh --uninstall
-# AGENT_USER names the scheduler's own user (slurm by default), and PYTHON an interpreter.
 set -euo pipefail
 umask 022
-checkout=$(cd "$(dirname "$0")/.." && pwd)
+
+usage() {
+  cat <<'END'
+Usage: install.sh [--observe-only] [--sync] [--project P] [--cloud-project P] [--prefix P] [--toolkit-config FILE]
+       install.sh --client
+       install.sh --uninstall
+
+Installs or upgrades the agent, from a bundle or a checkout. Run it as root on the controller.
+  --observe-only   The agent decides and records, and changes nothing.
+  --sync           On Cluster Toolkit, stop its sync from restarting slurmctld for a new topology.
+  --client         Only the command, so that `why` is on a login node.
+  --uninstall      Stop the agent, undo every exclusion, and delete the program.
+The other options go to `capacity-circuit init`, if there is no config yet.
+AGENT_USER names the scheduler's own user (slurm by default), and PYTHON an interpreter.
+END
+}
+
+here=$(cd "$(dirname "$0")" && pwd)
 home=/opt/capacity-circuit
 unit=/etc/systemd/system/capacity-circuit.service
+drop_in=/etc/systemd/system/slurmcmd.service.d/capacity-circuit.conf
 config=/etc/capacity-circuit/config.toml
 stub=/etc/capacity-circuit/resume
-[ "$(id -u)" = 0 ] || { echo "Run this as root." >&2; exit 1; }
 
-if [ "${1:-}" = --uninstall ]; then
-  systemctl disable --now capacity-circuit
-  "$home/bin/capacity-circuit" release # If this fails nothing is removed, so it can be run again.
-  rm -r "$home" "$unit" /usr/bin/capacity-circuit
+fail() {
+  echo "install.sh: $*" >&2
+  exit 1
+}
+
+# Any part may be missing, since an install can have stopped half way.
+uninstall() {
+  [ ! -e "$unit" ] || systemctl disable --now capacity-circuit
+  if [ -e "$unit" ] && ! "$home/bin/capacity-circuit" release; then
+    echo "The exclusions were not undone. Any that remain on Slurm lapse within their lease." >&2
+  fi
+  if [ -e "$unit" ] || [ -e "$drop_in" ]; then
+    rm -f "$unit" "$drop_in"
+    systemctl daemon-reload
+  fi
+  rm -rf "$home" /usr/bin/capacity-circuit
+  echo "Removed. The config and the state folder are kept."
+  if grep -qsi "^ResumeProgram=$stub" "${SLURM_CONF:-/dev/null}" {/etc/slurm,/usr/local/etc/slurm}/*.conf ||
+    ! running=$(scontrol show config 2>/dev/null) || [[ $running == *"$stub"* ]]; then
+    [ ! -e "$stub" ] || echo "So is $stub, which hands every launch to the Toolkit. Delete it once slurm.conf does not name it."
+  else
+    rm -f "$stub"
+  fi
+}
+
+# One that you name is trusted. Any other has to be usable by the agent's user, and not only by root.
+find_python() {
+  local one check='import sqlite3, sys, venv; sys.exit(sys.version_info < (3, 11))'
+  if [ -n "${PYTHON:-}" ] && "$PYTHON" -c "$check" 2>/dev/null; then
+    python=$PYTHON
+    return
+  fi
+  for one in $(type -ap python3 python3.{14,13,12,11}) /slurm/python/venv/bin/python3.* /opt/parallelcluster/pyenv/versions/*/bin/python3; do
+    python=$("$one" -c 'import os, sys; print(os.path.realpath(sys.executable))' 2>/dev/null) || continue
+    [[ $python != /root/* && $python != /home/* ]] || continue # The unit cannot see these.
+    setpriv --reuid="$user" --clear-groups "$python" -c "$check" 2>/dev/null && return
+  done
+  fail "found no Python 3.11 or newer that $user can run. Install one, or set PYTHON."
+}
+
+# Each release has a folder of its own, so that the one in use is never half replaced.
+build() {
+  mkdir -p "$home/releases"
+  new=$(mktemp -d "$home/releases/XXXXXXXX")
+  chmod 755 "$new"
+  trap 'rm -rf "$new"' EXIT
+  if [ -d "$here/wheels" ]; then
+    "$python" -m venv --without-pip "$new"
+    "$new/bin/python" "$(echo "$here"/wheels/pip-*.whl)/pip" install --quiet --disable-pip-version-check \
+      --no-index --find-links "$here/wheels" "capacity-circuit$1"
+  else
+    "$python" -m venv "$new"
+    "$new/bin/pip" install --quiet --constraint "$here/../requirements-dev.txt" "$here/..$1"
+  fi
+}
+
+# A launch that is under way may still need the release before, so that is kept.
+switch() {
+  local before old
+  before=$(readlink -f "$home/bin")
+  [ -L "$home/bin" ] || rm -rf "${home:?}"/{bin,include,lib,lib64,share,pyvenv.cfg} # Release 0.1.0's.
+  ln -sfn "$new/bin" "$home/bin.new"
+  mv -T "$home/bin.new" "$home/bin"
+  trap - EXIT
+  ln -sf "$home/bin/capacity-circuit" /usr/bin/capacity-circuit # On Rocky, sudo does not look in /usr/local.
+  for old in "$home"/releases/*; do
+    [ "$old" = "$new" ] || [ "$old/bin" = "$before" ] || rm -rf "$old"
+  done
+}
+
+setting() {
+  "$new/bin/python" -c 'import pathlib, sys; from circuit_agent.config import load
+print(getattr(load(pathlib.Path(sys.argv[1])), sys.argv[2]))' "$config" "$1"
+}
+
+# Cluster Toolkit's own tokens do not let an access point retire an execute point.
+make_token() {
+  install -d -m 700 -o "$user" "$1"
+  condor_token_create -identity "condor@$(condor_config_val TRUST_DOMAIN)" -authz READ -authz ADMINISTRATOR |
+    install -m 600 -o "$user" /dev/stdin "$1/sizing"
+}
+
+install_agent() {
+  # First, since slurm.conf may name it already, and in one step, since Slurm may run it at any moment.
+  install -D -m 755 "$here/resume" "$stub.new"
+  mv "$stub.new" "$stub"
+  user=${AGENT_USER:-$(sed -n 's/^User=//p' "$unit" 2>/dev/null || echo slurm)}
+  id "$user" >/dev/null 2>&1 || fail "there is no user $user. Set AGENT_USER to the scheduler's own user."
+  find_python
+  build "[gcp]"
+  [ -e "$config" ] || "$new/bin/capacity-circuit" init "${for_init[@]}"
+  "$new/bin/capacity-circuit" --config "$config" status >/dev/null || fail "nothing was replaced."
+  if [ -n "$observe" ] && [ "$(setting observe_only)" != True ]; then
+    fail "$config exists already. Put observe_only = true at its top. Nothing was replaced."
+  fi
+  state=$(setting state_dir)
+  install -d -o "$user" "$state"
+  if [ "$(setting sizing)" != None ] && [ ! -s "$state/tokens/sizing" ]; then
+    make_token "$state/tokens" || echo "No token was made for sizing. doctor says whether it needs one." >&2
+  fi
+  switch
+  {
+    sed "s/^User=.*/User=$user/" "$here/capacity-circuit.service"
+    printf '\n[Unit]\nRequiresMountsFor="%s"\n\n[Service]\nReadWritePaths="%s"\n' "$state" "$state"
+  } >"$unit"
+  [ -z "$sync" ] || install -D -m 644 "$here/slurmcmd.conf" "$drop_in"
   systemctl daemon-reload
-  echo "Removed. The config and /var/lib/capacity-circuit are kept."
-  echo "So is $stub, which now hands every launch to the Toolkit. Delete it once slurm.conf does not name it."
-  exit
-fi
+  systemctl enable capacity-circuit
+  systemctl restart --no-block capacity-circuit
+  echo "Installed. Check it with: sudo -u $user capacity-circuit doctor"
+}
 
-# First, since slurm.conf may name it already, and in one step, since Slurm may run it at any moment.
-install -D -m 755 "$checkout/deploy/resume" "$stub.new"
-mv "$stub.new" "$stub"
+install_client() {
+  [ ! -e "$unit" ] || fail "this machine has the agent. Upgrade it without --client."
+  user=0
+  find_python
+  build ""
+  switch
+  echo "Installed. Try: capacity-circuit why JOB"
+}
 
-user=${AGENT_USER:-$(sed -n 's/^User=//p' "$unit" 2>/dev/null || echo slurm)}
-id "$user" >/dev/null || { echo "Set AGENT_USER to the scheduler's own user." >&2; exit 1; }
-for python in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11 ""; do
-  "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && break
+work=install_agent observe='' sync='' for_init=()
+while [ $# -gt 0 ]; do
+  case $1 in
+    -h | --help) usage && exit ;;
+    --uninstall) work=uninstall ;;
+    --client) work=install_client ;;
+    --sync) sync=yes ;;
+    --observe-only) observe=yes for_init+=("$1") ;;
+    --project=* | --cloud-project=* | --prefix=* | --toolkit-config=*) for_init+=("$1") ;;
+    --project | --cloud-project | --prefix | --toolkit-config) for_init+=("$1" "${2:?$1 needs a value}") && shift ;;
+    *) echo "install.sh: $1 is not an option. See install.sh --help." >&2 && exit 2 ;;
+  esac
+  shift
 done
-[ -n "$python" ] || { echo "Install Python 3.11 or newer, or set PYTHON." >&2; exit 1; }
-
-[ -x "$home/bin/pip" ] || "$python" -m venv "$home"
-"$home/bin/pip" install --quiet --constraint "$checkout/requirements-dev.txt" "${checkout}[gcp]"
-ln -sf "$home/bin/capacity-circuit" /usr/bin/capacity-circuit # On Rocky, sudo does not look in /usr/local.
-[ -e "$config" ] || "$home/bin/capacity-circuit" init "$@"
-install -d -o "$user" /var/lib/capacity-circuit
-sed "s/^User=.*/User=$user/" "$checkout/deploy/capacity-circuit.service" >"$unit"
-systemctl daemon-reload
-systemctl enable capacity-circuit
-systemctl restart --no-block capacity-circuit
-echo "Installed. Check it with: capacity-circuit doctor"
+[ "$(id -u)" = 0 ] || fail "run this as root."
+"$work"

@@ -1,12 +1,14 @@
-# For a Cluster Toolkit blueprint. Beside the blueprint, pack this checkout:
-#   git -C capacity-circuit archive -o "$PWD/capacity-circuit.tar.gz" HEAD
-# Copy the controller module's etc/slurm.conf.tpl there too, and put the resume program in front of the Toolkit's:
-#   echo ResumeProgram=/etc/capacity-circuit/resume >> slurm.conf.tpl
-# Then add the first module to the deployment group, and the settings to your controller's module.
-- id: capacity_circuit
+# For a Cluster Toolkit blueprint. Beside the blueprint:
+#   - put capacity-circuit.tar.gz, which `make bundle` writes;
+#   - copy the controller module's etc/slurm.conf.tpl, and put the resume program in front of the Toolkit's:
+#       echo ResumeProgram=/etc/capacity-circuit/resume >> slurm.conf.tpl
+# Then add the first two modules to the deployment group, and the settings to your controller's module.
+- id: controller_script
   source: modules/scripts/startup-script
   settings:
     runners:
+      # A controller has one start-up script. If you have one already, make it the first runner here:
+      # - {type: shell, destination: site.sh, source: $(ghpc_stage("site.sh"))}
       - type: data
         source: $(ghpc_stage("capacity-circuit.tar.gz"))
         destination: /opt/capacity-circuit.tar.gz
@@ -15,6 +17,8 @@
         content: |
           cluster = "hpc"                     # your slurm_cluster_name
           toolkit_config = "/slurm/scripts/config.yaml"
+          state_dir = "/var/spool/slurm/capacity-circuit"   # on the disk that a new controller keeps
+          observe_only = true                 # remove this after the first week
 
           [[nodesets.a100.alternatives]]      # for your nodeset a100, tried in this order
           zones = ["us-central1-c", "us-central1-f"]
@@ -27,15 +31,32 @@
         destination: install-capacity-circuit.sh
         content: |
           #!/bin/bash
+          set -e
           chmod -R a+rX /etc/capacity-circuit
-          command -v python3.11 || python3 -c 'import tomllib' || dnf install -y python3.11
-          mkdir -p /opt/capacity-circuit-source
-          tar -xzf /opt/capacity-circuit.tar.gz -C /opt/capacity-circuit-source
-          /opt/capacity-circuit-source/deploy/install.sh || echo "capacity-circuit is NOT installed" >&2
+          cd "`mktemp -d`"
+          tar -xzf /opt/capacity-circuit.tar.gz
+          ./install.sh --sync
+
+- id: login_script
+  source: modules/scripts/startup-script
+  settings:
+    runners:
+      - type: data
+        source: $(ghpc_stage("capacity-circuit.tar.gz"))
+        destination: /opt/capacity-circuit.tar.gz
+      - type: shell
+        destination: install-capacity-circuit.sh
+        content: |
+          #!/bin/bash
+          set -e
+          cd "`mktemp -d`"
+          tar -xzf /opt/capacity-circuit.tar.gz
+          ./install.sh --client
 
 - id: slurm_controller
   source: community/modules/scheduler/schedmd-slurm-gcp-v6-controller
   settings:
     slurm_conf_tpl: $(ghpc_stage("slurm.conf.tpl"))
-    controller_startup_script: $(capacity_circuit.startup_script)
+    controller_startup_script: $(controller_script.startup_script)
     controller_startup_scripts_timeout: 900
+    login_startup_script: $(login_script.startup_script)

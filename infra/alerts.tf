@@ -31,8 +31,8 @@ resource "google_monitoring_alert_policy" "this" {
   conditions {
     display_name = each.value.title
     condition_threshold {
-      filter   = local.series[each.key]
-      duration = "${each.value.minutes * 60}s"
+      filter                  = local.series[each.key]
+      duration                = "${each.value.minutes * 60}s"
       comparison              = "COMPARISON_GT"
       threshold_value         = 0.5
       evaluation_missing_data = "EVALUATION_MISSING_DATA_INACTIVE"

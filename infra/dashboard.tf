@@ -54,7 +54,7 @@ locals {
     },
   ]
   below = [
-    for place, chart in local.charts : merge(place % 2 == 0 ? {} : { xPos = 24 }, {
+    for place, chart in local.charts : merge({
       yPos   = 28 + floor(place / 2) * 16
       width  = 24
       height = 16
@@ -62,7 +62,7 @@ locals {
         title   = chart.title
         xyChart = { dataSets = [{ timeSeriesQuery = local.queries[chart.query], plotType = "STACKED_BAR", targetAxis = "Y1" }] }
       }
-    })
+    }, place % 2 == 0 ? {} : { xPos = 24 })
   ]
 }
 

@@ -62,11 +62,11 @@ resource "google_pubsub_subscription" "dead" {
 
 # Pub/Sub moves a dead letter as itself, and needs a right at each end.
 resource "google_pubsub_topic_iam_member" "dead" {
-  for_each = local.sources
-  project  = var.project
-  topic    = google_pubsub_topic.dead[each.key].name
-  role     = "roles/pubsub.publisher"
-  member   = local.pubsub_agent
+  for_each   = local.sources
+  project    = var.project
+  topic      = google_pubsub_topic.dead[each.key].name
+  role       = "roles/pubsub.publisher"
+  member     = local.pubsub_agent
   depends_on = [time_sleep.accounts]
 }
 
@@ -76,12 +76,12 @@ resource "google_pubsub_subscription_iam_member" "dead" {
   subscription = google_pubsub_subscription.push[each.key].name
   role         = "roles/pubsub.subscriber"
   member       = local.pubsub_agent
-  depends_on = [time_sleep.accounts]
+  depends_on   = [time_sleep.accounts]
 }
 
 resource "google_service_account_iam_member" "push_tokens" {
   service_account_id = google_service_account.this["push"].name
   role               = "roles/iam.serviceAccountTokenCreator"
   member             = local.pubsub_agent
-  depends_on = [time_sleep.accounts]
+  depends_on         = [time_sleep.accounts]
 }

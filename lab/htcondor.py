@@ -2,12 +2,21 @@
 
 import json
 import shutil
+from pathlib import Path
 from typing import Any, Self
 
 from lab.sandbox import NOBODY, Sandbox
 from lab.wait import until
 
-_TOOLS = ("condor_q", "condor_qedit", "condor_status", "condor_reschedule", "condor_off", "condor_config_val")
+_TOOLS = (
+    "condor_q",
+    "condor_qedit",
+    "condor_status",
+    "condor_reschedule",
+    "condor_off",
+    "condor_config_val",
+    "condor_ping",
+)
 _COMMON = """
 RELEASE_DIR = /usr
 LIBEXEC = /usr/libexec/condor
@@ -22,18 +31,18 @@ LOCAL_CONFIG_DIR =
 NETWORK_HOSTNAME = {host}.lab
 NETWORK_INTERFACE = 127.0.0.1
 ENABLE_IPV6 = False
+use role:get_htcondor_{role}
+CONDOR_HOST = 127.0.0.1
 COLLECTOR_HOST = 127.0.0.1:9618
 UID_DOMAIN = lab
+TRUST_DOMAIN = lab
 TRUST_UID_DOMAIN = True
 FILESYSTEM_DOMAIN = lab
 USE_SHARED_PORT = False
-SEC_DEFAULT_AUTHENTICATION_METHODS = FS
 SEC_USE_FAMILY_SESSION = False
-ALLOW_READ = *
-ALLOW_WRITE = *
-ALLOW_DAEMON = *
-ALLOW_NEGOTIATOR = *
-ALLOW_ADMINISTRATOR = *
+SEC_TOKEN_SYSTEM_DIRECTORY = {home}/tokens.d
+SEC_PASSWORD_DIRECTORY = {home}/passwords.d
+SEC_PASSWORD_FILE = {home}/passwords.d/POOL
 # Nothing to find, measure or mail, and short timers.
 BASE_CGROUP =
 DOCKER =
@@ -52,7 +61,6 @@ UPDATE_INTERVAL = 3
 """
 # These do what Cluster Toolkit's transforms do: pin a job to a group, and to spot or not.
 _ACCESS_POINT = """
-DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD
 MAX_JOBS_PER_SUBMISSION = 100000
 JOB_TRANSFORM_NAMES = spot group
 JOB_TRANSFORM_spot @=end
@@ -65,7 +73,6 @@ JOB_TRANSFORM_group @=end
 @end
 """
 _EXECUTE_POINT = """
-DAEMON_LIST = MASTER STARTD
 use feature:PartitionableSlot
 NUM_CPUS = {cpus}
 MEMORY = {memory}
@@ -73,17 +80,28 @@ CloudCreatedBy = "projects/1/regions/us-central1/instanceGroupManagers/{group}"
 CloudInterruptible = {spot}
 STARTD_ATTRS = CloudCreatedBy CloudInterruptible
 """
+# By role, the levels of its token, as Cluster Toolkit has them. The central manager's has no limit.
+_LEVELS = {
+    "central_manager": (),
+    "submit": ("READ", "ADVERTISE_MASTER", "ADVERTISE_SCHEDD", "DAEMON"),
+    "execute": ("READ", "ADVERTISE_MASTER", "ADVERTISE_STARTD"),
+}
+# A machine proves who it is with a file in /tmp only to itself, so the others get a /tmp of their own.
+_OWN_TMP = """mkdir /run/$$; mount --bind "$0" /run/$$; mount -t tmpfs tmpfs /tmp
+mkdir "$0"; mount --bind /run/$$ "$0"; exec "$@"
+"""
 
 
 class Pool:
     def __init__(self, extra: str = "") -> None:
-        self.box = Sandbox("trixie", ["controller.lab"], {"CONDOR_CONFIG": "{dir}/controller/config"}, _TOOLS)
+        self.box = Sandbox("trixie", [], {"CONDOR_CONFIG": "{dir}/controller/config"}, _TOOLS)
         self.dir, self.extra = self.box.dir, extra
         self.condor = int(self.box.run("id", "-u", "condor"))
 
     def __enter__(self) -> Self:
         try:
-            self._start("controller", _ACCESS_POINT + self.extra)
+            self._start("manager", "central_manager", self.extra)
+            self._start("controller", "submit", _ACCESS_POINT + self.extra)
             until(lambda: self.box.run("condor_status", "-schedd", "-af", "Name", check=False), "the schedd")
         except BaseException:
             self.box.close()
@@ -93,13 +111,33 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.box.close()
 
-    def _start(self, host: str, settings: str) -> None:
+    def _start(self, host: str, role: str, settings: str) -> None:
         home = self.dir / host
         for folder in (home, home / "spool", home / "execute"):
             folder.mkdir()
             shutil.chown(folder, self.condor)
-        (home / "config").write_text(_COMMON.format(home=home, host=host) + settings)
-        self.on(host, "condor_master", "-b", "-pidfile", f"{home}/pid")
+        for folder in (home / "tokens.d", home / "passwords.d"):
+            folder.mkdir(0o700)
+        (home / "config").write_text(_COMMON.format(home=home, host=host, role=role) + settings)
+        with (self.dir / "hosts").open("a") as hosts:
+            hosts.write(f"127.0.0.1 {host}.lab\n")
+        if role != "execute":
+            self.on(host, "condor_store_cred", "add", "-c", "-p", "lab")
+        self.make_token(home / "tokens.d", *_LEVELS[role])
+        apart = (
+            ()
+            if role == "submit"
+            else ("unshare", "--mount", "--propagation=unchanged", "sh", "-ec", _OWN_TMP, str(self.dir))
+        )
+        self.on(host, *apart, "condor_master", "-b", "-pidfile", f"{home}/pid")
+
+    def make_token(self, folder: Path, *levels: str) -> None:
+        options = [word for level in levels for word in ("-authz", level)]
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "token").touch(0o600)
+        (folder / "token").write_text(
+            self.on("manager", "condor_token_create", "-identity", "condor@lab", *options)
+        )
 
     def on(self, host: str, *argv: str, user: int = 0) -> str:
         """Run a command on the access point or an execute point."""
@@ -108,9 +146,9 @@ class Pool:
     def boot(
         self, vm: str, group: str, cpus: int = 2, memory: int = 2000, spot: bool = False, extra: str = ""
     ) -> None:
-        with (self.dir / "hosts").open("a") as hosts:
-            hosts.write(f"127.0.0.1 {vm}.lab\n")
-        self._start(vm, _EXECUTE_POINT.format(group=group, cpus=cpus, memory=memory, spot=spot) + extra)
+        self._start(
+            vm, "execute", _EXECUTE_POINT.format(group=group, cpus=cpus, memory=memory, spot=spot) + extra
+        )
 
     def halt(self, vm: str) -> None:
         self.box.kill(self.dir / vm / "pid", "QUIT")

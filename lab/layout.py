@@ -60,10 +60,12 @@ class Layout:
     partitions: Mapping[str, str] = field(default_factory=dict)
     exclusive: bool = True
     placement: bool = True
+    physical_hosts: bool = False  # Whether a VM in a placement group has one, which changes the topology.
     timers: str = "SuspendTime=300 SuspendTimeout=120 ResumeTimeout=300"
     extra: str = ""  # More of slurm.conf.
     files: Mapping[str, str] = field(default_factory=dict)  # Beside it.
     suite: str = SLURM_SUITE
+    root_changes: str = ""  # An empty folder, for a test that installs something.
     user: int = 0  # SlurmUser.
     accounting: bool = False  # With slurmdbd, which only Debian 12's root has.
     later_toolkit: bool | None = None  # Its generation, if that matters.

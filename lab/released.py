@@ -9,7 +9,7 @@ COMMIT = "1c91534"
 def checkout(folder: Path) -> dict[str, str]:
     """Put it in the folder. Returns an environment in which the command and the functions run its code."""
     folder.mkdir(parents=True, exist_ok=True)
-    git = ["git", "-C", str(Path(__file__).parents[1]), "archive", COMMIT, "shared", "agent", "functions"]
+    git = ["git", "-C", str(Path(__file__).parents[1]), "archive", COMMIT]
     archive = subprocess.run(git, capture_output=True, check=False)
     if archive.returncode:
         raise RuntimeError(f"this clone lacks commit {COMMIT}; run: git fetch --unshallow")

@@ -16,6 +16,9 @@ from lab.roots import root
 # The first process reads our pipe. However we end, the pipe closes, and the kernel ends the rest.
 _ENTER = """
 set -e
+if [ -n "$3" ]; then
+  mkdir "$3/up" "$3/work"; mount -t overlay overlay -o "lowerdir=$1,upperdir=$3/up,workdir=$3/work" "$1"
+fi
 mount -t tmpfs tmpfs "$1/tmp"; mount -t tmpfs tmpfs "$1/run"; mount -t proc proc "$1/proc"
 mount --rbind /dev "$1/dev"; mount --rbind /sys "$1/sys"
 mkdir "$1$2"; mount --bind "$2" "$1$2"; mount --bind "$2/hosts" "$1/etc/hosts"
@@ -30,9 +33,17 @@ DAEMON = 1  # Slurm 26.05 refuses nobody as a user's name.
 
 class Sandbox:
     def __init__(
-        self, suite: str, hosts: Iterable[str], env: Mapping[str, str], tools: Iterable[str]
+        self,
+        suite: str,
+        hosts: Iterable[str],
+        env: Mapping[str, str],
+        tools: Iterable[str],
+        changes: str = "",
     ) -> None:
-        """`env` may mention {dir}. Each of `tools` gets a wrapper in `bin` that runs it inside."""
+        """`env` may mention {dir}. Each of `tools` gets a wrapper in `bin` that runs it inside.
+
+        With `changes`, an empty folder, what is written to the root goes there instead.
+        """
         self.root = root(suite)
         self.dir = Path(tempfile.mkdtemp(prefix="circuit-lab-", dir="/tmp"))
         self.dir.chmod(0o1777)
@@ -41,7 +52,7 @@ class Sandbox:
         )
         namespaces = ["unshare", "--net", "--mount", "--uts", "--pid", "--fork", "--kill-child"]
         self._first = subprocess.Popen(
-            [*namespaces, "sh", "-c", _ENTER, "sh", self.root, self.dir],
+            [*namespaces, "sh", "-c", _ENTER, "sh", self.root, self.dir, changes],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,

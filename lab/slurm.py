@@ -23,7 +23,11 @@ class Cluster:
         self.layout, self.compute = layout, compute
         hosts = [node for nodeset in layout.sizes for node in ordered(expand(layout.hostlist(nodeset)))[:200]]
         self.box = Sandbox(
-            layout.suite, hosts, {"SLURM_CONF": "{dir}/slurm.conf", "SLURM_TIME_FORMAT": "%s"}, _TOOLS
+            layout.suite,
+            hosts,
+            {"SLURM_CONF": "{dir}/slurm.conf", "SLURM_TIME_FORMAT": "%s"},
+            _TOOLS,
+            layout.root_changes,
         )
         self.dir, self.run = self.box.dir, self.box.run
         for folder in ("slurm-state", "run", "log", "spool"):

@@ -57,6 +57,7 @@ class Api:
         self, compute: Compute, layout: Layout, boot: Callable[[str], None], halt: Callable[[str], None]
     ) -> None:
         self.compute, self.project, self.boot, self.halt = compute, layout.project, boot, halt
+        self._physical_hosts = layout.physical_hosts
         self._templates = {
             f"{layout.name}-compute-{one}": template(spot=one in layout.spot) for one in layout.sizes
         }
@@ -192,7 +193,7 @@ class Api:
                 "targetLink": link(self.project, f"zones/{zone}/instances/{node}"),
             }
             if node in created:
-                self._start(node, zone)
+                self._start(node, zone, placed=shape.placed)
             else:
                 wrapped = not created and errors[node]["code"] != shapes.TAKEN
                 insert["error"] = {"errors": [*[too_few] * wrapped, errors[node]]}
@@ -200,7 +201,7 @@ class Api:
         outcome = {"instancesBulkInsertOperationMetadata": {"perLocationStatus": {f"zones/{zone}": counts}}}
         return outcome if created else outcome | {"error": {"errors": [too_few]}}
 
-    def _start(self, node: str, zone: str) -> None:
+    def _start(self, node: str, zone: str, *, placed: bool) -> None:
         instance = self._instances[zone, node] = {
             "name": node,
             "zone": link(self.project, f"zones/{zone}"),
@@ -209,6 +210,8 @@ class Api:
             "labels": _LABELS,
             "scheduling": {},
         }
+        if placed and self._physical_hosts:
+            instance["resourceStatus"] = {"physicalHost": f"/cluster/rack/{node}"}
         if zone not in self.compute.mute_zones:
             boot = threading.Timer(
                 self.compute.boot_takes, lambda: instance["status"] == "RUNNING" and self.boot(node)

@@ -47,8 +47,10 @@ class Toolkit:
         os.mkfifo(self.home / "pipe")
         (self.home / "pipe").chmod(0o666)
         self._pipe = os.open(self.home / "pipe", os.O_RDWR)
+        box.script("toolkit/bin/sudo", f'echo "$*" >> {self.home}/sudo.log')  # Restarts are only counted.
         for script in ("resume", "suspend"):
             box.script(script, _RELAY.format(home=self.home, script=script))
+        for script in ("resume", "suspend", "slurmsync"):
             # Where a controller has them, beside the config.
             box.script(
                 f"toolkit/{script}.py",
@@ -95,6 +97,8 @@ class Toolkit:
     def command(self, script: str) -> list[str]:
         if script == "stub":
             return [str(self.home / script)]
+        if script == "our sync":
+            return [str(Path(sys.executable).with_name("capacity-circuit-sync"))]
         if self.real:
             return [
                 str(checkout.PYTHON),
@@ -129,6 +133,10 @@ class Toolkit:
         """And their scripts, as a restart of slurmctld's unit does. They are found in the sandbox's own processes."""
         script = 'for p in /proc/[0-9]*; do grep -qsa "$0" $p/environ && kill -KILL ${p#/proc/}; done'
         self.box.run("bash", "-c", script, "SLURM_RESUME_FILE=", check=False)
+
+    def restarts(self) -> int:
+        log = self.home / "sudo.log"
+        return log.read_text().count("systemctl restart slurmctld.service") if log.exists() else 0
 
     def output(self) -> str:
         return (self.home / "output").read_text(errors="replace") if (self.home / "output").exists() else ""

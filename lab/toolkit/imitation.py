@@ -155,6 +155,15 @@ class Scripts:
         for terms, nodes in changes.items():
             if terms:
                 self.scontrol("update", f"nodename={fold(nodes)}", *terms)
+        self._update_topology(fold(node for node, one in instances.items() if "resourceStatus" in one))
+
+    def _update_topology(self, placed: str) -> None:
+        file = Path(self.config["output_dir"], "cloud_topology.conf")
+        if placed and not (file.exists() and file.read_text() == placed):
+            file.write_text(placed)
+            self.log("INFO", "Topology configuration updated. Reconfiguring Slurm.")
+            subprocess.run(["sudo", "systemctl", "restart", "slurmctld.service"], check=True)
+            self.scontrol("reconfigure")
 
 
 def _change(flags: set[str], static: bool) -> tuple[str, ...]:

@@ -370,3 +370,11 @@ def test_a_job_that_has_started_buys_no_probe_with_quota_that_another_waits_for(
 def test_a_nodeset_that_jobs_wait_for_is_excluded_first():
     actions = planned(OPEN, b=OPEN, jobs=[WAITING._replace(partitions="q")], partitions=ALONE).actions
     assert [action.subject for action in actions] == ["hpc-b-[0-7]", "hpc-a-[0-7]"]
+
+
+@pytest.mark.parametrize(("platform", "another"), [("cluster-toolkit", True), ("soperator", False)])
+def test_a_probe_that_hangs_is_joined_by_another_unless_it_is_a_pod_that_keeps_trying(platform, another):
+    notes = FailoverNotes(launches={"hpc-a-0": Launch(T)}, spare_vms={"hpc-a-0": SpareVM(T)})
+    pending, site = node(0, "idle+cloud+powering_up"), Site(PLATFORMS[platform])
+    actions = done(PROBING, pending, jobs=[WAITING], notes=notes, site=site, now=T + 600)
+    assert ("probe" in actions) == another

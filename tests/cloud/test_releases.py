@@ -104,7 +104,8 @@ def test_a_vm_made_on_an_alternative_is_no_success_for_the_home_pool(
     cloud = deploy(old if functions == "old" else None)
     cluster, _ = defended('machine_type = "a2-ultragpu-1g"', settings=cloud.config("hpc"), env=cloud.env)
     until(
-        lambda: any(report.rows[0].alternatives for report in cloud.store.reports().values()), "registration"
+        lambda: any(not report.rows[0].nodeset.nodes for report in cloud.store.reports().values()),
+        "registration",
     )
     entries = []
     compute.sinks.append(entries.append)

@@ -32,7 +32,9 @@ def groups(stack, pool, compute):
 
 @pytest.fixture
 def configure(pool, groups, compute):
-    def make(settings="", env=None):
+    def make(settings="", env=None, token=True):
+        if "[sizing]" in settings and token:
+            pool.make_token(pool.dir / "agent-state/tokens", "READ", "ADMINISTRATOR")
         return Product(
             pool.box,
             mig.config(pool, settings, *groups),

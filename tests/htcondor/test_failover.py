@@ -2,10 +2,14 @@
 
 import re
 import tomllib
+from dataclasses import replace
 
 import pytest
 
+from capacity_circuit.errors import Problem
 from circuit_agent.htcondor.client import Client
+from circuit_agent.htcondor.failover.edits import edit_jobs
+from circuit_agent.htcondor.failover.reconciler import Failover
 from lab.sandbox import NOBODY
 from lab.wait import until
 from tests.helpers import ZONE_A, ZONE_B, a_pass, with_a_bug_in
@@ -149,6 +153,40 @@ def test_sizing_drops_stuck_instances_and_deletes_only_vms_with_no_job(
         1,
         [re.search(r"@(.*)\.", ad["RemoteHost"])[1]],
     )
+
+
+def test_sizing_grows_no_group_until_it_has_a_token_with_which_to_shrink_it(
+    pool, groups, configure, run_agent
+):
+    product = configure("[sizing]\nidle_time = 2", token=False)
+    job = pool.submit("first")
+    run_agent(product).await_output("for want of HTCondor's ADMINISTRATOR level")
+    assert (groups[0].instances, "ERROR [sizing] No group is grown" in product.run("doctor").stdout) == (
+        {},
+        True,
+    )
+    pool.make_token(pool.dir / "agent-state/tokens", "READ", "ADMINISTRATOR")
+    assert ran_on(pool, job) == {"first"}
+    until(lambda: groups[0].deleted, "the VM to be deleted", 240)
+
+
+def test_without_that_token_even_root_cannot_retire_an_execute_point(pool):
+    pool.boot("first-0", "first")
+    until(lambda: pool.ads("true", "condor_status"), "the execute point", every=1)
+    with pytest.raises(Problem):
+        Client(pool.box.bin).administer("condor_off", "-peaceful", "-startd", "-name", "first-0.lab")
+
+
+def test_a_job_that_has_started_since_it_was_read_is_no_problem(pool, configure):
+    pool.boot("first-0", "first")
+    job = pool.submit("first", run="sleep 900")
+    until(lambda: pool.ads("JobStatus == 2"), "the job to start", every=1)
+    (move,) = edit_jobs("first", "first", "second", "", [(((job, 0), (job, 0)), 1)], 1)
+    failover = Failover(None, Client(pool.box.bin).run, None)
+    failover.apply(move)
+    assert pins(pool) == [("first", None)]
+    with pytest.raises(Problem):
+        failover.apply(replace(move, arguments=("-constraint", "((", "A", "1")))
 
 
 def test_sizing_makes_one_vm_at_most_for_jobs_that_cannot_use_it(pool, groups, configure, run_agent):

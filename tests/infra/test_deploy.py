@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,7 @@ def test_installing_and_uninstalling_leaves_no_exclusion(slurm, compute, tmp_pat
         "PATH": f"{cluster.box.bin}:{os.environ['PATH']}",
         "AGENT_USER": "nobody",
         "PIP_COMPILE": "0",
+        "PYTHON": sys.executable,
     }
 
     def run(*argv):
@@ -90,7 +92,6 @@ def test_installing_and_uninstalling_leaves_no_exclusion(slurm, compute, tmp_pat
     assert not cluster.reserved()
     assert not unit.exists()
     assert "disable --now capacity-circuit" in (tmp_path / "systemctl").read_text()
-    run("test", "-x", paths.RESUME_STUB)
 
 
 @pytest.mark.install
@@ -99,6 +100,34 @@ def test_an_install_that_fails_has_written_the_stub_that_slurm_conf_names(tmp_pa
     env = {**os.environ, "AGENT_USER": "no-such-user"}
     assert subprocess.run([*in_scratch, ROOT / "deploy/install.sh"], env=env, check=False).returncode == 1
     subprocess.run([*in_scratch, "cmp", ROOT / "deploy/resume", paths.RESUME_STUB], check=True)
+    subprocess.run([*in_scratch, ROOT / "deploy/install.sh", "--uninstall"], check=True)
+
+
+@pytest.mark.parametrize("name", ["toolkit-slurm", "toolkit-htcondor"])
+def test_a_blueprints_script_fails_when_the_installer_does(tmp_path, name):
+    for tool in ("chmod", "tar", "dnf", "condor_reconfig"):
+        (tmp_path / tool).symlink_to(shutil.which("true"))
+    (tmp_path / "mktemp").write_text(f"#!/bin/sh\necho {tmp_path}")
+    (tmp_path / "install.sh").write_text("#!/bin/sh\nexit 7")
+    for script in ("mktemp", "install.sh"):
+        (tmp_path / script).chmod(0o755)
+    modules = yaml.safe_load((ROOT / f"deploy/{name}.yaml").read_text())
+    runners = [
+        one
+        for module in modules
+        for key, some in module["settings"].items()
+        if "runner" in key
+        for one in some
+    ]
+    scripts = [
+        one["content"].replace("/etc/condor/config.d", str(tmp_path))
+        for one in runners
+        if one["type"] == "shell"
+    ]
+    env = {"PATH": str(tmp_path)}
+    assert {subprocess.run(["/bin/bash", "-c", one], env=env, check=False).returncode for one in scripts} == {
+        7
+    }
 
 
 def test_the_blueprints_config_loads_and_its_hook_is_the_stub(tmp_path):

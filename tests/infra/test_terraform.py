@@ -308,7 +308,7 @@ def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environme
         widget.get("xyChart") or widget["timeSeriesTable"] for widget in widgets if "logsPanel" not in widget
     ]
     queries = [chart["dataSets"][0]["timeSeriesQuery"]["timeSeriesFilter"] for chart in charts]
-    used = [(query["filter"], query["aggregation"]["groupByFields"]) for query in queries]
+    used = [(query["filter"], query["aggregation"].get("groupByFields", ())) for query in queries]
     for policy in made("google_monitoring_alert_policy"):
         for threshold in policy["conditions"][0]["condition_threshold"]:
             used.append((threshold["filter"], threshold["aggregations"][0]["group_by_fields"]))

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from zlib import crc32
 
 import click
 
@@ -13,10 +14,13 @@ from capacity_circuit.text import plain
 from circuit_agent.base import paths
 from circuit_agent.base.instance_templates import Json, read_machine_types, read_templates
 from circuit_agent.cli import options
+from circuit_agent.config import load
 from circuit_agent.daemon.build import installed_scheduler
 from circuit_agent.platforms.toolkit import config_yaml
 from circuit_agent.platforms.toolkit.alternatives import region_of
 from circuit_agent.slurm.first_config import describe_cluster
+
+_SIGNATURE = "# Until this file is edited, `init --refresh` may rewrite it. "
 
 
 def _assignments(keys: Mapping[str, object]) -> list[str]:
@@ -42,7 +46,9 @@ def _other_zones(nodeset: Nodeset, offers: Mapping[str, Json]) -> list[str]:
     return ["#", f"# [[nodesets.{nodeset.name}.alternatives]]", *(f"# {line}" for line in _assignments(keys))]
 
 
-def _render(keys: Mapping[str, object], body: list[str], cloud_project: str | None, prefix: str) -> str:
+def _render(
+    keys: Mapping[str, object], body: list[str], cloud_project: str | None, prefix: str, *, observe_only: bool
+) -> str:
     topic = f"{prefix}-agent-{keys['cluster']}"
     cloud = [
         "[cloud]",
@@ -53,13 +59,22 @@ def _render(keys: Mapping[str, object], body: list[str], cloud_project: str | No
         *_assignments(keys),
         "",
         "# For a first week, decide and record but change nothing:",
-        "# observe_only = true",
+        f"{'' if observe_only else '# '}observe_only = true",
         *body,
         "",
         "# To share evidence between clusters, and see it in the Cloud Console. Terraform outputs this section.",
         *(cloud if cloud_project else [f"# {line}" for line in cloud]),
     ]
-    return "\n".join(lines) + "\n"
+    return _signed("\n".join(lines) + "\n")
+
+
+def _signed(text: str) -> str:
+    return f"{text}\n{_SIGNATURE}{crc32(text.encode()):08x}\n"
+
+
+def _unedited(path: Path) -> bool:
+    text = path.read_text(errors="replace")
+    return text == _signed(text.rpartition(f"\n{_SIGNATURE}")[0])
 
 
 def _from_toolkit(path: Path) -> tuple[dict[str, object], list[str], str]:
@@ -102,18 +117,35 @@ def _from_scheduler(
 @click.option("--cloud-project", help="The project that Terraform deployed to. Adds the [cloud] section.")
 @options.prefix_option
 @click.option("--print", "only_print", is_flag=True, help="Print the config instead of writing it.")
+@click.option("--observe-only", is_flag=True, help="The agent is to decide and record, and change nothing.")
+@click.option(
+    "--refresh", is_flag=True, help="Bring the nodesets up to date, unless the file has been edited."
+)
 @options.config_option
 def init(
-    toolkit_config: Path | None, project: str | None, cloud_project: str | None, prefix: str, only_print: bool
+    toolkit_config: Path | None,
+    project: str | None,
+    cloud_project: str | None,
+    prefix: str,
+    **flags: bool,
 ) -> None:
-    """Write a first config, from Cluster Toolkit's or from the scheduler alone. Never overwrites one.
+    """Write a first config, from Cluster Toolkit's or from the scheduler alone. Never overwrites an edit.
 
     \b
     Example:
-      sudo capacity-circuit init --cloud-project my-project
+      sudo capacity-circuit init --observe-only
     """
-    path = options.config_path()
-    if path.exists() and not only_print:
+    path, only_print, observe_only = options.config_path(), flags["only_print"], flags["observe_only"]
+    if path.exists() and flags["refresh"]:
+        if not _unedited(path):
+            click.echo(f"{path} has been edited, so it is left as it is.")
+            return
+        before = load(path)
+        observe_only |= before.observe_only
+        toolkit_config, project = toolkit_config or before.toolkit_config, project or before.project
+        if before.cloud and not cloud_project:
+            cloud_project, prefix = before.cloud.project, before.cloud.database
+    elif path.exists() and not only_print:
         raise Problem(f"{path} exists already; move it away, or use --print")
     if toolkit_config or paths.TOOLKIT_CONFIG.exists():
         keys, body, warning = _from_toolkit(toolkit_config or paths.TOOLKIT_CONFIG)
@@ -125,11 +157,13 @@ def init(
         keys, body, warning = _from_scheduler(*describe_pool(project))
     else:
         keys, body, warning = _from_scheduler(*describe_cluster(time.time()))
-    text = _render(keys, body, cloud_project, prefix)
+    text = _render(keys, body, cloud_project, prefix, observe_only=observe_only)
     if warning:
         click.echo(f"Warning: {plain(warning)}", err=True)
     if only_print:
         click.echo(text, nl=False)
+        return
+    if path.exists() and path.read_text() == text:
         return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from capacity_circuit.decision import Phase
-from capacity_circuit.report import SILENCE, Report, Row
+from capacity_circuit.errors import Problem
+from capacity_circuit.report import SILENCE, STOPPED, Report, Row
 from capacity_circuit.text import count, iso, plain, span
 from circuit_agent.base.explain import allowance_shown, standing
 from circuit_agent.base.output import console, decision_json, table
@@ -117,8 +118,11 @@ def _fleet(config: Config) -> list[Report]:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--watch", is_flag=True, help="Refresh every 2 s, until Ctrl-C.")
 @click.option("--all", "fleet", is_flag=True, help="Every cluster that reports to the cloud.")
+@click.option(
+    "--alive", is_flag=True, help="Only exit with 1 if the agent makes no passes. For a liveness check."
+)
 @options.config_option
-def status(as_json: bool, watch: bool, fleet: bool) -> None:
+def status(as_json: bool, watch: bool, fleet: bool, alive: bool) -> None:
     """Show each nodeset's circuit, and the agent's health.
 
     \b
@@ -126,6 +130,11 @@ def status(as_json: bool, watch: bool, fleet: bool) -> None:
       capacity-circuit status --json
     """
     config, terminal = options.config_in_force(), console()
+    if alive:
+        report = local_report(config, read_database(config.state_dir), time.time())
+        if time.time() - report.time > SILENCE or report.problem.startswith(STOPPED):
+            raise Problem(f"the agent {health(report, time.time())}")
+        return
     while True:
         now = time.time()
         reports = _fleet(config) if fleet else [local_report(config, read_database(config.state_dir), now)]

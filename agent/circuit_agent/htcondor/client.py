@@ -41,9 +41,25 @@ _MACHINE = ("Machine", "CloudCreatedBy", "State", "NumDynamicSlots", *_SIZE, *_T
 
 
 class Client:
-    def __init__(self, bin_dir: Path | None) -> None:
-        self.run = Commands(bin_dir)
+    def __init__(self, bin_dir: Path | None, tokens: Path | None = None) -> None:
+        """`tokens` may be a folder with one that has the ADMINISTRATOR level."""
+        self.run, self.tokens = Commands(bin_dir), tokens
         self._tied: dict[int, bool] = {}
+
+    def administer(self, tool: str, *args: str) -> str:
+        env = (
+            {"_CONDOR_SEC_TOKEN_DIRECTORY": str(self.tokens)} if self.tokens and self.tokens.exists() else {}
+        )
+        return Commands(self.run.bin_dir, env)(tool, *args)
+
+    def cannot_retire(self) -> str:
+        """Why execute points would not obey, if so. There may be none yet, so the collector stands in for them."""
+        try:
+            self.administer("condor_ping", "-type", "collector", "ADMINISTRATOR")
+        except CommandFailed as failure:
+            said = " ".join(str(failure).split())[:200]
+            return f"it could not retire a VM, for want of HTCondor's ADMINISTRATOR level ({said})"
+        return ""
 
     def rows(self, tool: str, *args: str, fields: tuple[str, ...]) -> list[str]:
         """Tab-separated values, evaluated. Strings are quoted and escaped, so none can imitate a row."""

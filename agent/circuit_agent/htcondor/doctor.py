@@ -21,6 +21,9 @@ def examine(config: Config, client: Client, problems: Sequence[str]) -> Iterator
     if user not in re.findall(r"[\w.-]+", client.run("condor_config_val", "-schedd", "QUEUE_SUPER_USERS")):
         fix = "Run the agent, and doctor, as one of QUEUE_SUPER_USERS."
         yield Fault("rights", "This user may not edit others' jobs.", fix, fatal=True)
+    if config.sizing and (why_not := client.cannot_retire()):
+        fix = f"Run install.sh again, which puts a token in {client.tokens}, and run doctor as the agent's user."
+        yield Fault("sizing", f"No group is grown: {why_not}.", fix, fatal=True)
     backups = {name for nodeset in config.nodesets.values() for name in nodeset.fallbacks}
     for name, nodeset in config.nodesets.items():
         last_resort = name in backups and not nodeset.fallbacks
@@ -28,5 +31,5 @@ def examine(config: Config, client: Client, problems: Sequence[str]) -> Iterator
             text = f"{name} has no fallback with its operating system: a stockout stops its jobs."
             yield Fault("fallback", text, f"Set nodesets.{name}.fallbacks, or pass --ignore fallback.")
         if config.sizing and (conflict := autoscaler_conflict(name)):
-            fix = f"Run: systemctl disable --now {autoscaler_timer(name)}"
+            fix = f"Set autoscaler_runner in the blueprint, and run: systemctl disable --now {autoscaler_timer(name)}"
             yield Fault("sizing", f"{name} is not being sized: {conflict}.", fix, fatal=True)

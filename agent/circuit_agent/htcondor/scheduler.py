@@ -36,7 +36,11 @@ class HTCondor:
     aftermath = "moved jobs stay on their fallback, unless you run `capacity-circuit release`"
 
     def __init__(self, config: Config, notes: Notes) -> None:
-        self.config, self.notes, self.client = config, notes, Client(config.bin_dir)
+        self.config, self.notes, self.client = (
+            config,
+            notes,
+            Client(config.bin_dir, config.state_dir / "tokens"),
+        )
         failover = Failover(notes, self.client.run, config)
         self.reconcilers: list[Reconciler[Reading]] = [failover]
         if config.sizing:

@@ -12,6 +12,8 @@ PARALLELCLUSTER = Platform(
         rf"|Node failing [^\n]*|{TIMED_OUT}"
     ),
     protected=re.compile(r"^\(Code:|^Not responding"),
+    resume_program="/parallelcluster/",
+    bin_dir="/opt/slurm/bin",
     timeout=Cause.IGNORED,
     own_failover=re.compile(r"\(Code:(\w+)\)"),
 )

@@ -18,6 +18,9 @@ class Platform:
     markers: re.Pattern[str]
     # Reasons that it reads back, which must be neither changed nor imitated.
     protected: re.Pattern[str]
+    # Part of the path of its ResumeProgram, by which it is recognised, and where it keeps Slurm's commands.
+    resume_program: str
+    bin_dir: str
     # How a node's reason or a job's AdminComment starts when a launch has failed.
     launch_error: re.Pattern[str] = _NEVER
     may_leave_vm: re.Pattern[str] = _NEVER  # Those of the errors after which the node may have one.
@@ -28,6 +31,8 @@ class Platform:
     preempted: re.Pattern[str] = _NEVER
     # What it means when a node never answers.
     timeout: Cause = Cause.UNKNOWN
+    # Whether a launch goes on trying until ResumeTimeout, so that a second probe beside it would show nothing more.
+    launch_keeps_trying: bool = False
     # Whether it puts a node back into service itself, once it has seen the node's VM go.
     frees_nodes: bool = False
     # Its own capacity failover's reason. Where it has one, we exclude nothing.
@@ -42,6 +47,7 @@ class Platform:
     # The log in which it says that it has changed the topology, and that line.
     sync_log: str = ""
     topology_line: re.Pattern[str] = _NEVER
+    topology_fix: str = ""  # How to stop the restarts that follow.
 
     def failure(self, reason: str) -> Diagnosis | None:
         """What a DOWN node's reason says about its launch. Slurm 25.11 appends to an older reason."""

@@ -11,5 +11,8 @@ SOPERATOR = Platform(
     protected=re.compile(
         r"\[(node_problem|user_problem|hardware_problem|compute_maintenance)\]|Kill task failed|^Not responding"
     ),
+    resume_program="/soperator/",
+    bin_dir="/usr/bin",
     timeout=Cause.STOCKOUT,
+    launch_keeps_trying=True,
 )

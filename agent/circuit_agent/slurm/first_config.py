@@ -5,8 +5,10 @@ from collections import defaultdict
 
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
+from circuit_agent.platforms import find_scontrol, recognise
 from circuit_agent.slurm.client import Client
 
+_UNITS_PATH = ("/usr/local/bin", "/usr/bin")
 HINTS = [
     "# Only sharing between clusters needs these:",
     '# machine_type = "a2-highgpu-1g"',
@@ -16,11 +18,17 @@ HINTS = [
 
 def describe_cluster(now: float) -> tuple[dict[str, object], list[Nodeset], list[str]]:
     """No command lists a nodeset's members, so cloud nodes are grouped by name."""
-    snapshot = Client(None).read(now)
+    scontrol = find_scontrol()
+    snapshot = Client(scontrol.parent if scontrol else None).read(now)
     cluster = snapshot.settings.values.get("ClusterName", "cluster")
     groups = defaultdict(list)
     for node in snapshot.having("cloud") - snapshot.having("dynamic_norm", "dynamic_future"):
         stem = node.rstrip("0123456789").removeprefix(f"{cluster}-").strip("-_.")
         groups[re.sub(r"[^\w-]", "-", stem) or "nodes"].append(node)
     nodesets = [Nodeset(name=name, nodes=fold(nodes)) for name, nodes in sorted(groups.items())]
-    return {"cluster": cluster}, nodesets, HINTS
+    keys: dict[str, object] = {"cluster": cluster}
+    if platform := recognise(snapshot.settings.values.get("ResumeProgram", "")):
+        keys["platform"] = platform
+    if scontrol and str(scontrol.parent) not in _UNITS_PATH:
+        keys["bin_dir"] = str(scontrol.parent)
+    return keys, nodesets, HINTS if platform in (None, "cluster-toolkit") else []

@@ -1,11 +1,13 @@
 """Failover, as the pass sees it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from capacity_circuit.decision import Decision
+from capacity_circuit.errors import Problem
 from capacity_circuit.report import Row
 from capacity_circuit.text import count
 from circuit_agent.base.actions import Action
@@ -19,6 +21,7 @@ from circuit_agent.htcondor.reading import Reading
 from circuit_agent.htcondor.snapshot import Size, Snapshot
 
 NEGOTIATION = 20  # The negotiator starts no cycle sooner than this after the last.
+_NONE_MATCHED = re.compile(r"(?i)condor_qedit failed: .*(no (matching )?jobs|\b0 matching)")
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,13 @@ class Failover(Reconciler[Reading]):
             self.notes.remember(FailoverNotes(rescheduled=now))
         elif _moves(actions):
             self.notes.remember(replace(self.notes.recall(FailoverNotes), reschedule_due=True))
+
+    def apply(self, action: Action) -> None:
+        try:
+            super().apply(action)
+        except Problem as problem:
+            if not _NONE_MATCHED.search(str(problem)):  # The jobs have started since they were read.
+                raise
 
     def demand(self, reading: Reading) -> Mapping[str, Counter[Size]]:
         """By group, the idle jobs that it has once this pass has moved them, or else as they are pinned now."""

@@ -36,7 +36,7 @@ class GroupSizing(Reconciler[Reading]):
         manager: Callable[[str], "Manager"],
         demand: Demand,
     ) -> None:
-        super().__init__(notes, client.run)
+        super().__init__(notes, client.administer)
         self.client, self.config, self.manager, self.demand = client, config, manager, demand
         self.idle_time = config.sizing.idle_time if config.sizing else 0
         self._working: frozenset[str] = frozenset()
@@ -74,6 +74,8 @@ class GroupSizing(Reconciler[Reading]):
     def apply(self, action: Action) -> None:
         match action:
             case Grow(was, size):
+                if why_not := self.client.cannot_retire():
+                    raise Problem(why_not)
                 self.manager(action.nodeset).grow(was, size)
             case Delete():
                 self.manager(action.nodeset).delete(action.links)

@@ -14,6 +14,8 @@ TOOLKIT = Platform(
         re.DOTALL,
     ),
     protected=re.compile(r" State=|^Not responding"),
+    resume_program="/slurm/scripts/",
+    bin_dir="/usr/local/bin",
     launch_error=toolkit_log.LAUNCH_ERROR,
     may_leave_vm=toolkit_log.MAY_LEAVE_VM,
     blank_reason=toolkit_log.BLANK_REASON,
@@ -27,4 +29,5 @@ TOOLKIT = Platform(
     read_line=lambda line: toolkit_log.resume_event(*line),
     sync_log="slurmsync.log",
     topology_line=re.compile(r"Topology configuration updated"),
+    topology_fix="Put capacity-circuit-sync in front of the Toolkit's sync: install.sh --sync",
 )

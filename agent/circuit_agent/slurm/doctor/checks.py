@@ -9,10 +9,11 @@ from capacity_circuit.alternatives import apart
 from capacity_circuit.errors import Problem
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
+from circuit_agent.base import paths
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.base.fault import Fault
 from circuit_agent.config import Config, Topology
-from circuit_agent.platforms import PLATFORMS
+from circuit_agent.platforms import PLATFORMS, recognise
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.doctor import restarts, resume
@@ -27,9 +28,11 @@ def examine(config: Config, nodesets: Sequence[Nodeset], client: Client, now: fl
     nodesets, alternatives = apart(nodesets)
     snapshot = client.read(now).knowing(nodesets)
     yield from _nodes(snapshot, nodesets)
+    yield from _platform(config, snapshot.settings, nodesets)
     yield from _version(snapshot.settings)
     yield from _rights(client, snapshot.settings)
-    yield from _fallbacks(snapshot, [one for one in nodesets if one.name not in alternatives], config)
+    if not PLATFORMS[config.platform].own_failover:
+        yield from _fallbacks(snapshot, [one for one in nodesets if one.name not in alternatives], config)
     yield from resume.examine(config, nodesets, alternatives, snapshot)
     yield from _power(config, snapshot, nodesets)
     if config.topology:
@@ -43,6 +46,21 @@ def _nodes(snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> Iterator[Fault]:
             text = f"Nodeset {nodeset.name} names nodes that are in no partition of Slurm's: {fold(unknown)[:200]}."
             fix = f"Correct nodesets.{nodeset.name}.nodes."
             yield Fault("config", text, fix, fatal=unknown == nodeset.names)
+
+
+def _platform(config: Config, settings: Settings, nodesets: Sequence[Nodeset]) -> Iterator[Fault]:
+    found = recognise(settings.values.get("ResumeProgram", ""))
+    if found and found != config.platform:
+        text = f"This cluster is {found}'s, and the config is for {config.platform}."
+        yield Fault("platform", text, f'Put platform = "{found}" at the top of the config.', fatal=True)
+    placed_probes = (
+        config.toolkit_config and config.probe == "node" and any(one.placement for one in nodesets)
+    )
+    if placed_probes and not settings.names_resume_program and not paths.SYNC_DROP_IN.exists():
+        text = (
+            "A probe's VM can change the topology, as a job's does, and the Toolkit then restarts slurmctld."
+        )
+        yield Fault("restarts", text, PLATFORMS["cluster-toolkit"].topology_fix)
 
 
 def _version(settings: Settings) -> Iterator[Fault]:

@@ -46,9 +46,7 @@ def examine(log: Path, platform: Platform) -> Iterator[Fault]:
         fix = (
             "Find what restarts it, and use `scontrol reconfigure` instead, at times when no node is booting."
         )
-        if after_topology:
-            fix = "The platform restarts it for a new topology."
-        yield Fault("restarts", text, fix)
+        yield Fault("restarts", text, platform.topology_fix if after_topology else fix)
 
 
 def _any(times: list[float], start: float, end: float) -> bool:

@@ -102,6 +102,8 @@ def _being_probed(part: Allowance) -> bool:
     in_flight = [launches[node] for node in part.spare_vms if node in launches]
     if part.decision.outage and part.decision.outage.silent:
         return bool(in_flight)  # Each is paid for, so ResumeTimeout has to end one before the next.
+    if in_flight and part.situation.site.platform.launch_keeps_trying:
+        return True
     if _quota(part) and part.spare_vms.keys() - part.unwanted_vms:
         return True  # The job has its VM, and a second would take quota from the next.
     creating = any(not launch.created and part.now - launch.began < PROBE_TIMEOUT for launch in in_flight)
