@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,CAPACITY_CIRCUIT_LAB_CACHE,CAPACITY_CIRCUIT_LAB_SLURM,CAPACITY_CIRCUIT_LAB_TOOLKIT env PATH="$$PATH" PYTHONDONTWRITEBYTECODE=1)
-QUICK := not (slurm or htcondor or cloud or terraform or install or browser)
+QUICK := not (slurm or htcondor or cloud or terraform or install or browser or slow)
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
 
@@ -14,7 +14,7 @@ test: notice lint  ## Every check. ARGS goes to pytest.
 	@$(ROOT) $(BIN)/python -m lab.prepare
 	$(ROOT) $(BIN)/pytest -n 10 --maxschedchunk=1 $(ARGS)
 
-check: lint  ## What needs no daemon.
+check: lint  ## What is quick, and needs no daemon.
 	$(BIN)/pytest -q -n 2 -m "$(QUICK)" $(ARGS)
 
 bundle: .venv/ready  ## One file that installs with no network. ARGS=aarch64 is for Arm.

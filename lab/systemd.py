@@ -16,6 +16,7 @@ exec unshare --cgroup --mount --pid --fork --kill-child --mount-proc sh -ec "$1"
 """
 _BOOT = """mount -t sysfs -o ro sysfs /sys; mount -t cgroup2 none /sys/fs/cgroup; mount --bind -o ro /proc/sys /proc/sys
 mount -t tmpfs tmpfs /dev; mknod -m 666 /dev/null c 1 3; mknod -m 666 /dev/zero c 1 5; mknod -m 666 /dev/urandom c 1 9
+mkdir /dev/pts /dev/shm; mount -t devpts -o newinstance devpts /dev/pts; ln -s pts/ptmx /dev/ptmx
 ln -s /proc/self/fd /dev/fd; ln -s fd/0 /dev/stdin; mount --make-rshared /
 exec env -i container=lab /usr/lib/systemd/systemd --unit=basic.target --log-target=null"""
 _REMOVE_GROUP = 'find "/run/groups/$0" -depth -type d -delete'

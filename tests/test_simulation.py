@@ -20,6 +20,8 @@ from lab.sim.world import simulate
 from lab.wait import until
 from tests.helpers import ZONE_A
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_promise_holds_and_things_settle_no_worse_than_with_slurm_alone(kind):

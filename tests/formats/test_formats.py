@@ -165,3 +165,5 @@ def test_firestore_1(emulators):
     for path, document in json.loads((ONE / "firestore.json").read_text(), object_hook=with_times).items():
         store.client.document(path).set(document)
     check(store)
+    store.client.document("demand", POOL).set(json.loads((ONE / "demand.json").read_text()))
+    assert store.demand([POOL], T + 1) == {POOL: ["hpc"]}

@@ -186,7 +186,7 @@ def test_a_job_that_has_started_since_it_was_read_is_no_problem(pool, configure)
     failover.apply(move)
     assert pins(pool) == [("first", None)]
     with pytest.raises(Problem):
-        failover.apply(replace(move, arguments=("-constraint", "((", "A", "1")))
+        failover.apply(replace(move, which=(str(job),), settings=("Owner", '"someone"')))
 
 
 def test_sizing_makes_one_vm_at_most_for_jobs_that_cannot_use_it(pool, groups, configure, run_agent):

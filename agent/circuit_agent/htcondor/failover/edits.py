@@ -27,7 +27,8 @@ class Reschedule(Command):
 @dataclass(frozen=True)
 class Edit(Command):
     jobs: str  # For the log.
-    arguments: tuple[str, ...]
+    which: tuple[str, ...]  # The arguments that select them.
+    settings: tuple[str, ...]
     moved: int = 0  # How many leave their home.
 
     @property
@@ -36,7 +37,7 @@ class Edit(Command):
 
     @property
     def argv(self) -> tuple[str, ...]:
-        return ("condor_qedit", *self.arguments)
+        return ("condor_qedit", *self.which, *self.settings)
 
     @property
     def history(self) -> tuple[What, int] | None:
@@ -55,13 +56,13 @@ class MoveBack(Move):
     verb = "move back"
 
 
-def _settings(home: str, to: str, why: str, now: float) -> list[str]:
+def _settings(home: str, to: str, why: str, now: float) -> tuple[str, ...]:
     """HTCondor tests the constraint again for each attribute, so in this order the job's home never changes."""
     away = {HOME: home, "RequireId": to, MOVED: int(now)}
     values = (away if to != home else {"RequireId": to, HOME: None, MOVED: None}) | {WHY: why}
-    return [
+    return tuple(
         part for name, value in values.items() for part in (name, json.dumps(value) if value else "undefined")
-    ]
+    )
 
 
 def _sort(at: str, home: str, to: str) -> tuple[type[Edit], str]:
@@ -85,13 +86,13 @@ def edit_jobs(
         route = f'member(RequireId, {{"{at}", "{to}"}}) && ({HOME} ?: RequireId) == "{home}"'
         constraint = f"JobStatus == 1 && {PINNED} && {route} && ({among})"
         number = sum(number for _, number in batch)
-        arguments = ("-constraint", constraint, *_settings(home, to, why, now))
+        which, settings = ("-constraint", constraint), _settings(home, to, why, now)
         moved = number if at == home != to else 0
-        yield sort(f"{number} idle jobs {where}", arguments, moved, nodeset=home)
+        yield sort(f"{number} idle jobs {where}", which, settings, moved, nodeset=home)
 
 
 def edit_factory(cluster: int, kind: Kind, to: str, now: float) -> Edit:
     """A factory can be edited only together with every job that it has made."""
     sort, where = _sort(kind.at, kind.home, to)
-    arguments = (str(cluster), *_settings(kind.home, to, "", now))
-    return sort(f"factory {cluster} {where}", arguments, nodeset=kind.home)
+    settings = _settings(kind.home, to, "", now)
+    return sort(f"factory {cluster} {where}", (str(cluster),), settings, nodeset=kind.home)

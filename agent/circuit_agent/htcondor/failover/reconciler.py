@@ -1,6 +1,5 @@
 """Failover, as the pass sees it."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +13,13 @@ from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Observation, Plan, Reconciler
 from circuit_agent.config import Config
-from circuit_agent.htcondor.failover.edits import Move, Reschedule
+from circuit_agent.htcondor.failover.edits import Edit, Move, Reschedule
 from circuit_agent.htcondor.failover.plan import Routing, plan
 from circuit_agent.htcondor.packing import fits, vm_size
 from circuit_agent.htcondor.reading import Reading
 from circuit_agent.htcondor.snapshot import Size, Snapshot
 
 NEGOTIATION = 20  # The negotiator starts no cycle sooner than this after the last.
-_NONE_MATCHED = re.compile(r"(?i)condor_qedit failed: .*(no (matching )?jobs|\b0 matching)")
 
 
 @dataclass(frozen=True)
@@ -63,8 +61,12 @@ class Failover(Reconciler[Reading]):
     def apply(self, action: Action) -> None:
         try:
             super().apply(action)
-        except Problem as problem:
-            if not _NONE_MATCHED.search(str(problem)):  # The jobs have started since they were read.
+        except Problem:
+            # condor_qedit fails in the same words whether it may not edit the jobs, or they have started since.
+            if (
+                not isinstance(action, Edit)
+                or self.run("condor_q", "-allusers", *action.which, "-af", "ProcId").strip()
+            ):
                 raise
 
     def demand(self, reading: Reading) -> Mapping[str, Counter[Size]]:
