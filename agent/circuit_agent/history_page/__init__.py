@@ -99,7 +99,7 @@ def render(history: History) -> str:
         ticks=[start + length * step / 4 for step in range(5)],
         rows=[
             (key, sorted(found, key=lasted)[-MAX_BARS:], _covered(found, start), counts[What.MOVED][key])
-            for key, found in sorted(by_key.items())
+            for key, found in sorted(by_key.items(), key=lambda row: (-_covered(row[1], start), row[0]))
         ],
         zones=sorted((_covered(found, start), zone, len(found)) for zone, found in by_zone.items()),
         causes=sorted(
