@@ -62,7 +62,7 @@ class Cluster:
             self.slurm.settings = replace(
                 self.slurm.settings, values={"ResumeProgram": "capacity-circuit-resume"}
             )
-            self.referee.stepped_aside = program.stepped_aside
+            self.referee.stepped_aside, self.referee.answer_lost = program.stepped_aside, program.answer_lost
             cleanup.callback(program.end_all)
         self.waits: dict[str, float] = {}  # By job, from its arrival to its last start.
         self._arrived: dict[str, float] = {}

@@ -15,6 +15,7 @@ from lab.sim.toolkit import JOB_DELAY
 
 AGENT, ADMIN = "agent", "admin"
 PROBE_WITHIN = 120
+UNANSWERED_PROBE_WITHIN = 190
 SILENT_PROBE_WITHIN = 700
 
 
@@ -46,6 +47,7 @@ class Referee:
         self._tried_early: set[tuple[str, str]] = set()
         self._refused_size: dict[str, int] = {}
         self.stepped_aside: set[str] = set()  # Nodes that were last launched with no agent to obey.
+        self.answer_lost: dict[str, float] = {}
         self._own_first_failed = inf
         compute.on_request.append(self._requested)
         slurm.on_kill, slurm.on_undrain = self._killed, self._undrained
@@ -224,5 +226,7 @@ class Referee:
     def _probe_within(self, name: str) -> float:
         if self.config.probe == "job" or self._out_of_step:
             return inf
+        if self.fate.now - self.answer_lost.get(name, -inf) < 2 * UNANSWERED_PROBE_WITHIN:
+            return UNANSWERED_PROBE_WITHIN
         was_silent = name == "a" and self.scenario.silent_until
         return SILENT_PROBE_WITHIN if was_silent else PROBE_WITHIN

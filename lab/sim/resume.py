@@ -21,6 +21,9 @@ class ResumeProgram:
         self.fate, self.folder = toolkit.fate, Folder(state_dir)
         self.running: list[program.Launch] = []
         self.stepped_aside: set[str] = set()  # Nodes whose latest launch was the Toolkit's alone.
+        self.answer_lost: dict[
+            str, float
+        ] = {}  # By nodeset, when a launch last ended with nobody to hear it.
         self._unanswered: dict[Path, int] = {}
         self._calls = 0
         self.slurm.on_resume = self._call
@@ -97,7 +100,8 @@ class ResumeProgram:
         self.toolkit.boot(one)
         self._unanswered[run] -= 1
         if not any(run.parent.name == alive.record.id for alive in self.running):
-            return  # The script was killed with the program.
+            self.answer_lost[one.nodeset.name] = self.fate.now  # The script was killed with the program.
+            return
         failed = [node for node in one.nodes if node not in one.created]
         calls, said = [], f"created {len(one.nodes)} instances: nodes={fold(one.nodes)}"
         if failed:
