@@ -33,8 +33,9 @@ fail() {
 # Any part may be missing, since an install can have stopped half way.
 uninstall() {
   [ ! -e "$unit" ] || systemctl disable --now capacity-circuit
-  if [ -e "$unit" ] && ! "$home/bin/capacity-circuit" release; then
-    echo "The exclusions were not undone. Any that remain on Slurm lapse within their lease." >&2
+  if [ -e "$unit" ] && [ -e "$config" ] && "$home/bin/capacity-circuit" --version >/dev/null 2>&1; then
+    "$home/bin/capacity-circuit" release ||
+      fail "the agent is stopped, and nothing was removed. Run this again, or delete $unit first to go on regardless."
   fi
   if [ -e "$unit" ] || [ -e "$drop_in" ]; then
     rm -f "$unit" "$drop_in"
@@ -95,16 +96,25 @@ switch() {
   done
 }
 
+# Such as state_dir, or sizing.token_dir. It is None if its section is absent.
 setting() {
-  "$new/bin/python" -c 'import pathlib, sys; from circuit_agent.config import load
-print(getattr(load(pathlib.Path(sys.argv[1])), sys.argv[2]))' "$config" "$1"
+  "$new/bin/python" - "$config" "$1" <<'END'
+import functools, pathlib, sys
+from capacity_circuit.errors import Problem
+from circuit_agent.config import load
+try:
+    print(functools.reduce(lambda part, key: getattr(part, key, None), sys.argv[2].split("."), load(pathlib.Path(sys.argv[1]))))
+except Problem as problem:
+    sys.exit(str(problem))
+END
 }
 
 # Cluster Toolkit's own tokens do not let an access point retire an execute point.
 make_token() {
-  install -d -m 700 -o "$user" "$1"
-  condor_token_create -identity "condor@$(condor_config_val TRUST_DOMAIN)" -authz READ -authz ADMINISTRATOR |
-    install -m 600 -o "$user" /dev/stdin "$1/sizing"
+  local token
+  token=$(condor_token_create -identity "condor@$(condor_config_val TRUST_DOMAIN)" -authz READ -authz ADMINISTRATOR) &&
+    install -d -m 700 -o "$user" "$1" &&
+    echo "$token" | install -m 600 -o "$user" /dev/stdin "$1/sizing"
 }
 
 install_agent() {
@@ -116,14 +126,14 @@ install_agent() {
   find_python
   build "[gcp]"
   [ -e "$config" ] || "$new/bin/capacity-circuit" init "${for_init[@]}"
-  "$new/bin/capacity-circuit" --config "$config" status >/dev/null || fail "nothing was replaced."
+  state=$(setting state_dir) || fail "nothing was replaced."
   if [ -n "$observe" ] && [ "$(setting observe_only)" != True ]; then
     fail "$config exists already. Put observe_only = true at its top. Nothing was replaced."
   fi
-  state=$(setting state_dir)
   install -d -o "$user" "$state"
-  if [ "$(setting sizing)" != None ] && [ ! -s "$state/tokens/sizing" ]; then
-    make_token "$state/tokens" || echo "No token was made for sizing. doctor says whether it needs one." >&2
+  tokens=$(setting sizing.token_dir)
+  if [ "$tokens" != None ]; then
+    make_token "$tokens" || echo "No token was made for sizing. doctor says whether it needs one." >&2
   fi
   switch
   {
@@ -154,8 +164,8 @@ while [ $# -gt 0 ]; do
     --client) work=install_client ;;
     --sync) sync=yes ;;
     --observe-only) observe=yes for_init+=("$1") ;;
-    --project=* | --cloud-project=* | --prefix=* | --toolkit-config=*) for_init+=("$1") ;;
-    --project | --cloud-project | --prefix | --toolkit-config) for_init+=("$1" "${2:?$1 needs a value}") && shift ;;
+    --print | --project=* | --cloud-project=* | --prefix=* | --toolkit-config=* | --config=*) for_init+=("$1") ;;
+    --project | --cloud-project | --prefix | --toolkit-config | --config) for_init+=("$1" "${2:?$1 needs a value}") && shift ;;
     *) echo "install.sh: $1 is not an option. See install.sh --help." >&2 && exit 2 ;;
   esac
   shift

@@ -45,7 +45,7 @@
           set -e
           # Or condor_preen would delete the state folder.
           echo 'VALID_SPOOL_FILES = \$(VALID_SPOOL_FILES) capacity-circuit' > /etc/condor/config.d/90-capacity-circuit-spool
-          chmod -R a+rX /etc/capacity-circuit /etc/condor/config.d/90-capacity-circuit-*
+          chmod a+rX /etc/capacity-circuit /etc/capacity-circuit/config.toml /etc/condor/config.d/90-capacity-circuit-*
           condor_reconfig
           command -v python3.11 || dnf install -y python3.11
           cd "`mktemp -d`"

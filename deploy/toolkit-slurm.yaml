@@ -1,6 +1,6 @@
 # For a Cluster Toolkit blueprint. Beside the blueprint:
 #   - put capacity-circuit.tar.gz, which `make bundle` writes;
-#   - copy the controller module's etc/slurm.conf.tpl, and put the resume program in front of the Toolkit's:
+#   - copy the controller module's modules/slurm_files/etc/slurm.conf.tpl, and put the resume program in front of the Toolkit's:
 #       echo ResumeProgram=/etc/capacity-circuit/resume >> slurm.conf.tpl
 # Then add the first two modules to the deployment group, and the settings to your controller's module.
 - id: controller_script
@@ -32,7 +32,7 @@
         content: |
           #!/bin/bash
           set -e
-          chmod -R a+rX /etc/capacity-circuit
+          chmod a+rX /etc/capacity-circuit /etc/capacity-circuit/config.toml
           cd "`mktemp -d`"
           tar -xzf /opt/capacity-circuit.tar.gz
           ./install.sh --sync

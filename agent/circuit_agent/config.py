@@ -161,6 +161,7 @@ class Power(Section):
 
 class Sizing(Section):
     idle_time: int = Field(default=120, ge=0)
+    token_dir: Path = paths.CONFIG.with_name("tokens")
 
 
 class Config(Section):

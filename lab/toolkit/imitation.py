@@ -32,9 +32,8 @@ class Scripts:
         self.config: Json = yaml.safe_load(Path(os.environ["SLURM_CONFIG_YAML"]).read_text())
         data = os.environ.get("SLURM_RESUME_FILE")
         self.jobs: list[Json] = json.loads(Path(data).read_text())["jobs"] if data else []
-        self.jobs = [
-            {"partition": "", "nodes_alloc": job.get("nodes")} | job for job in self.jobs
-        ]  # Slurm 22.05's.
+        # Slurm 22.05's.
+        self.jobs = [{"partition": "", "nodes_alloc": job.get("nodes")} | job for job in self.jobs]
 
     def call(self, method: str, path: str, body: Json | None = None) -> Json:
         connection = HTTPConnection("127.0.0.1", PORT)

@@ -53,9 +53,8 @@ class Event(NamedTuple):
 def parse_time(text: str | datetime, *, local: bool = False) -> float:
     """Seconds since 1970. A time with no offset is this machine's if `local`, and otherwise UTC."""
     try:
-        time = (
-            text if isinstance(text, datetime) else datetime.fromisoformat(text.strip().upper())
-        )  # YAML has its own.
+        # YAML has its own.
+        time = text if isinstance(text, datetime) else datetime.fromisoformat(text.strip().upper())
         seconds = (time if time.tzinfo or local else time.replace(tzinfo=UTC)).timestamp()
     except (ValueError, OverflowError):
         seconds = -1

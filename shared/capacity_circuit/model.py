@@ -121,9 +121,8 @@ class Evidence:
     source: Text = ""  # Where it was read, or the operator's name.
     cluster: Text = ""
     until: Time = 0  # When an override ends.
-    registration: bool = (
-        False  # It tells whether a VM joined its cluster, and not only whether it was created.
-    )
+    # It tells whether a VM joined its cluster, and not only whether it was created.
+    registration: bool = False
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ JOB_PROBE_WAIT = 180  # The least wait when a user's job is the probe.
 SHORTAGE_HOLD = (60, 1800)
 LIMIT_HOLD = (900, 4 * 3600)  # While nothing has changed...
 ROOM_MADE_HOLD = (60, 120)  # ...and once a VM has ended, when it is no longer than Slurm's own.
-_SHORTAGES = (Cause.STOCKOUT, Cause.DISK)  # Waiting cures these.
+_STOCKOUTS = (Cause.STOCKOUT, Cause.DISK)  # Waiting cures these.
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,9 @@ def _hold(
 ) -> tuple[int, float] | tuple[None, None]:
     """The size of a refused launch that is not to be repeated yet, and until when."""
     refusal, last = circuit.refusal.latest, circuit.refusal.last
-    if refusal is None or last <= circuit.closed.last or refusal.cause not in (*_SHORTAGES, *LIMITS):
+    if refusal is None or last <= circuit.closed.last or refusal.cause not in (*_STOCKOUTS, *LIMITS):
         return None, None
-    if refusal.cause in _SHORTAGES and circuit.failure.last - last >= BURST:
+    if refusal.cause in _STOCKOUTS and circuit.failure.last - last >= BURST:
         return None, None  # A later probe failed too, so the launch's size was not the trouble.
     room_made = max(circumstances.vm_ended, circumstances.reconfigured) > last
     at_limit = ROOM_MADE_HOLD if room_made else LIMIT_HOLD

@@ -1,6 +1,6 @@
 """The one message that an agent sends: everything it knows, so that the next makes up for a lost one.
 
-Agents and functions are upgraded apart, and each agent reads every cluster's report. So a reader
+Agents and functions are upgraded apart, and `status --all` reads every cluster's report. So a reader
 ignores what it does not know, and what is sent is spelled out here and not taken from the model.
 """
 
@@ -85,9 +85,8 @@ class Row:
     note: Text = ""
     alternatives: Annotated[tuple[AlternativeRow, ...], Field(max_length=100)] = ()
     masked_nodes: Hostlist = ""
-    preemptions: Annotated[dict[Text, int], Field(max_length=101)] = field(
-        default_factory=dict
-    )  # In a day, by pool.
+    # In a day, by pool.
+    preemptions: Annotated[dict[Text, int], Field(max_length=101)] = field(default_factory=dict)
 
     def masked(self) -> "Row":
         """Release 0.1.0's functions take any VM with one of its nodes' names for the nodeset's own choice."""
@@ -115,6 +114,5 @@ class Report(BaseModel, frozen=True):
     stranded: list[Text] = Field(default=[], max_length=500)  # Partitions with no capacity left.
     circuits: dict[Name, Circuit] = Field(default={}, max_length=500)  # Its own evidence, by nodeset.
     records: list[Record] = Field(default=[], max_length=MAX_RECORDS)
-    later_records: list[Record] = Field(
-        default=[], max_length=MAX_RECORDS
-    )  # Those that are not `known_to_all`.
+    # Those that are not `known_to_all`.
+    later_records: list[Record] = Field(default=[], max_length=MAX_RECORDS)

@@ -33,8 +33,9 @@ def groups(stack, pool, compute):
 @pytest.fixture
 def configure(pool, groups, compute):
     def make(settings="", env=None, token=True):
+        settings = settings.replace("[sizing]", f'[sizing]\ntoken_dir = "{pool.dir}/tokens"')
         if "[sizing]" in settings and token:
-            pool.make_token(pool.dir / "agent-state/tokens", "READ", "ADMINISTRATOR")
+            pool.make_token(pool.dir / "tokens", "READ", "ADMINISTRATOR")
         return Product(
             pool.box,
             mig.config(pool, settings, *groups),

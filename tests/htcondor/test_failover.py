@@ -165,7 +165,7 @@ def test_sizing_grows_no_group_until_it_has_a_token_with_which_to_shrink_it(
         {},
         True,
     )
-    pool.make_token(pool.dir / "agent-state/tokens", "READ", "ADMINISTRATOR")
+    pool.make_token(pool.dir / "tokens", "READ", "ADMINISTRATOR")
     assert ran_on(pool, job) == {"first"}
     until(lambda: groups[0].deleted, "the VM to be deleted", 240)
 

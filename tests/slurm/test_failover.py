@@ -26,9 +26,8 @@ def test_a_job_leaves_an_empty_nodeset_and_nothing_else_is_disturbed(slurm, comp
     product, starts = agent(cluster), cluster.starts()
     compute.run_out(ZONE_A)
 
-    job = cluster.submit(
-        *["--prefer=fa"] * (suite == "bookworm")
-    )  # 22.05 ignores powered-down nodes' weights.
+    # 22.05 ignores powered-down nodes' weights.
+    job = cluster.submit(*["--prefer=fa"] * (suite == "bookworm"))
     lands(cluster, job, "b")
     (bounce,) = [
         launch for launch in compute.failures() if launch.time < int(cluster.job(job)["SubmitTime"]) + 5

@@ -1,6 +1,8 @@
 """Clusters shaped like ParallelCluster's and Soperator's, from `init` alone."""
 
+import os
 import shutil
+import signal
 import subprocess
 import tomllib
 from pathlib import Path
@@ -78,8 +80,18 @@ def test_soperators_sidecar_moves_a_job_with_no_log_and_a_read_only_root(slurm, 
     compute.mute_zones.add(ZONE_A)
     lands(cluster, cluster.submit(), "b", restarts=1)
     assert (alive(), tomllib.loads((state / "config.toml").read_text())["platform"]) == (True, "soperator")
+    good = (state / "config.toml").read_text()
+    (state / "config.toml").write_text("not TOML")
+    os.kill(int((state / "config.toml.pid").read_text()), signal.SIGTERM)
+    until(
+        lambda: "Error: /var/lib/config.toml: not valid TOML" in sidecar.output() and alive(),
+        "a failed start",
+    )
+    assert subprocess.run([*pod, COMMAND, "status", "--alive"], env=env, check=False).returncode == 1
+    (state / "config.toml").write_text(good)
+    until(lambda: sidecar.output().count("watching") == 2, "the agent to start again")
     sidecar.stop()
-    assert not alive()
+    assert sidecar.output().count("stopped;") == 2
 
 
 def test_refresh_follows_the_nodesets_keeps_observe_only_and_never_undoes_an_edit(slurm):
@@ -98,6 +110,9 @@ def test_refresh_follows_the_nodesets_keeps_observe_only_and_never_undoes_an_edi
         True,
         "ops",
     )
+    product.config.write_text(product.config.read_text().replace("observe_only = true\n", ""))
+    assert "Wrote" in product.ok("init", "--refresh")
+    assert "observe_only" not in tomllib.loads(product.config.read_text())
     product.config.write_text(edited := f"lease = 100\n{product.config.read_text()}")
     assert ("has been edited" in product.ok("init", "--refresh"), product.config.read_text()) == (
         True,

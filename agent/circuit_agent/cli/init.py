@@ -1,6 +1,7 @@
 """`init`: a first config, with comments."""
 
 import json
+import re
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -69,7 +70,9 @@ def _render(
 
 
 def _signed(text: str) -> str:
-    return f"{text}\n{_SIGNATURE}{crc32(text.encode()):08x}\n"
+    """Ending the first week is not an edit."""
+    rest = re.sub(r"(?m)^(# *)?observe_only *=.*\n", "", text)
+    return f"{text}\n{_SIGNATURE}{crc32(rest.encode()):08x}\n"
 
 
 def _unedited(path: Path) -> bool:
@@ -127,7 +130,10 @@ def init(
     project: str | None,
     cloud_project: str | None,
     prefix: str,
-    **flags: bool,
+    *,
+    only_print: bool,
+    observe_only: bool,
+    refresh: bool,
 ) -> None:
     """Write a first config, from Cluster Toolkit's or from the scheduler alone. Never overwrites an edit.
 
@@ -135,12 +141,14 @@ def init(
     Example:
       sudo capacity-circuit init --observe-only
     """
-    path, only_print, observe_only = options.config_path(), flags["only_print"], flags["observe_only"]
-    if path.exists() and flags["refresh"]:
+    path = options.config_path()
+    if path.exists() and refresh:
+        before = load(path)
         if not _unedited(path):
+            if observe_only and not before.observe_only:
+                raise Problem(f"{path} has been edited, so put observe_only = true at its top yourself")
             click.echo(f"{path} has been edited, so it is left as it is.")
             return
-        before = load(path)
         observe_only |= before.observe_only
         toolkit_config, project = toolkit_config or before.toolkit_config, project or before.project
         if before.cloud and not cloud_project:

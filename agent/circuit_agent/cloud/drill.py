@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from google.api_core.exceptions import ClientError
 
@@ -21,6 +22,7 @@ from circuit_agent.cloud.clients import CLOUD_ERRORS, PUBSUB_BOUNDED, firestore,
 from circuit_agent.config import Cloud
 
 SKEW = 300  # Seconds by which this machine's clock may be ahead of Google's.
+MOST_PULLED = 20_000  # In a storm, messages never stop coming.
 _PRIVATE = ("authenticationInfo", "callerIp", "callerNetwork")
 
 
@@ -51,9 +53,11 @@ class Drill:
                 )
                 return
             deadline = time.monotonic() + patience
-            with suppress(Problem):  # It is looked at again below.
-                while not self._in_firestore() and time.monotonic() < deadline:
-                    time.sleep(2)
+            while time.monotonic() < deadline:
+                with suppress(Problem):  # It is looked at again below.
+                    if self._in_firestore():
+                        break
+                time.sleep(2)
             function = f"{self.prefix}-entries"
             hops = [
                 Hop(
@@ -97,7 +101,12 @@ class Drill:
         topic = f"projects/{self.cloud.project}/topics/{self.prefix}-entries"
         try:
             pubsub = subscriber()
-            request = {"name": name, "topic": topic, "message_retention_duration": {"seconds": 3600}}
+            request = {
+                "name": name,
+                "topic": topic,
+                "ack_deadline_seconds": 600,
+                "message_retention_duration": {"seconds": 3600},
+            }
             pubsub.create_subscription(
                 request | {"expiration_policy": {"ttl": {"seconds": 86400}}}, **PUBSUB_BOUNDED
             )
@@ -111,7 +120,7 @@ class Drill:
                 ours = next(
                     (
                         one.message.data
-                        for one in waiting(pubsub, name)
+                        for one in islice(waiting(pubsub, name), MOST_PULLED)
                         if self.vm.encode() in one.message.data
                     ),
                     None,
@@ -168,12 +177,13 @@ def _judge(hops: list[Hop], say: Callable[[str], None]) -> Iterator[Fault]:
             unseen[hop.name] = problem
     for hop in hops[:reached]:
         say(f"Its entry got through {hop.name}.")
+    for name in (hop.name for hop in hops[reached:] if hop.name in unseen):
+        say(f"Could not look at {name}: {unseen[name]}")
     suspects = []
     for hop in hops[reached:]:
         suspects.append(hop)
         if hop.name not in unseen:
             break
-        say(f"Could not look at {hop.name}: {unseen[hop.name]}")
     if suspects:
         text = f"The drill stopped at {' or '.join(hop.name for hop in suspects)}."
         yield Fault("cloud", text, " ".join(hop.fix for hop in suspects), fatal=True)

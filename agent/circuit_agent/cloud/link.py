@@ -44,9 +44,8 @@ class CloudLink:
         self._sent: Report | None = None
         self._sent_at = -inf
         self._sent_circuits: dict[str, Circuit] = {}  # The longest ago first.
-        self._awaited: tuple[float, float] | None = (
-            None  # The time of a report not seen stored yet, and when it went.
-        )
+        # The time of a report not seen stored yet, and when it went.
+        self._awaited: tuple[float, float] | None = None
         self._unstored = ""
 
     # Made on first use, since finding credentials can be slow, and can fail for a while.

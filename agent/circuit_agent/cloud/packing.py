@@ -12,9 +12,8 @@ from capacity_circuit.model import MAX_TEXT, Circuit
 from capacity_circuit.report import MAX_REPORT, Report, Row
 from capacity_circuit.store import CIRCUIT
 
-MAX_ROWS = (
-    750_000  # Bytes, which leaves room for some circuits, and in Firestore for the fields that people read.
-)
+# Bytes, which leaves room for some circuits, and in Firestore for the fields that people read.
+MAX_ROWS = 750_000
 
 
 def pack(report: Report, sent: Mapping[str, Circuit]) -> Report:

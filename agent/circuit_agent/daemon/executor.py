@@ -70,7 +70,8 @@ class Executor:
                     try:
                         by.apply(action)
                     except Problem as problem:
-                        halted.update([action.nodeset] * action.vital)
+                        if action.vital:
+                            halted.add(action.nodeset)
                         yield action, problem
                     else:
                         yield action, None

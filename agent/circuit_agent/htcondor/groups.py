@@ -59,7 +59,8 @@ class Manager:
 
     def delete(self, links: Sequence[str]) -> None:
         """A queued instance has only a name, and one request cannot have both names and URLs."""
-        key = "region_" * self.regional + "instance_group_managers_delete_instances_request_resource"
+        key = "instance_group_managers_delete_instances_request_resource"
+        key = f"region_{key}" if self.regional else key
         urls, names = [one for one in links if "/" in one], [one for one in links if "/" not in one]
         with self._api() as api:
             for alike in filter(None, (urls, names)):

@@ -39,7 +39,7 @@ class HTCondor:
         self.config, self.notes, self.client = (
             config,
             notes,
-            Client(config.bin_dir, config.state_dir / "tokens"),
+            Client(config.bin_dir, config.sizing.token_dir if config.sizing else None),
         )
         failover = Failover(notes, self.client.run, config)
         self.reconcilers: list[Reconciler[Reading]] = [failover]

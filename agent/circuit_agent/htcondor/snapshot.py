@@ -74,9 +74,8 @@ class Snapshot:
     machines: Mapping[str, Machine] = field(default_factory=dict)  # By VM.
     working: frozenset[str] = frozenset()  # VMs on which the schedd has a job.
     groups: Mapping[str, Group] = field(default_factory=dict)  # Those that could be read.
-    sizes: Mapping[str, Size] = field(
-        default_factory=dict
-    )  # By group, the most that its VMs have lately had.
+    # By group, the most that its VMs have lately had.
+    sizes: Mapping[str, Size] = field(default_factory=dict)
 
     @cached_property
     def instances(self) -> dict[str, Instance]:

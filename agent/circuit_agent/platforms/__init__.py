@@ -17,7 +17,8 @@ def recognise(resume_program: str) -> str | None:
     return next((name for name, one in PLATFORMS.items() if one.resume_program in resume_program), None)
 
 
-def find_scontrol() -> Path | None:
+def commands_folder() -> Path | None:
+    """Of Slurm's commands. Neither sudo's PATH nor a unit's has every platform's."""
     folders = [os.environ.get("PATH", ""), *(one.bin_dir for one in PLATFORMS.values())]
     found = shutil.which("scontrol", path=os.pathsep.join(folders))
-    return Path(found) if found else None
+    return Path(found).parent if found else None

@@ -21,9 +21,8 @@ from circuit_agent.resume.scripts import Json, Scripts
 # In seconds.
 LOOK_AGAIN = 1  # At Slurm and the orders, while a request waits.
 DELETE_AGAIN = 5
-DELAY_WITHIN = (
-    10  # The later Toolkit sets a job's delay once it is back in the queue, if that is this soon...
-)
+# The later Toolkit sets a job's delay once it is back in the queue, if that is this soon...
+DELAY_WITHIN = 10
 DELAY_FRESH = 60  # ...as a time, which after this long would shorten Slurm's own delay.
 
 
@@ -248,7 +247,6 @@ class Launch:
 class _Steps:
     """What one round has chosen. Requests that try one choice share a run, since each run is a process."""
 
-    tries: dict[tuple[str, bool], tuple[Path, Choice]] = field(
-        default_factory=dict
-    )  # By choice, and if probes.
+    # By choice, and if probes.
+    tries: dict[tuple[str, bool], tuple[Path, Choice]] = field(default_factory=dict)
     deletions: list[tuple[Request, list[str]]] = field(default_factory=list)

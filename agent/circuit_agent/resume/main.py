@@ -81,9 +81,8 @@ def _resume(nodes: frozenset[str], orders: Orders, folder: Folder, toolkit: Scri
         Thread(target=toolkit.hand_over, args=(rest,)).start()
     time.sleep(1)
     with suppress(ImportError):
-        import_module(
-            "capacity_circuit.toolkit_log"
-        )  # Now, so that the next try does not have to wait for it.
+        # Now, so that the next try does not have to wait for it.
+        import_module("capacity_circuit.toolkit_log")
 
 
 def _launch(

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from capacity_circuit.errors import Problem
 from capacity_circuit.loglines import Line
 from circuit_agent.base.commands import Commands
+from circuit_agent.platforms import commands_folder
 from circuit_agent.slurm import listings
 from circuit_agent.slurm.logs import ControllerLog, LaunchLog, Position
 from circuit_agent.slurm.snapshot import Job, Settings, Snapshot
@@ -29,7 +30,9 @@ class LogNews(NamedTuple):
 
 class Client:
     def __init__(self, bin_dir: Path | None, launch_log: str = "") -> None:
-        self.run = Commands(bin_dir, {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"})
+        self.run = Commands(
+            bin_dir or commands_folder(), {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+        )
         self.launch_log = launch_log
         self.resume_from: Position | None = None  # Where the last agent had got to in slurmctld's log.
         self._settings = Settings()

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
-from circuit_agent.platforms import find_scontrol, recognise
+from circuit_agent.platforms import commands_folder, recognise
 from circuit_agent.slurm.client import Client
 
 _UNITS_PATH = ("/usr/local/bin", "/usr/bin")
@@ -18,8 +18,8 @@ HINTS = [
 
 def describe_cluster(now: float) -> tuple[dict[str, object], list[Nodeset], list[str]]:
     """No command lists a nodeset's members, so cloud nodes are grouped by name."""
-    scontrol = find_scontrol()
-    snapshot = Client(scontrol.parent if scontrol else None).read(now)
+    folder = commands_folder()
+    snapshot = Client(folder).read(now)
     cluster = snapshot.settings.values.get("ClusterName", "cluster")
     groups = defaultdict(list)
     for node in snapshot.having("cloud") - snapshot.having("dynamic_norm", "dynamic_future"):
@@ -29,6 +29,6 @@ def describe_cluster(now: float) -> tuple[dict[str, object], list[Nodeset], list
     keys: dict[str, object] = {"cluster": cluster}
     if platform := recognise(snapshot.settings.values.get("ResumeProgram", "")):
         keys["platform"] = platform
-    if scontrol and str(scontrol.parent) not in _UNITS_PATH:
-        keys["bin_dir"] = str(scontrol.parent)
+    if folder and str(folder) not in _UNITS_PATH:
+        keys["bin_dir"] = str(folder)
     return keys, nodesets, HINTS if platform in (None, "cluster-toolkit") else []

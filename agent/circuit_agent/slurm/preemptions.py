@@ -19,12 +19,10 @@ REQUEUED_WITHIN = 60  # A job is back in the queue once its other nodes are clea
 class Preemptions:
     NAME: ClassVar[str] = "preemptions 1"
 
-    down: dict[str, float] = field(
-        default_factory=dict
-    )  # Nodes that have been counted, and when it happened.
-    recent: tuple[
-        tuple[float, str, str], ...
-    ] = ()  # Each is a time, a node, and the choice that made its VM.
+    # Nodes that have been counted, and when it happened.
+    down: dict[str, float] = field(default_factory=dict)
+    # Each is a time, a node, and the choice that made its VM.
+    recent: tuple[tuple[float, str, str], ...] = ()
 
     def by_pool(self, *choices: Nodeset) -> dict[str, int]:
         counts = {_pool(one): sum(choice == one.name for _, _, choice in self.recent) for one in choices}

@@ -26,9 +26,8 @@ class VMs:
     read_at: float = 0
     by_nodeset: dict[str, dict[str, VM]] = field(default_factory=dict)  # Each node's latest.
     node_seconds: dict[str, float] = field(default_factory=dict)  # By alternative.
-    boot_times: dict[str, float] = field(
-        default_factory=dict
-    )  # By nodeset, from a try's start to its answer.
+    # By nodeset, from a try's start to its answer.
+    boot_times: dict[str, float] = field(default_factory=dict)
     booting: dict[str, float] = field(default_factory=dict)  # By node, when its try began.
 
     def live(self, nodeset: str) -> dict[Origin, list[str]]:

@@ -50,7 +50,7 @@ def _by_zone(
         else {}
     )
     for zone in table.zones or own.zones:
-        differs_in = frozenset([*changes, *["zones"] * (zone not in own.zones)])
+        differs_in = frozenset(changes if zone in own.zones else [*changes, "zones"])
         if differs_in:
             keys: Json = (
                 own.model_dump(include=set(Nodeset.model_fields) - {"name", "nodes"}) | changes | gpus

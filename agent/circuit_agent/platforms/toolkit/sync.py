@@ -15,6 +15,7 @@ import yaml
 
 from circuit_agent.base import paths
 from circuit_agent.config import read
+from circuit_agent.platforms.toolkit import TOOLKIT
 
 USAGE = """Usage: capacity-circuit-sync [OPTIONS FOR slurmsync.py]
 
@@ -44,7 +45,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         with suppress(Exception):  # Whatever is wrong, the Toolkit's sync has to run.
             config = read(Path(env.get(paths.CONFIG_VARIABLE) or paths.CONFIG))
-            toolkit_config = Path(config.get("toolkit_config", toolkit_config))
+            named = Path(config.get("toolkit_config", toolkit_config))
+            toolkit_config = named if named.with_name("slurmsync.py").exists() else toolkit_config
             if not config.get("observe_only"):
                 env |= _with_our_sudo(Path(folder), toolkit_config)
         try:
@@ -64,6 +66,6 @@ def _with_our_sudo(folder: Path, toolkit_config: Path) -> dict[str, str]:
         "PATH": f"{folder}:{os.environ.get('PATH', os.defpath)}",
         "SYNC_CONFIG": str(toolkit_config),
         "SYNC_ETC": toolkit.get("output_dir") or "/usr/local/etc/slurm",
-        "SYNC_SCONTROL": f"{toolkit.get('slurm_bin_dir') or '/usr/local/bin'}/scontrol",
+        "SYNC_SCONTROL": f"{toolkit.get('slurm_bin_dir') or TOOLKIT.bin_dir}/scontrol",
         "SYNC_LOG": f"{toolkit.get('slurm_log_dir') or '/var/log/slurm'}/slurmsync.log",
     }

@@ -50,9 +50,8 @@ class Bounce:
     restarts: int
     nodesets: tuple[str, ...]  # There are several if it could have been any of them.
     times: dict[str, float] = field(default_factory=dict)  # By nodeset, of this and its earlier bounces.
-    too_soon: tuple[
-        str, ...
-    ] = ()  # Nodesets that it has met again sooner than Slurm alone would have let it.
+    # Nodesets that it has met again sooner than Slurm alone would have let it.
+    too_soon: tuple[str, ...] = ()
     despite_exclusion: bool = False
 
 

@@ -77,9 +77,8 @@ def _adopt(record: Record, booting: frozenset[str], boot_takes: float, now: floa
             requests.append(replace(request, stage=Stage.DONE, ended=request.ended or now))
             continue
         if not request.tries[-1].error and now < request.tries[-1].began + boot_takes:
-            requests.append(
-                request
-            )  # Google goes on with a launch whose caller has gone, so its VMs may come.
+            # Google goes on with a launch whose caller has gone, so its VMs may come.
+            requests.append(request)
             continue
         for arguments in request.owed(record.nodeset, booting):
             if arguments[0] == "update" and not sets_delay(arguments):  # The job keeps Slurm's own delay.
