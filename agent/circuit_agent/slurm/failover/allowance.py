@@ -21,10 +21,16 @@ class Allowance(NodesetFacts):
     @cached_property
     def excluded(self) -> Nodes:
         if self.allowance is None:
-            return self.unwanted_vms | self._static_with_no_choice
+            return self.unwanted_vms | self._static_with_no_choice | self._unanswered_probes
         without_vm = self.nodes - self.snapshot.warm
         freed = self._launching | self._next_to_launch if self.allowance else NO_NODES
-        return (without_vm - freed) | self.unwanted_vms | self._withheld_vms
+        return (without_vm - freed) | self.unwanted_vms | self._withheld_vms | self._unanswered_probes
+
+    @cached_property
+    def _unanswered_probes(self) -> Nodes:
+        """An alternative can open the nodeset while another choice is being probed. A job would fail with that probe."""
+        launches = self.situation.notes.launches if self.name in self.situation.choices_in_force else {}
+        return frozenset(node for node in self.spare_vms if node in launches and not launches[node].created)
 
     @cached_property
     def _static_with_no_choice(self) -> Nodes:
