@@ -47,6 +47,7 @@ class Choices:
     vms: VMs
     snapshot: Snapshot
     now: float
+    smallest_job: int = 1  # Of those that wait.
 
     @property
     def own(self) -> Decision:
@@ -128,6 +129,8 @@ class Choices:
 
         def merit(choice: Nodeset) -> tuple[float, bool, bool]:
             decision = self._within_max_nodes(choice)
+            if self._room(choice) < self.smallest_job:
+                return -1, False, False  # It would keep the jobs from trying a choice that has room for them.
             allowance = 0 if decision.out else decision.allowance or inf
             return allowance, decision.probing, dearer(choice) == decision.probing
 

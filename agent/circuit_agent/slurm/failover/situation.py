@@ -49,11 +49,20 @@ class Situation:
         """Of the nodesets that have more than their own."""
         return {
             one.name: Choices(
-                one, self.alternatives[one.name], self.by_circuit, self.vms, self.snapshot, self.now
+                one,
+                self.alternatives[one.name],
+                self.by_circuit,
+                self.vms,
+                self.snapshot,
+                self.now,
+                self._smallest_job(one.name),
             )
             for one in self.nodesets
             if one.name in self.alternatives
         }
+
+    def _smallest_job(self, nodeset: str) -> int:
+        return min((want.size for want in self.demand.by_nodeset[nodeset] if want.waiting), default=1)
 
     @cached_property
     def choices_in_force(self) -> dict[str, Choices]:
