@@ -5,22 +5,22 @@ QUICK := not (slurm or htcondor or cloud or terraform or install or browser or s
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: bundle demo test check bench simulate soak lint notice
+.PHONY: bundle demo test check bench simulate soak lint compiled notice
 
-demo: notice .venv/ready  ## A job meets a stockout on a real Slurm.
+demo: notice compiled  ## A job meets a stockout on a real Slurm.
 	@$(ROOT) $(BIN)/python -m lab.demo
 
-test: notice lint  ## Every check. ARGS goes to pytest.
+test: notice lint compiled  ## Every check. ARGS goes to pytest.
 	@$(ROOT) $(BIN)/python -m lab.prepare
 	$(ROOT) $(BIN)/pytest -n 10 --maxschedchunk=1 $(ARGS)
 
-check: lint  ## What is quick, and needs no daemon.
+check: lint compiled  ## What is quick, and needs no daemon.
 	$(BIN)/pytest -q -n 2 -m "$(QUICK)" $(ARGS)
 
 bundle: .venv/ready  ## One file that installs with no network. ARGS=aarch64 is for Arm.
 	$(BIN)/python deploy/bundle.py build/capacity-circuit.tar.gz $(ARGS)
 
-bench: notice .venv/ready  ## The benchmarks. ARGS names some, or gives --trace PATH.
+bench: notice compiled  ## The benchmarks. ARGS names some, or gives --trace PATH.
 	$(ROOT) $(BIN)/python -m lab.bench $(ARGS)
 
 simulate: .venv/ready  ## 10,000 seeds of the simulation. ARGS may be FIRST COUNT.
@@ -34,6 +34,10 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=. $(BIN)/lint-imports
+
+# The lab starts our programs thousands of times, and often may not write their bytecode.
+compiled: .venv/ready
+	@$(BIN)/python -m compileall -q agent shared lab functions
 
 notice:
 	@$(if $(ROOT),echo "The lab needs root for its namespaces and its Debian root: sudo will ask for it.",true)

@@ -10,8 +10,11 @@ T = TypeVar("T")
 def until(condition: Callable[[], T | None], what: str, timeout: float = 120, every: float = 0.25) -> T:
     """The condition's first true value. The timeout is only there to end a test that has failed."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        if time.monotonic() > deadline:
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
+        if began > deadline:
             raise TimeoutError(f"waited {timeout:.0f} s for {what}")
-        time.sleep(every)
-    return value
+        # On a busy machine, asking must not take the time that the awaited thing needs.
+        time.sleep(max(every, min(2, 2 * (time.monotonic() - began))))

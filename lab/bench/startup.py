@@ -1,6 +1,5 @@
 """How soon `status` answers."""
 
-import compileall
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,8 +9,6 @@ from lab.product import COMMAND
 
 
 def run() -> None:
-    for package in ("shared", "agent"):  # As pip does when it installs.
-        compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "config.toml")
         tables = "".join(f'[nodesets.n{n}]\nnodes = "hpc-n{n}-[0-499]"\n' for n in range(10))
