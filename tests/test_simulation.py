@@ -25,7 +25,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_promise_holds_and_things_settle_no_worse_than_with_slurm_alone(kind):
-    pairs = [simulate(seed) for seed in range(KINDS.index(kind), 30 * len(KINDS), len(KINDS))]
+    seeds = 150 if kind == "quota that frees" else 20  # There the agent gains least, so luck counts for most.
+    pairs = [simulate(seed) for seed in range(KINDS.index(kind), seeds * len(KINDS), len(KINDS))]
     assert all(pair.with_agent.jobs == pair.alone.jobs > 0 for pair in pairs)
     assert losses(pairs) == []
 

@@ -34,7 +34,7 @@ def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[
     seen = Repeats()
     for source in sources:
         try:
-            for event in filter(seen.is_new, source):
+            for event in seen.new(source):
                 number += 1
                 if number % every == 0:
                     click.echo(f"Read {number:,} events{ending}", err=True, nl=False)
@@ -44,5 +44,6 @@ def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[
                 raise
             warn(f"Error: {problem}")
             ctx.meta["failed"] = True
+    yield from seen.guesses()
     if number >= every and errors.is_terminal:
         click.echo("\x1b[K", err=True, nl=False)

@@ -20,7 +20,7 @@ from capacity_circuit.loglines import Line, parse_line
 from capacity_circuit.model import Cause
 from circuit_agent.replay.pasted import Passage
 
-MAX_UNRECOGNISED = 5_000_000  # Characters before the first thing that is.
+MAX_UNRECOGNISED, MAX_UNRECOGNISED_LINES = 5_000_000, 100_000  # Before the first thing that is.
 MAX_BAD = 1000  # Bad entries, likewise.
 Found = Event | Tally
 # What lies between entries: space, commas, and an array's brackets, but not the one that starts a log line.
@@ -48,10 +48,14 @@ class Reader:
                 self.failures += found.diagnosis.cause is not Cause.SUCCESS and found.diagnosis is not IGNORED
             yield found
 
+    @property
+    def _hopeless(self) -> bool:
+        characters = self._read - len(self._text) + self._at
+        too_far = characters >= MAX_UNRECOGNISED or self._line >= MAX_UNRECOGNISED_LINES
+        return not self.recognised and (self.bad >= MAX_BAD or too_far)
+
     def _all(self) -> Iterator[Found]:
-        while self.recognised or (
-            self.bad < MAX_BAD and self._read - len(self._text) + self._at < MAX_UNRECOGNISED
-        ):
+        while not self._hopeless:
             self._fill()
             if self.recognised and not self._open_line and not self._passage:
                 yield from self._whole_lines()

@@ -1,6 +1,8 @@
 """A failure that is in two logs, or in a log and its copy, counts once."""
 
+import pickle
 import sqlite3
+from collections.abc import Iterable, Iterator
 
 from capacity_circuit.events import Event
 from capacity_circuit.history import Tally
@@ -16,8 +18,22 @@ class Repeats:
         self._db.execute(
             "CREATE TABLE seen (node, time, cause, PRIMARY KEY (node, time, cause)) WITHOUT ROWID"
         )
+        self._db.execute("CREATE TABLE guesses (event)")
 
-    def is_new(self, found: Event | Tally) -> bool:
+    def new(self, found: Iterable[Event | Tally]) -> Iterator[Event | Tally]:
+        """A failure whose cause is a guess is held back, since a later file may have the cause."""
+        for one in found:
+            if isinstance(one, Event) and one.guessed:
+                self._db.execute("INSERT INTO guesses VALUES (?)", (pickle.dumps(one),))
+            elif self._is_new(one):
+                yield one
+
+    def guesses(self) -> Iterator[Event | Tally]:
+        """Once every file has been read."""
+        held = self._db.execute("SELECT event FROM guesses")
+        yield from filter(self._is_new, (pickle.loads(event) for (event,) in held))
+
+    def _is_new(self, found: Event | Tally) -> bool:
         if isinstance(found, Tally) or found.source not in (RESUME_LOG, CONTROLLER_LOG):
             return True
         if found.diagnosis.cause is Cause.SUCCESS or found.time is None or not found.nodes:
