@@ -118,7 +118,10 @@ class Referee:
             now - last < (JOB_DELAY if self.scenario.later_toolkit else REQUEUE_DELAY)
             and not self._out_of_step
         ):
-            if self._created.get(name, 0) <= last or (job.id, name) in self._tried_early:
+            # The job was let in for an alternative, and the agent died before the launch could be sent there.
+            unobeyed = node in self.stepped_aside and bool(self.config.nodesets[name].alternatives)
+            had_hope = self._created.get(name, 0) > last or unobeyed
+            if not had_hope or (job.id, name) in self._tried_early:
                 raise self.broken(9, f"job {job.id} bounced off {name} twice in {now - last:.0f} s")
             self._tried_early.add((job.id, name))
             self.fate.tally["early tries that failed"] += 1
