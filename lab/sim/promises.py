@@ -220,16 +220,22 @@ class Referee:
         return len(nodes) >= job.size > len(set(nodes) - self.slurm.excluded_for(job)) and not too_large
 
     def _launching(self, name: str) -> bool:
+        """Slurm can take a node with no VM to be booting: when its name was taken, or someone resumed it too soon."""
+        states = {node: self.slurm.nodes[node].state for node in self.config.nodesets[name].names}
         booting = any(
-            "powering_up" in self.slurm.nodes[node].flags and node in self.compute.vms
-            for node in self.config.nodesets[name].names
+            "powering_up" in state
+            and (node in self.compute.vms or not ("down" in state or self._unanswered(name)))
+            for node, state in states.items()
         )
         return booting or any(launch.nodeset.name == name for launch in self.compute.under_way)
+
+    def _unanswered(self, name: str) -> bool:
+        return self.fate.now - self.answer_lost.get(name, -inf) < 2 * UNANSWERED_PROBE_WITHIN
 
     def _probe_within(self, name: str) -> float:
         if self.config.probe == "job" or self._out_of_step:
             return inf
-        if self.fate.now - self.answer_lost.get(name, -inf) < 2 * UNANSWERED_PROBE_WITHIN:
+        if self._unanswered(name):
             return UNANSWERED_PROBE_WITHIN
         was_silent = name == "a" and self.scenario.silent_until
         return SILENT_PROBE_WITHIN if was_silent else PROBE_WITHIN

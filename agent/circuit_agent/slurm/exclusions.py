@@ -122,8 +122,9 @@ def exclude(
     lapse = max(0, now - _made(have)) + lease
     if have.nodes != nodes:
         return [Exclude(name, lapse, comment, nodes, made=None, nodeset=nodeset)]
+    longest = lease + max(0, _made(have) - now) + 2  # The clock may have been set back since it was made.
     # The error's text may differ from one probe to the next, which is not worth a write.
-    if _gist(have.comment) != _gist(comment) or not lease * 2 / 3 < lapses(have) - now <= lease + 2:
+    if _gist(have.comment) != _gist(comment) or not lease * 2 / 3 < lapses(have) - now <= longest:
         return [Renew(name, lapse, comment, nodeset=nodeset)]
     return []
 
