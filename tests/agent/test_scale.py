@@ -1,6 +1,5 @@
 """What a regional event, or a large input, must not do to a pass."""
 
-import threading
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +8,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.report import MAX_REPORT
 from circuit_agent.cloud import packing
 from circuit_agent.config import checked
-from circuit_agent.daemon.executor import WORKERS, Executor
+from circuit_agent.daemon.executor import FEW, Executor
 from circuit_agent.slurm.actions import MoveJobs, ReturnNodes
 from circuit_agent.slurm.exclusions import Exclude
 from lab.fleet import in_an_outage
@@ -20,27 +19,27 @@ def exclusions(number):
     return [Exclude(f"r{n}", 300, "", frozenset([f"n{n}-0"]), T, nodeset=f"n{n}") for n in range(number)]
 
 
-def test_many_nodesets_are_excluded_at_once_and_all_before_a_job_is_moved():
-    together, applied, problems = threading.Barrier(WORKERS, timeout=120), [], []
+def test_when_a_batch_fails_no_job_or_node_of_its_nodesets_is_freed():
+    def refuse(_):
+        raise Problem("refused")
 
-    def apply(action):
-        if isinstance(action, Exclude):
-            together.wait()
-        if action.nodeset == "n3":
-            raise Problem("refused")
-        applied.append(action)
-
-    later = [MoveJobs(("7",), nodeset="n0"), ReturnNodes(("n3-0",), nodeset="n3")]
-    done = list(
-        Executor().perform(SimpleNamespace(apply=apply), [*exclusions(2 * WORKERS), *later], {}, problems)
-    )
-    assert (len(done), applied[-1], problems) == (2 * WORKERS, later[0], ["could not exclude n3-0: refused"])
+    later, problems = [MoveJobs(("7",), nodeset="n0"), ReturnNodes(("b-0",), nodeset="b")], []
+    by = SimpleNamespace(apply=lambda _: None, apply_together=refuse)
+    assert list(Executor().perform(by, [*exclusions(FEW + 1), *later], {}, problems)) == later[1:]
+    assert len(problems) == FEW + 1
 
 
 def test_once_its_time_is_up_a_pass_leaves_the_rest_to_the_next():
     executor, actions = Executor(), [*exclusions(20), MoveJobs(("7",), nodeset="n9")]
     executor.allow(-1)
-    assert list(executor.perform(SimpleNamespace(apply=lambda _: None), actions, {}, [])) == actions[:1]
+    assert (
+        list(
+            executor.perform(
+                SimpleNamespace(apply=lambda _: None, apply_together=lambda _: False), actions, {}, []
+            )
+        )
+        == actions[:1]
+    )
     assert executor.ran_out_of_time
 
 

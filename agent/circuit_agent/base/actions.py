@@ -12,7 +12,7 @@ class Action(ABC):
     verb: ClassVar[str]  # In the log, and a metric's label. Operators' scripts rely on it.
     vital: ClassVar[bool] = False  # If it fails, the nodeset's later actions would do harm.
     routine: ClassVar[bool] = False  # It is not worth a log line, or an early pass.
-    independent: ClassVar[bool] = False  # It may be taken at the same time as another nodeset's.
+    batch: ClassVar[str] = ""  # Actions of one batch may be taken in one command, if there are many in a row.
 
     nodeset: str = field(default="", kw_only=True)
 

@@ -22,12 +22,13 @@ class Commands:
     bin_dir: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict)
 
-    def __call__(self, tool: str, *args: str) -> str:
+    def __call__(self, tool: str, *args: str, script: str = "") -> str:
+        """`script` is for its standard input."""
         env = {key: value for key, value in os.environ.items() if not key.startswith(_DEFAULTS)}
         try:
             done = subprocess.run(
                 [self.bin_dir / tool if self.bin_dir else tool, *args],
-                stdin=subprocess.DEVNULL,
+                input=script.encode(),
                 capture_output=True,
                 env={**env, **self.env},
                 timeout=TIMEOUT,
@@ -41,7 +42,7 @@ class Commands:
             raise CommandFailed(f"{tool} did not answer in {TIMEOUT} s") from None
         except (OSError, ValueError) as error:
             raise CommandFailed(f"{tool} could not be run: {error}") from None
-        if done.returncode:
+        if done.returncode or (script and done.stderr):
             said = (done.stderr.strip() or done.stdout.strip()).decode(errors="replace")
             raise CommandFailed(f"{tool} failed: {said[-300:] or f'exit code {done.returncode}'}")
         return done.stdout.decode(errors="replace")

@@ -70,3 +70,7 @@ class Reconciler(ABC, Generic[R]):
         if not isinstance(action, Command):
             raise TypeError(f"{self.name} cannot {action}")
         self.run(*action.argv)
+
+    def apply_together(self, actions: Sequence[Action]) -> bool:
+        """Carry out many at once, if it has a way to. A Problem means that any of them may have failed."""
+        return False

@@ -2,9 +2,8 @@
 
 import logging
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from math import inf
 from typing import Any
@@ -16,7 +15,7 @@ from circuit_agent.base.explain import summary
 from circuit_agent.base.reconciler import Reconciler
 
 log = logging.getLogger(__name__)
-WORKERS = 6  # For a regional event. With no more nodesets than this, actions are taken one by one.
+FEW = 6  # With no more nodesets than this, actions are taken one by one.
 
 Outcome = tuple[Action, Problem | None]
 
@@ -61,31 +60,40 @@ class Executor:
 
     def _outcomes(self, by: Reconciler[Any], actions: Sequence[Action]) -> Iterator[Outcome]:
         halted: set[str] = set()
+        for batch, run in groupby(actions, lambda action: action.batch):
+            some = [action for action in run if action.nodeset not in halted]
+            many = batch and len({action.nodeset for action in some}) > FEW
+            together = self._together(by, some) if many and self._has_time(some[0], actions) else []
+            in_turn = (
+                _one(by, action)
+                for action in some
+                if action.nodeset not in halted and self._has_time(action, actions)
+            )
+            for action, problem in together or in_turn:
+                if problem and action.vital:
+                    halted.add(action.nodeset)
+                yield action, problem
 
-        def in_turn(some: Sequence[Action]) -> Iterator[Outcome]:
-            for action in some:
-                if action is not actions[0] and time.monotonic() > self._deadline:
-                    self.ran_out_of_time = True
-                elif action.nodeset not in halted:
-                    try:
-                        by.apply(action)
-                    except Problem as problem:
-                        if action.vital:
-                            halted.add(action.nodeset)
-                        yield action, problem
-                    else:
-                        yield action, None
+    def _has_time(self, action: Action, actions: Sequence[Action]) -> bool:
+        late = action is not actions[0] and time.monotonic() > self._deadline
+        self.ran_out_of_time |= late
+        return not late
 
-        for independent, run in groupby(actions, lambda action: action.independent):
-            some, by_nodeset = list(run), defaultdict(list)
-            for action in some:
-                by_nodeset[action.nodeset].append(action)
-            if independent and len(by_nodeset) > WORKERS:
-                with ThreadPoolExecutor(WORKERS) as pool:
-                    for outcomes in pool.map(lambda its: list(in_turn(its)), by_nodeset.values()):
-                        yield from outcomes
-            else:
-                yield from in_turn(some)
+    @staticmethod
+    def _together(by: Reconciler[Any], actions: Sequence[Action]) -> list[Outcome]:
+        """If one fails all count as failed, and the next pass plans again whichever were not done."""
+        try:
+            return [(action, None) for action in actions] if by.apply_together(actions) else []
+        except Problem as problem:
+            return [(action, problem) for action in actions]
+
+
+def _one(by: Reconciler[Any], action: Action) -> Outcome:
+    try:
+        by.apply(action)
+    except Problem as problem:
+        return action, problem
+    return action, None
 
 
 def _with_cause(action: Action, decisions: Mapping[str, Decision]) -> str:

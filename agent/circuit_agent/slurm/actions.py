@@ -18,7 +18,7 @@ def batches(items: Sequence[str], size: int) -> Iterator[tuple[str, ...]]:
 
 @dataclass(frozen=True)
 class NodeUpdate(Command):
-    independent = True
+    batch = "nodes"
     state: ClassVar[str] = ""
 
     nodes: tuple[str, ...]
@@ -102,7 +102,7 @@ class Place(NodeUpdate):
 class MoveJobs(Command):
     """Lift the delay after a requeue, so that Slurm places the jobs again now."""
 
-    verb = "move"
+    verb, batch = "move", "jobs"
 
     jobs: tuple[str, ...]
     moved: int = 0  # How many this moves for the first time, and have somewhere to go.

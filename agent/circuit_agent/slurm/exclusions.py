@@ -18,7 +18,7 @@ _OWNER = re.compile(r" \[agent (\S+)\]$")
 
 @dataclass(frozen=True)
 class _ReservationCommand(Command):
-    independent = True
+    batch = "reservations"
 
     name: str
 
@@ -101,6 +101,7 @@ def signed(comment: str, owner: str) -> str:
 
 def unsigned(comment: str) -> tuple[str, str]:
     """A reservation's text, and the agent that keeps it."""
+    comment = comment.strip('"')  # scontrol keeps those that a script needs.
     match = _OWNER.search(comment)
     return (comment[: match.start()], match[1]) if match else (comment, "")
 
@@ -131,7 +132,9 @@ def exclude(
 
 def _gist(comment: str) -> tuple[str, str]:
     text, owner = unsigned(comment)
-    return text.partition(" The error was: ")[0], owner
+    return re.sub(
+        r"[^a-zA-Z0-9]", "", text.partition(" The error was: ")[0]
+    ), owner  # A script changes its quotes.
 
 
 def lapses(exclusion: Reservation) -> float:

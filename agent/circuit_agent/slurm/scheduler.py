@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from capacity_circuit.alternatives import apart
 from capacity_circuit.loglines import Line
-from capacity_circuit.model import Nodeset
+from capacity_circuit.model import Cause, Nodeset
 from capacity_circuit.report import Row
 from circuit_agent.base.actions import Action
 from circuit_agent.base.fault import Fault
@@ -113,8 +113,10 @@ class Slurm:
         if reconfigured := _RECONFIGURED.search(news.text):
             self.client.forget_settings()
         progress = self._failover.watchful and (launches or _PROGRESS.search(news.text))
+        events = filter(None, map(self.platform.read_line, launches))
+        failed = any(event.diagnosis.cause is not Cause.SUCCESS for event in events)
         recorded = self.config.toolkit_config and self.folder.has_news()
-        return bool(reconfigured or progress or recorded or _TROUBLE.search(news.text))
+        return bool(reconfigured or progress or failed or recorded or _TROUBLE.search(news.text))
 
     def release(self, reading: Reading) -> Sequence[Action]:
         releases = [exclusions.release(name) for name in exclusions.in_place(reading.snapshot)]

@@ -16,6 +16,7 @@ from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.script import as_script
 from circuit_agent.slurm.snapshot import Nodes
 from circuit_agent.slurm.vms import VMs
 
@@ -89,3 +90,8 @@ class Failover(Reconciler[Reading]):
 
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
         self.notes.remember(intend(self.notes.recall(FailoverNotes), actions, now))
+
+    def apply_together(self, actions: Sequence[Action]) -> bool:
+        if script := as_script(actions):
+            self.run("scontrol", script=script)
+        return bool(script)
