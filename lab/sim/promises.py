@@ -9,7 +9,7 @@ from circuit_agent.config import Config
 from circuit_agent.slurm.snapshot import Job, union
 from lab.sim.compute import QUOTA, Compute, Launch
 from lab.sim.fate import Broken
-from lab.sim.scenario import ClusterScenario
+from lab.sim.scenario import PLENTY, ClusterScenario
 from lab.sim.slurm import REQUEUE_DELAY, SimulatedSlurm
 from lab.sim.toolkit import JOB_DELAY
 
@@ -206,7 +206,12 @@ class Referee:
             job for job in self.slurm.jobs.values() if job.state == "PENDING" and job.eligible <= clock
         ]
         for name, nodeset in self.config.nodesets.items():
-            if not any(self._shut_out(job, nodeset) for job in waiting) or self._launching(name):
+            one_pool = (
+                self.config.nodesets if self.scenario.quota < PLENTY else [name]
+            )  # They share the quota.
+            if not any(self._shut_out(job, nodeset) for job in waiting) or any(
+                map(self._launching, one_pool)
+            ):
                 self._shut.pop(name, None)
             elif now - self._shut.setdefault(name, now) > self._probe_within(name):
                 raise self.broken(
