@@ -31,6 +31,7 @@ def pytest_collection_modifyitems(items):
         for marker in missing.keys() & {mark.name for mark in item.iter_markers()}:
             item.add_marker(pytest.mark.skip(reason=missing[marker]))
     # The slow ones first, so that the workers finish together.
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
     items.sort(key=lambda item: not any(item.get_closest_marker(name) for name in DAEMONS))
 
 

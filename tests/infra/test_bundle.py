@@ -16,7 +16,7 @@ from tests.helpers import ZONE_A, lands
 ROOT = Path(__file__).parents[2]
 SLURM = 64030  # Debian's user.
 PYTHON = "/slurm/python/venv/bin/python3.13"
-pytestmark = [pytest.mark.install, pytest.mark.slurm]
+pytestmark = [pytest.mark.install, pytest.mark.slurm, pytest.mark.slow]
 
 A_CONTROLLER = f"""mkdir -p /slurm/scripts /slurm/python/venv/bin /etc/slurm
 mv /usr/bin/python3.13 {PYTHON}; rm /usr/bin/python3*

@@ -105,6 +105,7 @@ def test_a_preemption_is_counted_told_to_its_job_and_opens_nothing(slurm, agent)
     assert (row["state"], row["preemptions"]) == ("closed", {f"{ZONE_A} a2-highgpu-1g spot": 1})
 
 
+@pytest.mark.slow
 def test_an_outage_with_ten_failed_probes_and_a_restart_is_two_messages(slurm, compute, agent):
     cluster = slurm(extra=NEVER)
     with webhook() as (url, received, _):
