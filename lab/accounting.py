@@ -15,7 +15,7 @@ StorageUser=root
 """
 
 
-def start(box: Sandbox) -> None:
+def start(box: Sandbox, cluster: str) -> None:
     data = f"--datadir={box.dir}/database"
     options = ("--no-defaults", data, "--innodb-flush-log-at-trx-commit=0", "--innodb-log-file-size=8M")
     (box.dir / "database").mkdir()
@@ -32,3 +32,4 @@ def start(box: Sandbox) -> None:
     conf.chmod(0o600)
     box.run("slurmdbd")
     until(lambda: "Cluster" in box.run("sacctmgr", "show", "cluster", check=False), "slurmdbd")
+    box.run("sacctmgr", "-i", "add", "cluster", cluster)  # As the Toolkit does, before slurmctld starts.

@@ -56,7 +56,7 @@ class Cluster:
                 *(f.replace("=", f"={self.dir}/") for f in files),
             )
             if self.layout.accounting:
-                accounting.start(self.box)
+                accounting.start(self.box, self.layout.name)
             self._running.enter_context(self.toolkit.running())
             self.start_controller()
         except BaseException:

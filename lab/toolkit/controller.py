@@ -54,7 +54,7 @@ class Toolkit:
             # Where a controller has them, beside the config.
             box.script(
                 f"toolkit/{script}.py",
-                f'cd {shlex.quote(str(_ROOT))}\nexec {shlex.join(self.command(script))} "$@"',
+                f'cd {shlex.quote(str(_ROOT))}\nexec {shlex.join([*box.on_its_network, *self.command(script)])} "$@"',
             )
         box.script("capacity-circuit-resume", _RELAY.format(home=self.home, script="stub"))
         self.install_stub(Path(sys.executable).with_name("capacity-circuit-resume"))
@@ -131,7 +131,7 @@ class Toolkit:
 
     def kill_resume_programs(self) -> None:
         """And their scripts, as a restart of slurmctld's unit does. They are found in the sandbox's own processes."""
-        script = 'for p in /proc/[0-9]*; do grep -qsa "$0" $p/environ && kill -KILL ${p#/proc/}; done'
+        script = 'all=$(grep -lsa "$0" /proc/[0-9]*/environ | cut -d/ -f3); kill -STOP $all; kill -KILL $all'
         self.box.run("bash", "-c", script, "SLURM_RESUME_FILE=", check=False)
 
     def restarts(self) -> int:

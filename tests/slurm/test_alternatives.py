@@ -80,7 +80,7 @@ def test_a_cancelled_job_stops_the_tries(defended, compute):
     compute.run_out(ZONE_A)
     job = cluster.submit("--no-requeue")
     log = cluster.dir / "log/resume.log"
-    until(lambda: compute.failures() and "Waiting for capacity" in log.read_text(), "the wait to begin")
+    until(lambda: log.exists() and "Waiting for capacity" in log.read_text(), "the wait to begin")
     cluster.run("scancel", job)
     until(lambda: "Nothing more to try" in log.read_text(), "the tries to end", 100)
     until(lambda: "POWERING_UP" not in cluster.state("hpc-a-0"), "the node to be returned")
