@@ -69,7 +69,13 @@ def test_every_answer_of_why_is_true_and_every_move_works(slurm, compute, agent,
     )
     assert "Waiting helps" not in said[too_large]
     (move,) = re.findall(r"scontrol .*", said[for_a100])
-    cluster.run(*shlex.split(move), user=DAEMON)
+
+    def moved():
+        """Slurm 26.05 sometimes answers a user's first update with "Resource temporarily unavailable"."""
+        cluster.run(*shlex.split(move), user=DAEMON, check=False)
+        return cluster.job(for_a100)["Partition"] == "spare"
+
+    until(moved, "the move to be accepted", 30)
     lands(cluster, for_a100, "c")
     until(lambda: not comment(cluster, for_a100), "the comment to go")
 
