@@ -1,4 +1,4 @@
-"""The parsers that we wrote, on seeded nonsense. FUZZ=100000 makes it a long run."""
+"""The parsers that we wrote, on seeded nonsense. FUZZ=20000 makes it a long run."""
 
 import io
 import json
