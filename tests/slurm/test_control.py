@@ -10,7 +10,7 @@ from lab.layout import WITH_FALLBACK
 from lab.processes import free_port
 from lab.sandbox import NOBODY
 from lab.wait import until
-from tests.helpers import ZONE_A, a_pass, lands, login_node
+from tests.helpers import ZONE_A, a_pass, lands, login_node, reaches
 
 pytestmark = pytest.mark.slurm
 HOSTILE = "drill \x1b[2J<b>$(x)</b>\nnext"
@@ -79,6 +79,7 @@ def test_why_gives_the_cause_the_outlook_and_what_to_do(slurm, compute, agent):
     compute.run_out(ZONE_A, "quota")
     job = cluster.submit("-p", "only-a")
     until(cluster.reserved, "the exclusion")
+    reaches(cluster, job, "PENDING")
     for said in (user("why", job), product.ok("why", job)):
         for part in (
             "because of a quota",

@@ -33,7 +33,8 @@ def about_job(
         )
         return [f"Job {job.id} {state} {where}.{past}"]
     if not lacks_only_nodes(job) or not job.eligible or job.eligible > snapshot.time + 1:
-        delayed = job.restarts and job.reason == "BeginTime"
+        # Just after a requeue, Slurm has not given it a reason yet.
+        delayed = job.restarts and job.eligible and job.reason in ("BeginTime", "None")
         verdict = "waits out the delay after its requeue" if delayed else "is not waiting for nodes"
         lead = f"Job {job.id} {verdict}. Slurm's own reason is: {job.reason}.{past}"
         return [lead, *(one.text for one in holding if delayed)]
