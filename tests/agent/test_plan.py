@@ -367,6 +367,30 @@ def test_a_job_that_has_started_buys_no_probe_with_quota_that_another_waits_for(
     assert ("probe" in actions) == probed
 
 
+def test_a_job_whose_launch_is_under_way_buys_no_probe_with_its_own_quota():
+    at_quota = decide(Circuit.of(failed(cause=Cause.QUOTA, quota="C2_CPUS")), NOW)
+    started = Job("3", "CONFIGURING", "p", nodes="hpc-b-0", started=NOW - 1)
+    launching = Group(expand("hpc-b-0"), node_flags("allocated+cloud+powering_up"))
+    assert "probe" not in done(at_quota, launching, b=at_quota, jobs=[started])
+
+
+@pytest.mark.parametrize(
+    ("b_quota", "waiting_in", "launches", "excluded"),
+    [
+        ("C2_CPUS", "pq", {}, ["hpc-a-[0-7]", "hpc-b-[2-7]"]),  # b failed first.
+        ("C2_CPUS", "p", {}, ["hpc-a-[2-7]", "hpc-b-[0-7]"]),
+        ("C2_CPUS", "q", {"hpc-a-0": Launch(NOW - 1)}, ["hpc-a-[0-7]", "hpc-b-[0-7]"]),
+        ("N2_CPUS", "pq", {}, ["hpc-a-[2-7]", "hpc-b-[2-7]"]),
+    ],
+)
+def test_jobs_try_one_quota_in_turn(b_quota, waiting_in, launches, excluded):
+    a = decide(Circuit.of(failed(0, Cause.QUOTA, quota="C2_CPUS")), NOW)
+    b = decide(Circuit.of(failed(-60, Cause.QUOTA, quota=b_quota)), NOW)
+    jobs = [WAITING._replace(id=name, partitions=name, size=2) for name in waiting_in]
+    actions = planned(a, b=b, jobs=jobs, partitions=ALONE, notes=FailoverNotes(launches=launches)).actions
+    assert sorted(action.subject for action in actions) == excluded
+
+
 def test_a_nodeset_that_jobs_wait_for_is_excluded_first():
     actions = planned(OPEN, b=OPEN, jobs=[WAITING._replace(partitions="q")], partitions=ALONE).actions
     assert [action.subject for action in actions] == ["hpc-b-[0-7]", "hpc-a-[0-7]"]

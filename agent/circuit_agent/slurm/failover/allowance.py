@@ -18,6 +18,8 @@ NEXT_TIER = 30  # A job that was requeued this recently has yet to try its next 
 
 @dataclass(frozen=True)
 class Allowance(NodesetFacts):
+    waits_its_turn: bool = False  # Behind another nodeset under the same quota.
+
     @cached_property
     def excluded(self) -> Nodes:
         if self.allowance is None:
@@ -43,7 +45,7 @@ class Allowance(NodesetFacts):
         allowance = self.decision.allowance
         if self._last_resort:
             allowance = 1
-        elif self.decision.probing and not self._job_may_probe:
+        elif self.decision.probing and (self.waits_its_turn or not self._job_may_probe):
             allowance = 0
         if not allowance:
             return allowance
@@ -62,6 +64,10 @@ class Allowance(NodesetFacts):
         """At a limit, one VM cannot show that there is room for several, and it uses up the room that there is."""
         at_limit = self.decision.outage and self.decision.outage.at_limit
         return bool(at_limit and self.waiting) and all(want.size > 1 for want in self.waiting)
+
+    @property
+    def lets_job_probe(self) -> bool:
+        return bool(self.decision.probing and self.allowance and self._admissible)
 
     @property
     def _job_may_probe(self) -> bool:
@@ -202,11 +208,10 @@ class Allowance(NodesetFacts):
                 # A job that arrives would take what is freed before the agent saw it, so none is freed ahead.
                 room = min(room, self._nodes_wanted - idle)
             for want in self._splittable:
-                # If it could not keep both, it would rather risk the split than starve a job with no other choice.
-                if (
-                    most := want.size - 1 - idle - self._free_elsewhere(want)
-                ) > 0 or not self._some_can_go_only_here:
-                    room = min(room, most)
+                too_few_to_split = want.size - 1 - idle - self._free_elsewhere(want)
+                # Freeing nothing would starve a job that can run only here, so then the split is risked.
+                if too_few_to_split > 0 or not self._some_can_go_only_here:
+                    room = min(room, too_few_to_split)
         return min([room, *(want.size - 1 - idle for want in self.waiting if self._refused(want))])
 
     @property

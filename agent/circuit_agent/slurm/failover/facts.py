@@ -39,6 +39,17 @@ class NodesetFacts:
         )
 
     @property
+    def quota(self) -> str:
+        """The one that it has run into, if any."""
+        return self.decision.evidence.quota if self.decision.evidence else ""
+
+    @property
+    def creating(self) -> bool:
+        """Whether one of its launches has yet to be answered."""
+        launches = self.situation.notes.launches
+        return any(not launches[node].created for node in self.nodes.intersection(launches))
+
+    @property
     def only_for_jobs(self) -> bool:
         """Whether its decision is that of a dearer alternative."""
         choices = self.situation.choices_in_force.get(self.name)

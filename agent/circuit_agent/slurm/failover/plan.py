@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from capacity_circuit.hostlist import ordered
@@ -34,7 +34,7 @@ FAILURE_SETTLE = 3  # For this long after a failure, its jobs may still be on th
 
 
 def plan(situation: Situation) -> Plan:
-    parts = [NodesetPlan(nodeset, situation) for nodeset in situation.nodesets]
+    parts = _taking_turns([NodesetPlan(nodeset, situation) for nodeset in situation.nodesets])
     others, stand_aside = situation.kept_by_others, situation.site.platform.own_failover
     ours = {} if stand_aside else {part.name: part for part in parts if part.name not in others}
 
@@ -54,6 +54,21 @@ def plan(situation: Situation) -> Plan:
     rows = [part.row(others.get(part.name)) for part in parts]
     gauges, again = list(tallies.gauges(ours, situation)), _again(parts, actions, situation)
     return Plan(actions, again, gauges=gauges, rows=rows, stranded=situation.stranded)
+
+
+def _taking_turns(parts: Sequence["NodesetPlan"]) -> list["NodesetPlan"]:
+    """Two jobs that try one quota together can each get half of it, fail, and come back together again.
+
+    So the turn is with a launch that is under way, and otherwise with the nodeset that failed longest ago.
+    """
+    trying = [part for part in parts if part.quota and (part.creating or part.lets_job_probe)]
+    turns: dict[str, str] = {}
+    for part in sorted(trying, key=lambda part: (not part.creating, part.decision.next_probe or 0)):
+        turns.setdefault(part.quota, part.name)
+    return [
+        part if turns.get(part.quota, part.name) == part.name else replace(part, waits_its_turn=True)
+        for part in parts
+    ]
 
 
 def _moves(ours: Mapping[str, "NodesetPlan"], situation: Situation) -> Iterator[MoveJobs]:

@@ -48,13 +48,9 @@ def _pool(part: Allowance) -> tuple[str, ...]:
     outage, nodeset = part.decision.outage, part.choice or part.nodeset
     if outage and outage.silent:
         return (nodeset.name,)  # The fault is in its image or its scripts, and it has a longer wait.
-    if quota := _quota(part):
-        return (quota,)
+    if part.quota:
+        return (part.quota,)
     return tuple(nodeset.pools.values()) or (nodeset.reservation, *nodeset.zones)
-
-
-def _quota(part: Allowance) -> str:
-    return part.decision.evidence.quota if part.decision.evidence else ""
 
 
 def _probe_among(alike: Sequence[Allowance], want: Want) -> Probe | None:
@@ -78,8 +74,8 @@ def _probe_among(alike: Sequence[Allowance], want: Want) -> Probe | None:
 
 
 def _room_is_spoken_for(part: Allowance) -> bool:
-    """At a quota, a probe's VM would take the room that a job is waiting for in another nodeset."""
-    return bool(_quota(part)) and _quota(part) in part.situation.awaited_quotas
+    """At a quota, a probe's VM would take the room that a job needs in another nodeset."""
+    return bool(part.quota) and part.quota in part.situation.awaited_quotas
 
 
 def _last_probe(part: Allowance) -> float:
@@ -104,7 +100,7 @@ def _being_probed(part: Allowance) -> bool:
         return bool(in_flight)  # Each is paid for, so ResumeTimeout has to end one before the next.
     if in_flight and part.situation.site.platform.launch_keeps_trying:
         return True
-    if _quota(part) and part.spare_vms.keys() - part.unwanted_vms:
+    if part.quota and part.spare_vms.keys() - part.unwanted_vms:
         return True  # The job has its VM, and a second would take quota from the next.
     creating = any(not launch.created and part.now - launch.began < PROBE_TIMEOUT for launch in in_flight)
     return creating or part.now - _last_probe(part) < PROBE_GAP

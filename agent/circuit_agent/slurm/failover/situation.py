@@ -123,7 +123,10 @@ class Situation:
 
     @cached_property
     def awaited_quotas(self) -> set[str]:
+        """By jobs that wait, or whose VMs are being launched."""
         waited_for = {name for want in self.demand.wants if want.waiting for name in want.nodesets}
+        launching = self.snapshot.booting & self.snapshot.busy
+        waited_for.update(one.name for one in self.nodesets if not one.names.isdisjoint(launching))
         return {evidence.quota for name in waited_for if (evidence := self.decisions[name].evidence)}
 
     def has_nowhere_to_go(self, want: Want) -> bool:
