@@ -98,6 +98,11 @@ class Row:
     def unmasked(self) -> Nodeset:
         return self._with_nodes(self.masked_nodes) if self.masked_nodes else self.nodeset
 
+    @property
+    def choices(self) -> list[Nodeset]:
+        """The nodeset's own, and then its alternatives."""
+        return [self.unmasked, *(one.alternative for one in self.alternatives)]
+
     def _with_nodes(self, nodes: str) -> Nodeset:
         return Nodeset.model_validate(_sent_nodeset(self.nodeset) | {"nodes": nodes})
 
@@ -116,3 +121,13 @@ class Report(BaseModel, frozen=True):
     records: list[Record] = Field(default=[], max_length=MAX_RECORDS)
     # Those that are not `known_to_all`.
     later_records: list[Record] = Field(default=[], max_length=MAX_RECORDS)
+
+    @property
+    def stopped(self) -> bool:
+        return self.problem.startswith(STOPPED)
+
+    def silent(self, now: float) -> bool:
+        return now - self.time > SILENCE
+
+    def healthy(self, now: float) -> bool:
+        return not self.problem and not self.silent(now)

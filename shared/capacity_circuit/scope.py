@@ -16,8 +16,7 @@ def choice_made(event: Event, row: Row) -> Nodeset | None:
     """The own choice or the alternative that a launch was of, if only one can be meant."""
     if not row.alternatives:
         return row.unmasked
-    choices = [row.unmasked, *(one.alternative for one in row.alternatives)]
-    there = [one for one in choices if event.zone in one.zones]
+    there = [one for one in row.choices if event.zone in one.zones]
     if len(there) > 1 and event.diagnosis.machine_type:
         there = [one for one in there if one.machine_type in ("", event.diagnosis.machine_type)]
     return there[0] if len(there) == 1 else None

@@ -27,7 +27,6 @@ _STORED = TypeAdapter(_Stored)
 
 
 class Merge(NamedTuple):
-    before: Circuit
     after: Circuit
     transitions: list[Transition]
     json: str | None  # What to store, unless that is there already.
@@ -68,9 +67,9 @@ def merged(key: CircuitKey, json: str | None, circuit: Circuit, now: float) -> M
     decisions = [(decide(*moment), moment[1]) for moment in moments]
     found = [one for (old, _), (new, time) in pairwise(decisions) for one in transitions(key, old, new, time)]
     if after == before and not found:
-        return Merge(before, after, [], None)
+        return Merge(after, [], None)
     text = _STORED.dump_json(_Stored(**vars(after), decided=now), exclude_defaults=True).decode()
-    return Merge(before, after, found, text)
+    return Merge(after, found, text)
 
 
 def registration(report: Report) -> str:

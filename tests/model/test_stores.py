@@ -31,11 +31,11 @@ def test_a_new_store_is_empty(connect):
     assert (store.circuits(), store.reports(), store.history(0)) == ({}, {}, [])
 
 
-def test_a_merge_returns_before_and_after_and_lasts(connect):
+def test_a_merge_returns_the_whole_circuit_and_lasts(connect):
     first, second = Circuit.of(failed(text="né 'x'\n")), Circuit.of(failed(50))
-    assert connect().merge(POOL, first, T)[:2] == (Circuit(), first)
-    assert connect().merge(POOL, second, T)[:2] == (first, first | second)
-    assert connect().merge(POOL, first, T)[:2] == (first | second, first | second)
+    assert connect().merge(POOL, first, T).after == first
+    assert connect().merge(POOL, second, T).after == first | second
+    assert connect().merge(POOL, first, T) == (first | second, [], None)
     assert connect().circuits() == {POOL: first | second}
 
 

@@ -29,7 +29,7 @@ _CAUSES = {
 
 _BY_OPERATOR = "an administrator's decision"
 _CAUSE_IN = re.compile(
-    r"The circuit of \S+ (?:has been open since .{23} because of (.+?)(?:, which cluster \S+ met)?\. "
+    r"The circuit of \S+ (?:has been open since \S+ \S+ UTC because of (.+?)(?:, which cluster \S+ met)?\. "
     r"|is half-open: after (.+?), a launch |is open: )"
 )
 

@@ -16,10 +16,8 @@ def shape(properties: Json) -> Json:
     """The part of a pool that an instance's properties decide. They may be only some of them."""
     scheduling, gpus = properties.get("scheduling") or {}, properties.get("guestAccelerators") or ()
     model, affinity = scheduling.get("provisioningModel"), properties.get("reservationAffinity") or {}
-    spot, consumes = (
-        bool(scheduling.get("preemptible")) or model == "SPOT",
-        affinity.get("consumeReservationType"),
-    )
+    spot = bool(scheduling.get("preemptible")) or model == "SPOT"
+    consumes = affinity.get("consumeReservationType")
     reserved = consumes == "SPECIFIC_RESERVATION" or model == "RESERVATION_BOUND"
     # Before it had a provisioning model, this is how flex-start was asked for.
     queued = scheduling.get("maxRunDuration") and consumes == "NO_RESERVATION" and not spot

@@ -10,8 +10,6 @@ import click
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Cause
-from capacity_circuit.report import SILENCE
-from capacity_circuit.text import iso
 from circuit_agent.base.fault import Check, Fault
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
@@ -21,6 +19,7 @@ from circuit_agent.daemon.build import scheduler_for
 from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import health, local_report
 from circuit_agent.daemon.reload import KEPT, last_good
+from circuit_agent.notify.news import envelope
 from circuit_agent.notify.receivers import receivers, secret_url
 from circuit_agent.platforms.toolkit.discovery import discover
 
@@ -33,15 +32,7 @@ def _notifications(config: Config, send_test: bool) -> Iterator[Fault]:
     for name, send in senders.items():
         try:
             if send_test:
-                send(
-                    {
-                        "format": 1,
-                        "cluster": config.cluster,
-                        "time": iso(time.time()),
-                        "text": text,
-                        "transitions": [],
-                    }
-                )
+                send(envelope(config.cluster, text, [], time.time()))
                 click.echo(f"Sent a test to notify.{name}.")
             elif name == "webhook_file" and config.notify.webhook_file:
                 secret_url(config.notify.webhook_file)
@@ -73,7 +64,7 @@ def _examine(config: Config, patience: float, send_test: bool) -> Iterator[Fault
 def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
     database = read_database(config.state_dir)
     report = local_report(config, database, now)
-    if report.problem or now - report.time > SILENCE:
+    if not report.healthy(now):
         fix = "Start it, or read its log: systemctl status capacity-circuit"
         yield Fault("agent", f"The agent {health(report, now)}.", fix, fatal=bool(report.time))
     for one in (one for row in report.rows for one in row.alternatives):

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from capacity_circuit.decision import Phase
 from capacity_circuit.errors import Problem
-from capacity_circuit.report import SILENCE, STOPPED, Report, Row
+from capacity_circuit.report import Report, Row
 from capacity_circuit.text import count, iso, plain, span
 from circuit_agent.base.explain import allowance_shown, standing
 from circuit_agent.base.output import console, decision_json, table
@@ -22,7 +22,7 @@ from circuit_agent.daemon.last_report import health, local_report
 
 def _as_json(report: Report, now: float) -> dict[str, Any]:
     agent = {
-        "healthy": bool(report.time) and now - report.time <= SILENCE and not report.problem,
+        "healthy": report.healthy(now),
         "last_pass": iso(report.time or None),
         "problem": report.problem or None,
         "observe_only": report.observe_only,
@@ -132,7 +132,7 @@ def status(as_json: bool, watch: bool, fleet: bool, alive: bool) -> None:
     config, terminal = options.config_in_force(), console()
     if alive:
         report = local_report(config, read_database(config.state_dir), time.time())
-        if time.time() - report.time > SILENCE or report.problem.startswith(STOPPED):
+        if report.silent(time.time()) or report.stopped:
             raise Problem(f"the agent {health(report, time.time())}")
         return
     while True:

@@ -35,15 +35,12 @@ def dead_letters(project: str, prefix: str, *, resend: bool) -> Iterator[Letter]
             topic, held = name.rpartition("/")[2].removesuffix(SUFFIX), list[str]()
             try:
                 for one in islice(waiting(client, name), MAX_LETTERS):
-                    ack, letter = (
-                        one.ack_id,
-                        Letter(topic, one.message.publish_time.timestamp(), one.message.data),
-                    )
+                    letter = Letter(topic, one.message.publish_time.timestamp(), one.message.data)
                     if resend:
                         publish(sender, sender.topic_path(project, topic), letter.data)
-                        client.acknowledge(subscription=name, ack_ids=[ack], **PUBSUB_BOUNDED)
+                        client.acknowledge(subscription=name, ack_ids=[one.ack_id], **PUBSUB_BOUNDED)
                     else:
-                        held.append(ack)
+                        held.append(one.ack_id)
                     yield letter
             finally:
                 for first in range(0, len(held), _BATCH):

@@ -106,10 +106,8 @@ class CloudLink:
         self._awaited = self._awaited or (report.time, self._sent_at)
 
     def _publish_part(self, report: Report) -> None:
-        part, topic = (
-            pack(report, self._sent_circuits),
-            self._publisher.topic_path(self.cloud.project, self.cloud.topic),
-        )
+        part = pack(report, self._sent_circuits)
+        topic = self._publisher.topic_path(self.cloud.project, self.cloud.topic)
         publish(self._publisher, topic, part.model_dump_json().encode())
         earlier = {name: one for name, one in self._sent_circuits.items() if name not in part.circuits}
         self._sent_circuits = earlier | part.circuits

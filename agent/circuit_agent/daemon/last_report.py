@@ -7,7 +7,7 @@ from capacity_circuit.alternatives import apart
 from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
-from capacity_circuit.report import SILENCE, STOPPED, Report, Row
+from capacity_circuit.report import Report, Row
 from capacity_circuit.text import span
 from circuit_agent.config import Config
 from circuit_agent.daemon.circuits import decide_all
@@ -26,11 +26,7 @@ def local_report(config: Config, database: Database, now: float) -> Report:
             nodesets = apart(discover(config, database))[0]
     for one in nodesets:
         rows[one.name] = replace(rows[one.name], nodeset=one) if one.name in rows else Row(one, Decision())
-    choices = [
-        one
-        for row in rows.values()
-        for one in (row.nodeset, *(each.alternative for each in row.alternatives))
-    ]
+    choices = [one for row in rows.values() for one in row.choices]
     decisions = decide_all(config, choices, database, now)
 
     def decided(row: Row) -> Row:
@@ -45,9 +41,9 @@ def local_report(config: Config, database: Database, now: float) -> Report:
 def health(report: Report, now: float) -> str:
     if not report.time:
         return "has never run"
-    if report.problem.startswith(STOPPED):
+    if report.stopped:
         return f"was stopped {span(now - report.time)} ago, so nothing is being applied"
-    if now - report.time > SILENCE:
+    if report.silent(now):
         return f"has been silent for {span(now - report.time)}"
     mode = "; it only observes, and excludes nothing" if report.observe_only else ""
     verdict = f"has a problem: {report.problem}" if report.problem else "is healthy"

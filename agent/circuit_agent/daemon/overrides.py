@@ -21,11 +21,9 @@ def override(config: Config, name: str, reason: str, now: float, until: float = 
     folder = config.state_dir
     if any(path.exists() and not os.access(path, os.W_OK) for path in (folder, folder / FILE)):
         raise Problem(f"only root and the agent's own user can do this: you cannot write to {folder}")
-    key, who, reason = (
-        CircuitKey.of_nodeset(config.cluster, name),
-        _user(),
-        reason.encode(errors="replace").decode(),
-    )
+    key = CircuitKey.of_nodeset(config.cluster, name)
+    who = _user()
+    reason = reason.encode(errors="replace").decode()
     cause = Cause.OPENED if until else Cause.CLOSED
     database = open_database(folder)
     evidence = Evidence(now, cause, text=reason, source=who, cluster=config.cluster, until=until)

@@ -44,9 +44,6 @@ def _reshaped_for_failover(old: Json) -> Json:
     }
 
 
-_RESHAPED = {"slurm failover 1": _reshaped_for_failover}
-
-
 def upgrade(store: SqliteStore) -> None:
     store.index_history_by_end()
     notes = store.notes()
@@ -55,5 +52,7 @@ def upgrade(store: SqliteStore) -> None:
         with store.transaction():
             for name, fields in _SPLIT[old_name].items():
                 renamed = {new: old[was] for new, was in fields.items() if was in old}
-                store.note(name, json.dumps(renamed | _RESHAPED.get(name, lambda _: {})(old)))
+                if name == "slurm failover 1":
+                    renamed |= _reshaped_for_failover(old)
+                store.note(name, json.dumps(renamed))
             store.forget_note(old_name)

@@ -36,11 +36,9 @@ class HTCondor:
     aftermath = "moved jobs stay on their fallback, unless you run `capacity-circuit release`"
 
     def __init__(self, config: Config, notes: Notes) -> None:
-        self.config, self.notes, self.client = (
-            config,
-            notes,
-            Client(config.bin_dir, config.sizing.token_dir if config.sizing else None),
-        )
+        self.config = config
+        self.notes = notes
+        self.client = Client(config.bin_dir, config.sizing.token_dir if config.sizing else None)
         failover = Failover(notes, self.client.run, config)
         self.reconcilers: list[Reconciler[Reading]] = [failover]
         if config.sizing:

@@ -133,13 +133,13 @@ def message(report: Report, changes: Sequence[Change], now: float) -> dict[str, 
     heading = f"Cluster {report.cluster}" + (
         " (the agent only observes, and changes nothing)" if report.observe_only else ""
     )
-    return {
-        "format": 1,
-        "cluster": report.cluster,
-        "time": iso(now),
-        "text": "\n".join(_inert(line) for line in (f"{heading}:", *lines)),
-        "transitions": [{"kind": one.kind.value, "subject": one.subject, **one.details} for one in changes],
-    }
+    text = "\n".join(_inert(line) for line in (f"{heading}:", *lines))
+    return envelope(report.cluster, text, changes, now)
+
+
+def envelope(cluster: str, text: str, changes: Sequence[Change], now: float) -> dict[str, Any]:
+    transitions = [{"kind": one.kind.value, "subject": one.subject, **one.details} for one in changes]
+    return {"format": 1, "cluster": cluster, "time": iso(now), "text": text, "transitions": transitions}
 
 
 def _inert(text: str) -> str:

@@ -33,7 +33,8 @@ _decode = json.JSONDecoder().raw_decode
 class Reader:
     def __init__(self, stream: TextIO, complain: Callable[[int, str], None]) -> None:
         self.stream, self._complain = stream, complain
-        self.recognised = self.bad = self.failures = 0
+        self.recognised = self.bad = 0
+        self.saw_failure = False
         self.first_error = 0  # The number of the first line that names an error of Google's.
         self._text, self._at, self._ended, self._read = "", 0, False, 0
         self._line, self._counted = 1, 0  # The number of the line at that place in the text.
@@ -44,8 +45,9 @@ class Reader:
 
     def __iter__(self) -> Iterator[Found]:
         for found in self._all():
-            if not self.failures and isinstance(found, Event):
-                self.failures += found.diagnosis.cause is not Cause.SUCCESS and found.diagnosis is not IGNORED
+            if not self.saw_failure and isinstance(found, Event):
+                cause = found.diagnosis.cause
+                self.saw_failure = cause is not Cause.SUCCESS and found.diagnosis is not IGNORED
             yield found
 
     @property
@@ -128,7 +130,7 @@ class Reader:
             self._passage = Passage(number, text)
 
     def _note_error(self, text: str, number: int) -> None:
-        if not self.first_error and not self.failures and names_an_error(text):
+        if not self.first_error and not self.saw_failure and names_an_error(text):
             self.first_error = number
 
     def _close(self) -> Iterator[Found]:
@@ -148,12 +150,12 @@ class Reader:
             found = [each for one in documents for each in self._of_document(one, passage.number)]
         except ValueError:
             if (event := passage.event()) is None:
-                self._strays += [passage.number][: MAX_BAD - len(self._strays)]
+                if len(self._strays) < MAX_BAD:
+                    self._strays.append(passage.number)
                 return []
             if _A_LOGS_LINE.search(passage.lines[0]):
-                raise ValueError(
-                    _NOT_UNDERSTOOD
-                ) from None  # Its time is spelled in a way that we do not read.
+                # Its time is spelled in a way that we do not read.
+                raise ValueError(_NOT_UNDERSTOOD) from None
             found, self.recognised = [event], self.recognised + 1
         self._pasted = True
         return found

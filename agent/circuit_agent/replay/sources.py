@@ -38,7 +38,7 @@ def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Found]:
         raise Problem(f"{shown}: {error.strerror}") from None
     if reader.bad > MAX_COMPLAINTS:
         warn(f"{shown}: {reader.bad - MAX_COMPLAINTS:,} more bad lines")
-    if reader.first_error and not reader.failures:
+    if reader.first_error and not reader.saw_failure:
         raise Problem(
             f"{shown}:{reader.first_error}: this names an error of Google's, but no failed launch could be read"
             f" from the file. {_WHAT_IS_READ}"

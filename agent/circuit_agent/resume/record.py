@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from capacity_circuit.hostlist import expand, fold
 from circuit_agent.resume.orders import Origin
+from circuit_agent.resume.queries import NodeState
 
 FORMAT = 1
 Arguments = list[str]  # Of scontrol.
-NodeStates = Iterable[tuple[frozenset[str], frozenset[str]]]  # Nodes, and their flags in lower case.
 
 
 class Outcome(NamedTuple):
@@ -136,7 +136,7 @@ def latest_requests(records: Iterable[Record]) -> dict[str, Request]:
 
 
 def live_vms(
-    states: NodeStates, records: Iterable[Record], known: Mapping[str, Origin], own: Origin
+    states: Iterable[NodeState], records: Iterable[Record], known: Mapping[str, Origin], own: Origin
 ) -> dict[str, Origin]:
     """The nodes that have a VM, or are being given one. `known` has the origins of those with no record."""
     latest, found = latest_requests(records), {}

@@ -57,11 +57,7 @@ class Choices:
     def one_zone(self) -> bool:
         """On a shared partition Slurm gives a job any warm nodes, and they are in one placement group."""
         rules = self.snapshot.settings.partitions
-        homes = [
-            name
-            for name, nodes in self.snapshot.partitions.items()
-            if not nodes.isdisjoint(self.nodeset.names)
-        ]
+        homes = self.snapshot.partitions_of(self.nodeset.names)
         return len(self.nodeset.zones) == 1 and not all(
             name in rules and rules[name].exclusive for name in homes
         )
@@ -132,7 +128,8 @@ class Choices:
             if self._room(choice) < self.smallest_job:
                 return -1, False, False  # It would keep the jobs from trying a choice that has room for them.
             allowance = 0 if decision.out else decision.allowance or inf
-            return allowance, decision.probing, dearer(choice) == decision.probing
+            preferred = dearer(choice) if decision.probing else not dearer(choice)
+            return allowance, decision.probing, preferred
 
         return max(self.usable, key=merit, default=None)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from capacity_circuit.hostlist import fold
 from circuit_agent.base.actions import Action, Command, brief
-from circuit_agent.slurm.snapshot import Nodes, Reservation, Snapshot
+from circuit_agent.slurm.snapshot import Nodes, Reservation, Snapshot, union
 
 PREFIX = "capacity-circuit-"
 _YEAR = 365 * 86400
@@ -132,9 +132,12 @@ def exclude(
 
 def _gist(comment: str) -> tuple[str, str]:
     text, owner = unsigned(comment)
-    return re.sub(
-        r"[^a-zA-Z0-9]", "", text.partition(" The error was: ")[0]
-    ), owner  # A script changes its quotes.
+    # A comment that was set through a script has other quotes.
+    return re.sub(r"[^a-zA-Z0-9]", "", text.partition(" The error was: ")[0]), owner
+
+
+def excluded_nodes(snapshot: Snapshot) -> Nodes:
+    return union(one.nodes for one in in_place(snapshot).values())
 
 
 def lapses(exclusion: Reservation) -> float:

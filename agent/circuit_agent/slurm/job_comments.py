@@ -18,7 +18,7 @@ from circuit_agent.slurm.actions import JOB_BATCH, batches
 from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reading import Reading
-from circuit_agent.slurm.snapshot import Snapshot, names, union
+from circuit_agent.slurm.snapshot import Snapshot, names
 
 PREFIX = "capacity-circuit: "  # No reader of evidence takes this for a platform's.
 MOST_EDITS = 200  # In ALERT seconds. Each is a request to slurmctld, and a line in its log.
@@ -64,7 +64,7 @@ def edits(snapshot: Snapshot, wanted: Mapping[str, str], most: int = MOST_EDITS)
 
 def _held_back(reading: Reading, decisions: Mapping[str, Decision], now: float) -> Iterator[tuple[str, str]]:
     snapshot = reading.snapshot
-    excluded = union(one.nodes for one in exclusions.in_place(snapshot).values())
+    excluded = exclusions.excluded_nodes(snapshot)
     if not excluded:
         return
     free = (snapshot.ready | snapshot.idle) - excluded

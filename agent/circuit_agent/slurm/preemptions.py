@@ -12,7 +12,9 @@ from circuit_agent.slurm.vms import VMs
 
 # In seconds.
 SHOWN_FOR = 86400
-REQUEUED_WITHIN = 60  # A job is back in the queue once its other nodes are clean.
+SAME_MOMENT = 2
+REQUEUED_WITHIN = 5  # A job is back in the queue this soon...
+CLEAN_UP = 60  # ...unless it has other nodes, which have to be clean first.
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,9 @@ def follow(
 
 def _ended_by(job: Job, node: str, time: float, snapshot: Snapshot) -> bool:
     if job.state == "NODE_FAIL":
-        return abs(job.ended - time) <= 2 and node in names(job.nodes)
+        return abs(job.ended - time) <= SAME_MOMENT and node in names(job.nodes)
     requeued = job.state == "PENDING" and job.restarts > 0
-    then = -2 <= job.submitted - time <= (REQUEUED_WITHIN if job.size > 1 else 5)
+    then = -SAME_MOMENT <= job.submitted - time <= (CLEAN_UP if job.size > 1 else REQUEUED_WITHIN)
     return (
         requeued
         and then

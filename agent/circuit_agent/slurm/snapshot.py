@@ -171,6 +171,9 @@ class Snapshot:
     def having(self, *flags: str) -> Nodes:
         return union(group.nodes for group in self.groups if not group.flags.isdisjoint(flags))
 
+    def partitions_of(self, nodes: Collection[str]) -> set[str]:
+        return {name for name, members in self.partitions.items() if not members.isdisjoint(nodes)}
+
     @cached_property
     def nodes(self) -> Nodes:
         return union(self.partitions.values())

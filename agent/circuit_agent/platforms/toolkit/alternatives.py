@@ -100,11 +100,9 @@ def region_of(zone: str) -> str:
 
 def _machine(name: str, facts: Json, own: Nodeset, template: Json) -> Machine:
     """As the Toolkit would define a node of this type with the nodeset's template."""
-    features, cpus, memory = (
-        template.get("advancedMachineFeatures") or {},
-        facts["guestCpus"],
-        facts["memoryMb"],
-    )
+    features = template.get("advancedMachineFeatures") or {}
+    cpus = facts["guestCpus"]
+    memory = facts["memoryMb"]
     threads = 1 if name.partition("-")[0] in _ONE_THREAD_A_CORE or cpus == 1 else 2
     cores = min(cpus // threads, features.get("visibleCoreCount") or cpus)
     gpu_type, _, gpus = own.accelerators.partition(".")[0].partition(":")

@@ -69,10 +69,8 @@ class Discovery:
         known = self.notes.recall(Templates)
         if (written, known) != self._read:
             blueprint = read_blueprint(path)
-            self._nodesets, self._missing = (
-                _describe(self.config, blueprint, known),
-                _missing(self.config, blueprint, known),
-            )
+            self._nodesets = _describe(self.config, blueprint, known)
+            self._missing = _missing(self.config, blueprint, known)
             self.changed_at, self._read = written / 1e9, (written, known)
             names = [one.name for one in self._nodesets]
             strays = [name for name in self.config.nodesets if name not in names]
@@ -122,9 +120,8 @@ def _missing(
 ) -> tuple[str, list[str], list[str]] | None:
     """Only pools and alternatives need to know what a VM is."""
     tables = [table for one in config.nodesets.values() for table in one.alternatives]
-    have = {
-        link for link, one in known.by_link.items() if one.keys() >= set(KEPT)
-    }  # Release 0.1.0 kept less.
+    # Release 0.1.0 kept less of a template, so those are fetched again.
+    have = {link for link, one in known.by_link.items() if one.keys() >= set(KEPT)}
     links = [link for link in blueprint.templates if link not in have] if config.cloud or tables else []
     names = sorted({one.machine_type for one in tables} - {"", *known.machine_types})
     return (blueprint.project, links, names) if links or names else None

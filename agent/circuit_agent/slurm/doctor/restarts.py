@@ -21,6 +21,13 @@ _WANTED = (
 )
 _TAIL = 200_000_000  # Bytes.
 
+# In seconds.
+RECONFIGURE_TAKES = 30  # A reconfigure ends in the same line as a restart does.
+RESTART_TAKES = 120  # From the platform's update of the topology.
+ECHO = 300  # This long after either, Slurm says that the nodes that were booting do not respond...
+ECHO_SLACK = 5  # ...on a fixed timer.
+REQUEUE_WITHIN = 600  # Of that line.
+
 
 def examine(log: Path, platform: Platform) -> Iterator[Fault]:
     wanted = re.compile(f"{_WANTED}|(?P<topology>{platform.topology_line.pattern})")
@@ -29,12 +36,13 @@ def examine(log: Path, platform: Platform) -> Iterator[Fault]:
     restarts = [
         time
         for last, time in pairwise([0.0, *starts])
-        if not _any(times["reconfigure"], max(last, time - 30), time)
+        if not _any(times["reconfigure"], max(last, time - RECONFIGURE_TAKES), time)
     ]
-    after_topology = sum(_any(times["topology"], time - 120, time) for time in restarts)
-    # Slurm prints this on a fixed timer, 300 s after a restart or a reconfigure, for nodes that were booting.
-    echoes = [time for time in times["silent"] if _any(starts, time - 305, time - 295)]
-    requeues = sum(_any(echoes, time - 600, time) for time in times["requeue"])
+    after_topology = sum(_any(times["topology"], time - RESTART_TAKES, time) for time in restarts)
+    echoes = [
+        time for time in times["silent"] if _any(starts, time - ECHO - ECHO_SLACK, time - ECHO + ECHO_SLACK)
+    ]
+    requeues = sum(_any(echoes, time - REQUEUE_WITHIN, time) for time in times["requeue"])
     days = max(1.0, (max(times["span"], default=0) - min(times["span"], default=0)) / 86400)
     if after_topology or echoes or (len(restarts) > 5 and len(restarts) / days > 2):
         text = (

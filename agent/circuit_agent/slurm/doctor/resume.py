@@ -39,10 +39,8 @@ def examine(
                     text,
                     f"Correct or remove alternative {one.number} of nodesets.{nodeset.name}.",
                 )
-    program, hooked = (
-        snapshot.settings.values.get("ResumeProgram", ""),
-        snapshot.settings.names_resume_program,
-    )
+    program = snapshot.settings.values.get("ResumeProgram", "")
+    hooked = snapshot.settings.names_resume_program
     if alternatives and not hooked:
         yield Fault(
             "resume", f"No alternative is used, since Slurm's ResumeProgram is {program}.", ADD_THE_HOOK

@@ -47,7 +47,7 @@ def from_job_comments(
         by_time[time].append(node)
     told = [job for job in snapshot.jobs if platform.launch_error.match(job.comment)] if unexplained else []
     for time, nodes in by_time.items():
-        homes = {name for name, members in snapshot.partitions.items() if not members.isdisjoint(nodes)}
+        homes = snapshot.partitions_of(nodes)
         for job in told:
             together = min(abs(job.submitted - time), abs(job.ended - time)) <= TOGETHER
             if together and homes.intersection(job.partitions.split(",")):

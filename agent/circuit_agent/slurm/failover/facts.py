@@ -63,7 +63,7 @@ class NodesetFacts:
 
     @cached_property
     def partitions(self) -> set[str]:
-        return {name for name, nodes in self.snapshot.partitions.items() if not nodes.isdisjoint(self.nodes)}
+        return self.snapshot.partitions_of(self.nodes)
 
     @cached_property
     def waiting(self) -> list[Want]:

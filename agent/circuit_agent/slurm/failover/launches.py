@@ -110,9 +110,8 @@ def _with_failures(
     no_vm = notes.failed_nodes | dict.fromkeys(notes.failed_nodes.keys() & snapshot.down, now)
     for nodeset, event in failed:
         time, nodes, known = (event.time or now) // 1, fold(event.nodes), failures[nodeset.name]
-        if not any(
-            one.nodes == nodes and abs(one.time - time) <= 2 for one in known
-        ):  # Two sources tell of most.
+        # Most failures are told twice: by the platform's log, and by the node's reason.
+        if not any(one.nodes == nodes and abs(one.time - time) <= bounces.SAME_MOMENT for one in known):
             despite = all(_launch_of(node, notes).despite_exclusion for node in event.nodes)
             cause, text = event.diagnosis.cause, event.diagnosis.text
             failure = Failure(time, nodes, cause, text, event.source, event.registration, despite)

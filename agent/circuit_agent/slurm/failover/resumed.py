@@ -10,11 +10,12 @@ from capacity_circuit.events import Event
 from capacity_circuit.model import Cause, Nodeset
 from circuit_agent.base.reconciler import NodesetEvent
 from circuit_agent.resume.record import latest_requests
-from circuit_agent.slurm.failover.bounces import SAME_MOMENT, TOGETHER
+from circuit_agent.slurm.failover.bounces import SAME_MOMENT
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.reading import Reading
 
 SOURCE = "resume program"
+TELLING_TAKES = 60  # Seconds, at most, until Slurm shows a failure that it was told of.
 
 
 class Resumed:
@@ -55,10 +56,8 @@ class Resumed:
                     and (choice := self.choices.get(one.choice))
                 ):
                     diagnosis = classify(one.error) if one.error else SUCCESS
-                    zone, size = (
-                        one.zones[0] if len(one.zones) == 1 else "",
-                        len(request.nodes) if one.error else 1,
-                    )
+                    zone = one.zones[0] if len(one.zones) == 1 else ""
+                    size = len(request.nodes) if one.error else 1
                     yield (
                         choice,
                         Event(one.ended, diagnosis, SOURCE, zone=zone, size=size, held_back=True),
@@ -95,7 +94,7 @@ class Resumed:
 
     def _told_by_us(self, node: str, event: Event) -> bool:
         told_at = self.latest[node].told_at if node in self.latest else 0
-        return -SAME_MOMENT <= (event.time or 0) - told_at <= 4 * TOGETHER
+        return -SAME_MOMENT <= (event.time or 0) - told_at <= TELLING_TAKES
 
     def _by_choice(self, nodeset: Nodeset, event: Event) -> Iterator[tuple[Nodeset, Event, float]]:
         """A VM that registers, or never does, tells of the choice that made it."""

@@ -114,7 +114,7 @@ class Situation:
     @cached_property
     def excluded(self) -> Nodes:
         """As the snapshot found them."""
-        return union(one.nodes for one in exclusions.in_place(self.snapshot).values())
+        return exclusions.excluded_nodes(self.snapshot)
 
     @cached_property
     def dead_ends(self) -> set[str]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from capacity_circuit.decision import Decision
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
 from circuit_agent.platforms.toolkit.alternatives import changes
@@ -23,7 +22,7 @@ def for_nodeset(choices: Choices) -> NodesetOrders:
     timeout = resume_timeout(nodeset, snapshot)
     return NodesetOrders(
         nodeset.nodes,
-        [own, *_alternatives(choices, choices.decisions)],
+        [own, *_alternatives(choices)],
         time_to_try=timeout - boot_time(nodeset, timeout, choices.vms.boot_times),
         static=fold(nodeset.names & snapshot.static),
         one_zone=bool(choices.alternatives or by_origin) and choices.one_zone,
@@ -31,7 +30,7 @@ def for_nodeset(choices: Choices) -> NodesetOrders:
     )
 
 
-def _alternatives(choices: Choices, decisions: Mapping[str, Decision]) -> list[Choice]:
+def _alternatives(choices: Choices) -> list[Choice]:
     return [
         Choice(
             one.name,
@@ -40,8 +39,8 @@ def _alternatives(choices: Choices, decisions: Mapping[str, Decision]) -> list[C
             changes(one),
             one.dearer,
             not choices.forbidden(one),
-            decisions[one.name].allowance,
-            decisions[one.name].refused,
+            choices.decisions[one.name].allowance,
+            choices.decisions[one.name].refused,
             one.max_nodes,
             choices.counted_with(one),
         )
@@ -52,7 +51,7 @@ def _alternatives(choices: Choices, decisions: Mapping[str, Decision]) -> list[C
 def resume_timeout(nodeset: Nodeset, snapshot: Snapshot) -> float:
     """A node has the longest of its partitions' that set one."""
     rules = snapshot.settings.partitions
-    homes = [name for name, nodes in snapshot.partitions.items() if not nodes.isdisjoint(nodeset.names)]
+    homes = snapshot.partitions_of(nodeset.names)
     longest = max((rules[name].resume_timeout for name in homes if name in rules), default=0)
     return longest or float(snapshot.settings.values.get("ResumeTimeout", "60").split()[0])
 
