@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,7 @@ from circuit_agent.htcondor.failover.plan import plan
 from circuit_agent.htcondor.sizing import plan as sizing
 from circuit_agent.htcondor.sizing.notes import SizingNotes, advance
 from circuit_agent.htcondor.snapshot import Factory, Group, Instance, Job, Kind, Machine, Size, Snapshot
+from circuit_agent.htcondor.why import why
 from tests.helpers import T, failed, succeeded
 
 NOW = T + 50
@@ -237,3 +239,8 @@ def test_a_groups_size_is_the_most_that_any_of_its_vms_has_lately_had():
     notes = measured(measured(reading.GroupNotes(), 0, machines=[busy, faulty]), 10, machines=[faulty])
     assert notes.vm_sizes == {"a": (T, EMPTY.total)}
     assert measured(notes, 4000).vm_sizes == {}
+
+
+def test_why_explains_the_first_idle_job_of_a_cluster():
+    rows = [f"1\t{proc}\ta\tundefined\tundefined" for proc in (10, 2)]
+    assert why("5", SimpleNamespace(queue=lambda *_: rows), [])[0].startswith("Job 5.2 is idle")

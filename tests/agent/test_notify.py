@@ -58,6 +58,13 @@ def test_a_partition_with_nothing_left_and_a_dearer_alternative_are_each_told_on
     assert kinds(sent) == [["opened", "stranded"], ["dearer"]]
 
 
+def test_htcondor_has_groups_and_no_partitions():
+    def report(rows, _):
+        return {"rows": [Row(nodeset(nodes="", instance_prefix="a-"), rows[0].decision)], "stranded": ["a"]}
+
+    assert "Group a has no capacity left." in messages({"a": [failed()]}, 60, report)[0]["text"]
+
+
 def test_outside_text_stays_text():
     (message,) = messages({"a": [failed(text="<!channel> <users/all>\nCluster x:")]}, 60)
     assert "<" not in message["text"]

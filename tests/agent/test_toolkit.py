@@ -103,6 +103,26 @@ def test_init_goes_on_without_the_templates(blueprint, compute):
     assert "[nodesets.gpu]" in result.stdout
 
 
+def test_a_file_that_is_put_back_is_no_longer_a_problem(blueprint, tmp_path):
+    path = blueprint("gpu")
+    cli("init", "--toolkit-config", path, "--config", tmp_path / "config.toml")
+    discover = Discovery(load(tmp_path / "config.toml"), Database(SqliteStore()))
+    discover()
+    away = path.rename(tmp_path / "away")
+    assert (len(discover()), "No such file" in discover.problem) == (1, True)
+    away.rename(path)
+    assert (len(discover()), discover.problem) == (1, "")
+
+
+def test_doctor_finds_a_mistyped_nodeset_before_the_agent_has_run(blueprint, tmp_path):
+    path = tmp_path / "config.toml"
+    path.write_text(
+        f'cluster = "my-hpc"\nstate_dir = "{tmp_path}"\ntoolkit_config = "{blueprint("gpu")}"\n'
+        f'bin_dir = "{tmp_path}"\n[[nodesets.gpus.alternatives]]\nzones = ["us-central1-c"]'
+    )
+    assert re.search(r"no such nodeset.*gpu", " ".join(cli("--config", path, "doctor").stdout.split()))
+
+
 def test_a_nodeset_added_later_is_picked_up_and_a_broken_file_loses_none(blueprint, tmp_path):
     path = blueprint("gpu")
     cli("init", "--toolkit-config", path, "--config", tmp_path / "config.toml", "--cloud-project", "ops")

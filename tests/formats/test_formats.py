@@ -124,6 +124,8 @@ def test_the_resume_programs_files_1(name, module):
     assert as_far_as(json.loads(text), json.loads(module.dumps(module.loads(text)))) == json.loads(text)
     with pytest.raises(ValueError, match="format 2"):
         module.loads(text.replace('"format": 1', '"format": 2'))
+    later = re.sub(r'"(format|nodes|zones)":', r'"colour": "blue", \g<0>', text)
+    assert module.loads(later) == module.loads(text)
 
 
 def test_a_report_from_a_later_release_is_read_as_far_as_it_is_known():

@@ -90,6 +90,21 @@ def test_only_slurms_user_can_read_the_copy_of_the_toolkits_config(defended, com
     assert [path.stat().st_mode & 0o077 for path in (copy, copy.parent, copy.parents[2])] == [0, 0, 0]
 
 
+def test_a_script_that_crashes_as_the_disk_fills_still_leaves_the_launch_to_the_toolkit(defended):
+    cluster, _ = defended()
+    script, launches = cluster.toolkit.home / "resume.py", cluster.dir / "agent-state/launches"
+    shutil.copy(script, script.with_name("real.py"))
+    cluster.box.script(
+        "toolkit/resume.py",
+        f"""case ${{SLURM_CONFIG_YAML:-}} in {launches}/*)
+          for record in {launches}/a.*.json; do mkdir "$record.new"; done; exit 1 ;;
+        esac
+        exec {script.with_name("real.py")} "$@\"""",
+    )
+    reaches(cluster, cluster.submit("--no-requeue"), "RUNNING")
+    assert "IsADirectoryError" in (cluster.dir / "log/resume.log").read_text()
+
+
 def test_doctor_finds_a_toolkit_that_ignores_what_we_rely_on(defended):
     cluster, product = defended(ELSEWHERE)
     assert "[resume]" not in product.run("doctor").stdout

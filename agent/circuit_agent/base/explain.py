@@ -5,7 +5,7 @@ import re
 from capacity_circuit.classify import SHORTAGES
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.model import Cause, Nodeset
-from capacity_circuit.report import AlternativeRow, Row
+from capacity_circuit.report import AlternativeRow, Report, Row
 from capacity_circuit.text import count, plain, when
 from circuit_agent.base.actions import brief
 
@@ -153,3 +153,9 @@ def standing(one: AlternativeRow) -> str:
     return plain(
         said + (f"; {one.node_seconds / 3600:.1f} node-hours so far" if one.node_seconds or one.nodes else "")
     )
+
+
+def explain_stranded(report: Report) -> dict[str, str]:
+    """By partition, or on HTCondor by instance group."""
+    sort = "Partition" if any(row.unmasked.nodes for row in report.rows) else "Group"
+    return {name: f"{sort} {name} has no capacity left." for name in report.stranded}

@@ -21,7 +21,7 @@ from circuit_agent.daemon.last_report import health, local_report
 from circuit_agent.daemon.reload import KEPT, last_good
 from circuit_agent.notify.news import envelope
 from circuit_agent.notify.receivers import receivers, secret_url
-from circuit_agent.platforms.toolkit.discovery import discover
+from circuit_agent.platforms.toolkit.discovery import discover, unknown_names
 
 
 def _notifications(config: Config, send_test: bool) -> Iterator[Fault]:
@@ -72,6 +72,8 @@ def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
             text = f'Google refuses alternative {one.alternative.label} of {one.alternative.of}: "{failure.text}".'
             yield Fault("alternatives", text, "Correct or remove it. The nodeset's template may not suit it.")
     nodesets = discover(config, database, fetch=True)
+    for complaint in unknown_names(config, nodesets):
+        yield Fault("config", complaint, "Correct the name, or remove its table.", fatal=True)
     if not nodesets:
         fix = "Add some; see: capacity-circuit init --print"
         yield Fault("config", "The config has no nodeset.", fix, fatal=True)

@@ -12,7 +12,7 @@ from capacity_circuit.decision import Phase
 from capacity_circuit.errors import Problem
 from capacity_circuit.report import Report, Row
 from capacity_circuit.text import count, iso, plain, span
-from circuit_agent.base.explain import allowance_shown, standing
+from circuit_agent.base.explain import allowance_shown, explain_stranded, standing
 from circuit_agent.base.output import console, decision_json, table
 from circuit_agent.cli import options
 from circuit_agent.config import Config
@@ -63,8 +63,7 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
 def _render(report: Report, now: float) -> RenderableType:
     headings = ("NODESET", "STATE", "CAUSE", "AGE", "ALLOW", "PROBE", "WAITING", "WHERE")
     notes = [f"{row.nodeset.name}: {note}" for row in report.rows for note in _notes(row)]
-    sort = "Partition" if any(row.unmasked.nodes for row in report.rows) else "Group"
-    notes += [f"{sort} {name} has no capacity left." for name in report.stranded]
+    notes += explain_stranded(report).values()
     notes.append(f"The agent of {report.cluster} {health(report, now)}.")
     return Group(
         table(headings, [_cells(row, now, report.observe_only) for row in report.rows]),

@@ -161,7 +161,7 @@ class Agent:
 
     def _publish(self, planned: Plan | None, now: float) -> None:
         """Make the report, for `status`, notifications, the metrics and the cloud. `planned` is failover's."""
-        failover = planned or Plan(rows=self.report.rows)
+        failover = planned or Plan(rows=self.report.rows, stranded=self.report.stranded)
         if self.link and self.link.problem:
             self.problems.append(self.link.problem)
         self.report = Report(

@@ -32,7 +32,7 @@ def why(subject: str, client: Client, rows: Sequence[Row]) -> list[str]:
     ]
     if not found:
         raise Problem(f"HTCondor has no job {subject}: it may have ended")
-    status, proc, *values = min(found)
+    status, proc, *values = min(found, key=lambda row: (int(row[0]), int(row[1])))
     at, home, told = map(text, values)
     said = f"Job {job[1]}.{proc} is {_STATES.get(status, 'running')}, pinned to {at or 'no instance group'}."
     said += f" It was moved there from {home}." if home and home != at else ""

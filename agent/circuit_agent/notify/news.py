@@ -12,7 +12,7 @@ from capacity_circuit.decision import Phase
 from capacity_circuit.report import Report, Row
 from capacity_circuit.text import iso, plain, span
 from circuit_agent.base.actions import brief
-from circuit_agent.base.explain import cause_of, explain
+from circuit_agent.base.explain import cause_of, explain, explain_stranded
 from circuit_agent.base.output import decision_json
 
 # In seconds.
@@ -112,8 +112,8 @@ def _of_circuits(told: Told, rows: Sequence[Row], now: float) -> Iterator[Change
 
 
 def _conditions(report: Report) -> Iterator[Change]:
-    for partition in report.stranded:
-        yield Change(Kind.STRANDED, partition, f"Partition {partition} has no capacity left.")
+    for name, text in explain_stranded(report).items():
+        yield Change(Kind.STRANDED, name, text)
     for one in (
         one for row in report.rows for one in row.alternatives if one.nodes and one.alternative.dearer
     ):

@@ -48,7 +48,7 @@ class Launch:
         self.record, self.folder, self.toolkit, self.run = record, folder, toolkit, run
         self.hostlist, self.deadline = orders.nodes, record.began + orders.time_to_try
         self.handed_over: list[str] = []  # Nodes that the caller is to leave to the Toolkit alone.
-        self.started: set[str] = set()  # Nodes for which a script has been.
+        self.started: set[str] = set()  # Nodes for which a script of ours may be making a VM.
         self._lock = folder.begin(record)
         self._runs: dict[Path, list[Request]] = {}
         self._numbers = count(1)
@@ -109,6 +109,7 @@ class Launch:
     def _hand_over(self, request: Request, now: float) -> None:
         request.tries, request.stage, request.ended = [], Stage.DONE, now
         self.handed_over += request.nodes
+        self.started.difference_update(request.nodes)
 
     def _go_on(self, now: float) -> None:
         waiting = self._at(Stage.CHOOSING)

@@ -1,11 +1,13 @@
 """What the agent tells the resume program."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, field
+from inspect import get_annotations
+from typing import Any, NamedTuple, TypeVar
 
 FORMAT = 1
 HEARTBEAT = 90  # Seconds. Older orders are those of an agent that hangs.
+T = TypeVar("T")
 
 
 class Origin(NamedTuple):
@@ -58,6 +60,12 @@ class Orders:
     format: int = FORMAT
 
 
+def from_members(kind: type[T], found: dict[str, Any], **converted: object) -> T:
+    """Ignores unknown members: a launch can outlast an upgrade, and read what a later release has written."""
+    known = {name: value for name, value in found.items() if name in get_annotations(kind)}
+    return kind(**known | converted)
+
+
 def dumps(orders: Orders) -> str:
     return json.dumps(asdict(orders))
 
@@ -67,13 +75,15 @@ def loads(text: str) -> Orders:
     found = json.loads(text)
     if found["format"] != FORMAT:
         raise ValueError(f"the orders have format {found['format']}")
-    return Orders(**found | {"nodesets": {name: _nodeset(one) for name, one in found["nodesets"].items()}})
+    return from_members(
+        Orders, found, nodesets={name: _nodeset(one) for name, one in found["nodesets"].items()}
+    )
 
 
 def _nodeset(found: dict[str, Any]) -> NodesetOrders:
     choices = [
-        Choice(**one | {key: tuple(one[key]) for key in ("zones", "counted_with")})
+        from_members(Choice, one, zones=tuple(one["zones"]), counted_with=tuple(one["counted_with"]))
         for one in found["choices"]
     ]
     vms = [(Origin(choice, tuple(zones)), nodes) for (choice, zones), nodes in found["vms"]]
-    return replace(NodesetOrders(**found), choices=choices, vms=vms)
+    return from_members(NodesetOrders, found, choices=choices, vms=vms)

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from capacity_circuit.hostlist import expand, fold
-from circuit_agent.resume.orders import Origin
+from circuit_agent.resume.orders import Origin, from_members
 from circuit_agent.resume.queries import NodeState
 
 FORMAT = 1
@@ -159,9 +159,9 @@ def loads(text: str) -> Record:
     found = json.loads(text)
     if found["format"] != FORMAT:
         raise ValueError(f"the record has format {found['format']}")
-    return Record(**found | {"requests": [_request(one) for one in found["requests"]]})
+    return from_members(Record, found, requests=[_request(one) for one in found["requests"]])
 
 
 def _request(found: dict[str, Any]) -> Request:
-    tries = [Try(**one | {"zones": tuple(one["zones"])}) for one in found["tries"]]
-    return replace(Request(**found), stage=Stage(found["stage"]), tries=tries)
+    tries = [from_members(Try, one, zones=tuple(one["zones"])) for one in found["tries"]]
+    return from_members(Request, found, stage=Stage(found["stage"]), tries=tries)

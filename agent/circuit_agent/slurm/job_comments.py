@@ -79,7 +79,7 @@ def _held_back(reading: Reading, decisions: Mapping[str, Decision], now: float) 
 def _launching(reading: Reading) -> Iterator[tuple[str, str]]:
     """Jobs for which the resume program waits. They keep the comment while it tries again."""
     waiting = {
-        node: f"waiting for a VM, after a {classify(request.tries[0].error).cause.kind} error"
+        node: f"waiting for a VM, after a failed launch ({classify(request.tries[0].error).cause.kind})"
         for record in reading.records
         for request in record.requests
         if request.stage in (Stage.CHOOSING, Stage.TRYING) and request.waits

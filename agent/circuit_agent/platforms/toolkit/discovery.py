@@ -2,6 +2,7 @@
 
 import multiprocessing
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -68,15 +69,12 @@ class Discovery:
         written = path.stat().st_mtime_ns if path.exists() else 0
         known = self.notes.recall(Templates)
         if (written, known) != self._read:
+            self._read = None  # If this fails, the same file may yet be put back.
             blueprint = read_blueprint(path)
             self._nodesets = _describe(self.config, blueprint, known)
             self._missing = _missing(self.config, blueprint, known)
             self.changed_at, self._read = written / 1e9, (written, known)
-            names = [one.name for one in self._nodesets]
-            strays = [name for name in self.config.nodesets if name not in names]
-            self.problem = "; ".join(
-                f"nodesets.{name}: {path} has no such nodeset; {suggest(name, names)}" for name in strays
-            )
+            self.problem = "; ".join(unknown_names(self.config, self._nodesets))
 
     def _fetch_missing(self) -> bool:
         """Returns whether some have come. Another process fetches them, since the client would triple our memory."""
@@ -93,6 +91,16 @@ class Discovery:
             self._fetched_at, self._missing = -inf, None
             return True
         return False
+
+
+def unknown_names(config: Config, nodesets: Sequence[Nodeset]) -> list[str]:
+    """A complaint for each table of the config that matches none of the Toolkit's nodesets."""
+    names = [one.name for one in nodesets]
+    return [
+        f"nodesets.{name}: {config.toolkit_config} has no such nodeset; {suggest(name, names)}"
+        for name in config.nodesets
+        if name not in names
+    ]
 
 
 def _describe(config: Config, blueprint: Blueprint, known: Templates) -> list[Nodeset]:
