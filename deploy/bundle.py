@@ -33,9 +33,11 @@ def build(file: Path, architecture: str = "x86_64") -> None:
             target = (f"--python-version={version}", *platforms, "--only-binary=:all:")
             pip("download", "--dest", wheels, "--find-links", wheels, *target, *pins, f"{ours}[gcp]")
         file.parent.mkdir(parents=True, exist_ok=True)
-        with tarfile.open(file, "w:gz", compresslevel=1) as bundle:
+        unfinished = file.with_suffix(".part")
+        with tarfile.open(unfinished, "w:gz", compresslevel=1) as bundle:
             for path in sorted(files.iterdir()):
                 bundle.add(path, path.name, filter=_as_root)
+        unfinished.replace(file)
     print(f"Wrote {file}, {file.stat().st_size / 1e6:.0f} MB")
 
 

@@ -131,6 +131,8 @@ install_agent() {
     fail "$config exists already. Put observe_only = true at its top. Nothing was replaced."
   fi
   install -d -o "$user" "$state"
+  # A command that root ran before the folder was the agent's leaves these as root's.
+  find "$state" -maxdepth 1 -type f \( -name state.db -o -name agent.lock \) -exec chown -h "$user" {} +
   tokens=$(setting sizing.token_dir)
   if [ "$tokens" != None ]; then
     make_token "$tokens" || echo "No token was made for sizing. doctor says whether it needs one." >&2
@@ -144,7 +146,7 @@ install_agent() {
   systemctl daemon-reload
   systemctl enable capacity-circuit
   systemctl restart --no-block capacity-circuit
-  echo "Installed. Check it with: sudo -u $user capacity-circuit doctor"
+  echo "Installed $("$new/bin/capacity-circuit" --version). In a few seconds, check it with: sudo -u $user capacity-circuit doctor"
 }
 
 install_client() {

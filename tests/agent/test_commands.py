@@ -58,6 +58,11 @@ def test_status_fits_80_columns_and_is_plain_when_piped(history):
     assert "has never run" in said
 
 
+def test_open_does_not_claim_an_effect_while_the_agent_only_observes(config):
+    config.write_text(f"observe_only = true\n{config.read_text()}")
+    assert "changes no launch" in " ".join(cli("open", "a", "--for", "1h").stdout.split())
+
+
 def test_status_as_json(history):
     first, second = json.loads(cli("status", "--json").stdout)["nodesets"]
     assert (first["state"], first["allowance"], first["cause"], first["message"]) == (

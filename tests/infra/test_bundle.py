@@ -97,7 +97,9 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
     run("mv", "/opt/capacity-circuit/gone", "/opt/capacity-circuit/bin")
 
     run("sh", "-c", f"echo ResumeProgram={paths.RESUME_STUB} > /etc/slurm/more.conf")
+    run("sed", "-i.good", "$ a not TOML", str(paths.CONFIG))
     install("--uninstall")
+    run("mv", f"{paths.CONFIG}.good", str(paths.CONFIG))
     assert (cluster.reserved(), run("ls", "/opt"), sync().startswith("/usr/")) == (set(), "", True)
     assert run("ls", "/etc/capacity-circuit").split() == ["config.toml", "resume"]
     run("rm", "/etc/slurm/more.conf")
@@ -108,6 +110,7 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
     assert "Node hpc-b-1 is" in run("capacity-circuit", "why", "hpc-b-1")
     assert run("systemctl", "is-active", "capacity-circuit", check=False) != "active\n"
     run("sed", "-i", '1i state_dir = "/var/spool/kept disk"\\nobserve_only = true', str(paths.CONFIG))
-    install("--observe-only")
+    run("capacity-circuit", "close", "b")  # As root, before the folder is there.
+    assert "0.2.0" in install("--observe-only")
     healthy("0.2.0")
     assert (agent()["observe_only"], "state.db" in run("ls", "/var/spool/kept disk")) == (True, True)

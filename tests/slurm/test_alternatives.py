@@ -159,7 +159,7 @@ def test_another_machine_type_is_used_unless_it_is_too_small_or_refused(defended
     a_pass(product)
     said = product.run("doctor").stdout
     assert "f1-micro of a is never launched: it has 1 CPUs" in said
-    assert "europe-west4-a of a is never launched: it is not in the nodeset's region" in said
+    assert "europe-west4-a of a is never launched" in said
     assert f"Google refuses alternative {ZONE_B}" in said
     assert "[resume]" not in said
 
@@ -219,6 +219,13 @@ def test_one_nodesets_slow_launch_does_not_delay_anothers(defended, compute):
     cluster.update("hpc-a-0,hpc-b-0", "state=power_up")
     until(lambda: "hpc-b-0" in compute.vms, "b's VM")
     assert not compute.failures()
+
+
+def test_alternatives_that_add_nothing_or_cannot_be_used_are_told(defended):
+    _, product = defended(f'zones = ["{ZONE_A}"]', 'zones = ["europe-west4-a"]')
+    assert "Alternative 1 of a only repeats its own choice" in " ".join(product.run("doctor").stdout.split())
+    said = " ".join(product.ok("open", "a", "--own-choice", "--for", "1h").split())
+    assert "until an alternative can be used" in said
 
 
 def test_init_offers_the_regions_other_zones_and_they_load_once_uncommented(slurm, compute):

@@ -93,6 +93,16 @@ def test_slurmctld_restarted_reconfigured_and_hung(slurm, compute, agent):
     assert (cluster.job(running)["JobState"], cluster.job(running)["Restarts"]) == ("RUNNING", "0")
 
 
+def test_a_pass_that_cannot_read_slurm_still_reports_the_stranded_partition(slurm, agent):
+    cluster = slurm()
+    product = agent(cluster)
+    product.ok("open", "a", "--for", "1h")
+    stranded = until(lambda: product.status()["stranded_partitions"], "the partition to have nothing left")
+    cluster.stop_controller()
+    until(lambda: product.status()["agent"]["problem"], "a pass to fail", every=2)
+    assert product.status()["stranded_partitions"] == stranded
+
+
 def test_while_slurm_refuses_the_exclusion_nothing_is_freed_to_fail_again(slurm, compute, agent):
     cluster = slurm(later_toolkit=False, partitions=WITH_FALLBACK, extra=NEVER, sync_every=None)
     meddle(cluster, "create*", before="echo Access denied >&2; exit 1")

@@ -65,7 +65,7 @@ def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
     database = read_database(config.state_dir)
     report = local_report(config, database, now)
     if not report.healthy(now):
-        fix = "Start it, or read its log: systemctl status capacity-circuit"
+        fix = "See whether it is running, and read its log: systemctl status capacity-circuit"
         yield Fault("agent", f"The agent {health(report, now)}.", fix, fatal=bool(report.time))
     for one in (one for row in report.rows for one in row.alternatives):
         if one.decision.outage and (failure := one.decision.outage.evidence).cause is Cause.CONFIGURATION:

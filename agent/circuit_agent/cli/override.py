@@ -6,6 +6,7 @@ import click
 
 from capacity_circuit.alternatives import drill_name
 from capacity_circuit.errors import Problem
+from capacity_circuit.report import Row
 from capacity_circuit.text import when
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
@@ -23,7 +24,8 @@ def _override(config: Config, nodeset: str, reason: str, seconds: int = 0, own_c
     names = [row.nodeset.name for row in report.rows]
     if nodeset not in names:
         raise Problem(f"there is no nodeset {nodeset}; {suggest(nodeset, names)}")
-    if own_choice and not report.rows[names.index(nodeset)].alternatives:
+    row = report.rows[names.index(nodeset)]
+    if own_choice and not row.alternatives:
         raise Problem(
             f"the agent knows of no alternative for {nodeset}; leave out --own-choice to exclude it"
         )
@@ -31,11 +33,19 @@ def _override(config: Config, nodeset: str, reason: str, seconds: int = 0, own_c
         config, drill_name(nodeset) if own_choice else nodeset, reason, now, now + seconds if seconds else 0
     )
     state = f"open until {when(now + seconds)}" if seconds else "closed, until a launch fails"
-    effect = ""
-    if seconds:
-        effect = " New VMs come from its alternatives." if own_choice else " No new VM is launched for a job."
-        effect += " Nodes that are up still take jobs: drain them if they should not."
+    effect = f" {_effect_of_opening(config, row, own_choice)}" if seconds else ""
     say(f"The circuit of {nodeset} is {state}.{effect} The agent {health(report, now)}.")
+
+
+def _effect_of_opening(config: Config, row: Row, own_choice: bool) -> str:
+    if config.observe_only:
+        return "That changes no launch while observe_only is set."
+    effect = "No new VM is launched for a job."
+    if own_choice and all(one.unused_because for one in row.alternatives):
+        effect = "No new VM is launched until an alternative can be used: status says why none can now."
+    elif own_choice:
+        effect = "New VMs come from its alternatives."
+    return f"{effect} Nodes that are up still take jobs: drain them if they should not."
 
 
 @click.command("open")

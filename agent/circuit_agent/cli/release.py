@@ -20,7 +20,7 @@ def release() -> None:
     Example:
       systemctl stop capacity-circuit && capacity-circuit release
     """
-    config = options.config()
+    config = options.config_in_force()
     with sole_agent(config.state_dir):
         scheduler = scheduler_for(config, read_database(config.state_dir))
         for _ in range(10):  # Until it is seen to be done: one pass makes only so many changes.

@@ -31,14 +31,10 @@ def examine(
     snapshot: Snapshot,
 ) -> Iterator[Fault]:
     for nodeset in nodesets:
-        for one in alternatives.get(nodeset.name, ()):
-            if fault := misfit(one, nodeset, snapshot):
-                text = f"Alternative {one.label} of {nodeset.name} is never launched: {fault}."
-                yield Fault(
-                    "alternatives",
-                    text,
-                    f"Correct or remove alternative {one.number} of nodesets.{nodeset.name}.",
-                )
+        for number, text in _useless(config, nodeset, alternatives.get(nodeset.name, ()), snapshot):
+            yield Fault(
+                "alternatives", text, f"Correct or remove alternative {number} of nodesets.{nodeset.name}."
+            )
     program = snapshot.settings.values.get("ResumeProgram", "")
     hooked = snapshot.settings.names_resume_program
     if alternatives and not hooked:
@@ -52,6 +48,22 @@ def examine(
         yield from _toolkit_obeys(config.toolkit_config, config.state_dir)
 
 
+def _useless(
+    config: Config, nodeset: Nodeset, alternatives: Sequence[Alternative], snapshot: Snapshot
+) -> Iterator[tuple[int, str]]:
+    """What is wrong with each, after its number in the config."""
+    for one in alternatives:
+        if fault := misfit(one, nodeset, snapshot):
+            yield one.number, f"Alternative {one.label} of {nodeset.name} is never launched: {fault}."
+    tables = config.nodesets[nodeset.name].alternatives if nodeset.name in config.nodesets else ()
+    for number in range(1, len(tables) + 1):
+        if all(one.number != number for one in alternatives):
+            yield (
+                number,
+                f"Alternative {number} of {nodeset.name} only repeats its own choice, or an earlier one.",
+            )
+
+
 def _toolkit_obeys(toolkit_config: Path, state_dir: Path) -> Iterator[Fault]:
     """Given a name that is no node's, the script reads its config, has scontrol expand the name, and stops."""
     toolkit, began = scripts.Scripts(toolkit_config), time.monotonic()
@@ -63,7 +75,9 @@ def _toolkit_obeys(toolkit_config: Path, state_dir: Path) -> Iterator[Fault]:
             honoured = {"SLURM_CONFIG_YAML": scripts.obeyed(run), "slurm_bin_dir": any(scripts.calls(run))}
     except (OSError, yaml.YAMLError) as error:
         yield Fault(
-            "resume", f"The Toolkit's resume.py could not be run: {error}.", "Run doctor as Slurm's user."
+            "resume",
+            f"The Toolkit's resume.py could not be run: {error}.",
+            "Check toolkit_config, and run doctor as Slurm's user.",
         )
         return
     if ignored := next((setting for setting, it_was in honoured.items() if not it_was), ""):
