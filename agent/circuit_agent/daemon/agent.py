@@ -53,6 +53,7 @@ class Agent:
         self.config_problem, self.notifies = "", True
         self.report = database.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
         self.problems: list[str] = []
+        self.saw_the_scheduler = False  # In the last pass.
         self.export: Callable[[], None] = lambda: None  # Called with each new report. It may raise Problem.
 
     def configure(self, config: Config, scheduler: Scheduler[Any], link: Link | None) -> None:
@@ -64,6 +65,7 @@ class Agent:
         """Returns the seconds until the next pass is due."""
         logged, self.problems = self.problems, [self.config_problem] if self.config_problem else []
         plans: list[Plan | None] = [None]
+        self.saw_the_scheduler = False
         with self._boundary("the pass"):
             plans = self._reconcile()
         self._publish(plans[0], self.clock())
@@ -98,6 +100,7 @@ class Agent:
         nodesets = self.discovery()
         self.problems += filter(None, [self.discovery.problem])
         reading = self.scheduler.read(nodesets, self.clock())
+        self.saw_the_scheduler = True
         plans: dict[Reconciler[Any], Plan | None] = dict.fromkeys(self.scheduler.reconcilers)
         up_to_date = []
         for reconciler in plans:

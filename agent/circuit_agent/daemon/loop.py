@@ -65,7 +65,10 @@ def run(agent: Agent, reloader: Reloader) -> None:
         wait = agent.run_pass()
         _tell_systemd("WATCHDOG=1")
         ended = time.monotonic()
-        rested = ended + min(5, max(REST, ended - began))
+        # Waiting on a slurmctld that restarts is not work. It may come back with new nodes to exclude,
+        # and gives them to jobs within seconds.
+        worked = ended - began if agent.saw_the_scheduler else 0
+        rested = ended + min(5, max(REST, worked))
         news = False
         while not stopping:
             time.sleep(TICK)
