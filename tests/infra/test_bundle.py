@@ -35,7 +35,9 @@ export PIP_NO_INDEX=1 PIP_FIND_LINKS="/root/bundle/wheels $0/tools" PIP_COMPILE=
 
 
 def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, stack, tmp_path):
-    cluster = slurm(partitions=WITH_FALLBACK, user=SLURM, root_changes=str(tmp_path), sync_every=None)
+    cluster = slurm(
+        suite="trixie", partitions=WITH_FALLBACK, user=SLURM, root_changes=str(tmp_path), sync_every=None
+    )
     subprocess.run([sys.executable, ROOT / "deploy/bundle.py", cluster.dir / "bundle.tar.gz"], check=True)
     download = [
         "download",
