@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import pytest
 
@@ -13,11 +14,12 @@ pytestmark = pytest.mark.slurm
 
 def seconds_down(cluster):
     hour = time.time() // 3600
-    start, end = (f"{datetime.fromtimestamp(3600 * (hour + n), UTC):%FT%T}" for n in (-1, 1))
-    cluster.run("sacctmgr", "-i", "rollup", start, end)
-    report = ("cluster", "utilization", f"start={start}", f"end={end}", "format=down")
-    said = cluster.run("sreport", "-nP", "-t", "seconds", *report).strip()
-    return int(said) if said else None
+    edges = [f"{datetime.fromtimestamp(3600 * (hour + n), UTC):%FT%T}" for n in (-1, 0, 1)]
+    cluster.run("sacctmgr", "-i", "rollup", edges[0], edges[-1])
+    # Until half past, sreport leaves the present hour out of any longer period.
+    report = ("sreport", "-nP", "-t", "seconds", "cluster", "utilization", "format=down")
+    said = [cluster.run(*report, f"start={start}", f"end={end}").strip() for start, end in pairwise(edges)]
+    return sum(int(seconds) for seconds in said if seconds) if any(said) else None
 
 
 def test_an_exclusion_is_not_booked_as_downtime_as_an_ordinary_reservation_is(slurm, agent):
