@@ -12,7 +12,7 @@ demo: notice compiled  ## A job meets a stockout on a real Slurm.
 
 test: notice lint compiled  ## Every check. ARGS goes to pytest.
 	@$(ROOT) $(BIN)/python -m lab.prepare
-	$(ROOT) $(BIN)/pytest -n 10 --maxschedchunk=1 $(ARGS)
+	$(ROOT) $(BIN)/pytest -n 12 --dist loadgroup $(ARGS)
 
 check: lint compiled  ## What is quick, and needs no daemon.
 	$(BIN)/pytest -q -n 2 -m "$(QUICK)" $(ARGS)

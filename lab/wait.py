@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def until(condition: Callable[[], T | None], what: str, timeout: float = 120, every: float = 0.25) -> T:
+def until(condition: Callable[[], T | None], what: str, timeout: float = 120, every: float = 0.5) -> T:
     """The condition's first true value. The timeout is only there to end a test that has failed."""
     deadline = time.monotonic() + timeout
     while True:

@@ -23,9 +23,14 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.helpers")
 
 DAEMONS = ("browser", "slurm", "htcondor", "install", "terraform", "cloud")
+# Each worker starts emulators of its own, and a dozen at once starve each other on two cores.
+CLOUD_WORKERS = 3
 
 
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
 def pytest_collection_modifyitems(items):
+    for number, item in enumerate(item for item in items if item.get_closest_marker("cloud")):
+        item.add_marker(pytest.mark.xdist_group(f"cloud-{number % CLOUD_WORKERS}"))
     missing = tools.missing()
     for item in items:
         for marker in missing.keys() & {mark.name for mark in item.iter_markers()}:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
+import urllib3
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.policy import decide
@@ -81,6 +82,8 @@ def test_dead_letters_are_listed_and_sent_again(cloud, compute):
 
 
 def test_no_line_of_the_log_is_lost_at_full_concurrency(cloud):
-    with ThreadPoolExecutor(80) as pool:
-        list(pool.map(lambda _: requests.post(cloud.entries_url, b"nonsense", timeout=120), range(800)))
+    # The server hangs up on a client that is slow to send, as one of 80 is on a busy machine.
+    again = urllib3.Retry(3, allowed_methods=["POST"])
+    with urllib3.PoolManager(maxsize=80, retries=again, timeout=120) as http, ThreadPoolExecutor(80) as pool:
+        list(pool.map(lambda _: http.request("POST", cloud.entries_url, body=b"nonsense"), range(800)))
     assert [json.loads(line)["event"] for line in cloud.entries.output().splitlines()] == ["malformed"] * 800

@@ -1,9 +1,11 @@
 """A regional outage, and a fleet."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
+from google.api_core.exceptions import DeadlineExceeded
 
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
@@ -29,10 +31,16 @@ def test_500_nodesets_in_an_outage_all_show_as_out(deploy):
     link.send(report)
     link.exchange()
     assert link.problem == ""
-    until(lambda: sum(map(failing, cloud.store.circuits().values())) == 500, "every circuit", 400, every=5)
+
+    def all_out():
+        with suppress(DeadlineExceeded):  # The emulator is busy with the function's writes.
+            circuits = cloud.store.circuits()
+            return sum(map(failing, circuits.values())) == 500 and circuits
+
+    circuits = until(all_out, "every circuit", 400, every=5)
     shown = cloud.store.client.document("clusters", "hpc").get().get("nodesets")
     assert [one["state"] for one in shown.values()] == ["open"] * 500
-    assert cloud.store.circuits()["nodeset hpc n499"] == report.circuits["n499"]
+    assert circuits["nodeset hpc n499"] == report.circuits["n499"]
     assert cloud.logged("malformed") == []
 
 
