@@ -88,7 +88,8 @@ def test_why_gives_the_cause_the_outlook_and_what_to_do(slurm, compute, agent):
             "to raise is NVIDIA_A100_GPUS",
         ):
             assert part in said
-    assert "next probe is at" in product.ok("why", job)  # The reservation is not rewritten to say that.
+    # Only the agent knows the time, since the reservation is not rewritten for it. A probe may be running now.
+    until(lambda: "next probe is at" in product.ok("why", job), "the next probe's time", every=1)
     assert "No circuit holds it back" in user("why", "hpc-b-0")
     held = cluster.submit("--hold", "--array=1-9:2", "-p", "only-a")
     assert user("why", f"{held}_3").endswith(
