@@ -89,6 +89,14 @@ BUGS = {
     "ignores after": (10, choices.Choices, "allowed_from", lambda *_: 0),
     "lets a probe cost more": (10, probes, "dearer", lambda _: False),
 }
+# Few seeds show these, so the search tries one that has done so first.
+SHOWN_BY = {
+    "ignores drains": [76],
+    "probes with no job in sight": [20],
+    "moves a job that will come straight back": [73],
+    "ignores max_nodes": [175],
+    "lets a probe cost more": [549],
+}
 
 
 @pytest.mark.parametrize("bug", BUGS)
@@ -96,7 +104,8 @@ def test_a_planted_bug_is_caught(monkeypatch, bug):
     promise, *patch = BUGS[bug]
     monkeypatch.setattr(*patch)
     with_alternatives = range(KINDS.index("alternatives"), 300 * len(KINDS), len(KINDS))
-    for seed in with_alternatives if promise == 10 else range(300):
+    seeds = with_alternatives if promise == 10 else range(300)
+    for seed in [*SHOWN_BY.get(bug, []), *seeds]:
         try:
             simulate(seed)
         except Broken as broken:
