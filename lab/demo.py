@@ -69,7 +69,9 @@ def _another_nodeset(compute: Compute, cluster: Cluster, product: Product) -> No
         failure.time,
     )
     tell(f"The circuit opens, and {fold(until(cluster.reserved, 'the exclusion'))} is excluded.")
-    nodes = until(lambda: {node for node in cluster.allocated(job) if "-b-" in node}, "the failover")
+    nodes = until(
+        lambda: {node for node in cluster.allocated(job) if "-b-" in node}, "the failover", every=0.25
+    )
     tell(f"Job {job} is allocated {fold(nodes)}, {time.time() - failure.time:.1f} s after the stockout.")
     print(f"\n$ capacity-circuit status\n{product.ok('status')}")
     until(lambda: cluster.job(job)["JobState"] == "COMPLETED", "the job to finish")

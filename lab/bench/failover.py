@@ -38,7 +38,7 @@ def _blocker(notices_within: float, state: str) -> Policy:
 
     def policy(cluster: Cluster, stack: ExitStack) -> None:
         def block() -> None:
-            until(cluster.compute.failures, "a failure")
+            until(cluster.compute.failures, "a failure", every=0.25)
             time.sleep(1 + random.uniform(0, notices_within))
             cluster.update(cluster.layout.hostlist("a"), f"state={state}", "reason=no capacity")
 
@@ -91,7 +91,7 @@ def _recovery(start: float) -> tuple[float, int, int]:
         time.sleep(OUTAGE)
         compute.restock(ZONE)
         returned = time.time()
-        until(lambda: cluster.allocated(job), "the allocation", PATIENCE)
+        until(lambda: cluster.allocated(job), "the allocation", PATIENCE, every=0.25)
         return time.time() - returned, int(cluster.job(job)["Restarts"]), len(compute.failures()) - 1
 
 
