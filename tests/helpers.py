@@ -71,16 +71,16 @@ def lands(cluster, job, nodeset, timeout=120, restarts=None):
         nodes = cluster.allocated(job) if restarts in (None, int(cluster.job(job)["Restarts"])) else None
         return nodes if nodes and all(f"-{nodeset}-" in node for node in nodes) else None
 
-    return until(there, f"job {job} to be allocated in nodeset {nodeset}", timeout, every=0.5)
+    return until(there, f"job {job} to be allocated in nodeset {nodeset}", timeout)
 
 
 def reaches(cluster, job, state):
-    until(lambda: cluster.job(job)["JobState"] == state, f"job {job} to be {state}", every=0.5)
+    until(lambda: cluster.job(job)["JobState"] == state, f"job {job} to be {state}")
 
 
 def warm(cluster, *nodes):
     cluster.update(",".join(nodes), "state=power_up")
-    until(lambda: all(cluster.state(node) == {"IDLE", "CLOUD"} for node in nodes), "nodes to boot", every=0.5)
+    until(lambda: all(cluster.state(node) == {"IDLE", "CLOUD"} for node in nodes), "nodes to boot")
 
 
 def a_pass(product):
@@ -94,7 +94,7 @@ def a_pass(product):
             return db.execute("SELECT 1 FROM reports WHERE time > ?", (since,)).fetchall()
 
         for _ in range(2):
-            until(partial(passed, time.time()), "a pass", every=0.5)
+            until(partial(passed, time.time()), "a pass")
 
 
 def with_a_bug_in(folder, reconciler, method="plan"):

@@ -57,7 +57,7 @@ def _event(emulators: Emulators) -> Iterator[Figure]:
             (cluster.dir / "log/resume.log").write_text("".join(lines))
             until(lambda: agent.output().count(" exclude ") >= NODESETS, "the exclusions", 300, every=0.2)
             yield f"{NODESETS} nodesets fail at once: all excluded", f"{time.time() - began:.1f} s"
-            until(lambda: len(cloud.logged("transition")) >= NODESETS, "the functions", 300, every=0.5)
+            until(lambda: len(cloud.logged("transition")) >= NODESETS, "the functions", 300)
             took, out = time.time() - began, sum(map(failing, cloud.store.circuits().values()))
             yield (
                 "Nodes reserved, and circuits out in Firestore",

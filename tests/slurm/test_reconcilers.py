@@ -40,7 +40,7 @@ def test_a_bug_in_one_leaves_the_others_working_and_shows_in_status(
     }
     for name, sign in signs_of_life.items():
         if name != broken:
-            until(sign, f"{name} to do its work", every=0.5)
+            until(sign, f"{name} to do its work")
     assert broken not in signs_of_life or not signs_of_life[broken]()
 
 
