@@ -47,7 +47,16 @@ class Emulators(ExitStack):
         channel = self.enter_context(grpc.insecure_channel(self.env["PUBSUB_EMULATOR_HOST"]))
         self.publisher = PublisherClient(transport=PublisherGrpcTransport(channel=channel))
         self.subscriber = SubscriberClient(transport=SubscriberGrpcTransport(channel=channel))
+        self._warm_up()
         return self
+
+    def _warm_up(self) -> None:
+        """Java loads its classes during the first call. On a busy machine that outlasts the product's timeout."""
+        collection = FirestoreStore("warm-up", DATABASE).client.collection("warm-up")
+        collection.document("one").set({}, timeout=180)
+        collection.document("one").get(timeout=180)
+        collection.get(timeout=180)
+        self.publisher.create_topic(name="projects/warm-up/topics/warm-up", timeout=180)
 
 
 class Deployment(ExitStack):
