@@ -46,6 +46,7 @@ notice:
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed: set PYTHON." if sys.version_info < (3, 11) else 0)'
 	@echo "Installing Python packages into .venv"
 	@$(PYTHON) -m venv .venv || { $(ROOT) apt-get update -qq; $(ROOT) apt-get install -y python3-venv && $(PYTHON) -m venv .venv; }
+	@$(BIN)/pip install -q -c requirements-dev.txt pip
 	@$(BIN)/pip install -r requirements-dev.txt | grep --line-buffered -E '^(Collecting|Installing|ERROR)' | cut -c 1-60
 	@$(BIN)/pip install -q --no-build-isolation -r requirements-dev.txt -e .
 	@touch $@
