@@ -8,6 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from click.testing import CliRunner
+
+from circuit_agent.cli import main
 from lab.processes import OFFLINE, Process
 from lab.sandbox import Sandbox, as_user
 from lab.wait import until
@@ -45,7 +48,13 @@ class Product:
         return process
 
     def status(self) -> dict[str, Any]:
-        return dict(json.loads(self.ok("status", "--json")))
+        """Today's command, run in this process: tests ask often, and starting it costs far more than its work."""
+        done = CliRunner().invoke(
+            main, ["--config", str(self.config), "status", "--json"], catch_exceptions=False
+        )
+        if done.exit_code:
+            raise RuntimeError(f"status exited {done.exit_code}: {done.output}")
+        return dict(json.loads(done.stdout))
 
     def nodeset(self, name: str) -> dict[str, Any]:
         return dict(next(one for one in self.status()["nodesets"] if one["name"] == name))

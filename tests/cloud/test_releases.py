@@ -23,8 +23,17 @@ def old(tmp_path):
     return released.checkout(tmp_path / "released")
 
 
+def status(product):
+    """From the command of the product's own release."""
+    return json.loads(product.ok("status", "--json"))
+
+
+def nodeset_a(product):
+    return next(one for one in status(product)["nodesets"] if one["name"] == "a")
+
+
 def is_old(product):
-    return "phase" not in product.nodeset("a")
+    return "phase" not in nodeset_a(product)
 
 
 @pytest.mark.cloud
@@ -59,9 +68,9 @@ def test_an_old_and_a_new_agent_share_evidence(slurm, compute, agent, deploy, ol
         )
     compute.restock(ZONE_A)
     for product in agents.values():
-        until(lambda product=product: not product.nodeset("a")["next_probe"], "the recovery", 240, 2)
+        until(lambda product=product: not nodeset_a(product)["next_probe"], "the recovery", 240, 2)
         assert "stockout" in product.ok("report", "--all", "-o", "-")
-        assert product.status()["agent"]["problem"] is None
+        assert status(product)["agent"]["problem"] is None
     assert cloud.logged("malformed") == cloud.logged("failed") == []
     kept = {one.what for one in cloud.store.history(0)}
     assert ("moved" in kept, "requeued" in kept) == (True, False)
@@ -79,7 +88,7 @@ def test_the_new_agent_takes_over_in_the_middle_of_an_outage(slurm, compute, age
     compute.run_out(ZONE_A)
     job = cluster.submit("-p", "only-a")
     first.running.await_output("probe hpc-a-")
-    since, created = first.nodeset("a")["since"], cluster.run("scontrol", "show", "res").split()[1]
+    since, created = nodeset_a(first)["since"], cluster.run("scontrol", "show", "res").split()[1]
     assert (is_old(first), first.running.stop()) == (True, 0)
 
     second = agent(cluster)
