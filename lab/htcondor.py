@@ -58,6 +58,8 @@ NEGOTIATOR_CYCLE_DELAY = 1
 SCHEDD_INTERVAL = 3
 SCHEDD_MIN_INTERVAL = 1
 UPDATE_INTERVAL = 3
+# With cycles this close, the schedd and the negotiator may call each other at once, and both then hang for 20 s.
+SCHEDD_SEND_RESCHEDULE = False
 """
 # These do what Cluster Toolkit's transforms do: pin a job to a group, and to spot or not.
 _ACCESS_POINT = """

@@ -17,7 +17,8 @@ JOBS, CLUSTERS = 50_000, 50
 
 
 def run() -> None:
-    with Compute() as compute, Pool("NEGOTIATOR_INTERVAL = 3600\nSCHEDD_INTERVAL = 300") as pool:
+    only_when_asked = "NEGOTIATOR_INTERVAL = 3600\nSCHEDD_INTERVAL = 300\nSCHEDD_SEND_RESCHEDULE = True"
+    with Compute() as compute, Pool(only_when_asked) as pool:
         os.environ["CAPACITY_CIRCUIT_GOOGLE_ENDPOINT"] = compute.url
         groups = [mig.Mig(name, f"us-central1-{name[-1]}", pool, compute) for name in ("mig-a", "mig-b")]
         config = load(Product(pool.box, mig.config(pool, f'bin_dir = "{pool.box.bin}"', *groups)).config)
