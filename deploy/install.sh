@@ -12,7 +12,7 @@ Installs or upgrades the agent, from a bundle or a checkout. Run it as root on t
   --observe-only   The agent decides and records, and changes nothing.
   --sync           On Cluster Toolkit, stop its sync from restarting slurmctld for a new topology.
   --client         Only the command, so that `why` is on a login node.
-  --uninstall      Stop the agent, undo every exclusion, and delete the program.
+  --uninstall      Stop the agent, undo every exclusion, take the hook out, and delete the program.
 The other options go to `capacity-circuit init`, if there is no config yet.
 AGENT_USER names the scheduler's own user (slurm by default), and PYTHON an interpreter.
 END
@@ -37,6 +37,8 @@ uninstall() {
     "$home/bin/capacity-circuit" release ||
       fail "the agent is stopped, and nothing was removed. Run this again, or delete $unit first to go on regardless."
   fi
+  # A hook that is left behind finds no agent, and so changes nothing.
+  "$home/bin/capacity-circuit" hook remove 2>/dev/null || true
   if [ -e "$unit" ] || [ -e "$drop_in" ]; then
     rm -f "$unit" "$drop_in"
     systemctl daemon-reload
@@ -82,11 +84,11 @@ build() {
   fi
 }
 
-# A launch that is under way may still need the release before, so that is kept.
+# The agent that is running still needs the release before, so that is kept.
 switch() {
   local before old
   before=$(readlink -f "$home/bin")
-  [ -L "$home/bin" ] || rm -rf "${home:?}"/{bin,include,lib,lib64,share,pyvenv.cfg} # Release 0.1.0's.
+  [ -L "$home/bin" ] || rm -rf "${home:?}"/{bin,include,lib,lib64,share,pyvenv.cfg} # Where release 0.1.0 installed itself.
   ln -sfn "$new/bin" "$home/bin.new"
   mv -T "$home/bin.new" "$home/bin"
   trap - EXIT
@@ -117,10 +119,14 @@ make_token() {
     echo "$token" | install -m 600 -o "$user" /dev/stdin "$1/sizing"
 }
 
-install_agent() {
-  # First, since slurm.conf may name it already, and in one step, since Slurm may run it at any moment.
-  install -D -m 755 "$here/resume" "$stub.new"
+# In one step, since Slurm may run it at any moment.
+put_stub() {
+  install -D -m 755 /dev/stdin "$stub.new"
   mv "$stub.new" "$stub"
+}
+
+install_agent() {
+  [ -e "$stub" ] || put_stub <"$here/resume" # First, since a blueprint's slurm.conf may name it.
   user=${AGENT_USER:-$(sed -n 's/^User=//p' "$unit" 2>/dev/null || echo slurm)}
   id "$user" >/dev/null 2>&1 || fail "there is no user $user. Set AGENT_USER to the scheduler's own user."
   find_python
@@ -138,6 +144,11 @@ install_agent() {
     make_token "$tokens" || echo "No token was made for sizing. doctor says whether it needs one." >&2
   fi
   switch
+  toolkit=$(setting toolkit_config)
+  if [ "$toolkit" != None ]; then
+    sed "s|^toolkit=.*|toolkit=$(printf %q "${toolkit%/*}" | sed 's/[\\&|]/\\&/g')|" "$here/resume" | put_stub
+    "$new/bin/capacity-circuit" hook install || echo "The hook is not in, so nodesets can only be excluded. doctor says more." >&2
+  fi
   {
     sed "s/^User=.*/User=$user/" "$here/capacity-circuit.service"
     printf '\n[Unit]\nRequiresMountsFor="%s"\n\n[Service]\nReadWritePaths="%s"\n' "$state" "$state"

@@ -1,7 +1,4 @@
-# For a Cluster Toolkit blueprint. Beside the blueprint:
-#   - put capacity-circuit.tar.gz, which `make bundle` writes;
-#   - copy the controller module's modules/slurm_files/etc/slurm.conf.tpl, and put the resume program in front of the Toolkit's:
-#       echo ResumeProgram=/etc/capacity-circuit/resume >> slurm.conf.tpl
+# For a Cluster Toolkit blueprint. Put capacity-circuit.tar.gz, which `make bundle` writes, beside the blueprint.
 # Then add the first two modules to the deployment group, and the settings to your controller's module.
 - id: controller_script
   source: modules/scripts/startup-script
@@ -56,7 +53,6 @@
 - id: slurm_controller
   source: community/modules/scheduler/schedmd-slurm-gcp-v6-controller
   settings:
-    slurm_conf_tpl: $(ghpc_stage("slurm.conf.tpl"))
     controller_startup_script: $(controller_script.startup_script)
     controller_startup_scripts_timeout: 900
     login_startup_script: $(login_script.startup_script)

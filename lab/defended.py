@@ -1,4 +1,4 @@
-"""A cluster of one nodeset, with the resume program and one more zone, as the demo and benchmarks use it."""
+"""A cluster of one nodeset, with the hook and one more zone, as the demo and benchmarks use it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,10 +14,10 @@ HOME, AWAY = "us-central1-a", "us-central1-c"
 
 @contextmanager
 def defended(layout: Layout, compute: Compute) -> Iterator[tuple[Cluster, Product]]:
-    layout.resume_program = True
     with Cluster(layout, compute) as cluster:
         config = cluster.toolkit_config(f'[[nodesets.a.alternatives]]\nzones = ["{AWAY}"]')
         product = Product(cluster.box, config, {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
+        product.ok("hook", "install")
         with product.agent():
             until(lambda: product.nodeset("a")["pools"], "the template to be read", every=1)
             yield cluster, product

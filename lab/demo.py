@@ -52,14 +52,17 @@ def _another_zone(compute: Compute, cluster: Cluster, product: Product) -> None:
             failure.time,
         )
         launch = until(lambda: [one for one in compute.launches if not one.failed], "the next try")[0]
-        tell(f"The resume program has created {fold(launch.nodes)} in {launch.zone} instead.", launch.time)
+        tell(
+            f"Through the hook, the same launch has created {fold(launch.nodes)} in {launch.zone} instead.",
+            launch.time,
+        )
         code = srun.popen.wait(120)
         tell(f"The job has run on {srun.output().split()[-1]}, and srun exits with {code}.")
     print(f"\n$ capacity-circuit status\n{product.ok('status')}", end="")
 
 
 def _another_nodeset(compute: Compute, cluster: Cluster, product: Product) -> None:
-    tell = Narrator("2. No alternative and no resume program, but a second nodeset in the partition")
+    tell = Narrator("2. No alternative and no hook, but a second nodeset in the partition")
     compute.run_out(HOME)
     job = cluster.submit(run="hostname")
     tell(f"Job {job} is submitted. Slurm prefers nodeset a (8 nodes), whose zone has run out.")

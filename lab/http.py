@@ -42,6 +42,7 @@ def serving(listener: socket.socket, answer: Callable[[Request], Response]) -> I
     with ThreadingHTTPServer(listener.getsockname(), Handler, bind_and_activate=False) as server:
         server.socket.close()
         server.socket = listener
+        listener.listen(1024)
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         try:
             yield

@@ -68,9 +68,8 @@ class Layout:
     root_changes: str = ""  # An empty folder, for a test that installs something.
     user: int = 0  # SlurmUser.
     accounting: bool = False  # With slurmdbd, which only Debian 12's root has.
-    later_toolkit: bool | None = None  # Its generation, if that matters.
+    later_toolkit: bool | None = None  # Whether it is v1.100.0 or v1.95.0, if that matters.
     toolkit_log: bool = True  # Whether its logs are where the agent looks.
-    resume_program: bool = False  # Whether ours is in front of the Toolkit's.
     sync_every: float | None = 30
 
     def __post_init__(self) -> None:
@@ -103,8 +102,6 @@ class Layout:
             yield "SuspendExcNodes=" + ",".join(
                 f"{self.name}-{name}-[0-{n - 1}]" for name, n in self.static.items()
             )
-        if self.resume_program:
-            yield f"ResumeProgram={folder}/capacity-circuit-resume"
         if self.accounting:
             yield "AccountingStorageType=accounting_storage/slurmdbd"
             yield f"AccountingStoragePass={folder}/munge.socket"

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-COMMIT = "1c91534"
+COMMIT = "88550ba"
 
 
 def checkout(folder: Path) -> dict[str, str]:

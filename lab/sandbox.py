@@ -70,9 +70,8 @@ class Sandbox:
             *settings,
         ]
         self.enter = ["nsenter", f"--target={pid}", "--net", "--mount", "--uts", "--pid", "--root", *inside]
-        # Each runs a program of this machine's with the sandbox's network. With the second it ends with the sandbox.
-        self.on_its_network = ["nsenter", f"--target={pid}", "--net"]
-        self.beside = [*self.on_its_network, "--pid"]
+        # Runs a program of this machine's with the sandbox's network. It ends with the sandbox.
+        self.beside = ["nsenter", f"--target={pid}", "--net", "--pid"]
         self._network = Path(f"/proc/{pid}/ns/net")
         self.bin = self.dir / "bin"
         self.bin.mkdir()

@@ -39,6 +39,7 @@ def error(sort: str, zone: str, machine_type: str = MACHINE_TYPE) -> Json:
         "bare": ("ZONE_RESOURCE_POOL_EXHAUSTED", empty),
         "quota": ("QUOTA_EXCEEDED", f"Quota 'NVIDIA_A100_GPUS' exceeded.  Limit: 4.0 in region {zone[:-2]}."),
         "rate": ("RATE_LIMIT_EXCEEDED", "Rate Limit Exceeded"),
+        "internal": ("INTERNAL_ERROR", "Internal error. Please try again or contact Google Support."),
         "taken": (TAKEN, "The resource already exists"),
         "invalid": (
             "INVALID",

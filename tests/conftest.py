@@ -91,6 +91,7 @@ def slurm(stack, compute):
         cluster = stack.enter_context(Cluster(Layout(**layout), compute))
         stack.callback(lambda: print("--- slurmctld.log", cluster.log()[-5000:], sep="\n"))
         stack.callback(lambda: print("--- the Toolkit", cluster.toolkit.output()[-3000:], sep="\n"))
+        stack.callback(lambda: print("--- resume.log", cluster.toolkit.resume_log()[-4000:], sep="\n"))
         return cluster
 
     return start
@@ -111,12 +112,14 @@ def agent(stack):
 
 @pytest.fixture
 def defended(slurm, compute, agent):
-    """A cluster with one nodeset and the resume program, and its agent. Each alternative is a table's keys."""
+    """A cluster with one nodeset and the hook, and its agent. Each alternative is a table's keys."""
 
-    def start(*alternatives, settings="", env=None, **layout):
-        cluster = slurm(**{"sizes": {"a": 8}, "resume_program": True, **layout})
+    def start(*alternatives, settings="", env=None, hook=True, **layout):
+        cluster = slurm(**{"sizes": {"a": 8}, **layout})
         tables = [f"[[nodesets.a.alternatives]]\n{keys}" for keys in alternatives]
         config = cluster.toolkit_config("\n".join([settings, *tables]))
+        if hook:
+            Product(cluster.box, config).ok("hook", "install")
         product = agent(cluster, config=config, env=env or {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
         until(lambda: product.status()["agent"]["healthy"], "the first pass", every=1)
         if alternatives:

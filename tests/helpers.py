@@ -6,14 +6,21 @@ import socket
 import sqlite3
 import time
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
+import pytest
 from click.testing import CliRunner
 
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Evidence, Nodeset
+from capacity_circuit.offering import Offering
 from circuit_agent.cli import main
 from circuit_agent.config import load
+from circuit_agent.platforms import PLATFORMS
+from circuit_agent.slurm.failover import failures
+from circuit_agent.slurm.launches.observe import Observer
+from circuit_agent.slurm.reading import Reading
 from lab import shapes
 from lab.http import Response, serving
 from lab.product import Product
@@ -22,6 +29,7 @@ from lab.wait import until
 
 ZONE_A, ZONE_B, ZONE_C = "us-central1-a", "us-central1-b", "us-central1-c"
 ELSEWHERE = f'zones = ["{ZONE_C}"]'
+BOTH_GENERATIONS = pytest.mark.parametrize("later", [False, True], ids=["v1.95", "v1.100"])
 T = 1_800_000_000
 STOCKOUT = (
     "GCP Error: ZONE_RESOURCE_POOL_EXHAUSTED: The zone 'projects/p/zones/us-central1-a' does not have enough"
@@ -76,6 +84,28 @@ def lands(cluster, job, nodeset, timeout=120, restarts=None):
 
 def reaches(cluster, job, state):
     until(lambda: cluster.job(job)["JobState"] == state, f"job {job} to be {state}")
+
+
+def exits(process):
+    until(lambda: process.popen.poll() is not None, "the command to end", 240)
+    return process.popen.returncode
+
+
+def made(compute):
+    return [one for one in compute.launches if not one.failed]
+
+
+def observed(snapshot, ledger, notes, lines=(), platform="cluster-toolkit", controller_lines=(), of=None):
+    """One pass's reading of nodeset a. Returns failover's notes, and the evidence."""
+    of = of or nodeset()
+    reading = Reading(
+        snapshot, controller_lines, [of], of.names, lines, True, {of.name: [Offering.own_choice(of)]}
+    )
+    news = Observer(ledger, PLATFORMS[platform]).observe(reading)
+    notes, observation, *_ = failures.observe(
+        notes, replace(reading, ledger=ledger, launches=news), PLATFORMS[platform]
+    )
+    return notes, [*news.observation.events, *observation.events]
 
 
 def warm(cluster, *nodes):

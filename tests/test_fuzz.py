@@ -20,14 +20,13 @@ from circuit_agent.replay.output import event_json
 from circuit_agent.replay.reader import Reader
 from circuit_agent.replay.timeline import Timeline
 from circuit_agent.slurm import listings
-from circuit_agent.slurm.failover.launches import observe
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.launches.ledger import Ledger
 from circuit_agent.slurm.snapshot import Snapshot
 from lab import shapes
-from tests.helpers import STOCKOUT, ZONE_A, T, failed
+from tests.helpers import STOCKOUT, ZONE_A, T, failed, observed
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ", 200)))
 MARK = "@mark@"
@@ -143,7 +142,7 @@ def test_a_reason_stays_with_its_node_whatever_it_holds(reasons):
 NODESET, SITE = Nodeset(name="a", nodes="a-[0-3]"), Site(PLATFORMS["cluster-toolkit"])
 LISTINGS = {
     "nodes": "a-[0-3]|p|down+cloud|root|1798202851|GCP Error|\nb-0|p|idle+cloud+powered_down|root|0|none|\n",
-    "jobs": "1_[1-5:2%2]|PENDING|p|2-4|1|17|18|N/A|N/A|BeginTime|(null)||a-[0-1]|"
+    "jobs": "1_[1-5:2%2]|PENDING|p|2-4|1|17|18|N/A|N/A|BeginTime|(null)||a-[0-1]|1|1|"
     "4|2|1G|gres/gpu:a100:2|N/A|N/A|[x*2&(y)]|a-3|team|1-00:00:00|acct|normal|ann|staff|\n",
     "reservations": "ReservationName=capacity-circuit-a StartTime=17 EndTime=18 Nodes=a-[0-3]"
     " Flags=PURGE_COMP=1-00:05:00 Comment=x\n",
@@ -167,9 +166,9 @@ def test_slurms_output_is_refused_or_gives_a_plan_that_names_only_the_nodesets_n
         snapshot = snapshot_of(**LISTINGS | {name: data.draw(spliced(LISTINGS[name]))})
     except ValueError:
         return
-    notes, _ = observe(FailoverNotes(), Reading(snapshot, [], [NODESET], NODESET.names), SITE.platform)
+    notes, _ = observed(snapshot, ledger := Ledger(), FailoverNotes(), of=NODESET)
     decision = decide(Circuit.of(failed()), T + data.draw(st.sampled_from([1, 60])))
-    for action in plan(Situation(snapshot, notes, [NODESET], {"a": decision}, SITE, T)).actions:
+    for action in plan(Situation(snapshot, notes, [NODESET], {"a": decision}, SITE, T, ledger)).actions:
         for key, _, value in (term.partition("=") for term in action.argv):
             if key in ("nodes", "nodename"):
                 assert set() < expand(value) <= NODESET.names & snapshot.nodes

@@ -5,12 +5,14 @@ import random
 import pytest
 
 from capacity_circuit import model, policy
+from capacity_circuit.offering import OfferingKey
 from circuit_agent.base.actions import Command
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.daemon.circuits import Circuits
-from circuit_agent.resume import choosing
-from circuit_agent.slurm import actions, choices, drain_watch, exclusions, snapshot
-from circuit_agent.slurm.failover import bounces, plan, probes
+from circuit_agent.slurm import actions, drain_watch, exclusions, snapshot
+from circuit_agent.slurm.failover import bounces, plan, zones
+from circuit_agent.slurm.launches import choose, needs
+from circuit_agent.slurm.launches.ledger import Ledger
 from lab.layout import WITH_FALLBACK
 from lab.sim.comparison import losses
 from lab.sim.fate import Broken
@@ -55,9 +57,9 @@ class ForceDown(actions.NodeUpdate):
 BUGS = {
     "excludes by forcing nodes down": (
         1,
-        plan.NodesetPlan,
+        plan,
         "returns",
-        lambda part: ForceDown.of(part.snapshot.busy & part.nodes if part.excluded else ()),
+        lambda facts: ForceDown.of(facts.situation.snapshot.busy & facts.nodes if facts.decision.out else ()),
     ),
     "ignores drains": (2, snapshot.Snapshot, "withdrawn", frozenset()),
     "does not watch for the race": (2, drain_watch, "advance", lambda *_: drain_watch.WatchNotes()),
@@ -77,7 +79,7 @@ BUGS = {
         8,
         plan,
         "probes",
-        lambda parts, _: [
+        lambda parts, *_: [
             actions.Probe((min(one.launchable),))
             for one in parts.values()
             if one.decision.probing and one.launchable
@@ -85,9 +87,16 @@ BUGS = {
     ),
     "moves a job that will come straight back": (9, bounces, "keeps_delay", lambda *_: False),
     "probes rarely": (9, policy, "_probe_wait", lambda *_: 600),
-    "ignores max_nodes": (10, choosing, "room", lambda *_: 1000),
-    "ignores after": (10, choices.Choices, "allowed_from", lambda *_: 0),
-    "lets a probe cost more": (10, probes, "dearer", lambda _: False),
+    "ignores max_nodes": (10, choose.Menu, "room", lambda *_: 1000),
+    "ignores after": (10, needs.Picture, "denied_since", lambda *_: 0),
+    "lets a probe cost more": (10, OfferingKey, "dearer", False),
+    "sets no zone aside": (10, plan, "set_aside", lambda _: zones.SetAside()),
+    "forgets that a name may still be in use": (
+        10,
+        Ledger,
+        "begin",
+        lambda ledger, nodes, launch: [ledger.put(node, launch) for node in nodes],
+    ),
 }
 # Few seeds show these, so the search tries one that has done so first.
 SHOWN_BY = {

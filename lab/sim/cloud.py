@@ -8,7 +8,7 @@ from capacity_circuit.events import Event
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import AUDIT, Circuit, Nodeset
 from capacity_circuit.report import Report, Row
-from capacity_circuit.scope import choice_made, scope
+from capacity_circuit.scope import offering_tried, scope
 from lab.sim.compute import REGION_OUT, Launch
 from lab.sim.fate import Fate
 
@@ -18,7 +18,7 @@ class Cloud:
         self.fate = fate
         self.circuits: dict[CircuitKey, Circuit] = {}
         self._delivered: dict[CircuitKey, list[Circuit]] = defaultdict(list)
-        self._rows: dict[tuple[str, str], Row] = {}
+        self._rows: dict[tuple[str, str], tuple[Row, float]] = {}
         self._sent: dict[CircuitKey, Circuit] = {}
 
     def audit(self, launch: Launch) -> None:
@@ -27,11 +27,11 @@ class Cloud:
             diagnosis = SUCCESS if node in launch.created else classify(launch.error)
             # A launch that a whole region refuses names no zone.
             event = Event(now, diagnosis, AUDIT, (node,), "" if launch.error == REGION_OUT else launch.zone)
-            choice: Nodeset | None = launch.nodeset
+            offering: Nodeset | None = launch.nodeset
             if launch.cluster.alternatives:
-                row = self._rows.get((cluster, launch.nodeset.name))
-                choice = choice_made(event, row) if row else None
-            for key in scope(event, cluster, choice) if choice else ():
+                reported = self._rows.get((cluster, launch.nodeset.name))
+                offering = offering_tried(event, *reported) if reported else None
+            for key in scope(event, cluster, offering) if offering else ():
                 self.publish(key, Circuit.of(event.evidence(cluster, now)))
 
     def publish(self, key: CircuitKey, circuit: Circuit) -> None:
@@ -42,7 +42,7 @@ class Cloud:
             fate.after(delay, partial(self._deliver, key, circuit))
 
     def report(self, report: Report) -> None:
-        self._rows |= {(report.cluster, row.nodeset.name): row for row in report.rows}
+        self._rows |= {(report.cluster, row.nodeset.name): (row, report.time) for row in report.rows}
         for name, circuit in report.circuits.items():
             key = CircuitKey.of_nodeset(report.cluster, name)
             if self._sent.get(key) != circuit:

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,9 +12,9 @@ from circuit_agent.base.commands import CommandFailed
 from circuit_agent.config import Config
 from circuit_agent.slurm.snapshot import Job, Needs, Reservation
 from lab.sim.compute import Compute
+from lab.sim.hook import Hook
 from lab.sim.promises import ADMIN, Referee
-from lab.sim.resume import ResumeProgram
-from lab.sim.scenario import NODES, Arrival, ClusterScenario
+from lab.sim.scenario import NODES, OTHER_ZONE, Arrival, ClusterScenario
 from lab.sim.slurm import SimulatedSlurm
 from lab.sim.toolkit import Toolkit
 
@@ -37,10 +36,11 @@ class Cluster:
         }
         settings = {"lease": LEASE, "probe": scenario.probe, "cloud": {"project": "p", "topic": "t"}}
         if scenario.alternatives:
+            tables["a"] |= {"spot": True, "alternatives": scenario.alternatives}
+        if scenario.hooked:
             folder = Path(cleanup.enter_context(TemporaryDirectory()))
             (folder / "config.yaml").write_text(f"{{slurm_cluster_name: {name}, nodeset: {{}}}}")
             os.utime(folder / "config.yaml", (0, 0))
-            tables["a"] |= {"spot": True, "alternatives": scenario.alternatives}
             settings |= {"state_dir": folder, "toolkit_config": folder / "config.yaml"}
         self.config = Config.model_validate({"cluster": name, "nodesets": tables, **settings})
         a, b = (nodeset.names for nodeset in self.config.nodesets.values())
@@ -56,14 +56,14 @@ class Cluster:
             self.slurm.reservations["team"] = Reservation(nodes, 1, end=2 * self.clock(), flags=flags)
         self.toolkit = Toolkit(scenario, self.config.nodesets, self.slurm, compute)
         self.referee = Referee(scenario, self.config, self.slurm, compute)
-        self.resume_program = None
-        if scenario.alternatives:
-            self.resume_program = program = ResumeProgram(self.toolkit, self.config.state_dir)
-            self.slurm.settings = replace(
-                self.slurm.settings, values={"ResumeProgram": "capacity-circuit-resume"}
+        self.hook = Hook(self.toolkit) if scenario.hooked else None
+        if self.hook:
+            self.referee.stepped_aside, self.referee.answer_lost = (
+                self.hook.stepped_aside,
+                self.hook.answer_lost,
             )
-            self.referee.stepped_aside, self.referee.answer_lost = program.stepped_aside, program.answer_lost
-            cleanup.callback(program.end_all)
+        for time in scenario.edits:
+            self.fate.after(time, self._edit_config)
         self.waits: dict[str, float] = {}  # By job, from its arrival to its last start.
         self._arrived: dict[str, float] = {}
         for arrival in scenario.arrivals:
@@ -80,6 +80,18 @@ class Cluster:
         self.skew += seconds
         self.referee.clock_stepped(seconds)
 
+    def _edit_config(self) -> None:
+        """Neither change may give the alternatives' VMs a second `max_nodes`."""
+        old = self.config.nodesets["a"]
+        moved = [
+            one.model_copy(update={"zones": () if one.zones else (OTHER_ZONE,)}) if one.spot is False else one
+            for one in old.alternatives
+        ]
+        nodesets = self.config.nodesets | {
+            "a": old.model_copy(update={"alternatives": tuple(reversed(moved))})
+        }
+        self.config = self.config.model_copy(update={"nodesets": nodesets})
+
     def _submit(self, arrival: Arrival) -> None:
         job, now = str(len(self._arrived) + 1), self.clock() // 1
         needs = Needs(reservations=arrival.reservation)
@@ -87,6 +99,7 @@ class Cluster:
             job, "PENDING", arrival.partition, arrival.size, 0, now, now, reason="None", needs=needs
         )
         self.slurm.run_times[job], self._arrived[job] = arrival.runs_for // 1, self.fate.now
+        self.referee.arrived[job] = self.fate.now
         self.slurm.say("_slurm_rpc_submit_batch_job")
 
     def _started(self, job: Job) -> None:

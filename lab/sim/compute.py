@@ -1,6 +1,6 @@
 """Compute Engine, simulated: zones with so much room, and a quota for each cluster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from capacity_circuit.model import Nodeset
@@ -21,14 +21,17 @@ class VM:
     stopping: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class Launch:
     cluster: ClusterScenario
     nodeset: Nodeset
     nodes: list[str]
     least: int
     dearer: bool = False
-    for_jobs: bool = False
+    hooked: bool = False
+    jobs: Collection[str] = ()  # Of its nodes. One that has none adds an empty name.
+    late_by: float = 0
+    unheard: Callable[[], bool] = lambda: False  # Whether its script has been killed, or has lost the agent.
     zone: str = ""
     error: str = ""
     created: tuple[str, ...] = ()
@@ -56,17 +59,25 @@ class Compute:
         self.under_way.append(launch)
         for watcher in self.on_request:
             watcher(launch)
-        self.fate.after(1 if launch.error else takes, lambda: self._finish(launch, answer, doomed=doomed))
+        self.fate.after(
+            launch.late_by + (1 if launch.error else takes),
+            lambda: self._finish(launch, answer, doomed=doomed),
+        )
 
     def _finish(self, launch: Launch, answer: Callable[[Launch], None], *, doomed: bool) -> None:
         self.under_way.remove(launch)
         room, quota = 0 if doomed else self._room(launch.zone, launch), self._quota_left(launch)
+        taken = {node: self.vms[node].zone for node in launch.nodes if node in self.vms and launch.hooked}
+        if launch.zone in taken.values():
+            launch.error = launch.error or "RESOURCE_ALREADY_EXISTS: The resource already exists"
         if not launch.error:
             fit = launch.nodes[: min(room, quota)]
             launch.created = tuple(fit) if len(fit) >= launch.least else ()
             if len(launch.created) < len(launch.nodes):
                 launch.error = STOCKOUT if room < quota else f"QUOTA_EXCEEDED: {QUOTA}"
         for node in launch.created:
+            if node in taken:
+                raise self.fate.broken(10, f"{node} has two VMs")
             self.vms[node] = VM(launch.zone, launch.dearer)
             self.bought.append(self.vms[node])
         for watcher in (*self.watchers, answer):

@@ -1,5 +1,6 @@
 """Where the real agent runs in the simulation. To the agent, this is both Slurm's client and the link to the cloud."""
 
+import sqlite3
 from typing import cast
 
 from capacity_circuit.report import Report
@@ -9,6 +10,7 @@ from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.daemon.agent import Agent
 from circuit_agent.daemon.database import Database
 from circuit_agent.slurm.client import Client, LogNews
+from circuit_agent.slurm.launches.ledger_file import StoredLedger
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.scheduler import Slurm
 from circuit_agent.slurm.snapshot import Settings, Snapshot
@@ -28,6 +30,7 @@ class Host:
         self.fate, self.slurm, self.referee = cluster.fate, cluster.slurm, cluster.referee
         self.following, self.cut_off = cluster.scenario.has_logs, cluster.scenario.cut_off
         self.store, self.agent = SqliteStore(), cast(Agent | None, None)
+        self.ledger_file = sqlite3.connect(":memory:")
         self.shared: CloudKnowledge | None = None
         self.problem = ""
         self.commands: list[tuple[str, ...]] = []  # Those of the current pass.
@@ -89,19 +92,28 @@ class Host:
     # The agent
 
     def _start_agent(self) -> None:
-        database = Database(self.store)
-        scheduler = Slurm(self.cluster.config, database, "agent", cast(Client, self))
-        self.agent = Agent(self.cluster.config, scheduler, database, self.cluster.clock, self)
+        database = Database(self.store, ledger=StoredLedger(self.ledger_file))
+        self.agent = Agent(self.cluster.config, self._scheduler(database), database, self.cluster.clock, self)
         self._due, self._launch_lines, self.shared, self.position = 0, 0, None, self.resume_from
 
+    def _scheduler(self, database: Database) -> Slurm:
+        scheduler = Slurm(self.cluster.config, database, "agent", database.ledger, cast(Client, self))
+        if self.cluster.hook:
+            self.cluster.hook.dispatcher = scheduler.take_launches(self.cluster.clock())
+        self.referee.configured(self.cluster.config)
+        return scheduler
+
     def die(self) -> None:
-        if self.agent:
-            cast(Slurm, self.agent.scheduler).folder.leave()
+        if self.cluster.hook:
+            self.cluster.hook.dispatcher = None
         self.agent = None
 
     def step(self) -> None:
         if not self.cut_off and (self.shared is None or self.shared.circuits is not self.cloud.circuits):
             self.shared = CloudKnowledge(self.cloud.circuits)
+        if self.agent and self.agent.config is not self.cluster.config:
+            self.agent.configure(self.cluster.config, self._scheduler(self.agent.database), self)
+            self._due = 0
         if not self.agent:
             self.referee.interrupted()
         elif (self.agent.has_news() or self.fate.now >= self._due) and self._run_pass(self.agent):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import inf
 
+from capacity_circuit.classify import is_shortage
 from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Nodeset
 from circuit_agent.config import Config
@@ -48,6 +49,7 @@ class Referee:
         self._refused_size: dict[str, int] = {}
         self.stepped_aside: set[str] = set()  # Nodes that were last launched with no agent to obey.
         self.answer_lost: dict[str, float] = {}
+        self.arrived: dict[str, float] = {}  # By job.
         self._own_first_failed = inf
         compute.on_request.append(self._requested)
         slurm.on_kill, slurm.on_undrain = self._killed, self._undrained
@@ -55,6 +57,9 @@ class Referee:
 
     def broken(self, promise: int, what: str) -> Broken:
         return self.fate.broken(promise, f"{self.scenario.name}: {what}")
+
+    def configured(self, config: Config) -> None:
+        self.config = config
 
     def _requested(self, launch: Launch) -> None:
         """Promise 10."""
@@ -70,9 +75,10 @@ class Referee:
         ]
         if not listed:
             raise self.broken(10, f"{launch.nodes[0]} was launched in a way that is not listed")
-        if listed[0].after and self.fate.now < self._own_first_failed + listed[0].after - 1:
+        denied = max(self._own_first_failed, min(self.arrived.get(job, inf) for job in launch.jobs))
+        if listed[0].after and self.fate.now < denied + listed[0].after - 2:
             raise self.broken(10, f"{launch.nodes[0]} was launched on an alternative too soon")
-        if launch.dearer and not launch.for_jobs:
+        if launch.dearer and "" in launch.jobs:
             raise self.broken(10, f"{launch.nodes[0]} was launched at a higher price for no job")
         asked = [node for one in self.compute.under_way if one.dearer for node in one.nodes]
         held = [node for node, vm in self.compute.vms.items() if vm.dearer and not vm.stopping]
@@ -88,7 +94,7 @@ class Referee:
     def delivered(self, argv: Sequence[str]) -> None:
         """The agent may set a node DOWN only to pass on a failure that was held back from it."""
         for node in expand(argv[2].removeprefix("nodename=")) - self.unseen:
-            if "powering_up" not in self.slurm.nodes[node].flags or not self.scenario.alternatives:
+            if "powering_up" not in self.slurm.nodes[node].flags or not self.scenario.hooked:
                 raise self.broken(1, f"{node} was set DOWN, and was not waiting for a VM")
 
     def _answered(self, launch: Launch) -> None:
@@ -101,7 +107,9 @@ class Referee:
         if launch.created:
             self._created[name] = self.fate.now
         if launch.cluster is self.scenario and not self.config.nodesets[name].alternatives:
-            self._failed[name] = self.fate.now if launch.error else -inf
+            # The agent hears of a launch through its script, and only a shortage opens a circuit at once.
+            heard = is_shortage(launch.error) and not (launch.hooked and launch.unheard())
+            self._failed[name] = self.fate.now + launch.hooked * 4 if heard else -inf
 
     def _killed(self, job: Job, node: str, by: str) -> None:
         if by == AGENT and job.state == "RUNNING":
@@ -158,7 +166,7 @@ class Referee:
 
     def command(self, argv: Sequence[str]) -> None:
         """One of the agent's, just before it runs."""
-        if argv[1] not in ("create", "update", "delete"):
+        if argv[1] not in ("create", "update", "delete", "notify"):
             raise self.broken(3, f"it ran {' '.join(argv)}")
         values = {key: value for key, _, value in (term.partition("=") for term in argv)}
         if "reservationname" in values:
@@ -181,7 +189,7 @@ class Referee:
         """After a whole pass. With the cloud, another's success could answer a failure."""
         reserved = union(one.nodes for one in self.slurm.reservations.values())
         for name, time in self._failed.items():
-            if alone and self.fate.now - time < 15 and self.scenario.has_logs:
+            if alone and 0 <= self.fate.now - time < 15 and self.scenario.has_logs:
                 for node in self.config.nodesets[name].names - reserved:
                     if self.slurm.nodes[node].state == {"idle", "cloud", "powered_down"}:
                         raise self.broken(7, f"{node} is not excluded, though its sibling has just failed")

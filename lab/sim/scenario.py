@@ -1,8 +1,8 @@
 """All that is settled before a seed runs, so that it meets the same world with the agent and without."""
 
 import random
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 KINDS = (
@@ -68,6 +68,12 @@ class ClusterScenario:
     arrivals: list[Arrival]
     drains: list[Drain]
     alternatives: list[dict[str, object]]  # Of nodeset a, which is then spot.
+    # The rest are only where there is a hook.
+    hooked: bool = False
+    wrong_answers: bool = False  # And late ones.
+    edits: Sequence[
+        float
+    ] = ()  # When the alternatives change places in the config, and the dearer one moves zone.
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,10 @@ def draw_scenario(seed: int) -> Scenario:
         failure_takes=draw.uniform(45, 120) if kind == "slow launches" else launch_takes,
         boot_takes=draw.uniform(10, 60),
         deletion_takes=draw.uniform(10, 70),
-        clusters=[_cluster(name, kind, draw) for name in ("xyz" if kind == "several clusters" else "x")],
+        clusters=[
+            _with_hook(_cluster(name, kind, draw), random.Random(f"hook {seed} {name}"))
+            for name in ("xyz" if kind == "several clusters" else "x")
+        ],
     )
 
 
@@ -147,6 +156,19 @@ def _cluster(name: str, kind: str, draw: random.Random) -> ClusterScenario:
         arrivals=sorted(arrivals),
         drains=drains,
         alternatives=_alternatives(draw) if kind == "alternatives" else [],
+    )
+
+
+def _with_hook(cluster: ClusterScenario, draw: random.Random) -> ClusterScenario:
+    if not cluster.alternatives and draw.random() < 0.5:
+        return cluster
+    burst = [draw.choice(cluster.arrivals)._replace(size=1)] * draw.choice([0, 0, NODES + 1])
+    return replace(
+        cluster,
+        hooked=True,
+        arrivals=sorted(cluster.arrivals + burst),
+        wrong_answers=draw.random() < 0.5,
+        edits=[draw.uniform(0, TROUBLE) for _ in range(draw.randint(0, 2)) if cluster.alternatives],
     )
 
 

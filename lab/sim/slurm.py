@@ -50,6 +50,9 @@ class SimulatedSlurm:
         self.run_times: dict[str, float] = {}  # By job.
         self._made: dict[str, float] = {}  # By reservation.
         self.log: list[Line] = []
+        self.recalled: set[str] = (
+            set()
+        )  # Nodes whose latest call came while they were powering up. It names no job.
         self.on_resume: Callable[[list[str]], None] = lambda nodes: None
         self.on_suspend: Callable[[str], None] = lambda node: None
         self.on_start: Callable[[Job], None] = lambda job: None
@@ -79,7 +82,9 @@ class SimulatedSlurm:
 
     def scontrol(self, by: str, verb: str, *terms: str) -> None:
         values = {key: value for key, _, value in (term.partition("=") for term in terms)}
-        if "nodename" in values:
+        if verb == "notify":
+            self.say(f"(to its owner) {' '.join(terms)}")
+        elif "nodename" in values:
             reason = values.get("reason", "").removeprefix('"').removesuffix('"')
             refused = [
                 name
@@ -265,6 +270,7 @@ class SimulatedSlurm:
             node.flags.discard("not_responding")
         flags = node.flags
         if "powered_down" in flags and "powering_down" not in flags and ("power_up" in flags or node.job):
+            self.recalled = self.recalled | {name} if "powering_up" in flags else self.recalled - {name}
             node.flags = flags - {"powered_down", "power_up"} | {"powering_up", "not_responding"}
             node.since = now
             return True

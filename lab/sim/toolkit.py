@@ -39,14 +39,21 @@ class Toolkit:
 
     def resume(self, nodes: list[str]) -> None:
         for launch in self.launches(nodes):
+            self.send(launch)
+
+    def send(self, launch: Launch) -> None:
+        # Google refuses a name that is taken, and the script does not tell Slurm.
+        launch.nodes = [node for node in launch.nodes if node not in self.compute.vms]
+        launch.least = min(launch.least, len(launch.nodes))
+        if launch.nodes:
             self.compute.launch(launch, self._answer)
 
     def launches(self, nodes: list[str]) -> list[Launch]:
-        """An exclusive job gets a launch of its own, which is all or nothing."""
+        """An exclusive job gets a launch of its own, which is all or nothing. Later, so does any job."""
         groups = defaultdict(list)
         for node in nodes:
-            if node not in self.compute.vms:  # Google refuses the name, and the script does not tell Slurm.
-                groups[node.split("-")[1], self.slurm.nodes[node].job * self.scenario.exclusive].append(node)
+            own = (self.scenario.exclusive or self.scenario.later_toolkit) and node not in self.slurm.recalled
+            groups[node.split("-")[1], self.slurm.nodes[node].job * own].append(node)
         return [
             Launch(self.scenario, self.nodesets[name], some, len(some) if job else 1)
             for (name, job), some in groups.items()
@@ -62,7 +69,7 @@ class Toolkit:
     def _answer(self, launch: Launch) -> None:
         self.boot(launch)
         if launch.error:
-            self._fail([node for node in launch.nodes if node not in launch.created], launch.error)
+            self.fail([node for node in launch.nodes if node not in launch.created], launch.error)
         else:
             self._say(f"created {len(launch.nodes)} instances: nodes={fold(launch.nodes)}")
 
@@ -73,7 +80,7 @@ class Toolkit:
         if not vm.stopping:
             self.slurm.booted(node)
 
-    def _fail(self, nodes: list[str], error: str) -> None:
+    def fail(self, nodes: list[str], error: str) -> None:
         jobs, hostlist = sorted({self.slurm.nodes[node].job for node in nodes} - {""}), fold(nodes)
         if not self.scenario.later_toolkit:
             for job in jobs:

@@ -62,8 +62,8 @@ class World:
         self.fate.advance(STEP)
         self.fate.hostile = self.fate.now < START + TROUBLE
         for cluster in self.clusters:
-            if cluster.resume_program:
-                cluster.resume_program.step()
+            if cluster.hook:
+                cluster.hook.step()
             cluster.slurm.tick()
             cluster.referee.step()
             if self.fate.now > START + 2 * TROUBLE:  # The agent may have put a drain back.

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from itertools import count
+from urllib.parse import parse_qsl, urlsplit
 
 from lab import shapes
 from lab.compute import Compute, Shape
@@ -72,8 +73,15 @@ class Api:
         self._operations: dict[str, Json] = {}
         self._done: dict[str, Future[None]] = {}
         self._ids = count(1)
+        self._by_request_id: dict[str, Json] = {}
+        self.deleted: list[str] = []
+        # A test may put its own here, to answer late or wrongly. It is given the way to the right answer.
+        self.fault: Callable[[Request, Callable[[], Response]], Response] = lambda _, answer: answer()
 
     def answer(self, request: Request) -> Response:
+        return self.fault(request, lambda: self._answer(request))
+
+    def _answer(self, request: Request) -> Response:
         if request.url.startswith("/batch"):
             return self._batch(request)
         try:
@@ -102,10 +110,15 @@ class Api:
 
     def _route(self, request: Request) -> Json:
         place, collection, name = found.groups() if (found := _URL.match(request.url)) else ("", "", "")
-        body = json.loads(request.body or "{}")
+        body, query = json.loads(request.body or "{}"), dict(parse_qsl(urlsplit(request.url).query))
         match request.method, collection:
             case "POST", "instances":
-                return self._bulk_insert(place, body)
+                request_id = query.get("requestId", "")
+                if not request_id:
+                    return self._bulk_insert(place, body)
+                if request_id not in self._by_request_id:
+                    self._by_request_id[request_id] = self._bulk_insert(place, body)
+                return self._by_request_id[request_id]
             case "DELETE", "instances":
                 return self._delete(place, name)
             case "GET", "instances":
@@ -115,6 +128,8 @@ class Api:
                 return self._operations[name]
             case "GET", "operations":
                 inserts = [one for one in list(self._operations.values()) if one["operationType"] == "insert"]
+                group = query.get("filter", "").partition("operationGroupId = ")[2].strip('"')
+                inserts = [one for one in inserts if group in ("", one["operationGroupId"])]
                 return self._operations[name] if name else {"items": inserts}
             case _, "resourcePolicies":
                 return self._policy(request.method, place, name or body.get("name", ""))
@@ -223,6 +238,7 @@ class Api:
         zone = place.rpartition("/")[2]
         if not (instance := self._instances.get((zone, node))):
             raise Refusal(404, "notFound", f"The resource '{node}' was not found")
+        self.deleted.append(node)
         again, instance["status"] = instance["status"] == "STOPPING", "STOPPING"
 
         def work(_: Json) -> Json:

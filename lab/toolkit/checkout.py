@@ -11,7 +11,7 @@ _GIVEN = os.environ.get("CAPACITY_CIRCUIT_LAB_TOOLKIT")
 _SCRIPTS = "community/modules/scheduler/schedmd-slurm-gcp-v6-controller/modules/slurm_files/scripts"
 _LIBRARIES = ("google-api-python-client==2.93.0", "google-auth==2.40.3", "addict", "pyyaml", "requests")
 SCRIPTS = Path(_GIVEN).resolve() / _SCRIPTS if _GIVEN else None
-IS_LATER = bool(SCRIPTS and (SCRIPTS / "error_handler.py").exists())
+IS_LATER = SCRIPTS is None or (SCRIPTS / "error_handler.py").exists()  # From v1.99.0.
 PYTHON = CACHE / "toolkit-python/bin/python"
 
 

@@ -2,13 +2,12 @@
 
 import json
 import os
-import re
-import shlex
 import shutil
 import subprocess
 import sys
 import threading
 import time
+import venv
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,7 +19,7 @@ from lab.processes import OFFLINE
 from lab.sandbox import Sandbox
 from lab.toolkit import checkout, config_yaml
 from lab.toolkit.api import Api
-from lab.toolkit.imitation import PORT
+from lab.toolkit.client import PORT
 
 _ROOT = Path(__file__).parents[2]
 # slurmctld's programs only pass their work out of the Debian root, which has no Python of ours.
@@ -37,8 +36,9 @@ class Toolkit:
             checkout.SCRIPTS is not None and self.later == checkout.IS_LATER and layout.suite != "bookworm"
         )
         self.syncs = 0
+        self.resume_program: list[str] = []  # To run in place of resume.py.
         self.called_at: dict[str, float] = {}  # By hostlist, when Slurm last ran a program for it.
-        self._api = Api(compute, layout, self._boot, self._halt)
+        self.api = Api(compute, layout, self._boot, self._halt)
         self._stopped = threading.Event()
         shutil.copytree(box.bin, self.home / "bin")
         self.home.chmod(0o777)
@@ -50,19 +50,36 @@ class Toolkit:
         box.script("toolkit/bin/sudo", f'echo "$*" >> {self.home}/sudo.log')  # Restarts are only counted.
         for script in ("resume", "suspend"):
             box.script(script, _RELAY.format(home=self.home, script=script))
-        for script in ("resume", "suspend", "slurmsync"):
-            # Where a controller has them, beside the config.
-            box.script(
-                f"toolkit/{script}.py",
-                f'cd {shlex.quote(str(_ROOT))}\nexec {shlex.join([*box.on_its_network, *self.command(script)])} "$@"',
-            )
-        box.script("capacity-circuit-resume", _RELAY.format(home=self.home, script="stub"))
-        self.install_stub(Path(sys.executable).with_name("capacity-circuit-resume"))
+        self._install_scripts()
 
-    def install_stub(self, program: Path) -> None:
-        """Ours, with this lab's paths."""
-        text = re.sub(r"(?m)^program=.*", f"program={program}", (_ROOT / "deploy/resume").read_text())
-        self.box.script("toolkit/stub", re.sub(r"(?m)^toolkit=.*", f"toolkit={self.home}", text))
+    def _install_scripts(self) -> None:
+        """Where a controller has them, beside the config. They have a Python of their own, as the hook needs."""
+        venv.create(self.home / "python", symlinks=True)
+        libraries = next(
+            (checkout.PYTHON.parents[1] if self.real else Path(sys.prefix)).glob("lib/*/site-packages")
+        )
+        (self.site_packages / "lab.pth").write_text(
+            f"{_ROOT}\nimport site; site.addsitedir({str(libraries)!r})\n"
+        )
+        module, first = (
+            ("real", str(checkout.SCRIPTS))
+            if self.real
+            else ("imitation", "later" if self.later else "earlier")
+        )
+        for script in ("resume", "suspend", "slurmsync"):
+            lines = [
+                f"#!{self.home}/python/bin/python",
+                "import runpy, sys",
+                f"sys.argv[1:1] = {[first, script]!r}",
+            ]
+            (path := self.home / f"{script}.py").write_text(
+                "\n".join([*lines, f"runpy.run_module('lab.toolkit.{module}', run_name='__main__')\n"])
+            )
+            path.chmod(0o755)
+
+    @property
+    def site_packages(self) -> Path:
+        return next(self.home.glob("python/lib/*/site-packages"))
 
     def _write_config(self, name: str, bin_dir: Path, logs: Path) -> Path:
         path = self.home / name
@@ -71,7 +88,7 @@ class Toolkit:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with serving(self.box.listen(PORT), self._api.answer):
+        with serving(self.box.listen(PORT), self.api.answer):
             threading.Thread(target=self._listen, daemon=True).start()
             if self.layout.sync_every:
                 self._note_topology()
@@ -95,33 +112,28 @@ class Toolkit:
             )
 
     def command(self, script: str) -> list[str]:
-        if script == "stub":
-            return [str(self.home / script)]
         if script == "our sync":
-            return [str(Path(sys.executable).with_name("capacity-circuit-sync"))]
-        if self.real:
-            return [
-                str(checkout.PYTHON),
-                str(Path(__file__).with_name("real.py")),
-                str(checkout.SCRIPTS),
-                script,
-            ]
-        return [sys.executable, "-m", "lab.toolkit.imitation", "later" if self.later else "earlier", script]
+            return [*self.box.beside, str(Path(sys.executable).with_name("capacity-circuit-sync"))]
+        return [
+            *self.box.beside,
+            *(self.resume_program * (script == "resume") or [str(self.home / f"{script}.py")]),
+        ]
 
-    def run(self, script: str, *arguments: str, env: Mapping[str, str] | None = None) -> None:
-        settings = {
+    @property
+    def env(self) -> dict[str, str]:
+        return OFFLINE | {
             "PATH": f"{self.home}/bin:{os.defpath}",
             "SLURM_CONFIG_YAML": str(self.config),
             "CAPACITY_CIRCUIT_CONFIG": str(self.box.dir / "config.toml"),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
-        with (
-            suppress(FileNotFoundError),
-            (self.home / "output").open("a") as output,
-        ):  # The sandbox has ended.
+
+    def run(self, script: str, *arguments: str, env: Mapping[str, str] | None = None) -> None:
+        # There is no such file once the sandbox has ended.
+        with suppress(FileNotFoundError), (self.home / "output").open("a") as output:
             subprocess.run(
-                [*self.box.beside, *self.command(script), *arguments],
-                env=OFFLINE | settings | dict(env or {}),
+                [*self.command(script), *arguments],
+                env=self.env | dict(env or {}),
                 cwd=_ROOT,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -129,14 +141,18 @@ class Toolkit:
                 check=False,
             )
 
-    def kill_resume_programs(self) -> None:
-        """And their scripts, as a restart of slurmctld's unit does. They are found in the sandbox's own processes."""
+    def kill_launches(self) -> None:
+        """Every run of resume.py, as a restart of slurmctld's unit does. They are found in the sandbox's own processes."""
         script = 'all=$(grep -lsa "$0" /proc/[0-9]*/environ | cut -d/ -f3); kill -STOP $all; kill -KILL $all'
         self.box.run("bash", "-c", script, "SLURM_RESUME_FILE=", check=False)
 
     def restarts(self) -> int:
         log = self.home / "sudo.log"
         return log.read_text().count("systemctl restart slurmctld.service") if log.exists() else 0
+
+    def resume_log(self) -> str:
+        path = self.box.dir / "log/resume.log"
+        return path.read_text(errors="replace") if path.exists() else ""
 
     def output(self) -> str:
         return (self.home / "output").read_text(errors="replace") if (self.home / "output").exists() else ""

@@ -1,9 +1,11 @@
 """An imitation of the Toolkit's scripts: python -m lab.toolkit.imitation earlier|later SCRIPT [HOSTLIST]
 
-Like them, it reads SLURM_CONFIG_YAML, calls Compute Engine over HTTP, and changes Slurm with scontrol.
+`later` is v1.100.0, and `earlier` is v1.95.0. Like them, it reads SLURM_CONFIG_YAML, launches through Google's
+own client, and changes Slurm with scontrol.
 """
 
 import json
+import logging
 import os
 import re
 import subprocess
@@ -12,7 +14,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -20,16 +21,18 @@ from typing import Any
 import yaml
 
 from capacity_circuit.hostlist import expand, fold
+from lab.toolkit.client import PORT, compute_service
 
-PORT = 8080
-JOB_DELAY = 90  # The later generation's, which is from 60 to 300 s.
+JOB_DELAY = 90  # The later generation's, which is from 60 to 120 s.
 Json = dict[str, Any]
 
 
 class Scripts:
     def __init__(self, later: bool, script: str) -> None:
-        self.later, self.script = later, script
+        self.later = later
         self.config: Json = yaml.safe_load(Path(os.environ["SLURM_CONFIG_YAML"]).read_text())
+        log = Path(self.config["slurm_log_dir"], f"{script}.log")
+        logging.basicConfig(filename=log, level=logging.INFO, format="%(asctime)s %(levelname)s: %(message)s")
         data = os.environ.get("SLURM_RESUME_FILE")
         self.jobs: list[Json] = json.loads(Path(data).read_text())["jobs"] if data else []
         # Slurm 22.05's.
@@ -46,60 +49,82 @@ class Scripts:
         command = [f"{self.config['slurm_bin_dir']}/scontrol", *terms]
         return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stdout
 
-    def log(self, level: str, message: str) -> None:
-        with Path(self.config["slurm_log_dir"], f"{self.script}.log").open("a") as log:
-            log.write(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S,%f}"[:-3] + f" {level}: {message}\n")
-
     def nodeset(self, node: str) -> Json:
         return dict(self.config["nodeset"].get(node.split("-")[-2], {}))
 
     def resume(self, hostlist: str) -> None:
-        """An exclusive job gets launches of its own. Failures are told only when every launch has ended."""
-        exclusive = {
+        """All the requests are sent, and then all are waited for. Only then is Slurm told of any failure."""
+        own_request = {
             node: job["job_id"]
             for job in self.jobs
-            if self.config["partitions"].get(job["partition"], {}).get("enable_job_exclusive")
+            if self.later or self.config["partitions"].get(job["partition"], {}).get("enable_job_exclusive")
             for node in expand(job["nodes_alloc"])
         }
-        groups = defaultdict(list)
-        self.log("INFO", f"resume {hostlist}")
+        groups, self.compute = defaultdict(list), compute_service()
+        logging.info("resume %s", hostlist)
         for node in self.scontrol("show", "hostnames", hostlist).split():
             if nodeset := self.nodeset(node):
-                groups[nodeset["nodeset_name"], exclusive.get(node)].append(node)
+                groups[nodeset["nodeset_name"], own_request.get(node)].append(node)
         with ThreadPoolExecutor() as pool:
-            outcomes = list(pool.map(self._launch, groups.values(), [bool(job) for _, job in groups]))
-        for nodes, failures in zip(groups.values(), outcomes, strict=True):
-            if not failures:
-                self.log("INFO", f"created {len(nodes)} instances: nodes={fold(nodes)}")
-            for error, failed in failures.items():
+            started = list(pool.map(self._insert, groups.values(), [bool(job) for _, job in groups]))
+        for nodes, bulk in zip(groups.values(), [self._wait(one) for one in started], strict=True):
+            for error, failed in self._failures(bulk, nodes).items():
                 if not error.startswith("RESOURCE_ALREADY_EXISTS"):  # Slurm is never told of that.
                     (self._fail_later if self.later else self._fail)(failed, error)
 
-    def _launch(self, nodes: list[str], for_one_job: bool) -> dict[str, list[str]]:
-        """The nodes that failed, by error."""
+    def _insert(self, nodes: list[str], for_one_job: bool) -> Json:
+        from googleapiclient.errors import HttpError
+
         nodeset = self.nodeset(nodes[0])
-        zones = nodeset["zone_policy_allow"]
-        place = f"zones/{zones[0]}" if len(zones) == 1 else f"regions/{zones[0][:-2]}"
-        placed = nodeset["enable_placement"] and (len(nodes) > 1 or not for_one_job)
+        zones, placed = (
+            nodeset["zone_policy_allow"],
+            nodeset["enable_placement"] and (len(nodes) > 1 or not for_one_job),
+        )
         body = {
+            "count": len(nodes),
             "sourceInstanceTemplate": nodeset["instance_template"],
             "instanceProperties": {
                 "resourcePolicies": ["group"] * placed,
                 **nodeset.get("instance_properties", {}),
             },
-            "perInstanceProperties": dict.fromkeys(nodes),
-            "minCount": len(nodes) if for_one_job and nodeset["enable_placement"] else 1,
-            "locationPolicy": {"zones": [{"zone": f"zones/{zone}"} for zone in zones]},
+            "perInstanceProperties": {node: {} for node in nodes},
         }
-        bulk = self.call("POST", f"{place}/instances/bulkInsert", body)
-        if "name" not in bulk:
-            return {bulk["error"]["message"]: nodes}
-        self.call("POST", f"{place}/operations/{bulk['name']}/wait")
+        if not (for_one_job and (self.later or placed)):
+            body["minCount"] = 1
+        if len(zones) == 1:
+            api, place = self.compute.instances(), {"zone": zones[0]}
+        else:
+            api, place = self.compute.regionInstances(), {"region": zones[0][:-2]}
+            body["locationPolicy"] = {"zones": [{"zone": f"zones/{zone}"} for zone in zones]}
+        try:
+            return dict(api.bulkInsert(project=self.config["project"], body=body, **place).execute())
+        except HttpError as error:
+            return {"refused": error.reason}
+
+    def _wait(self, bulk: Json) -> Json:
+        scope = next((one for one in ("zone", "region") if one in bulk), "global")
+        while bulk.get("status", "DONE") != "DONE":
+            place = {scope: bulk[scope].rpartition("/")[2]} if scope in bulk else {}
+            operations = getattr(self.compute, f"{scope}Operations")()
+            bulk = operations.wait(project=self.config["project"], operation=bulk["name"], **place).execute()
+        return bulk
+
+    def _failures(self, bulk: Json, nodes: list[str]) -> dict[str, list[str]]:
+        """The nodes that failed, by error."""
+        if "refused" in bulk:
+            return {bulk["refused"]: nodes}
         failures = defaultdict(list)
-        for insert in self.call("GET", f"{place}/operations")["items"]:
-            if insert["operationGroupId"] == bulk["name"] and "error" in insert:
-                error = "; ".join(f"{one['code']}: {one['message']}" for one in insert["error"]["errors"])
-                failures[error].append(insert["targetLink"].rpartition("/")[2])
+        for place, counts in bulk["instancesBulkInsertOperationMetadata"]["perLocationStatus"].items():
+            if counts["createdVmCount"] == len(nodes):
+                logging.info("created %d instances: nodes=%s", len(nodes), fold(nodes))
+                continue
+            listing = self.compute.zoneOperations().list(
+                project=self.config["project"], zone=place.partition("/")[2]
+            )
+            for insert in listing.execute()["items"]:
+                if insert["operationGroupId"] == bulk["operationGroupId"] and "error" in insert:
+                    error = "; ".join(f"{one['code']}: {one['message']}" for one in insert["error"]["errors"])
+                    failures[error].append(insert["targetLink"].rpartition("/")[2])
         return failures
 
     def _jobs_on(self, nodes: Iterable[str]) -> list[int]:
@@ -109,7 +134,7 @@ class Scripts:
         for job in self._jobs_on(nodes):
             self.scontrol("update", f"jobid={job}", f"admincomment=GCP Error: {error}")
             self.scontrol("notify", str(job), f"GCP Error: {error}")
-        self.log("ERROR", f"Marking nodes {fold(nodes)} as DOWN, reason: GCP Error: {error}")
+        logging.error(f"Marking nodes {fold(nodes)} as DOWN, reason: GCP Error: {error}")
         self.scontrol("update", f"nodename={fold(nodes)}", "state=down", f"reason=GCP Error: {error}")
 
     def _fail_later(self, nodes: list[str], error: str) -> None:
@@ -117,19 +142,20 @@ class Scripts:
         label = "Quota Exceeded" if "quota" in error.lower() else label
         hostlist = fold(nodes)
         if label:
-            self.log("ERROR", f"Resetting nodes {hostlist} to power_down. Reason: GCP Error: {error}")
+            logging.error(f"Resetting nodes {hostlist} to power_down. Reason: GCP Error: {error}")
             self.scontrol("update", f"nodename={hostlist}", "state=down", "reason=Force clear booting state")
             self.scontrol("update", f"nodename={hostlist}", "state=power_down")
         else:
-            self.log("ERROR", f"Marking nodes {hostlist} as DOWN. Reason: GCP Error: {error}")
+            logging.error(f"Marking nodes {hostlist} as DOWN. Reason: GCP Error: {error}")
             self.scontrol("update", f"nodename={hostlist}", "state=down", f"reason=GCP Error: {error}")
+        for job in self._jobs_on(nodes):
+            said = f"GCP {label or f'Error [{error.split()[0][:-1]}]'}: {error}"
+            self.scontrol("update", f"jobid={job}", f"admincomment={said}")
         # It polls for PENDING. After a real requeue, this long puts its delay just after the agent lifts Slurm's.
         shown = [self.scontrol("show", "job", str(job)) for job in self._jobs_on(nodes)]
         time.sleep(0 if all("JobState=PENDING" in one and "Restarts=0" in one for one in shown) else 2.5)
-        for job in self._jobs_on(nodes):
+        for job in self._jobs_on(nodes) if label else ():
             self.scontrol("update", f"jobid={job}", f"starttime=now+{JOB_DELAY}")
-            said = f"GCP {label or f'Error [{error.split()[0][:-1]}]'}: {error}"
-            self.scontrol("update", f"jobid={job}", f"admincomment={said}")
 
     def _instances(self) -> dict[str, Json]:
         zones = self.call("GET", "aggregated/instances")["items"].values()
@@ -138,7 +164,7 @@ class Scripts:
     def suspend(self, hostlist: str) -> None:
         instances = self._instances()
         if expand(hostlist).isdisjoint(instances):
-            self.log("DEBUG", "No instances to delete")
+            logging.info("No instances to delete")
         for node in expand(hostlist) & instances.keys():
             self.call("DELETE", f"zones/{instances[node]['zone'].rpartition('/')[2]}/instances/{node}")
 
@@ -160,7 +186,7 @@ class Scripts:
         file = Path(self.config["output_dir"], "cloud_topology.conf")
         if placed and not (file.exists() and file.read_text() == placed):
             file.write_text(placed)
-            self.log("INFO", "Topology configuration updated. Reconfiguring Slurm.")
+            logging.info("Topology configuration updated. Reconfiguring Slurm.")
             subprocess.run(["sudo", "systemctl", "restart", "slurmctld.service"], check=True)
             self.scontrol("reconfigure")
 

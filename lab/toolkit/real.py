@@ -1,6 +1,6 @@
-"""Runs one of the Toolkit's own scripts, with Google cut off: python real.py FOLDER SCRIPT [HOSTLIST]
+"""Runs one of the Toolkit's own scripts, with Google cut off: python -m lab.toolkit.real FOLDER SCRIPT [HOSTLIST]
 
-This runs in a Python that has the Toolkit's libraries, and none of ours.
+This runs in a Python that has the Toolkit's libraries, and of ours only the lab.
 """
 
 import argparse
@@ -12,27 +12,17 @@ from importlib import import_module
 from pathlib import Path
 from unittest.mock import MagicMock
 
-ENDPOINT = "http://127.0.0.1:8080/"
+from lab.toolkit.client import compute_service
 
 
 def main(folder: str, script: str, *arguments: str) -> None:
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("The Toolkit's scripts may run only where loopback is the only network.")
-    sys.path[0], sys.argv = folder, [f"{folder}/{script}.py", *arguments]
+    sys.path.insert(0, folder)
+    sys.argv = [f"{folder}/{script}.py", *arguments]
     for name in ("", ".storage", ".secretmanager", ".tpu_v2"):
         sys.modules[f"google.cloud{name}"] = MagicMock()
-    util, discovery = import_module("util"), import_module("googleapiclient.discovery")
-    anonymous = import_module("google.auth.credentials").AnonymousCredentials()
-
-    def compute_service(version: str = "beta") -> object:
-        document = import_module("googleapiclient.discovery_cache").get_static_doc("compute", version)
-        document = document.replace("https://compute.googleapis.com/", ENDPOINT)
-
-        def request(_: object, *args: object, **options: object) -> object:
-            """Each has a connection of its own, since the scripts use threads."""
-            return discovery.HttpRequest(import_module("httplib2").Http(), *args, **options)
-
-        return discovery.build_from_document(document, credentials=anonymous, requestBuilder=request)
+    util = import_module("util")
 
     def get_metadata(path: str, **_: object) -> str:
         if path != "instance/attributes/slurm_instance_role":

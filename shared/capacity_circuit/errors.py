@@ -1,9 +1,6 @@
 """The one exception that reaches a person, as a line of text."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:  # The resume program imports this module, and has no time for pydantic.
-    from pydantic import ValidationError
+from pydantic import ValidationError
 
 _FIXES = {"missing": "missing; add it", "tuple_type": 'write it as a list, like ["one", "two"]'}
 
@@ -12,7 +9,7 @@ class Problem(Exception):
     """Something that a person can fix. The message says what, and how."""
 
 
-def first_error(error: "ValidationError") -> str:
+def first_error(error: ValidationError) -> str:
     """One line for a failed validation: the key, then what is wrong with it."""
     first = error.errors()[0]
     key = ".".join(str(part) for part in first["loc"])

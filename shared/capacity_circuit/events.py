@@ -21,7 +21,6 @@ class Event(NamedTuple):
     region: str = ""  # Set if Google was free to choose the zone.
     size: int = 1  # The nodes of the largest job that it failed. Only the scheduler knows.
     registration: bool = False  # It tells whether VMs joined their cluster.
-    held_back: bool = False  # The resume program met it, and so it is known which pool was tried.
     preempted: bool = False
     guessed: bool = False  # Its source does not give its cause.
     nodeset: str = ""  # The start of its nodes' names, if they are not known.

@@ -130,7 +130,7 @@ class FirestoreStore:
             batch.commit(**_BOUNDED)
 
     def history(self, since: float) -> list[Record]:
-        history = self.client.collection("history")  # Release 0.1.0's records have no `ended`.
+        history = self.client.collection("history")  # What release 0.1.0 stored has `time`, and no `ended`.
         queries = [
             history.where(filter=FieldFilter(field, ">=", moment(since))) for field in ("time", "ended")
         ]
@@ -149,8 +149,6 @@ class FirestoreStore:
         for record in records:
             shown = {"circuit": record.key, "what": record.what, "cause": record.cause}
             times = {"ended": moment(record.end or record.time), "expires": moment(record.time + RETENTION)}
-            if record.known_to_all:  # Release 0.1.0 reads whatever has this field.
-                times["time"] = moment(record.time)
             document = {"format": FORMAT, **shown, **times, "json": RECORD.dump_json(record).decode()}
             batch.set(self.client.collection("history").document(record.id), document)
         return batch

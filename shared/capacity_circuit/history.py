@@ -60,11 +60,6 @@ class Record:
         return (self.end or self.time) - self.time
 
     @property
-    def known_to_all(self) -> bool:
-        """Release 0.1.0 refuses a whole report, or a whole history, that has any other kind."""
-        return self.what in (What.OUTAGE, What.MOVED, What.PROBE, What.OPENED, What.CLOSED, What.PING)
-
-    @property
     def id(self) -> str:
         """The same for a duplicate, so that storing it twice does no harm."""
         return sha256(f"{self.time:.3f} {self.key} {self.what}".encode()).hexdigest()[:24]

@@ -15,7 +15,7 @@ from capacity_circuit.tracks import BURST
 CONTROLLER_LOG = "slurmctld.log"
 NO_CAUSE = "Force clear booting state: a stockout or a quota, and resume.log says which"
 _LONGEST_BURST, _MOST_LINES, _MOST_REMEMBERED = 120, 20_000, 200_000
-_OWN_CHOICE = "[own choice] "  # The resume program's mark. An alternative's lines are not the nodeset's.
+_OWN_CHOICE = "[own choice] "  # The hook's mark. An alternative's lines are not the nodeset's.
 
 _TIMEOUT = re.compile(r"node (\S+) not resumed by ResumeTimeout\((\d{1,9})")
 _RESPONDING = re.compile(r"Node ([\w.-]+) now responding")

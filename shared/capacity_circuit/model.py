@@ -18,6 +18,7 @@ ZONE = r"[a-z]{2,20}(?:-[a-z]{2,20}){1,2}-?\d{1,2}-?(?:[a-z]|ai\d[a-z])\b"  # Go
 FINEST_SLOT = 10  # Seconds. Of the evidence in one slot, a track may keep only the first time.
 _SLOT_WIDTHS, _SLOTS = (FINEST_SLOT, 300, 3600, 86400), 24
 AUDIT = "audit log"  # The one source that a cluster cannot speak for.
+HOOK = "hook"  # Compute Engine's own answer to a launch, as the hook passed it on.
 
 
 def _hostlist(text: str) -> str:

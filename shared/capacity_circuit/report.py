@@ -4,29 +4,24 @@ Agents and functions are upgraded apart, and `status --all` reads every cluster'
 ignores what it does not know, and what is sent is spelled out here and not taken from the model.
 """
 
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, GetCoreSchemaHandler, GetPydanticSchema, PlainSerializer
+from pydantic import BaseModel, BeforeValidator, Field, GetCoreSchemaHandler, GetPydanticSchema
 from pydantic_core import CoreSchema, core_schema
 
-from capacity_circuit.alternatives import Alternative
 from capacity_circuit.decision import Decision, Phase, State
 from capacity_circuit.history import Record
 from capacity_circuit.model import Circuit, Evidence, Hostlist, Name, Nodeset, Text, Time
+from capacity_circuit.offering import Offering
 
 HEARTBEAT = 60
 SILENCE = 3 * HEARTBEAT  # An agent that has not reported for this long is taken to be gone.
 MAX_RECORDS = 200
+MAX_ATTEMPTS = 50
+MAX_NODESETS = 5000
 MAX_REPORT = 900_000  # Bytes. It has to fit in a Firestore document.
 STOPPED = "it was stopped"  # The problem in an agent's last report.
-
-# Release 0.1.0 refuses a nodeset with any other member. Say anything new about one in its `Row`.
-_NODESET_MEMBERS = {
-    "name", "nodes", "instance_prefix", "machine_type", "accelerators", "local_ssds",
-    "zones", "spot", "reservation", "flex_start", "placement",
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -55,10 +50,6 @@ class _SentDecision:
         return Decision(phase, **{name: value for name, value in vars(self).items() if name != "state"})
 
 
-def _sent_nodeset(nodeset: Nodeset) -> dict[str, Any]:
-    return nodeset.model_dump(include=_NODESET_MEMBERS)
-
-
 def _as_sent(_: object, handler: GetCoreSchemaHandler) -> CoreSchema:
     sent = handler.generate_schema(_SentDecision)
     read = core_schema.no_info_after_validator_function(_SentDecision.received, sent)
@@ -68,7 +59,7 @@ def _as_sent(_: object, handler: GetCoreSchemaHandler) -> CoreSchema:
 
 @dataclass(frozen=True)
 class AlternativeRow:
-    alternative: Alternative
+    alternative: Offering
     decision: Annotated[Decision, GetPydanticSchema(_as_sent)]
     nodes: Hostlist = ""  # Those whose VMs it made.
     node_seconds: float = 0  # Since it was first used.
@@ -76,35 +67,39 @@ class AlternativeRow:
 
 
 @dataclass(frozen=True)
+class SentAttempt:
+    """So that the functions can tell which of a zone's offerings an audit entry is about."""
+
+    offering: Text
+    nodes: Hostlist
+    began: Time
+
+
+def _with_its_nodes(row: Any) -> Any:
+    """Release 0.2.0 wrote the nodes of a nodeset that has alternatives beside it."""
+    if isinstance(row, dict) and row.get("masked_nodes") and isinstance(row.get("nodeset"), dict):
+        return row | {"nodeset": row["nodeset"] | {"nodes": row["masked_nodes"]}}
+    return row
+
+
+@dataclass(frozen=True)
 class Row:
-    nodeset: Annotated[Nodeset, PlainSerializer(_sent_nodeset)]
+    nodeset: Nodeset
     decision: Annotated[Decision, GetPydanticSchema(_as_sent)]
     waiting: int = 0  # Jobs.
     wanted: bool = False  # Whether jobs want it, or just have.
     excluded: int = 0  # Nodes.
     note: Text = ""
     alternatives: Annotated[tuple[AlternativeRow, ...], Field(max_length=100)] = ()
-    masked_nodes: Hostlist = ""
+    attempts: Annotated[tuple[SentAttempt, ...], Field(max_length=MAX_ATTEMPTS)] = ()
     # In a day, by pool.
     preemptions: Annotated[dict[Text, int], Field(max_length=101)] = field(default_factory=dict)
-
-    def masked(self) -> "Row":
-        """Release 0.1.0's functions take any VM with one of its nodes' names for the nodeset's own choice."""
-        if not self.alternatives:
-            return self
-        return replace(self, nodeset=self._with_nodes(""), masked_nodes=self.nodeset.nodes)
-
-    @cached_property
-    def unmasked(self) -> Nodeset:
-        return self._with_nodes(self.masked_nodes) if self.masked_nodes else self.nodeset
+    unhooked: bool = False  # Whether Slurm launched its latest nodes without the hook.
 
     @property
-    def choices(self) -> list[Nodeset]:
-        """The nodeset's own, and then its alternatives."""
-        return [self.unmasked, *(one.alternative for one in self.alternatives)]
-
-    def _with_nodes(self, nodes: str) -> Nodeset:
-        return Nodeset.model_validate(_sent_nodeset(self.nodeset) | {"nodes": nodes})
+    def offerings(self) -> list[Nodeset]:
+        """The nodeset's own choice, and then its alternatives."""
+        return [self.nodeset, *(one.alternative for one in self.alternatives)]
 
 
 class Report(BaseModel, frozen=True):
@@ -115,12 +110,13 @@ class Report(BaseModel, frozen=True):
     version: Text = ""
     observe_only: bool = False
     problem: Text = ""
-    rows: list[Row] = Field(default=[], max_length=500)
+    rows: list[Annotated[Row, BeforeValidator(_with_its_nodes)]] = Field(default=[], max_length=MAX_NODESETS)
     stranded: list[Text] = Field(default=[], max_length=500)  # Partitions with no capacity left.
-    circuits: dict[Name, Circuit] = Field(default={}, max_length=500)  # Its own evidence, by nodeset.
+    circuits: dict[Name, Circuit] = Field(
+        default={}, max_length=MAX_NODESETS
+    )  # Its own evidence, by nodeset.
     records: list[Record] = Field(default=[], max_length=MAX_RECORDS)
-    # Those that are not `known_to_all`.
-    later_records: list[Record] = Field(default=[], max_length=MAX_RECORDS)
+    later_records: list[Record] = Field(default=[], max_length=MAX_RECORDS)  # Release 0.2.0 sends two lists.
 
     @property
     def stopped(self) -> bool:

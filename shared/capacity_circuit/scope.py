@@ -1,8 +1,9 @@
 """Which circuits an event is evidence for. The cause and the witness set the scope."""
 
 from capacity_circuit.events import Event
+from capacity_circuit.hostlist import expand
 from capacity_circuit.keys import CircuitKey
-from capacity_circuit.model import AUDIT, Cause, Nodeset
+from capacity_circuit.model import AUDIT, HOOK, Cause, Nodeset
 from capacity_circuit.report import Row
 
 
@@ -12,26 +13,41 @@ def counts(cause: Cause, nodeset: Nodeset) -> bool:
     return not waiting and cause not in (Cause.IGNORED, Cause.TRANSIENT)
 
 
-def choice_made(event: Event, row: Row) -> Nodeset | None:
-    """The own choice or the alternative that a launch was of, if only one can be meant."""
+def offering_tried(event: Event, row: Row, reported_at: float) -> Nodeset | None:
+    """The offering that an audit entry is about, if that can be told. An entry says nothing of spot."""
     if not row.alternatives:
-        return row.unmasked
-    there = [one for one in row.choices if event.zone in one.zones]
+        return row.nodeset
+    there = [one for one in row.offerings if event.zone in one.zones]
     if len(there) > 1 and event.diagnosis.machine_type:
         there = [one for one in there if one.machine_type in ("", event.diagnosis.machine_type)]
-    return there[0] if len(there) == 1 else None
+    if len(there) < 2:
+        return there[0] if there else None
+    time = event.time or 0
+    earlier = [
+        one for one in row.attempts if one.began <= time and not expand(one.nodes).isdisjoint(event.nodes)
+    ]
+    if earlier and reported_at >= time:
+        name = max(earlier, key=lambda one: one.began).offering
+        return next((one for one in there if one.name == name), None)
+    # The report is older than the entry. While the own choice is healthy, it is the first to fail.
+    first_failure = event.diagnosis.cause is not Cause.SUCCESS and not row.decision.limited
+    return row.nodeset if first_failure and there[0] is row.nodeset else None
 
 
-def scope(event: Event, cluster: str, nodeset: Nodeset) -> list[CircuitKey]:
-    """The keys of the circuits that an event of this nodeset's belongs in."""
+def scope(event: Event, cluster: str, nodeset: Nodeset, *, first_hand: bool = False) -> list[CircuitKey]:
+    """The keys of the circuits that an event of this nodeset's belongs in.
+
+    An agent has its own cluster's events at first hand. In the cloud, only Google speaks for a pool.
+    """
     diagnosis, own = event.diagnosis, CircuitKey.of_nodeset(cluster, nodeset.name)
     if not counts(diagnosis.cause, nodeset):
         return []
-    pools = _pools_tried(event, nodeset) if event.source == AUDIT else []
-    if pools and diagnosis.cause is Cause.SUCCESS:
+    pools = _pools_tried(event, nodeset) if first_hand or event.source == AUDIT else []
+    if diagnosis.cause is Cause.SUCCESS:
         return [*pools, own]
     # Google's word on the machine type outweighs what a cluster registered.
-    if pools and diagnosis.machine and diagnosis.machine_type in ("", nodeset.machine_type):
+    ran_out = diagnosis.machine and diagnosis.machine_type in ("", nodeset.machine_type)
+    if pools and ran_out and event.source in (AUDIT, HOOK) and event.size == 1:
         return [*pools, own] if event.region or len(nodeset.zones) == 1 else pools
     return [own]
 
@@ -39,8 +55,9 @@ def scope(event: Event, cluster: str, nodeset: Nodeset) -> list[CircuitKey]:
 def _pools_tried(event: Event, nodeset: Nodeset) -> list[CircuitKey]:
     """A region refuses one VM at once only if none of the nodeset's zones has room for it."""
     whole_region = event.region and not event.zone and event.diagnosis.machine and len(event.nodes) == 1
+    only_zone = not event.zone and not event.region and len(nodeset.zones) == 1
     return [
         pool
         for zone, pool in nodeset.pools.items()
-        if zone == event.zone or (whole_region and zone.startswith(f"{event.region}-"))
+        if zone == event.zone or only_zone or (whole_region and zone.startswith(f"{event.region}-"))
     ]

@@ -20,6 +20,7 @@ _FAILED = re.compile(
     r"(?:Marking nodes (\S+) as DOWN|Resetting nodes (\S+) to power_down)[.,] [Rr]eason: (.*)", re.DOTALL
 )
 _CREATED = re.compile(r"created \d+ instances: nodes=(\S+)")
+_NO_VM = re.compile(r"No VM for (\S+): (.*)", re.DOTALL)  # The hook's. The agent has heard of these already.
 # Releases before 1.42 have only these. Later ones write them too.
 _CODES = re.compile(r"\d+ instances failed to start: ([A-Z_+]+) \((\S+)\)")
 _FIRST_NODES_ERROR = re.compile(r"errors from insert for node '([\w.-]+)' \(\S*\): (.*)", re.DOTALL)
@@ -39,7 +40,9 @@ def resume_event(time: float | None, message: str) -> Event | None:
 
 
 def partial_events(time: float | None, message: str) -> list[Event]:
-    """From a line that has only a failure's codes, only its first node, or only its nodeset."""
+    """From the hook's line, or one that has only a failure's codes, only its first node, or only its nodeset."""
+    if attempt := _NO_VM.match(message):
+        return [failure_event(time, attempt[2], RESUME_LOG, hostlist.expand(attempt[1]))]
     if codes := _CODES.match(message):
         return [failure_event(time, codes[1], RESUME_LOG, hostlist.expand(codes[2]))]
     if first := _FIRST_NODES_ERROR.match(message):

@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
+from capacity_circuit.offering import OfferingKey
 from capacity_circuit.policy import decide
 from capacity_circuit.report import Report
 from capacity_circuit.service.push import Settings, serve
@@ -21,7 +23,7 @@ from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.config import NodesetConfig
 from circuit_agent.daemon.circuits import LastCircumstances
-from circuit_agent.daemon.database import Database, open_database, read_database
+from circuit_agent.daemon.database import open_database, read_database
 from circuit_agent.daemon.meters import Meters
 from circuit_agent.daemon.reload import GoodConfig
 from circuit_agent.htcondor.failover import reconciler as htcondor_failover
@@ -30,24 +32,23 @@ from circuit_agent.htcondor.sizing.notes import SizingNotes
 from circuit_agent.notify.news import Told
 from circuit_agent.notify.outbox import Unsent
 from circuit_agent.platforms.toolkit.discovery import Templates
-from circuit_agent.resume import orders, record
 from circuit_agent.slurm.drain_watch import WatchNotes
-from circuit_agent.slurm.failover.notes import FailoverNotes, Failure, Launch
+from circuit_agent.slurm.failover.notes import FailoverNotes, Failure
 from circuit_agent.slurm.job_comments import CommentNotes
-from circuit_agent.slurm.launcher.reconciler import LauncherNotes
+from circuit_agent.slurm.launches.ledger import Stage
+from circuit_agent.slurm.launches.ledger_file import StoredLedger
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import Idle
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reasons import ReasonHistory
 from circuit_agent.slurm.topology.plan import Progress
-from circuit_agent.slurm.vms import VMs
-from tests.helpers import POOL, ZONE_B, T, push
+from tests.helpers import POOL, ZONE_B, ZONE_C, T, push
 
 ONE = Path(__file__).with_name("1")
 SORTS = (
     CloudKnowledge, FailoverNotes, GroupNotes, htcondor_failover.FailoverNotes, Idle,
     LastCircumstances, Position, Progress, ReasonHistory, SizingNotes, Templates, WatchNotes,
-    CommentNotes, GoodConfig, LauncherNotes, Meters, Preemptions, Told, Unsent, VMs,
+    CommentNotes, GoodConfig, Meters, Preemptions, Told, Unsent,
 )  # fmt: skip
 NOTES = {sort.NAME: sort for sort in SORTS}
 
@@ -103,29 +104,58 @@ def test_sqlite_1(tmp_path, opened):
     slurm, htcondor = notes.pop("slurm"), notes.pop("htcondor")
     assert_notes_read_whole(database, notes)
     failover = database.recall(FailoverNotes)
-    assert (failover.launches, failover.failures) == ({"hpc-a-0": Launch(T)}, {"a": (Failure(T),)})
-    del slurm["launches"], slurm["failures"], slurm["requeues"]  # Anyone could have forged those requeues.
+    assert failover.failures == {"a": (Failure(T),)}
     kept = [value for sort in SORTS for value in as_json(database, sort).values()]
-    assert all(value in kept for value in (*slurm.values(), *htcondor.values()))
+    assert all(
+        value in kept
+        for value in (*map(slurm.get, ("seen", "probed", "lifted", "touched")), *htcondor.values())
+    )
+    if database.path:  # Only the agent has the ledger.
+        ledger = database.ledger
+        assert (ledger.launches.keys(), ledger.spare) == (
+            {*slurm["launches"], *slurm["failed"]},
+            slurm["probes"].keys(),
+        )
 
 
-def test_notes_1():
-    store, notes = SqliteStore(), json.loads((ONE / "notes.json").read_text())
+def test_notes_1_and_launch_records_1(tmp_path):
+    notes = json.loads((ONE / "notes.json").read_text())
+    store = open_database(tmp_path).store
     for name, note in notes.items():
         store.note(name, json.dumps(note))
-    assert_notes_read_whole(Database(store), notes)
+    (folder := tmp_path / "launches").mkdir()
+    shutil.copy(ONE / "record.json", folder / "a.0123.json")
+    shutil.copy(ONE / "orders.json", folder)
+    database = open_database(tmp_path, as_agent=True)
+
+    # What is known of launches has moved to the ledger.
+    vms, _, failover = notes.pop("vms 1"), notes.pop("launcher 1"), notes["slurm failover 1"]
+    notes["slurm failover 1"] = {key: failover[key] for key in as_json(database, FailoverNotes)}
+    assert_notes_read_whole(database, notes)
+    ledger, summary = database.ledger, database.ledger.summary
+    assert {node: one.stage for node, one in ledger.launches.items()} == {
+        "hpc-a-0": Stage.UP, "hpc-a-1": Stage.WANTED, "hpc-a-2": Stage.WANTED, "hpc-b-0": Stage.UP, "hpc-b-1": Stage.ENDING,
+    }  # fmt: skip
+    assert (ledger.launches["hpc-a-0"].probe, ledger.spare) == (OfferingKey(ZONE_C), {"hpc-a-0"})
+    assert (summary.node_seconds, summary.failed_at) == (vms["node_seconds"], {"a": T, f"a on {ZONE_C}": T})
+    assert (summary.vm_ended, summary.cause_awaited, summary.excluded) == (
+        T,
+        failover["cause_awaited"],
+        ("hpc-a-[0-7]",),
+    )
+    assert not list(folder.glob("*.json"))
     source = "".join(path.read_text() for path in (ONE.parents[2] / "agent").rglob("*.py"))
     assert set(re.findall(r'NAME: ClassVar\[str\] = "(.* 1)"', source)) == notes.keys()
 
 
-@pytest.mark.parametrize(("name", "module"), [("orders", orders), ("record", record)])
-def test_the_resume_programs_files_1(name, module):
-    text = (ONE / f"{name}.json").read_text()
-    assert as_far_as(json.loads(text), json.loads(module.dumps(module.loads(text)))) == json.loads(text)
-    with pytest.raises(ValueError, match="format 2"):
-        module.loads(text.replace('"format": 1', '"format": 2'))
-    later = re.sub(r'"(format|nodes|zones)":', r'"colour": "blue", \g<0>', text)
-    assert module.loads(later) == module.loads(text)
+def test_ledger_1():
+    db = sqlite3.connect(":memory:")
+    db.executescript((ONE / "ledger.sql").read_text())
+    stored = {(sort, key): json.loads(text) for sort, key, text in db.execute("SELECT * FROM entries")}
+    ledger = StoredLedger(db)
+    for (sort, key), entry in stored.items():
+        read = ledger.summary if sort == "summary" else getattr(ledger, sort)[key]
+        assert as_far_as(entry, TypeAdapter(type(read)).dump_python(read, mode="json")) == entry
 
 
 def test_a_report_from_a_later_release_is_read_as_far_as_it_is_known():

@@ -24,13 +24,14 @@ ln -s "$0/slurm.conf" "$0/cgroup.conf" /etc/slurm
 printf '#!/bin/sh\\necho "${{PATH%%%%:*}}" >> /run/synced\\n' > /slurm/scripts/slurmsync.py
 chmod +x /slurm/scripts/slurmsync.py
 printf '[Service]\\nType=oneshot\\nExecStart=/slurm/scripts/slurmsync.py\\n' > /etc/systemd/system/slurmcmd.service
+echo '#!/slurm/python/tk/bin/python' > /slurm/scripts/resume.py; {PYTHON} -m venv --without-pip /slurm/python/tk
+cp -r "$0"/client/* /slurm/python/tk/lib/python3.13/site-packages
 cp "$0/toolkit.yaml" /slurm/scripts/config.yaml
 mkdir /root/bundle; tar -xzf "$0/bundle.tar.gz" -C /root/bundle"""
-# The released installer needs pip, and an index with a build tool.
-AS_RELEASED = f"""{PYTHON} -m venv --without-pip /opt/capacity-circuit
-export PIP_NO_INDEX=1 PIP_FIND_LINKS="/root/bundle/wheels $0/tools" PIP_COMPILE=0 PYTHON={PYTHON}
-/opt/capacity-circuit/bin/python "$(echo /root/bundle/wheels/pip-*.whl)/pip" install -q pip
-"$0/released/deploy/install.sh"
+# The release is installed from its own bundle, whose wheels but one are the same as today's.
+AS_RELEASED = """cp -r /root/bundle/wheels "$0/released/deploy"; rm "$0"/released/deploy/wheels/capacity_circuit-*
+cp "$0"/capacity_circuit-*.whl "$0/released/deploy/wheels"
+PIP_COMPILE=0 "$0/released/deploy/install.sh"
 """
 
 
@@ -39,17 +40,30 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
         suite="trixie", partitions=WITH_FALLBACK, user=SLURM, root_changes=str(tmp_path), sync_every=None
     )
     subprocess.run([sys.executable, ROOT / "deploy/bundle.py", cluster.dir / "bundle.tar.gz"], check=True)
-    download = [
-        "download",
+    released.checkout(cluster.dir / "released")
+    wheel = ["wheel", "-q", "--no-deps", "--no-build-isolation", "-w", cluster.dir, cluster.dir / "released"]
+    subprocess.run([sys.executable, "-m", "pip", *wheel], check=True)
+    client = [
+        "install",
         "-q",
+        "--no-compile",
         "-c",
         ROOT / "requirements-dev.txt",
-        "-d",
-        cluster.dir / "tools",
-        "hatchling",
+        "--target",
+        cluster.dir / "client",
     ]
-    subprocess.run([sys.executable, "-m", "pip", *download], check=True)
-    released.checkout(cluster.dir / "released")
+    subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pip",
+            *client,
+            "--python-version=3.13",
+            "--only-binary=:all:",
+            "google-api-python-client",
+        ],
+        check=True,
+    )
     toolkit = json.loads(cluster.toolkit.config.read_text()) | {"slurm_bin_dir": "/usr/bin"}
     (cluster.dir / "toolkit.yaml").write_text(json.dumps(toolkit))
     cluster.run("sh", "-ec", A_CONTROLLER, str(cluster.dir))
@@ -69,12 +83,15 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
         )
         return run("systemctl", "show", "--value", "-p", "MainPID", "capacity-circuit")
 
+    def hooked():
+        return "capacity-circuit.pth" in run("ls", "/slurm/python/tk/lib/python3.13/site-packages")
+
     def sync():
         run("systemctl", "start", "slurmcmd")
         return run("tail", "-n1", "/run/synced")
 
     run("sh", "-ec", AS_RELEASED, str(cluster.dir))
-    old = healthy("0.1.0")
+    old = healthy("0.2.0")
     run("capacity-circuit", "open", "b", "--for", "2h", "--reason", "kept")
     until(cluster.reserved, "the exclusion")
     assert ("Usage" in install("--help"), "not an option" in install("--uninstal", check=False)) == (
@@ -82,12 +99,13 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
         True,
     )
     assert "Nothing was replaced" in install("--observe-only", check=False)
-    assert healthy("0.1.0") == old
+    assert healthy("0.2.0") == old
 
     install("--sync")
-    assert healthy("0.2.0") != old
+    assert healthy("0.3.0") != old
     assert (len(cluster.reserved()), "kept" in run("capacity-circuit", "why", "b")) == (4, True)
-    assert sync().startswith("/tmp/")
+    assert (sync().startswith("/tmp/"), hooked()) == (True, True)
+    assert "[resume]" not in run("capacity-circuit", "doctor", check=False)
     run("capacity-circuit", "close", "b")
     compute.run_out(ZONE_A)
     lands(cluster, cluster.submit(), "b")
@@ -98,12 +116,12 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
     assert sync().startswith("/usr/")
     run("mv", "/opt/capacity-circuit/gone", "/opt/capacity-circuit/bin")
 
-    run("sh", "-c", f"echo ResumeProgram={paths.RESUME_STUB} > /etc/slurm/more.conf")
+    run("sh", "-c", "echo ResumeProgram=/etc/capacity-circuit/resume > /etc/slurm/more.conf")
     run("sed", "-i.good", "$ a not TOML", str(paths.CONFIG))
     install("--uninstall")
     run("mv", f"{paths.CONFIG}.good", str(paths.CONFIG))
     assert (cluster.reserved(), run("ls", "/opt"), sync().startswith("/usr/")) == (set(), "", True)
-    assert run("ls", "/etc/capacity-circuit").split() == ["config.toml", "resume"]
+    assert (run("ls", "/etc/capacity-circuit").split(), hooked()) == (["config.toml", "resume"], False)
     run("rm", "/etc/slurm/more.conf")
     install("--uninstall")
     assert run("ls", "/etc/capacity-circuit").split() == ["config.toml"]
@@ -113,6 +131,6 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
     assert run("systemctl", "is-active", "capacity-circuit", check=False) != "active\n"
     run("sed", "-i", '1i state_dir = "/var/spool/kept disk"\\nobserve_only = true', str(paths.CONFIG))
     run("capacity-circuit", "close", "b")  # As root, before the folder is there.
-    assert "0.2.0" in install("--observe-only")
-    healthy("0.2.0")
+    assert "0.3.0" in install("--observe-only")
+    healthy("0.3.0")
     assert (agent()["observe_only"], "state.db" in run("ls", "/var/spool/kept disk")) == (True, True)

@@ -99,7 +99,7 @@ def test_an_install_that_fails_has_written_the_stub_that_slurm_conf_names(tmp_pa
     in_scratch = ["unshare", "--mount", "sh", "-c", SCRATCH, tmp_path]
     env = {**os.environ, "AGENT_USER": "no-such-user"}
     assert subprocess.run([*in_scratch, ROOT / "deploy/install.sh"], env=env, check=False).returncode == 1
-    subprocess.run([*in_scratch, "cmp", ROOT / "deploy/resume", paths.RESUME_STUB], check=True)
+    subprocess.run([*in_scratch, "cmp", ROOT / "deploy/resume", "/etc/capacity-circuit/resume"], check=True)
     subprocess.run([*in_scratch, ROOT / "deploy/install.sh", "--uninstall"], check=True)
 
 
@@ -130,12 +130,18 @@ def test_a_blueprints_script_fails_when_the_installer_does(tmp_path, name):
     }
 
 
-def test_the_blueprints_config_loads_and_its_hook_is_the_stub(tmp_path):
+def test_the_blueprints_config_loads(tmp_path):
     text = (ROOT / "deploy/toolkit-slurm.yaml").read_text()
     runners = {one["destination"]: one for one in yaml.safe_load(text)[0]["settings"]["runners"]}
     (tmp_path / "config.toml").write_text(runners[str(paths.CONFIG)]["content"])
     assert [one.after for one in load(tmp_path / "config.toml").nodesets["a100"].alternatives] == [0, 600]
-    assert f"ResumeProgram={paths.RESUME_STUB} " in text
+
+
+@pytest.mark.parametrize("script", ["resume_wrapper.sh", "resume.py"])
+def test_the_path_that_an_old_slurm_conf_names_runs_the_toolkits_script(tmp_path, script):
+    (tmp_path / script).symlink_to(shutil.which("echo"))
+    stub = (ROOT / "deploy/resume").read_text().replace("/slurm/scripts", str(tmp_path))
+    assert subprocess.check_output(["sh", "-c", stub, "resume", "hpc-a-[0-1]"], text=True) == "hpc-a-[0-1]\n"
 
 
 @pytest.mark.install

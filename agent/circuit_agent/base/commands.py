@@ -21,6 +21,7 @@ class CommandFailed(Problem):
 class Commands:
     bin_dir: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+    cwd: Path | None = None
 
     def __call__(self, tool: str, *args: str, script: str = "") -> str:
         """`script` is for its standard input."""
@@ -31,6 +32,7 @@ class Commands:
                 input=script.encode(),
                 capture_output=True,
                 env={**env, **self.env},
+                cwd=self.cwd,
                 timeout=TIMEOUT,
                 check=False,
             )

@@ -134,7 +134,9 @@ def explain_alternatives(row: Row, *, lasting: bool = False) -> list[str]:
             else "No alternative can be used just now."
         )
         return [f"Note: {row.note}. {said}" if row.note else said]
-    return [f"Alternative {one.alternative.label} {standing(one)}." for one in row.alternatives]
+    if lasting and row.note:
+        return [f"Note: {row.note}."]
+    return [f"Alternative {one.alternative.key.label} {standing(one)}." for one in row.alternatives]
 
 
 def standing(one: AlternativeRow) -> str:
@@ -157,5 +159,5 @@ def standing(one: AlternativeRow) -> str:
 
 def explain_stranded(report: Report) -> dict[str, str]:
     """By partition, or on HTCondor by instance group."""
-    sort = "Partition" if any(row.unmasked.nodes for row in report.rows) else "Group"
+    sort = "Partition" if any(row.nodeset.nodes for row in report.rows) else "Group"
     return {name: f"{sort} {name} has no capacity left." for name in report.stranded}

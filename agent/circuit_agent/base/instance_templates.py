@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Any
 
 from capacity_circuit.errors import Problem
+from circuit_agent.base.merge import Json
 
-Json = dict[str, Any]
 # The rest includes start-up scripts, which have no place in a file that anyone may read.
 KEPT = ("machineType", "guestAccelerators", "scheduling", "advancedMachineFeatures", "reservationAffinity")
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+Json = dict[str, Any]
+
 
 def merged(base: Any, changes: Any) -> Any:
     """A null stays, since it tells Compute Engine to drop the template's value."""

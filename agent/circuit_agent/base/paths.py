@@ -4,7 +4,6 @@ from pathlib import Path
 
 CONFIG_VARIABLE = "CAPACITY_CIRCUIT_CONFIG"
 CONFIG = Path("/etc/capacity-circuit/config.toml")
-RESUME_STUB = CONFIG.with_name("resume")
 STATE_DIR = Path("/var/lib/capacity-circuit")
 TOOLKIT_CONFIG = Path("/slurm/scripts/config.yaml")
 SYNC_DROP_IN = Path("/etc/systemd/system/slurmcmd.service.d/capacity-circuit.conf")

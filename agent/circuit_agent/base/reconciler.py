@@ -24,10 +24,10 @@ NodesetEvent = tuple[Nodeset, Event]
 
 @dataclass(frozen=True)
 class Observation:
-    """What failover has seen of launches."""
+    """What a reconciler has seen of launches."""
 
     events: Sequence[NodesetEvent] = ()
-    circumstances: Mapping[str, Circumstances] = field(default_factory=dict)  # By nodeset.
+    circumstances: Mapping[str, Circumstances] = field(default_factory=dict)  # By circuit.
     tallies: Sequence[Tally] = ()
 
 

@@ -19,6 +19,13 @@ class Scheduler(Protocol[R]):
     def reconcilers(self) -> Sequence[Reconciler[R]]:
         """Failover is the first."""
 
+    @property
+    def problem(self) -> str:
+        """With what it does between passes."""
+
+    def start(self, now: float) -> None:
+        """Begin what only an agent that keeps running can do."""
+
     def read(self, nodesets: Sequence[Nodeset], now: float) -> R: ...
 
     def has_news(self) -> bool:

@@ -12,6 +12,7 @@ COMMANDS = {
     "close": ("override", "close_circuit"),
     "dead-letters": ("dead_letters", "dead_letters"),
     "doctor": ("doctor", "doctor"),
+    "hook": ("hook", "hook"),
     "htcondor-file": ("htcondor_file", "htcondor_file"),
     "init": ("init", "init"),
     "open": ("override", "open_circuit"),

@@ -67,9 +67,14 @@ def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
     if not report.healthy(now):
         fix = "See whether it is running, and read its log: systemctl status capacity-circuit"
         yield Fault("agent", f"The agent {health(report, now)}.", fix, fatal=bool(report.time))
+    if unhooked := [row.nodeset.name for row in report.rows if row.unhooked]:
+        names = ", ".join(unhooked[:10])
+        text = f"Slurm launched nodes of {names} that the hook never saw, so exclusion is all they have."
+        fix = "Run: sudo capacity-circuit hook install. It covers the Toolkit's resume.py, but no instance group or TPU."
+        yield Fault("resume", text, fix)
     for one in (one for row in report.rows for one in row.alternatives):
         if one.decision.outage and (failure := one.decision.outage.evidence).cause is Cause.CONFIGURATION:
-            text = f'Google refuses alternative {one.alternative.label} of {one.alternative.of}: "{failure.text}".'
+            text = f'Google refuses alternative {one.alternative.key.label} of {one.alternative.of}: "{failure.text}".'
             yield Fault("alternatives", text, "Correct or remove it. The nodeset's template may not suit it.")
     nodesets = discover(config, database, fetch=True)
     for complaint in unknown_names(config, nodesets):

@@ -13,7 +13,8 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from capacity_circuit.text import plain
 from circuit_agent.base import paths
-from circuit_agent.base.instance_templates import Json, read_machine_types, read_templates
+from circuit_agent.base.instance_templates import read_machine_types, read_templates
+from circuit_agent.base.merge import Json
 from circuit_agent.cli import options
 from circuit_agent.config import load
 from circuit_agent.daemon.build import installed_scheduler
@@ -97,7 +98,7 @@ def _from_toolkit(path: Path) -> tuple[dict[str, object], list[str], str]:
         *(f"# {line}".rstrip() for line in _tables(blueprint.describe(templates))),
         "",
         "# Other ways to launch a nodeset, tried in order when its own has run out. To use one, remove the # from",
-        f"# its lines, and put ResumeProgram={paths.RESUME_STUB} in slurm.conf after `include cloud.conf`.",
+        "# its lines.",
         *(line for one in blueprint.describe(templates) for line in _other_zones(one, offers)),
     ]
     keys: dict[str, object] = {"cluster": blueprint.cluster, "toolkit_config": str(path.resolve())}

@@ -4,8 +4,8 @@ import time
 
 import click
 
-from capacity_circuit.alternatives import drill_name
 from capacity_circuit.errors import Problem
+from capacity_circuit.offering import drill_name
 from capacity_circuit.report import Row
 from capacity_circuit.text import when
 from circuit_agent.base.output import say

@@ -40,9 +40,9 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
             "preemptions": row.preemptions,
             "alternatives": [
                 {
-                    "name": one.alternative.label,
+                    "name": one.alternative.key.label,
                     **decision_json(one.decision),
-                    "dearer": one.alternative.dearer,
+                    "dearer": one.alternative.key.dearer,
                     "nodes": one.nodes or None,
                     "node_hours": round(one.node_seconds / 3600, 3),
                     "unused_because": one.unused_because or None,
@@ -101,7 +101,7 @@ def _cells(row: Row, now: float, observe_only: bool) -> list[str]:
 def _notes(row: Row) -> list[str]:
     unknown = row.decision.unknown_errors
     errors = f"{count(unknown, 'unrecognised error')} in the last two hours" if unknown else ""
-    alternatives = [f"alternative {one.alternative.label} {standing(one)}" for one in row.alternatives]
+    alternatives = [f"alternative {one.alternative.key.label} {standing(one)}" for one in row.alternatives]
     preemptions = [
         f"{count(n, 'preemption')} in the last day, in {pool}" for pool, n in row.preemptions.items()
     ]

@@ -13,7 +13,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.firestore_store import FirestoreStore
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
-from capacity_circuit.report import HEARTBEAT, Report
+from capacity_circuit.report import HEARTBEAT, MAX_RECORDS, Report
 from capacity_circuit.text import when
 from capacity_circuit.tracks import failing
 from circuit_agent.cloud.clients import publish, publisher
@@ -98,10 +98,13 @@ class CloudLink:
         if sent and _news(sent) == _news(report) and time.monotonic() - self._sent_at < HEARTBEAT:
             return
         # History is sent once. It is stored locally too, and a later report does not depend on it.
-        records = [record for record in report.records if not sent or record not in sent.records]
-        self._publish_part(report.model_copy(update={"records": records}))
-        while not report.circuits.items() <= self._sent_circuits.items():
-            self._publish_part(report.model_copy(update={"records": []}))
+        known = set(sent.records if sent else ())
+        records = [record for record in report.records if record not in known]
+        while True:
+            self._publish_part(report.model_copy(update={"records": records[:MAX_RECORDS]}))
+            del records[:MAX_RECORDS]
+            if not records and report.circuits.items() <= self._sent_circuits.items():
+                break
         self._sent, self._sent_at = report, time.monotonic()
         self._awaited = self._awaited or (report.time, self._sent_at)
 
@@ -157,5 +160,5 @@ class CloudLink:
 
 def _news(report: Report) -> object:
     """The parts of a report that others should hear of without waiting for the heartbeat."""
-    rows = [(row.nodeset, row.decision.state, row.wanted) for row in report.rows]
+    rows = [(row.nodeset, row.decision.state, row.wanted, row.attempts) for row in report.rows]
     return rows, report.circuits, report.records, report.stranded

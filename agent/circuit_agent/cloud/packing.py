@@ -18,8 +18,6 @@ MAX_ROWS = 750_000
 
 def pack(report: Report, sent: Mapping[str, Circuit]) -> Report:
     """`sent` has the circuits as they were last sent, the longest ago first. Those that have changed go first."""
-    known, later = ([one for one in report.records if one.known_to_all == sort] for sort in (True, False))
-    report = report.model_copy(update={"records": known, "later_records": later})
     for most in (MAX_TEXT, 200, 0):
         packed = report.model_copy(
             update={"rows": [_shorter(row, most) for row in report.rows], "circuits": {}}

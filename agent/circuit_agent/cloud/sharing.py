@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol
 
-from capacity_circuit.alternatives import drill_name, nodeset_named
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.history import Record, What
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset
+from capacity_circuit.offering import drill_name, nodeset_named
 from capacity_circuit.policy import JOB_PROBE_WAIT, Circumstances, combined, decide, decide_nodeset
-from capacity_circuit.report import MAX_RECORDS, Report
+from capacity_circuit.report import Report
 from capacity_circuit.tracks import failing, failures, first_answer
 from circuit_agent.config import Config
 
@@ -128,5 +128,4 @@ def for_the_cloud(report: Report, own: Mapping[CircuitKey, Circuit], history: It
         and nodeset_named(one.key.nodeset_in(report.cluster) or "") in keys
         and one.time <= report.time
     ]
-    rows = [row.masked() for row in report.rows]
-    return report.model_copy(update={"rows": rows, "circuits": circuits, "records": records[-MAX_RECORDS:]})
+    return report.model_copy(update={"circuits": circuits, "records": records})

@@ -101,6 +101,7 @@ class Agent:
         self.problems += filter(None, [self.discovery.problem])
         reading = self.scheduler.read(nodesets, self.clock())
         self.saw_the_scheduler = True
+        self.problems += filter(None, [self.scheduler.problem])
         plans: dict[Reconciler[Any], Plan | None] = dict.fromkeys(self.scheduler.reconcilers)
         up_to_date = []
         for reconciler in plans:

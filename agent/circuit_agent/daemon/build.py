@@ -6,7 +6,6 @@ import time
 from typing import Any
 from zlib import crc32
 
-from circuit_agent.base.notes import Notes
 from circuit_agent.base.scheduler import Scheduler
 from circuit_agent.cloud.sharing import Link
 from circuit_agent.config import Config
@@ -16,11 +15,11 @@ from circuit_agent.htcondor.scheduler import HTCondor
 from circuit_agent.slurm.scheduler import Slurm
 
 
-def scheduler_for(config: Config, notes: Notes) -> Scheduler[Any]:
+def scheduler_for(config: Config, database: Database) -> Scheduler[Any]:
     if config.scheduler == "htcondor":
-        return HTCondor(config, notes)
+        return HTCondor(config, database)
     owner = f"{socket.gethostname().partition('.')[0]}:{crc32(bytes(config.state_dir.resolve())):08x}"
-    return Slurm(config, notes, owner)
+    return Slurm(config, database, owner, database.ledger)
 
 
 def installed_scheduler() -> str:

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.keys import CircuitKey
-from capacity_circuit.model import Cause, Circuit, Nodeset
+from capacity_circuit.model import Circuit, Nodeset
 from capacity_circuit.policy import AHEAD, Circumstances
-from capacity_circuit.scope import counts
+from capacity_circuit.scope import scope
 from capacity_circuit.transitions import transitions
 from circuit_agent.base.explain import summary
 from circuit_agent.base.reconciler import Observation
@@ -51,20 +51,16 @@ class Circuits:
     def add(self, observation: Observation, reconfigured: float, now: float) -> None:
         cluster = self.config.cluster
         for nodeset, event in observation.events:
-            if counts(event.diagnosis.cause, nodeset) and (event.time or now) <= now + AHEAD:
+            if (event.time or now) <= now + AHEAD:
                 evidence = event.evidence(cluster, now)
-                self.database.add(CircuitKey.of_nodeset(cluster, nodeset.name), Circuit.of(evidence))
-                if evidence.cause is Cause.SUCCESS and len(nodeset.pools) == 1:
-                    # So that one probe serves every nodeset that draws on the pool.
-                    (pool,) = nodeset.pools.values()
-                    self.database.add(pool, Circuit.of(replace(evidence, registration=False)))
-                elif evidence.cause is Cause.STOCKOUT and event.held_back and event.size == 1:
-                    for pool in nodeset.pools.values():
-                        self.database.add(pool, Circuit.of(evidence))
-        by_nodeset = observation.circumstances.items()
-        self.database.remember(
-            LastCircumstances({name: replace(one, reconfigured=reconfigured) for name, one in by_nodeset})
-        )
+                for key in scope(event, cluster, nodeset, first_hand=True):
+                    # Whether VMs register is a matter of their image, and not of their pool.
+                    its = evidence if key.nodeset_in(cluster) else replace(evidence, registration=False)
+                    self.database.add(key, Circuit.of(its))
+        if by_nodeset := observation.circumstances.items():
+            self.database.remember(
+                LastCircumstances({name: replace(one, reconfigured=reconfigured) for name, one in by_nodeset})
+            )
 
     def decide(self, nodesets: Sequence[Nodeset], now: float) -> None:
         """Decide afresh, and log the transitions."""

@@ -22,6 +22,9 @@ from capacity_circuit.report import Report
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.base.notes import N, Note
 from circuit_agent.daemon.upgrades import upgrade
+from circuit_agent.slurm.launches.ledger import Ledger
+from circuit_agent.slurm.launches.ledger_file import open_ledger
+from circuit_agent.slurm.launches.upgrade import upgrade_launches
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +36,8 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Database:
-    def __init__(self, store: SqliteStore, path: Path | None = None) -> None:
-        self.store, self.path = store, path
+    def __init__(self, store: SqliteStore, path: Path | None = None, ledger: Ledger | None = None) -> None:
+        self.store, self.path, self.ledger = store, path, ledger or Ledger()
         self.circuits = store.circuits()
         self._stored_notes = store.notes()
         self._notes: dict[str, object] = {}
@@ -88,6 +91,7 @@ class Database:
 
     def save(self, now: float, report: Report | None = None) -> None:
         """Raises sqlite3.Error, and then keeps what is unsaved for the next try."""
+        self.ledger.save()
         with self.store.transaction():
             for key, circuit in self.circuits.items():
                 if key in self._rewound:
@@ -153,9 +157,12 @@ def _open(path: Path, as_agent: bool) -> Database:
     for text in store.notes().values():  # Read everything now, while damage can still be dealt with.
         _adapter(dict).validate_json(text)
     store.reports()
-    if as_agent:
-        upgrade(store)
-    return Database(store, path)
+    if not as_agent:
+        return Database(store, path)
+    upgrade(store)
+    ledger = open_ledger(path.parent)
+    upgrade_launches(store, path.parent / "launches", ledger)
+    return Database(store, path, ledger)
 
 
 def _create(path: Path) -> None:

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from capacity_circuit.alternatives import apart
 from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
+from capacity_circuit.offering import apart
 from capacity_circuit.report import Report, Row
 from capacity_circuit.text import span
 from circuit_agent.config import Config
@@ -26,7 +26,7 @@ def local_report(config: Config, database: Database, now: float) -> Report:
             nodesets = apart(discover(config, database))[0]
     for one in nodesets:
         rows[one.name] = replace(rows[one.name], nodeset=one) if one.name in rows else Row(one, Decision())
-    choices = [one for row in rows.values() for one in row.choices]
+    choices = [one for row in rows.values() for one in row.offerings]
     decisions = decide_all(config, choices, database, now)
 
     def decided(row: Row) -> Row:

@@ -56,6 +56,7 @@ def run(agent: Agent, reloader: Reloader) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
     signal.signal(signal.SIGHUP, hang_up)
+    agent.scheduler.start(agent.clock())
     log.info("watching cluster %s", agent.config.cluster)
     if agent.link:
         agent.link.start()
@@ -79,6 +80,7 @@ def run(agent: Agent, reloader: Reloader) -> None:
             now = time.monotonic()
             if now >= rested and (now >= ended + wait or news):
                 break
+    agent.scheduler.close()
     agent.sign_off()
     log.info("stopped; %s", agent.scheduler.aftermath)
 

@@ -53,8 +53,8 @@ class _AgentCollector(Collector):
             "capacity_circuit_alternative_node_seconds", "Its VMs' time.", labels=labels
         )
         for one in (one for row in report.rows for one in row.alternatives):
-            nodes.add_metric([one.alternative.of, one.alternative.label], len(expand(one.nodes)))
-            seconds.add_metric([one.alternative.of, one.alternative.label], one.node_seconds)
+            nodes.add_metric([one.alternative.of, one.alternative.key.label], len(expand(one.nodes)))
+            seconds.add_metric([one.alternative.of, one.alternative.key.label], one.node_seconds)
         preemptions = GaugeMetricFamily(
             "capacity_circuit_preemptions", "In the last day.", labels=["nodeset", "pool"]
         )

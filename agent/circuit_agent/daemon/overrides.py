@@ -4,11 +4,11 @@ import os
 import pwd
 import sqlite3
 
-from capacity_circuit.alternatives import nodeset_named
 from capacity_circuit.errors import Problem
 from capacity_circuit.history import Record, What
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import MAX_TEXT, Cause, Circuit, Evidence
+from capacity_circuit.offering import nodeset_named
 from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.config import Config
 from circuit_agent.daemon.database import FILE, open_database

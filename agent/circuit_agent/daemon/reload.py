@@ -99,6 +99,7 @@ class Reloader:
                 link.start()
         agent.scheduler.close()
         agent.configure(config, scheduler_for(config, agent.database), link)
+        agent.scheduler.start(agent.clock())
 
     def _export(self, config: Config) -> None:
         """The new port is opened before the old one is closed, since that can fail."""

@@ -1,11 +1,9 @@
 """Turning the notes of earlier releases into today's. A note whose fields are renamed gets a new name."""
 
 import json
-from typing import Any
 
 from capacity_circuit.sqlite_store import SqliteStore
-
-Json = dict[str, Any]
+from circuit_agent.base.merge import Json
 
 # By old note: the notes that replace it, each with its fields and their old names.
 _SPLIT = {

@@ -20,7 +20,7 @@ def from_store(title: str, store: Store, reports: Iterable[Report], since: float
     kept = [one for one in records if one.what != What.PING and (one.end or one.time) >= since]
     labels, zones = {}, set[str]()
     for report in reports:
-        for nodeset in (one for row in report.rows for one in row.choices):
+        for nodeset in (one for row in report.rows for one in row.offerings):
             pools = ", ".join(key.label for key in nodeset.pools.values())
             labels[CircuitKey.of_nodeset(report.cluster, nodeset.name)] = Label(
                 f"{report.cluster}/{nodeset.name}", pools

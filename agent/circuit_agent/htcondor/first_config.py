@@ -3,7 +3,8 @@
 from capacity_circuit.compute import API_ERRORS, BOUNDED, DEADLINE, client, pages
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
-from circuit_agent.base.instance_templates import Json, read_templates, shape
+from circuit_agent.base.instance_templates import read_templates, shape
+from circuit_agent.base.merge import Json
 from circuit_agent.config import NodesetConfig
 from circuit_agent.platforms.toolkit.htcondor import instance_groups
 

@@ -34,6 +34,7 @@ ERROR_LAG = 300  # Seconds by which a group can be late in listing an error.
 
 class HTCondor:
     aftermath = "moved jobs stay on their fallback, unless you run `capacity-circuit release`"
+    problem = ""
 
     def __init__(self, config: Config, notes: Notes) -> None:
         self.config = config
@@ -43,6 +44,9 @@ class HTCondor:
         self.reconcilers: list[Reconciler[Reading]] = [failover]
         if config.sizing:
             self.reconcilers.append(GroupSizing(notes, self.client, config, self._manager, failover.demand))
+
+    def start(self, now: float) -> None:
+        """Everything is done in passes."""
 
     def _manager(self, name: str) -> "Manager":
         from circuit_agent.htcondor.groups import Manager

@@ -115,9 +115,12 @@ def _conditions(report: Report) -> Iterator[Change]:
     for name, text in explain_stranded(report).items():
         yield Change(Kind.STRANDED, name, text)
     for one in (
-        one for row in report.rows for one in row.alternatives if one.nodes and one.alternative.dearer
+        one for row in report.rows for one in row.alternatives if one.nodes and one.alternative.key.dearer
     ):
-        text = f"Nodeset {one.alternative.of} now runs {brief(one.nodes)} on {one.alternative.label}, which may cost more."
+        offering = one.alternative
+        text = (
+            f"Nodeset {offering.of} now runs {brief(one.nodes)} on {offering.key.label}, which may cost more."
+        )
         yield Change(Kind.DEARER, one.alternative.name, text, {"nodes": one.nodes})
 
 

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 from capacity_circuit.history import What
 from capacity_circuit.hostlist import fold, ordered
+from capacity_circuit.offering import OWN, OfferingKey
 from circuit_agent.base.actions import Command, brief
 
 BATCH = 10_000  # However scattered, this many nodes fit in Linux's 128 KiB for an argument.
@@ -62,11 +63,17 @@ class PowerDown(ClearsDrain):
 class Probe(NodeUpdate):
     verb, state = "probe", "power_up"
 
-    choice: str = ""  # The name of the circuit that it is for.
+    offering: OfferingKey = OWN
 
     @property
     def history(self) -> tuple[What, int]:
         return What.PROBE, len(self.nodes)
+
+
+class Recall(NodeUpdate):
+    """On a node that is powering up already, this restarts ResumeTimeout and calls the Toolkit's script again."""
+
+    verb, state = "recall", "power_up"
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,12 @@ class _SetReason(NodeUpdate):
 
 class RestoreReason(_SetReason):
     verb = "restore the reason of"
+
+
+class FailNodes(_SetReason):
+    """What the Toolkit's script would have done, had it still been running when their launch failed."""
+
+    verb, state = "deliver", "down"
 
 
 class DrainAgain(_SetReason):

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import ClassVar
 
-from capacity_circuit.classify import classify
 from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from circuit_agent.base.actions import Action, Command, brief
 from circuit_agent.base.explain import cause_of
 from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
-from circuit_agent.resume.record import Stage
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.actions import JOB_BATCH, batches
 from circuit_agent.slurm.demand import Demand
+from circuit_agent.slurm.launches.ledger import Stage
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Snapshot, names
@@ -77,14 +76,13 @@ def _held_back(reading: Reading, decisions: Mapping[str, Decision], now: float) 
 
 
 def _launching(reading: Reading) -> Iterator[tuple[str, str]]:
-    """Jobs for which the resume program waits. They keep the comment while it tries again."""
-    waiting = {
-        node: f"waiting for a VM, after a failed launch ({classify(request.tries[0].error).cause.kind})"
-        for record in reading.records
-        for request in record.requests
-        if request.stage in (Stage.CHOOSING, Stage.TRYING) and request.waits
-        for node in request.nodes
-    }
+    """Jobs whose nodes wait for capacity. They keep the comment while another attempt is made."""
+    ledger, waiting = reading.ledger, {}
+    for node, launch in ledger.of(ledger.at(Stage.WANTED, Stage.ASKED)):
+        if launch.notified:
+            causes = [one.cause for one in ledger.tried(launch) if one.failed and one.cause]
+            after = f", after a failed launch ({causes[0].kind})" if causes else ""
+            waiting[node] = f"waiting for a VM{after}"
     for job in reading.snapshot.jobs if waiting else ():
         if job.state == "CONFIGURING" and (nodes := names(job.nodes) & waiting.keys()):
             yield job.id, waiting[min(nodes)]
@@ -103,7 +101,7 @@ class JobComments(Reconciler[Reading]):
         if 0 <= (rested := now - self.notes.recall(CommentNotes).edited_at) < ALERT:
             return Plan(again=ALERT - rested)
         said = [
-            *_preempted(reading.snapshot, self.notes.recall(Preemptions)),
+            *_preempted(reading.snapshot, reading.preemptions),
             *_held_back(reading, decisions, now),
             *_launching(reading),
         ]

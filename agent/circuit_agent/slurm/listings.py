@@ -12,7 +12,6 @@ from math import inf
 
 from capacity_circuit.events import parse_time
 from capacity_circuit.hostlist import expand
-from circuit_agent.resume.queries import node_flags
 from circuit_agent.slurm.snapshot import (
     Access,
     Gres,
@@ -32,7 +31,7 @@ HARDWARE_FIELDS = ("NodeList", "CPUs", "Memory", "Features", "Gres")
 JOB_FIELDS = (
     "JobArrayID", "State", "Partition", "NumNodes", "RestartCnt",
     "SubmitTime", "EligibleTime", "StartTime", "EndTime",
-    "Reason", "admin_comment", "NodeList", "ReqNodes",
+    "Reason", "admin_comment", "NodeList", "ReqNodes", "BatchFlag", "Requeue",
     "NumCPUs", "MinCpus", "MinMemory", "tres-per-node", "tres-per-task", "tres-per-job", "Feature",
     "ExcNodes", "Reservation", "TimeLimit", "Account", "QOS", "UserName", "GroupName",
 )  # fmt: skip
@@ -51,6 +50,11 @@ def _rows(text: str, width: int, separator: str) -> Iterator[list[str]]:
         raise ValueError(f"the listing is cut short or has an unknown shape: {text[-80:]!r}")
     for start in range(0, len(cells) - 1, width):
         yield cells[start : start + width]
+
+
+def node_flags(state: str) -> frozenset[str]:
+    """Of a state such as `idle+cloud`."""
+    return frozenset(flag.lower().rstrip("*") for flag in state.split("+"))
 
 
 def parse_nodes(text: str, separator: str) -> tuple[list[Group], dict[str, Nodes]]:
@@ -74,7 +78,7 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
     for row in _rows(text, len(JOB_FIELDS), separator):
         name, state, partitions, size, restarts = row[:5]
         submitted, eligible, started, ended = map(_time, row[5:9])
-        reason, comment, nodes, requested = row[9:13]
+        reason, comment, nodes, requested, batch, requeue = row[9:15]
         head = name.strip(), state, partitions, _size(size), int(restarts)
         comment = "" if comment == "(null)" else comment
         jobs.append(
@@ -88,7 +92,9 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
                 comment,
                 nodes,
                 requested,
-                _needs(*row[13:]),
+                _needs(*row[15:]),
+                batch != "0",
+                "0" not in (batch, requeue),
             )
         )
     return jobs
@@ -177,6 +183,7 @@ def parse_settings(config: str, partitions: str = "") -> Settings:
         static=union(map(_nodes, static)),
         suspend_time=_seconds(values.get("SuspendTime", "")),
         suspend_times=suspend_times,
+        resume_timeout=_amount(values.get("ResumeTimeout", "60")),
         values=values,
         partitions=rules,
     )

@@ -1,14 +1,14 @@
 """Spot VMs that were taken back, and the jobs that were on them. They open no circuit. Pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from capacity_circuit.model import Nodeset
+from capacity_circuit.offering import OWN
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.launches.ledger import Ledger
 from circuit_agent.slurm.snapshot import NO_NODES, Group, Job, Snapshot, names
-from circuit_agent.slurm.vms import VMs
 
 # In seconds.
 SHOWN_FOR = 86400
@@ -23,11 +23,13 @@ class Preemptions:
 
     # Nodes that have been counted, and when it happened.
     down: dict[str, float] = field(default_factory=dict)
-    # Each is a time, a node, and the choice that made its VM.
+    # Each is a time, a node, and the circuit of the offering that made its VM.
     recent: tuple[tuple[float, str, str], ...] = ()
 
-    def by_pool(self, *choices: Nodeset) -> dict[str, int]:
-        counts = {_pool(one): sum(choice == one.name for _, _, choice in self.recent) for one in choices}
+    def by_pool(self, *offerings: Nodeset) -> dict[str, int]:
+        counts = {
+            _pool(one): sum(offering == one.name for _, _, offering in self.recent) for one in offerings
+        }
         return {pool: number for pool, number in counts.items() if number}
 
     def node_of(self, job: Job, snapshot: Snapshot) -> str:
@@ -37,9 +39,9 @@ class Preemptions:
         )
 
 
-def _pool(choice: Nodeset) -> str:
+def _pool(offering: Nodeset) -> str:
     """Which zone of several a VM was in is not known."""
-    return " or ".join(key.label for key in choice.pools.values()) or choice.name
+    return " or ".join(key.label for key in offering.pools.values()) or offering.name
 
 
 def _preempted(snapshot: Snapshot, platform: Platform) -> Iterator[Group]:
@@ -54,10 +56,9 @@ def in_snapshot(snapshot: Snapshot, platform: Platform) -> Preemptions:
 
 
 def follow(
-    before: Preemptions, reading: Reading, vms: VMs, platform: Platform
+    before: Preemptions, snapshot: Snapshot, nodesets: Sequence[Nodeset], ledger: Ledger, platform: Platform
 ) -> tuple[Preemptions, list[str]]:
-    """Also returns the choice of each that is new."""
-    snapshot = reading.snapshot
+    """Also returns the circuit of each that is new."""
     down = {
         node: before.down.get(node, one.time) for one in _preempted(snapshot, platform) for node in one.nodes
     }
@@ -65,13 +66,13 @@ def follow(
         (
             down[node],
             node,
-            vm.origin.choice if (vm := vms.by_nodeset.get(one.name, {}).get(node)) else one.name,
+            (ledger.launches[node].offering if node in ledger.launches else OWN).circuit_name(one.name),
         )
-        for one in (reading.nodesets if down else ())
+        for one in (nodesets if down else ())
         for node in one.names & (down.keys() - before.down.keys())
     ]
     recent = tuple(one for one in (*before.recent, *new) if snapshot.time - one[0] < SHOWN_FOR)
-    return Preemptions(down, recent[-5000:]), [choice for _, _, choice in new]
+    return Preemptions(down, recent[-5000:]), [circuit for _, _, circuit in new]
 
 
 def _ended_by(job: Job, node: str, time: float, snapshot: Snapshot) -> bool:

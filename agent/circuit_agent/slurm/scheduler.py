@@ -3,10 +3,13 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
-from capacity_circuit.alternatives import apart
+from capacity_circuit.history import Tally, What
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Cause, Nodeset
+from capacity_circuit.offering import Offering, apart
 from capacity_circuit.report import Row
 from circuit_agent.base.actions import Action
 from circuit_agent.base.fault import Fault
@@ -14,7 +17,7 @@ from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import Reconciler
 from circuit_agent.config import Config
 from circuit_agent.platforms import PLATFORMS
-from circuit_agent.resume.folder import Folder
+from circuit_agent.platforms.toolkit.hook.installing import socket_path
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.doctor import checks
@@ -22,10 +25,14 @@ from circuit_agent.slurm.drain_watch import DrainWatch
 from circuit_agent.slurm.failover.reconciler import Failover
 from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.job_comments import JobComments, edits
-from circuit_agent.slurm.launcher.reconciler import Launcher
+from circuit_agent.slurm.launches.dispatch import Dispatcher
+from circuit_agent.slurm.launches.ledger import Ledger
+from circuit_agent.slurm.launches.observe import Observer
+from circuit_agent.slurm.launches.reconciler import Launcher
+from circuit_agent.slurm.launches.server import Server
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import IdlePower
-from circuit_agent.slurm.preemptions import Preemptions, in_snapshot
+from circuit_agent.slurm.preemptions import Preemptions, follow, in_snapshot
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.reasons import DrainReasons, ReasonHistory, ReasonRules
 from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot, union
@@ -45,12 +52,17 @@ _MOST_UNFOLDED = 50_000  # Tasks. More would slow the pass, so bounced ones then
 
 
 class Slurm:
-    def __init__(self, config: Config, notes: Notes, owner: str, client: Client | None = None) -> None:
+    def __init__(
+        self, config: Config, notes: Notes, owner: str, ledger: Ledger, client: Client | None = None
+    ) -> None:
         self.config, self.notes, self.platform = config, notes, PLATFORMS[config.platform]
         self.client = client or Client(config.bin_dir, self.platform.launch_log)
         self.aftermath = f"any exclusion lapses within its lease of {config.lease} s"
         self._nodesets: Sequence[Nodeset] = ()
-        self._managed = NO_NODES
+        self._managed, self._offerings = NO_NODES, dict[str, list[Offering]]()
+        self._with_offerings: Sequence[Nodeset] = ()
+        self.ledger, self._observer = ledger, Observer(ledger, self.platform)
+        self._server: Server | None = None
         self._lines, self._launch_lines = deque[Line](maxlen=_MAX_LINES), deque[Line](maxlen=_MAX_LINES)
         self.client.resume_from = notes.recall(Position)
 
@@ -58,17 +70,33 @@ class Slurm:
         self._reasons = DrainReasons(notes, run, rules, restore=config.reasons.restore)
         self._watch = DrainWatch(notes, run, self.platform, lambda: frozenset(self._reasons.standing))
         site = Site(self.platform, config.lease, config.probe == "node", owner)
-        self._failover = Failover(notes, run, site, self._claimed)
-        self.reconcilers: list[Reconciler[Reading]] = [self._failover, self._watch, self._reasons]
-        self.folder = Folder(config.state_dir)
-        if config.toolkit_config and not config.observe_only:
-            path = config.toolkit_config.absolute()
-            self.reconcilers.append(Launcher(notes, run, self.folder, path, self._failover.patience))
+        self._failover = Failover(notes, run, site, ledger, self._claimed)
+        self._launcher = Launcher(notes, run, ledger, self._claimed)
+        self.reconcilers: list[Reconciler[Reading]] = [
+            self._failover,
+            self._launcher,
+            self._watch,
+            self._reasons,
+        ]
         if config.power:
             self.reconcilers.append(IdlePower(notes, self._configure, config.power.seconds))
         if config.topology:
             self.reconcilers.append(TopologyFile(notes, run, config, config.topology))
         self.reconcilers.append(JobComments(notes, run))
+
+    def start(self, now: float) -> None:
+        if self.config.toolkit_config and not self.config.observe_only:
+            self._server = Server(socket_path(self.config.state_dir))
+            if not self._server.problem:
+                self._launcher.published = partial(self._server.serve, self.take_launches(now))
+
+    def take_launches(self, now: float) -> Dispatcher:
+        self._launcher.dispatcher, self._observer.listening_since = Dispatcher(self.ledger, now), now
+        return self._launcher.dispatcher
+
+    @property
+    def problem(self) -> str:
+        return self._server.problem if self._server else ""
 
     def _claimed(self) -> Nodes:
         return self._watch.contested.union(self._reasons.standing)
@@ -79,31 +107,45 @@ class Slurm:
         return self.client.run(*argv)
 
     def read(self, nodesets: Sequence[Nodeset], now: float) -> Reading:
-        nodesets, alternatives = apart(nodesets)
+        if dispatcher := self._launcher.dispatcher:
+            dispatcher.news = False
         self.client.settings(now)  # They say where the logs are.
         self.has_news()  # Logs first, so that the snapshot is never older than a line.
         snapshot = self.client.read(now)
         if self._failover.expects_bounces(now) and 0 < _folded_tasks(snapshot) <= _MOST_UNFOLDED:
             snapshot = self.client.read(now, unfold_arrays=True)
-        if nodesets != self._nodesets:
-            self._nodesets, self._managed = nodesets, union(nodeset.names for nodeset in nodesets)
-        lines, launches = list(self._lines), list(self._launch_lines)
+        if nodesets != self._with_offerings:
+            self._with_offerings, (self._nodesets, others) = nodesets, apart(nodesets)
+            self._managed = union(one.names for one in self._nodesets)
+            self._offerings = {
+                one.name: [Offering.own_choice(one), *others.get(one.name, ())] for one in self._nodesets
+            }
+        lines, launch_lines = list(self._lines), list(self._launch_lines)
         self._lines.clear()
         self._launch_lines.clear()
         self.notes.remember(self.client.position)
-        records = (
-            self.folder.with_late_answers(self.folder.records(), now) if self.config.toolkit_config else []
+        snapshot, following = snapshot.knowing(self._nodesets), self.client.following
+        return self._with_launches(
+            Reading(
+                snapshot,
+                lines,
+                self._nodesets,
+                self._managed,
+                launch_lines,
+                following,
+                self._offerings,
+                bool(dispatcher),
+            )
         )
-        return Reading(
-            snapshot.knowing(nodesets),
-            lines,
-            nodesets,
-            self._managed,
-            launches,
-            self.client.following,
-            alternatives,
-            records,
-        )
+
+    def _with_launches(self, reading: Reading) -> Reading:
+        news, ledger = self._observer.observe(reading), self.ledger.copy()
+        before = self.notes.recall(Preemptions)
+        preemptions, circuits = follow(before, reading.snapshot, reading.nodesets, ledger, self.platform)
+        self.notes.remember(preemptions)
+        tallies = [*news.observation.tallies, *(Tally(one, What.PREEMPTED) for one in circuits)]
+        news = replace(news, observation=replace(news.observation, tallies=tallies))
+        return replace(reading, ledger=ledger, launches=news, preemptions=preemptions)
 
     def has_news(self) -> bool:
         news = self.client.news()
@@ -115,8 +157,8 @@ class Slurm:
         progress = self._failover.watchful and (launches or _PROGRESS.search(news.text))
         events = filter(None, map(self.platform.read_line, launches))
         failed = any(event.diagnosis.cause is not Cause.SUCCESS for event in events)
-        recorded = self.config.toolkit_config and self.folder.has_news()
-        return bool(reconfigured or progress or failed or recorded or _TROUBLE.search(news.text))
+        hooked = self._launcher.dispatcher and self._launcher.dispatcher.news
+        return bool(reconfigured or progress or failed or hooked or _TROUBLE.search(news.text))
 
     def release(self, reading: Reading) -> Sequence[Action]:
         releases = [exclusions.release(name) for name in exclusions.in_place(reading.snapshot)]
@@ -124,7 +166,8 @@ class Slurm:
 
     def close(self) -> None:
         self.client.close()
-        self.folder.leave()
+        if self._server:
+            self._server.close()
 
     def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
         snapshot = self.client.read(now, unfold_arrays=bool(re.fullmatch(r"\d+_\d+", subject)))

@@ -67,6 +67,8 @@ class Job(NamedTuple):
     nodes: str = ""
     requested: str = ""  # Nodes that it asked for by name.
     needs: Needs = Needs()
+    batch: bool = True  # Not an srun or an salloc.
+    requeues: bool = True  # Whether a node's failure puts it back in the queue. Otherwise that ends it.
 
     @property
     def tasks(self) -> list[range]:
@@ -128,6 +130,7 @@ class Settings:
     static: Nodes = NO_NODES
     suspend_time: float = inf
     suspend_times: Mapping[str, float] = field(default_factory=dict)  # Of the partitions that have their own.
+    resume_timeout: float = 60
     values: Mapping[str, str] = field(default_factory=dict)
     partitions: Mapping[str, Partition] = field(default_factory=dict)
     hardware: Mapping[Hardware, Nodes] = field(default_factory=dict)
@@ -136,10 +139,6 @@ class Settings:
     @property
     def spared_states(self) -> list[str]:
         return [state.upper() for state in self.values.get("SuspendExcStates", "").split(",") if state]
-
-    @property
-    def names_resume_program(self) -> bool:
-        return "capacity-circuit" in self.values.get("ResumeProgram", "")
 
     @property
     def has_comments(self) -> bool:
@@ -173,6 +172,19 @@ class Snapshot:
 
     def partitions_of(self, nodes: Collection[str]) -> set[str]:
         return {name for name, members in self.partitions.items() if not members.isdisjoint(nodes)}
+
+    def _rules_for(self, nodes: Collection[str]) -> list[Partition]:
+        return [self.settings.partitions.get(name, Partition()) for name in self.partitions_of(nodes)]
+
+    def shared(self, nodes: Collection[str]) -> bool:
+        """Whether their VMs outlast a job, and so can be given to the next."""
+        return not all(one.exclusive for one in self._rules_for(nodes))
+
+    def resume_timeout(self, nodes: Collection[str]) -> float:
+        """Slurm takes the longest of their partitions', or else the global one."""
+        return (
+            max([0, *(one.resume_timeout for one in self._rules_for(nodes))]) or self.settings.resume_timeout
+        )
 
     @cached_property
     def nodes(self) -> Nodes:

@@ -1,30 +1,21 @@
-"""From the config's alternatives to launches that the Toolkit's script can make."""
+"""From the config's alternatives to offerings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from capacity_circuit.alternatives import Alternative, Machine
 from capacity_circuit.model import Nodeset
-from circuit_agent.base.instance_templates import Json
+from capacity_circuit.offering import Machine, Offering
+from circuit_agent.base.merge import Json
 from circuit_agent.config import AlternativeConfig
 
 UNREAD = "its machine type has not been read from Compute Engine yet"
 _ONE_THREAD_A_CORE = ("t2a", "t2d", "h3", "h4d", "c4a", "n4a", "a4x")
-_SCHEDULING = {
-    True: {
-        "provisioningModel": "SPOT",
-        "preemptible": True,
-        "automaticRestart": False,
-        "onHostMaintenance": "TERMINATE",
-    },
-    False: {"provisioningModel": "STANDARD", "preemptible": False, "instanceTerminationAction": None},
-}
 
 
 def resolve(
     own: Nodeset, tables: Sequence[AlternativeConfig], template: Json, machine_types: Mapping[str, Json]
-) -> list[Alternative]:
+) -> list[Offering]:
     """One for each zone, so that it is always known which pool was tried and where a VM is."""
-    found: dict[str, Alternative] = {}
+    found: dict[str, Offering] = {}
     for number, table in enumerate(tables, 1):
         for alternative in _by_zone(own, table, number, template, machine_types):
             found.setdefault(alternative.name, alternative)
@@ -33,7 +24,7 @@ def resolve(
 
 def _by_zone(
     own: Nodeset, table: AlternativeConfig, number: int, template: Json, machine_types: Mapping[str, Json]
-) -> Iterator[Alternative]:
+) -> Iterator[Offering]:
     given = {"machine_type": table.machine_type or None, "spot": table.spot, "reservation": table.reservation}
     # Until its template has been read, it is not known whether the nodeset is spot.
     unknown = () if own.machine_type else ("spot",)
@@ -56,9 +47,9 @@ def _by_zone(
                 own.model_dump(include=set(Nodeset.model_fields) - {"name", "nodes"}) | changes | gpus
             )
             keys["zones"] = (zone,)
-            made = Alternative(
+            made = Offering(
                 **keys,
-                name=f"{own.name} on {_label(zone, changes)}",
+                name=own.name,
                 of=own.name,
                 number=number,
                 differs_in=differs_in,
@@ -66,20 +57,12 @@ def _by_zone(
                 max_nodes=table.max_nodes,
                 machine=machine,
             )
-            yield made.model_copy(update={"fault": _fault(made, own, facts)})
+            yield made.model_copy(
+                update={"name": made.key.circuit_name(own.name), "fault": _fault(made, own, facts)}
+            )
 
 
-def _label(zone: str, changes: Mapping[str, object]) -> str:
-    words = [zone, str(changes.get("machine_type", ""))]
-    if "spot" in changes:
-        words.append("spot" if changes["spot"] else "on-demand")
-    if "reservation" in changes:
-        name = str(changes["reservation"]).rpartition("/")[2][:63]
-        words.append(f"reservation {name}" if name else "unreserved")
-    return " ".join(filter(None, words))
-
-
-def _fault(alternative: Alternative, own: Nodeset, facts: Json | None) -> str:
+def _fault(alternative: Offering, own: Nodeset, facts: Json | None) -> str:
     (zone,), differs_in = alternative.zones, alternative.differs_in
     if own.flex_start:
         return "a flex-start nodeset is left to the Toolkit"
@@ -116,26 +99,3 @@ def _machine(name: str, facts: Json, own: Nodeset, template: Json) -> Machine:
         gpus=int(gpus or 0),
         gpu_type=gpu_type,
     )
-
-
-def changes(alternative: Alternative) -> Json:
-    """To its nodeset in config.yaml. Compute Engine merges `instance_properties` over the template."""
-    properties: Json = {}
-    found: Json = {"zone_policy_allow": list(alternative.zones)}
-    if machine := alternative.machine:
-        gpus = (
-            [{"acceleratorType": machine.gpu_type, "acceleratorCount": machine.gpus}] if machine.gpus else []
-        )
-        properties |= {"machineType": alternative.machine_type, "guestAccelerators": gpus}
-    if "spot" in alternative.differs_in:
-        properties["scheduling"] = _SCHEDULING[alternative.spot]
-    if "reservation" in alternative.differs_in:
-        found |= {"reservation_name": alternative.reservation, "future_reservation": ""}
-        if not alternative.reservation:
-            properties["scheduling"] = _SCHEDULING[alternative.spot]  # It may have been RESERVATION_BOUND.
-            properties["reservationAffinity"] = {
-                "consumeReservationType": "NO_RESERVATION",
-                "key": None,
-                "values": None,
-            }
-    return found | ({"instance_properties": properties} if properties else {})

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from capacity_circuit.errors import Problem, first_error
 from capacity_circuit.model import Nodeset
-from circuit_agent.base.instance_templates import Json, shape
-from circuit_agent.base.merge import merged
+from circuit_agent.base.instance_templates import shape
+from circuit_agent.base.merge import Json, merged
 
 
 @dataclass(frozen=True)

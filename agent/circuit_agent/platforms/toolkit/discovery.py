@@ -12,13 +12,17 @@ from typing import ClassVar
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
-from circuit_agent.base.instance_templates import KEPT, Json, read_machine_types, read_templates
+from capacity_circuit.report import MAX_NODESETS
+from circuit_agent.base.instance_templates import KEPT, read_machine_types, read_templates
+from circuit_agent.base.merge import Json
 from circuit_agent.base.notes import Notes
 from circuit_agent.config import Config, suggest
 from circuit_agent.platforms.toolkit.alternatives import resolve
 from circuit_agent.platforms.toolkit.config_yaml import Blueprint, read_blueprint
 
+# In seconds.
 RETRY = 300
+OFFERS_KEPT = 6 * 3600  # Zones start and stop selling a machine type.
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,8 @@ class Templates:
 
 
 def _fetch(project: str, links: list[str], machine_types: list[str]) -> Templates:
-    return Templates(read_templates(links), read_machine_types(project, machine_types))
+    offers = read_machine_types(project, machine_types).items()
+    return Templates(read_templates(links), {name: one | {"read_at": time.time()} for name, one in offers})
 
 
 class Discovery:
@@ -44,7 +49,7 @@ class Discovery:
         self.problem = ""
         self.changed_at = 0.0  # When the Toolkit last wrote its config.
         self._nodesets: list[Nodeset] | None = None
-        self._read: tuple[int, Templates] | None = None
+        self._read: tuple[int, Templates, float] | None = None
         self._missing: tuple[str, list[str], list[str]] | None = None
         self._fetch: Future[Templates] | None = None
         self._fetched_at = -inf
@@ -68,12 +73,13 @@ class Discovery:
     def _refresh(self, path: Path) -> None:
         written = path.stat().st_mtime_ns if path.exists() else 0
         known = self.notes.recall(Templates)
-        if (written, known) != self._read:
+        state = written, known, time.time() // OFFERS_KEPT
+        if state != self._read:
             self._read = None  # If this fails, the same file may yet be put back.
             blueprint = read_blueprint(path)
             self._nodesets = _describe(self.config, blueprint, known)
             self._missing = _missing(self.config, blueprint, known)
-            self.changed_at, self._read = written / 1e9, (written, known)
+            self.changed_at, self._read = written / 1e9, state
             self.problem = "; ".join(unknown_names(self.config, self._nodesets))
 
     def _fetch_missing(self) -> bool:
@@ -110,6 +116,8 @@ def _describe(config: Config, blueprint: Blueprint, known: Templates) -> list[No
         for one in blueprint.describe(known.by_link)
         if one.name not in own and all(one.names.isdisjoint(mine.names) for mine in own.values())
     ]
+    if len(nodesets) > MAX_NODESETS:
+        raise Problem(f"{blueprint.path} has {len(nodesets):,} nodesets, and the limit is {MAX_NODESETS:,}")
     return nodesets + [
         alternative
         for one in nodesets
@@ -131,7 +139,10 @@ def _missing(
     # Release 0.1.0 kept less of a template, so those are fetched again.
     have = {link for link, one in known.by_link.items() if one.keys() >= set(KEPT)}
     links = [link for link in blueprint.templates if link not in have] if config.cloud or tables else []
-    names = sorted({one.machine_type for one in tables} - {"", *known.machine_types})
+    fresh = {
+        name for name, one in known.machine_types.items() if time.time() - one.get("read_at", 0) < OFFERS_KEPT
+    }
+    names = sorted({one.machine_type for one in tables} - {"", *fresh})
     return (blueprint.project, links, names) if links or names else None
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import yaml
 
 from circuit_agent.base import paths
-from circuit_agent.config import read
+from circuit_agent.config import load
 from circuit_agent.platforms.toolkit import TOOLKIT
 
 USAGE = """Usage: capacity-circuit-sync [OPTIONS FOR slurmsync.py]
@@ -44,10 +44,10 @@ def main() -> None:
     toolkit_config, env = paths.TOOLKIT_CONFIG, dict(os.environ)
     with tempfile.TemporaryDirectory() as folder:
         with suppress(Exception):  # Whatever is wrong, the Toolkit's sync has to run.
-            config = read(Path(env.get(paths.CONFIG_VARIABLE) or paths.CONFIG))
-            named = Path(config.get("toolkit_config", toolkit_config))
+            config = load(Path(env.get(paths.CONFIG_VARIABLE) or paths.CONFIG))
+            named = config.toolkit_config or toolkit_config
             toolkit_config = named if named.with_name("slurmsync.py").exists() else toolkit_config
-            if not config.get("observe_only"):
+            if not config.observe_only:
                 env |= _with_our_sudo(Path(folder), toolkit_config)
         try:
             done = subprocess.run(

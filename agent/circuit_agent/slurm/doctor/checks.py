@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from pathlib import Path
 
-from capacity_circuit.alternatives import apart
 from capacity_circuit.errors import Problem
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
+from capacity_circuit.offering import apart
 from circuit_agent.base import paths
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.base.fault import Fault
@@ -16,7 +16,7 @@ from circuit_agent.config import Config, Topology
 from circuit_agent.platforms import PLATFORMS, recognise
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.client import Client
-from circuit_agent.slurm.doctor import restarts, resume
+from circuit_agent.slurm.doctor import launches, restarts
 from circuit_agent.slurm.power import NEVER, suspend_times
 from circuit_agent.slurm.snapshot import Settings, Snapshot
 from circuit_agent.slurm.topology.file import obstacle
@@ -28,12 +28,14 @@ def examine(config: Config, nodesets: Sequence[Nodeset], client: Client, now: fl
     nodesets, alternatives = apart(nodesets)
     snapshot = client.read(now).knowing(nodesets)
     yield from _nodes(snapshot, nodesets)
-    yield from _platform(config, snapshot.settings, nodesets)
+    hook_faults = list(launches.hook(config))
+    yield from _platform(config, snapshot.settings, nodesets if hook_faults else ())
     yield from _version(snapshot.settings)
     yield from _rights(client, snapshot.settings)
     if not PLATFORMS[config.platform].own_failover:
         yield from _fallbacks(snapshot, [one for one in nodesets if one.name not in alternatives], config)
-    yield from resume.examine(config, nodesets, alternatives, snapshot)
+    yield from launches.alternatives(config, nodesets, alternatives, snapshot)
+    yield from hook_faults
     yield from _power(config, snapshot, nodesets)
     if config.topology:
         yield from _topology(config, config.topology, snapshot.settings, nodesets)
@@ -48,15 +50,16 @@ def _nodes(snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> Iterator[Fault]:
             yield Fault("config", text, fix, fatal=unknown == nodeset.names)
 
 
-def _platform(config: Config, settings: Settings, nodesets: Sequence[Nodeset]) -> Iterator[Fault]:
+def _platform(config: Config, settings: Settings, unhooked: Sequence[Nodeset]) -> Iterator[Fault]:
+    """The hook keeps a probe out of its nodeset's placement group."""
     found = recognise(settings.values.get("ResumeProgram", ""))
     if found and found != config.platform:
         text = f"This cluster is {found}'s, and the config is for {config.platform}."
         yield Fault("platform", text, f'Put platform = "{found}" at the top of the config.', fatal=True)
     placed_probes = (
-        config.toolkit_config and config.probe == "node" and any(one.placement for one in nodesets)
+        config.toolkit_config and config.probe == "node" and any(one.placement for one in unhooked)
     )
-    if placed_probes and not settings.names_resume_program and not paths.SYNC_DROP_IN.exists():
+    if placed_probes and not paths.SYNC_DROP_IN.exists():
         text = (
             "A probe's VM can change the topology, as a job's does, and the Toolkit then restarts slurmctld."
         )
@@ -94,7 +97,6 @@ def _fallbacks(snapshot: Snapshot, nodesets: Sequence[Nodeset], config: Config) 
             fix = "Add a nodeset with another zone or machine type, or pass --ignore fallback."
             if config.toolkit_config:
                 fix = f"Add [[nodesets.{members[0].name}.alternatives]] to the config, or pass --ignore fallback."
-                fix += "" if snapshot.settings.names_resume_program else f" {resume.ADD_THE_HOOK}"
             yield Fault("fallback", text, fix)
 
 

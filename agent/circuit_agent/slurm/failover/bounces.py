@@ -8,13 +8,13 @@ from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Nodeset
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.failover.notes import Allocation, Bounce, FailoverNotes, Failure
+from circuit_agent.slurm.launches.events import TOGETHER
 from circuit_agent.slurm.matching import lacks_only_nodes
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, names
 
 # In seconds.
-TOGETHER = 15  # A node's failure and its job's requeue are this close...
-CLEAN_UP = 60  # ...but a job is back in the queue only once its other nodes are clean.
+CLEAN_UP = 60  # A job is back in the queue only once its other nodes are clean.
 SAME_MOMENT = 2
 
 

@@ -1,51 +1,60 @@
 """Which nodes to probe. A job buys one probe for each pool that it could use. Pure."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from capacity_circuit.decision import Phase
 from capacity_circuit.hostlist import ordered
+from capacity_circuit.offering import OWN
 from capacity_circuit.policy import LONGEST_WAIT
 from capacity_circuit.tracks import count_launches
 from circuit_agent.slurm.actions import Probe
-from circuit_agent.slurm.choices import dearer
 from circuit_agent.slurm.demand import JUST_NOW, Want
-from circuit_agent.slurm.failover.allowance import Allowance
+from circuit_agent.slurm.failover import spares
+from circuit_agent.slurm.failover.allowance import allowance, probe_would_crowd_out_jobs
+from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.situation import Situation
+from circuit_agent.slurm.launches.choose import obstacle
+from circuit_agent.slurm.launches.ledger import Stage
 
 # In seconds.
 PROBE_GAP = 25  # The least time between probes, for when a failed one leaves no evidence.
 PROBE_TIMEOUT = 180  # If its VM has not been created by then, another node is tried.
 
 
-def probes(parts: Mapping[str, Allowance], situation: Situation) -> Iterator[Probe]:
+def probes(parts: Mapping[str, Facts], behind: Collection[str], situation: Situation) -> Iterator[Probe]:
+    """`behind` are the nodesets that wait their turn under a quota."""
     if not situation.site.jobless_probes or not any(part.decision.limited for part in parts.values()):
         return
-    by_choice = {name: _by_choice(part) for name, part in parts.items()}
+    by_offering = {name: _by_offering(part) for name, part in parts.items()}
     chosen: set[str] = set()
     for want in sorted(situation.demand.wants, key=lambda want: not want.waiting):
         by_pool = defaultdict(list)
         for name in want.nodesets.keys() & parts.keys():
-            for part in by_choice[name]:
+            for part in by_offering[name]:
                 by_pool[_pool(part)].append(part)
         for alike in sorted(by_pool.values(), key=lambda alike: alike[0].decision.next_probe or 0):
-            if chosen.isdisjoint(part.name for part in alike) and (probe := _probe_among(alike, want)):
+            if chosen.isdisjoint(part.name for part in alike) and (
+                probe := _probe_among(alike, want, behind)
+            ):
                 chosen.add(probe.nodeset)
                 yield probe
 
 
-def _by_choice(part: Allowance) -> list[Allowance]:
-    """While some choice has no limit, each job's launch probes the others at no risk to the job."""
-    choices = part.situation.choices_in_force.get(part.name)
-    if choices is None:
+def _by_offering(part: Facts) -> list[Facts]:
+    """While some offering has no limit, each job's launch probes the others at no risk to the job."""
+    situation = part.situation
+    if part.name not in situation.outlooks:
         return [part]
-    return [replace(part, choice=one) for one in choices.usable if part.decision.limited and not dearer(one)]
+    menu, needs = situation.menus[part.name], situation.needs(part.name) if part.decision.limited else []
+    usable = [one for one in menu.offerings if any(not obstacle(one, need, menu) for need in needs)]
+    return [replace(part, offering=one) for one in usable if not one.key.dearer]
 
 
-def _pool(part: Allowance) -> tuple[str, ...]:
+def _pool(part: Facts) -> tuple[str, ...]:
     """What it draws on, as far as that is known."""
-    outage, nodeset = part.decision.outage, part.choice or part.nodeset
+    outage, nodeset = part.decision.outage, part.offering or part.nodeset
     if outage and outage.silent:
         return (nodeset.name,)  # The fault is in its image or its scripts, and it has a longer wait.
     if part.quota:
@@ -53,7 +62,7 @@ def _pool(part: Allowance) -> tuple[str, ...]:
     return tuple(nodeset.pools.values()) or (nodeset.reservation, *nodeset.zones)
 
 
-def _probe_among(alike: Sequence[Allowance], want: Want) -> Probe | None:
+def _probe_among(alike: Sequence[Facts], want: Want, behind: Collection[str]) -> Probe | None:
     """Nodesets that draw on one pool are probed one at a time, in turn."""
     out = [part for part in alike if part.decision.outage and part.decision.phase is not Phase.OVERRIDDEN]
     if not out or any(map(_being_probed, alike)):
@@ -62,27 +71,28 @@ def _probe_among(alike: Sequence[Allowance], want: Want) -> Probe | None:
         return None
     if not want.waiting:
         recovered = [part for part in alike if not part.decision.out]
-        if any(part.now - _last_probe(part) < JUST_NOW for part in recovered):
+        if any(part.situation.now - _last_probe(part) < JUST_NOW for part in recovered):
             return None  # A job that has already started has had its one VM.
         out = [part for part in out if want in part.just_wanted and not _room_is_spoken_for(part)]
     for part in sorted(out, key=lambda part: (_last_probe(part), part.name)):
         candidates = ordered(part.launchable & want.usable)
-        if candidates and not part.allowance and not part.probe_would_crowd_out_jobs:
+        shut = not allowance(part, waits_its_turn=part.name in behind)
+        if candidates and shut and not probe_would_crowd_out_jobs(part):
             node = min(candidates, key=lambda node: _cost(node, part, want))
-            return Probe((node,), (part.choice or part.nodeset).name, nodeset=part.name)
+            return Probe((node,), part.offering.key if part.offering else OWN, nodeset=part.name)
     return None
 
 
-def _room_is_spoken_for(part: Allowance) -> bool:
+def _room_is_spoken_for(part: Facts) -> bool:
     """At a quota, a probe's VM would take the room that a job needs in another nodeset."""
     return bool(part.quota) and part.quota in part.situation.awaited_quotas
 
 
-def _last_probe(part: Allowance) -> float:
+def _last_probe(part: Facts) -> float:
     return part.situation.notes.last_probe_times.get(part.name, 0)
 
 
-def _due(part: Allowance, want: Want) -> bool:
+def _due(part: Facts, want: Want) -> bool:
     outage = part.decision.outage
     if part.decision.probing or not outage:
         return True
@@ -90,24 +100,29 @@ def _due(part: Allowance, want: Want) -> bool:
     since = max(outage.start, _last_probe(part))
     failures = part.situation.notes.failures.get(part.name, ())
     put_off = count_launches(one.time for one in failures if one.time > since) > 1
-    return bool(want.waiting) and put_off and part.now - since > LONGEST_WAIT and not outage.silent
+    return bool(want.waiting) and put_off and part.situation.now - since > LONGEST_WAIT and not outage.silent
 
 
-def _being_probed(part: Allowance) -> bool:
-    launches = part.situation.notes.launches
-    in_flight = [launches[node] for node in part.spare_vms if node in launches]
+def _being_probed(part: Facts) -> bool:
+    situation, spare = part.situation, spares.spares(part)
+    in_flight = [launch for launch in spare.values() if launch.stage is not Stage.UP]
+    waiting = part.nodes & situation.ledger.at(Stage.WANTED)
+    if any(job.size == 1 for node in waiting for job in situation.picture.jobs_on.get(node, ())):
+        return True  # A job that holds its node makes the very attempts that a probe would.
     if part.decision.outage and part.decision.outage.silent:
         return bool(in_flight)  # Each is paid for, so ResumeTimeout has to end one before the next.
     if in_flight and part.situation.site.platform.launch_keeps_trying:
         return True
-    if part.quota and part.spare_vms.keys() - part.unwanted_vms:
+    if part.quota and spare.keys() - spares.unwanted(part):
         return True  # The job has its VM, and a second would take quota from the next.
-    creating = any(not launch.created and part.now - launch.began < PROBE_TIMEOUT for launch in in_flight)
-    return creating or part.now - _last_probe(part) < PROBE_GAP
+    creating = any(
+        not launch.created and part.situation.now - launch.began < PROBE_TIMEOUT for launch in in_flight
+    )
+    return creating or part.situation.now - _last_probe(part) < PROBE_GAP
 
 
-def _cost(node: str, part: Allowance, want: Want) -> tuple[bool, bool, bool]:
+def _cost(node: str, part: Facts, want: Want) -> tuple[bool, bool, bool]:
     """Best is a node that the job names, with nobody's old reason on it, and that may be powered down again."""
-    reason = part.snapshot.reason(node)
+    reason = part.situation.snapshot.reason(node)
     persons = bool(reason) and not part.situation.site.platform.from_launch(reason)
-    return node not in want.named, persons, node in part.snapshot.static
+    return node not in want.named, persons, node in part.situation.snapshot.static

@@ -1,20 +1,22 @@
 """What every nodeset's part of the plan has in common. Each fact is worked out only if it is asked for."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from capacity_circuit.alternatives import Alternative
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
+from capacity_circuit.offering import Offering
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import exclusions
-from circuit_agent.slurm.choices import Choices
 from circuit_agent.slurm.demand import Demand, Want
 from circuit_agent.slurm.failover import bounces
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
-from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, names, union
-from circuit_agent.slurm.vms import VMs
+from circuit_agent.slurm.launches.choose import Menu, Need, outlook
+from circuit_agent.slurm.launches.ledger import Ledger
+from circuit_agent.slurm.launches.needs import Picture
+from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, union
 
 
 @dataclass(frozen=True)
@@ -33,57 +35,48 @@ class Situation:
     by_circuit: Mapping[str, Decision]  # Of each nodeset's own choice, and of each alternative.
     site: Site
     now: float
-    alternatives: Mapping[str, Sequence[Alternative]] = field(default_factory=dict)
-    vms: VMs = field(default_factory=VMs)
+    ledger: Ledger = field(default_factory=Ledger)
+    offerings: Mapping[str, Sequence[Offering]] = field(default_factory=dict)  # By nodeset.
+    listening: bool = False  # For the hook.
+
+    def hooked(self, nodeset: str) -> bool:
+        """Going by its latest launch. Without the hook, alternatives are no reason to leave a nodeset in use."""
+        return self.listening and nodeset not in self.ledger.summary.unhooked
 
     @cached_property
-    def resume_program_runs(self) -> bool:
-        """Going by the latest launch. Without it, alternatives are no reason to leave a nodeset in use."""
-        notes = self.notes
-        if notes.resumed_at or notes.bypassed_at:
-            return notes.resumed_at > notes.bypassed_at
-        return self.snapshot.settings.names_resume_program
+    def picture(self) -> Picture:
+        return Picture(self.snapshot, self.nodesets, self.offerings, self.by_circuit)
 
     @cached_property
-    def choices(self) -> dict[str, Choices]:
-        """Of the nodesets that have more than their own."""
-        return {
-            one.name: Choices(
-                one,
-                self.alternatives[one.name],
-                self.by_circuit,
-                self.vms,
-                self.snapshot,
-                self.now,
-                self._smallest_job(one.name),
-            )
-            for one in self.nodesets
-            if one.name in self.alternatives
-        }
+    def menus(self) -> dict[str, Menu]:
+        """Of the nodesets that have alternatives."""
+        several = [one for one in self.nodesets if len(self.offerings.get(one.name, ())) > 1]
+        return {one.name: self.picture.menu(one, self.ledger, self.now) for one in several}
 
-    def _smallest_job(self, nodeset: str) -> int:
-        return min((want.size for want in self.demand.by_nodeset[nodeset] if want.waiting), default=1)
+    def needs(self, nodeset: str) -> list[Need]:
+        """What the chooser would be asked for the jobs that wait, or else for one that came now."""
+        denied_since = self.picture.denied_since
+        return [
+            Need(want.size, denied_since=min(denied_since(job, nodeset, self.ledger) for job in want.waiting))
+            for want in self.demand.by_nodeset[nodeset]
+            if want.waiting
+        ] or [Need()]
 
     @cached_property
-    def choices_in_force(self) -> dict[str, Choices]:
-        return self.choices if self.resume_program_runs else {}
+    def outlooks(self) -> dict[str, tuple[Decision, Offering]]:
+        """Of the nodesets whose alternatives are in force."""
+        found = {}
+        for one in (one for one in self.nodesets if one.name in self.menus and self.hooked(one.name)):
+            booting = self.ledger.of(one.names & self.ledger.away & self.snapshot.booting)
+            counts = Counter(launch.offering for _, launch in booting)
+            found[one.name] = outlook(self.menus[one.name], self.needs(one.name), counts)
+        return found
 
     @cached_property
     def decisions(self) -> dict[str, Decision]:
-        """By nodeset. Each is as well off as the best of its choices."""
+        """By nodeset. Each is as well off as the best of its offerings."""
         own = {one.name: self.by_circuit[one.name] for one in self.nodesets}
-        return own | {name: one.decision for name, one in self.choices_in_force.items()}
-
-    def cornered(self, nodeset: Nodeset) -> list[str]:
-        """The jobs that are being launched there, and that no other nodeset could take just now."""
-        return [
-            job.id
-            for want in self.demand.wants
-            for job in want.just_started
-            if job.state == "CONFIGURING"
-            and not nodeset.names.isdisjoint(names(job.nodes))
-            and len(want.usable - self.out - nodeset.names) < want.size
-        ]
+        return own | {name: decision for name, (decision, _) in self.outlooks.items()}
 
     @cached_property
     def bounced(self) -> dict[str, tuple[Job, Bounce]]:

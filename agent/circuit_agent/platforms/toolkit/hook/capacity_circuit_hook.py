@@ -1,0 +1,420 @@
+"""capacity-circuit's hook. A copy of this file runs inside Cluster Toolkit's resume.py.
+
+It takes each bulkInsert that the script makes, asks the agent what to send, sends that with the script's
+credentials, and reports Google's answer. The script is given a pending Operation at once, and the outcome
+when it waits for that. With no answer from the agent, the request goes out as it is, or the script gets
+its real failure.
+
+It holds no policy, and imports nothing of ours. The agent's side is slurm/launches/dispatch.py.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import re
+import socket
+import stat
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from typing import Any
+from urllib.parse import urlencode
+
+from googleapiclient.errors import HttpError
+from googleapiclient.http import HttpRequest, build_http
+from googleapiclient.model import JsonModel
+
+# In seconds.
+PATIENCE = 5  # For one answer from the agent.
+AGENT_RESTART = 15  # A launch that is under way gives the agent this long to come back.
+GOOGLE_PATIENCE = 600  # For a call that keeps failing. The Toolkit outwaits a rate limit for as long.
+RESENDS = 4  # Of a launch whose answer was lost.
+PREFIX = "capacity-circuit-"
+
+_RATE_LIMIT = re.compile(r"(?i)rate.?limit|quota exceeded for quota metric")
+_SHORTAGE = re.compile(r"(?i)capacity|exhausted|enough resources")
+_STOPPED = ("STOPPED", "SUSPENDED", "TERMINATED")
+_execute = HttpRequest.execute
+_sending, _waiting = threading.Semaphore(16), threading.Semaphore(256)
+log = logging.getLogger()  # The script turns off every other when it starts.
+
+
+class CallFailed(Exception):
+    def __init__(self, error: Exception) -> None:
+        self.status = int(error.resp.status) if isinstance(error, HttpError) else 0
+        self.errors: list[dict[str, Any]] = [{"code": "SERVICE_UNAVAILABLE", "message": str(error)[:500]}]
+        if isinstance(error, HttpError):
+            with suppress(LookupError, TypeError, ValueError):
+                reason = json.loads(error.content)["error"]["errors"][0]["reason"]
+                code = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", reason).upper()
+                self.errors = [{"code": code, "message": error.reason}]
+        said = json.dumps(self.errors)
+        self.rate_limit = self.status == 429 or bool(_RATE_LIMIT.search(said))
+        # After any other error, Google may have done what was asked.
+        self.refused = 400 <= self.status < 500 or bool(self.status and _SHORTAGE.search(said))
+
+
+class ScriptRequest:
+    """One bulkInsert of the script's, and what has come of it."""
+
+    def __init__(self, original: HttpRequest) -> None:
+        self.id, self.original, self.body = f"{PREFIX}{uuid.uuid4().hex}", original, json.loads(original.body)
+        url, _, self.query = str(original.uri).partition("?")
+        self.project_url, scope, name, _, _ = url.rsplit("/", 4)
+        self.place = f"{scope}/{name}"  # Such as zones/us-central1-a.
+        self.nodes = list(self.body["perInstanceProperties"])
+        self.connect()  # If this client cannot be driven, the agent must not be told of the request.
+        self.accepted: bool | None = None
+        self.over = threading.Event()
+        self.running: set[str] = set()  # Attempts.
+        self.tried: set[str] = set()  # Nodes.
+        self.made: set[str] = set()  # Nodes that got the VM that the script asked for.
+        self.errors: dict[str, list[dict[str, Any]]] = {}  # By node, its first failure.
+        self.failed = False
+        self.operation: dict[str, Any] | None = None  # Google's latest.
+        self.broken = False  # By a bug of ours.
+
+    def connect(self) -> Any:
+        """A connection serves one thread."""
+        theirs = self.original.http
+        return (
+            type(theirs)(theirs.credentials, http=build_http())
+            if hasattr(theirs, "credentials")
+            else build_http()
+        )
+
+    def as_operation(self) -> dict[str, Any]:
+        """Of VMs made another way the script is told nothing, or it would log them as its own."""
+        counts = {"targetVmCount": len(self.nodes), "createdVmCount": len(self.made)}
+        places = {f"zones/{self.id}": counts} if self.failed or len(self.made) == len(self.nodes) else {}
+        return {
+            "name": self.id,
+            "selfLink": f"{self.project_url}/global/operations/{self.id}",
+            "operationType": "bulkInsert",
+            "operationGroupId": self.id,
+            "status": "DONE" if self.over.is_set() else "RUNNING",
+            "instancesBulkInsertOperationMetadata": {"perLocationStatus": places},
+            **dict.fromkeys(["user", "startTime", "endTime"], ""),
+        }
+
+
+class Sender:
+    """Carries out one of the agent's orders."""
+
+    def __init__(self, request: ScriptRequest, order: dict[str, Any], started: dict[str, str]) -> None:
+        self.request, self.order, self.started = request, order, started
+        self.http, self.made, self.unsure = request.connect(), dict[str, str](), False
+
+    def outcome(self) -> dict[str, Any]:
+        """`made` has the zone of each node that has a VM. The rest are sure to have none."""
+        order, nodes = self.order, self.order["nodes"]
+        link = order.get("operation")
+        if order.get("look") and not link:
+            self.made = self.look(nodes, order.get("doomed", ()))
+        nodes = [node for node in nodes if node not in self.made]
+        if not nodes or "body" not in order:
+            return {"made": self.made}
+        try:
+            link = link or self.send(nodes)
+            self.started[order["attempt"]] = link
+            failure = self.follow(link, nodes)
+        except CallFailed as error:
+            failure = {"errors": error.errors, "status": error.status}
+        if self.unsure:
+            self.made.update(self.look(nodes))
+        return {"made": self.made, **failure}
+
+    def send(self, nodes: list[str]) -> str:
+        each = self.order["body"]["perInstanceProperties"]
+        body = {
+            **self.order["body"],
+            "count": len(nodes),
+            "perInstanceProperties": {one: each[one] for one in nodes},
+        }
+        path, lost = f"{self.order['place']}/instances/bulkInsert", 0
+        for _ in self.pauses():
+            try:
+                with _sending:
+                    self.request.operation = self.call("POST", path, body, requestId=self.order["attempt"])
+                return re.sub(r".*/projects/[^/]+/", "", self.request.operation["selfLink"])
+            except CallFailed as error:
+                lost += not error.refused
+                self.unsure = lost > 0
+                if lost > RESENDS or (error.refused and not error.rate_limit):
+                    raise
+        raise TimeoutError
+
+    def follow(self, link: str, nodes: list[str]) -> dict[str, Any]:
+        resent, self.unsure, operation = self.unsure, True, {"status": "RUNNING"}
+        while operation["status"] != "DONE":
+            operation = self.insist("POST", f"{link}/wait")
+        return self.read(operation, nodes, resent)
+
+    def read(self, operation: dict[str, Any], nodes: list[str], resent: bool) -> dict[str, Any]:
+        places = operation.get("instancesBulkInsertOperationMetadata", {}).get("perLocationStatus", {})
+        counts = {
+            place.rpartition("/")[2]: one.get("createdVmCount", 0) - one.get("deletedVmCount", 0)
+            for place, one in places.items()
+        }
+        errors = list(operation.get("error", {}).get("errors", ()))
+        # An attempt that was picked up from another run may have been sent for other nodes than these.
+        if not errors and list(counts.values()) == [len(nodes)] and not self.order.get("look"):
+            self.made.update(dict.fromkeys(nodes, next(iter(counts))))
+            self.unsure = False
+            return {}
+        # A bulkInsert's own error is only that too few were made. Each VM's Operation has the cause.
+        group = operation.get("operationGroupId")
+        for zone in counts:
+            with suppress(CallFailed):
+                for page in self.pages(f"zones/{zone}/operations", filter=f'operationGroupId = "{group}"'):
+                    ours = [one for one in page.get("items", ()) if one.get("operationGroupId") == group]
+                    errors += [error for one in ours for error in one.get("error", {}).get("errors", ())]
+        by_code = {one.get("code"): one for one in errors}
+        taken = "RESOURCE_ALREADY_EXISTS" in by_code
+        self.unsure = resent or taken or any(counts.values()) or "error" not in operation
+        return {"errors": list(by_code.values())[:10], "status": operation.get("httpErrorStatusCode", 0)}
+
+    def look(self, nodes: list[str], doomed: Any = ()) -> dict[str, str]:
+        """The zones of those that have a working VM. Waits for any VM that is coming or going.
+
+        A name is unique only within its zone, so Google would not refuse a second VM with one of these.
+        """
+        wanted, search = set(nodes), f'name eq "{nodes[0].rpartition("-")[0]}-.*"'
+        for _ in self.pauses():
+            with suppress(CallFailed):
+                fields = "items/*/instances(name,zone,status),nextPageToken"
+                found = [
+                    (vm["name"], vm["zone"].rpartition("/")[2], vm["status"])
+                    for page in self.pages("aggregated/instances", filter=search, fields=fields)
+                    for place in page.get("items", {}).values()
+                    for vm in place.get("instances", ())
+                    if vm["name"] in wanted
+                ]
+                if all(status == "RUNNING" and name not in doomed for name, _, status in found):
+                    return {name: zone for name, zone, _ in found}
+                for name, zone, status in found:
+                    # Slurm wants a new VM for this node, so one that has stopped is left over from its last.
+                    if status in _STOPPED or (name in doomed and status != "STOPPING"):
+                        self.call("DELETE", f"zones/{zone}/instances/{name}")
+        raise TimeoutError
+
+    def pages(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
+        while True:
+            yield (page := self.insist("GET", path, **query))
+            if not page.get("nextPageToken"):
+                return
+            query["pageToken"] = page["nextPageToken"]
+
+    def insist(self, method: str, path: str, **query: str) -> dict[str, Any]:
+        for _ in self.pauses():
+            try:
+                with _waiting:
+                    return self.call(method, path, None, **query)
+            except CallFailed as error:
+                if error.refused and not error.rate_limit:
+                    raise
+        raise TimeoutError
+
+    def pauses(self) -> Iterator[None]:
+        """Ends when Google has had its time, or nobody wants the answer any more."""
+        end = time.monotonic() + GOOGLE_PATIENCE
+        for number in count():
+            if self.request.over.wait(min(number / 2, 3)) or time.monotonic() > end:
+                return
+            yield
+
+    def call(self, method: str, path: str, body: Any = None, **query: str) -> dict[str, Any]:
+        request = self.request
+        url = f"{request.project_url}/{path}?{request.query}&{urlencode(query)}"
+        headers = {key: value for key, value in request.original.headers.items() if key != "content-length"}
+        call = HttpRequest(self.http, JsonModel().response, url, method, body and json.dumps(body), headers)
+        try:
+            return dict(_execute(call))
+        except Exception as error:  # Each of the client's layers has its own.
+            raise CallFailed(error) from None
+
+
+class Hook:
+    def __init__(self, path: str, version: str) -> None:
+        self.path, self.version = path, version
+        self.requests: dict[str, ScriptRequest] = {}
+        self.answers: dict[str, dict[str, Any]] = {}  # By attempt, those that the agent does not have yet.
+        self.started: dict[str, str] = {}  # Likewise, the links of their Operations.
+        self.alone = False  # Once the agent has failed us, the rest of this run is the Toolkit's.
+        self._heard_at, self._again = 0.0, 1.0
+        self._talking, self._wake = threading.RLock(), threading.Event()
+        self._keeper: threading.Thread | None = None
+
+    def ask(self, **message: Any) -> dict[str, Any]:
+        """Raises OSError or ValueError."""
+        with socket.socket(socket.AF_UNIX) as agent:
+            agent.settimeout(PATIENCE)
+            agent.connect(self.path)
+            agent.sendall(json.dumps({"hook": self.version, "time": time.time(), **message}).encode() + b"\n")
+            return dict(json.loads(agent.makefile("rb").readline()))
+
+    def execute(self, call: HttpRequest, *arguments: Any, **options: Any) -> Any:
+        """In place of the client's."""
+        ours = re.search(rf"/({PREFIX}[0-9a-f]{{32}})\b", call.uri)
+        if request := ours and self.requests.get(ours[1]):
+            return (
+                self.failures(request) if str(call.methodId).endswith(".list") else self.wait(request, call)
+            )
+        if str(call.methodId).endswith("nstances.bulkInsert") and not self.alone:
+            with suppress(Exception):  # Whatever it was, the nodes have to be launched.
+                return self.take(ScriptRequest(call))
+        return _execute(call, *arguments, **options)
+
+    def take(self, request: ScriptRequest) -> dict[str, Any]:
+        self.requests[request.id] = request
+        with self._talking:
+            if request.accepted is None:  # Otherwise another thread has asked for it too.
+                self.exchange()
+            if not request.accepted:
+                raise LookupError
+            if self._keeper is None:
+                self._keeper = threading.Thread(target=self.keep_in_touch)
+                self._keeper.start()
+                _leave_slurms_pipe()
+        return request.as_operation()
+
+    def wait(self, request: ScriptRequest, call: HttpRequest) -> Any:
+        request.over.wait()
+        if not request.broken:
+            return request.as_operation()
+        request.operation = request.operation or _execute(request.original)
+        link = re.sub(r".*/projects/[^/]+/", "", request.operation["selfLink"])
+        call.uri = f"{request.project_url}/{link}/wait?{request.query}"
+        return _execute(call)
+
+    def failures(self, request: ScriptRequest) -> dict[str, Any]:
+        """The script asks for these just before it fails their nodes, which may have moved on by now."""
+        errors = request.errors
+        if not self.alone:
+            with suppress(OSError, LookupError, ValueError):
+                errors = {
+                    node: one["errors"]
+                    for one in self.ask(telling=request.id)["tell"]
+                    for node in one["nodes"]
+                }
+        insert = {"name": request.id, "operationGroupId": request.id}
+        return {
+            "items": [
+                {**insert, "targetLink": f"{request.project_url}/instances/{node}", "error": {"errors": its}}
+                for node, its in errors.items()
+            ]
+        }
+
+    def keep_in_touch(self) -> None:
+        """The agent takes silence to mean that this process has been killed."""
+        while True:
+            self._wake.wait(self._again)
+            self._wake.clear()
+            with self._talking:
+                if all(one.over.is_set() for one in list(self.requests.values())):
+                    self._keeper = None
+                    return
+                self.exchange()
+
+    def exchange(self) -> None:
+        live = [one for one in list(self.requests.values()) if not one.over.is_set()]
+        answers, started = dict(self.answers), dict(self.started)
+        try:
+            if self.alone:
+                raise ConnectionError
+            reply = self.ask(
+                new={one.id: {"place": one.place, "body": one.body} for one in live if not one.accepted},
+                open=[one.id for one in live],
+                running=[attempt for one in live for attempt in one.running],
+                started=started,
+                answers=answers,
+            )
+            self._heard_at = time.monotonic()
+            self.obey(reply, live)
+        except Exception:  # Whatever it was, the agent cannot be counted on.
+            self.go_alone(live)
+        else:
+            for attempt in started:
+                del self.started[attempt]
+            for attempt, answer in answers.items():
+                del self.answers[attempt]
+                self.requests[answer["request"]].running.discard(attempt)
+
+    def obey(self, reply: dict[str, Any], live: list[ScriptRequest]) -> None:
+        self._again = float(reply["again"])
+        for request in live:
+            request.accepted = request.id not in reply["declined"]
+            if not request.accepted or request.id in reply["finished"]:
+                request.failed = reply["finished"].get(request.id, False)
+                request.over.set()
+        for order in reply["orders"]:
+            self.start(self.requests[order["request"]], order)
+        for line in reply["log"]:
+            log.info("%s", line)
+
+    def go_alone(self, live: list[ScriptRequest]) -> None:
+        self._again = 0.5
+        self.alone |= time.monotonic() - self._heard_at > AGENT_RESTART or not all(
+            one.accepted for one in live
+        )
+        for request in live:
+            busy = request.running - self.answers.keys()
+            if not request.accepted:
+                request.accepted = False
+                request.over.set()
+            elif self.alone and not request.tried and not busy:
+                order = {"attempt": str(uuid.uuid4()), "nodes": request.nodes, "own": True, "look": True}
+                self.start(request, {**order, "place": request.place, "body": request.body})
+            elif not busy and (self.alone or (request.tried and not request.errors)):
+                request.failed = bool(request.errors)
+                request.over.set()
+
+    def start(self, request: ScriptRequest, order: dict[str, Any]) -> None:
+        request.running.add(order["attempt"])
+        threading.Thread(target=self.carry_out, args=(request, order), daemon=True).start()
+
+    def carry_out(self, request: ScriptRequest, order: dict[str, Any]) -> None:
+        try:
+            outcome = Sender(request, order, self.started).outcome()
+        except TimeoutError:  # It is not known what became of it, so Slurm's own timer is left to end it.
+            request.over.set()
+        except Exception:
+            log.exception("[capacity-circuit] Leaving %s to the Toolkit", ",".join(request.nodes))
+            request.broken = True
+            request.over.set()
+        else:
+            for node in order["nodes"] if "body" in order else ():
+                request.tried.add(node)
+                if node in outcome["made"]:
+                    request.errors.pop(node, None)
+                    request.made.update([node] if order["own"] else [])
+                elif outcome["errors"]:
+                    request.errors.setdefault(node, outcome["errors"])
+            self.answers[order["attempt"]] = {**outcome, "request": request.id, "nodes": order["nodes"]}
+        self._wake.set()
+
+
+def _leave_slurms_pipe() -> None:
+    """slurmctld does not reconfigure or restart while a script holds its pipe, even one in the background.
+
+    A script that is not in a session of its own would be killed for closing it.
+    """
+    for stream in (1, 2):
+        with suppress(OSError):
+            if os.getsid(0) == os.getpid() and stat.S_ISFIFO(os.fstat(stream).st_mode):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+
+
+def install(path: str, version: str) -> Hook:
+    hook = Hook(path, version)
+
+    def execute(call: HttpRequest, *arguments: Any, **options: Any) -> Any:
+        return hook.execute(call, *arguments, **options)
+
+    HttpRequest.execute = execute
+    return hook

@@ -1,0 +1,64 @@
+"""`doctor`'s checks of the hook and of alternatives."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.model import Nodeset
+from capacity_circuit.offering import Offering
+from circuit_agent.base.fault import Fault
+from circuit_agent.config import Config
+from circuit_agent.platforms.toolkit.hook import installing
+from circuit_agent.slurm.launches.fit import misfit
+from circuit_agent.slurm.snapshot import Snapshot
+
+INSTALL = "Run: sudo capacity-circuit hook install"
+
+
+def alternatives(
+    config: Config,
+    nodesets: Sequence[Nodeset],
+    by_nodeset: Mapping[str, Sequence[Offering]],
+    snapshot: Snapshot,
+) -> Iterator[Fault]:
+    for nodeset in (one for one in nodesets if one.name in config.nodesets):
+        name, its = nodeset.name, by_nodeset.get(nodeset.name, ())
+        for number in range(1, len(config.nodesets[name].alternatives) + 1):
+            fix, zones = (
+                f"Correct or remove alternative {number} of nodesets.{name}.",
+                [one for one in its if one.number == number],
+            )
+            if not zones:
+                yield Fault(
+                    "alternatives",
+                    f"Alternative {number} of {name} only repeats its own choice, or an earlier one.",
+                    fix,
+                )
+            for one in zones:
+                if fault := misfit(one, nodeset.names, snapshot.settings):
+                    yield Fault(
+                        "alternatives",
+                        f"Alternative {one.key.label} of {name} is never launched: {fault}.",
+                        fix,
+                    )
+
+
+def hook(config: Config) -> Iterator[Fault]:
+    """It is loaded as resume.py would load it."""
+    if config.toolkit_config is None:
+        return
+    try:
+        found = installing.greet(config.toolkit_config.absolute().parent)
+    except Problem as problem:
+        yield Fault(
+            "resume",
+            f"The hook cannot be checked: {problem}.",
+            "Check toolkit_config, and run doctor as Slurm's user.",
+        )
+        return
+    loss = "so no alternative is used, and a stockout ends an srun."
+    if not found.version:
+        yield Fault("resume", f"The hook is not in the Toolkit's Python, {loss}", INSTALL)
+    elif found.version != installing.version():
+        yield Fault("resume", f"The hook in the Toolkit's Python is of another release, {loss}", INSTALL)
+    elif found.socket != str(installing.socket_path(config.state_dir)):
+        yield Fault("resume", f"The hook looks for the agent at {found.socket}, {loss}", INSTALL)

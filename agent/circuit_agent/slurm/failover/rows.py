@@ -1,0 +1,62 @@
+"""A nodeset's row in the report. Pure."""
+
+from collections.abc import Iterator
+
+from capacity_circuit.hostlist import fold
+from capacity_circuit.report import MAX_ATTEMPTS, AlternativeRow, Row, SentAttempt
+from circuit_agent.slurm.failover.facts import Facts
+from circuit_agent.slurm.launches.accounting import nodes_away
+from circuit_agent.slurm.launches.choose import obstacle
+
+UNHOOKED = "its launches do not go through the hook"
+
+
+def row(facts: Facts, excluded: int, note: str) -> Row:
+    situation = facts.situation
+    unhooked = situation.listening and not situation.hooked(facts.name)
+    return Row(
+        facts.nodeset,
+        situation.by_circuit[facts.name],
+        sum(want.number for want in facts.waiting),
+        facts.wanted,
+        0 if situation.site.platform.own_failover else excluded,
+        note or _note(facts) or (UNHOOKED if unhooked else ""),
+        tuple(_alternatives(facts)),
+        _attempts(facts),
+        unhooked=unhooked,
+    )
+
+
+def _note(facts: Facts) -> str:
+    if pattern := facts.situation.site.platform.own_failover:
+        down = [
+            one for one in facts.situation.snapshot.groups if "down" in one.flags and one.nodes & facts.nodes
+        ]
+        codes = {match[1] for group in down if (match := pattern.match(group.reason))}
+        return f"in the platform's own failover: {', '.join(sorted(codes))}"[:200] if codes else ""
+    missing = len(facts.nodeset.names) - len(facts.nodes)
+    return f"Slurm does not have {missing} of its nodes" if missing else ""
+
+
+def _alternatives(facts: Facts) -> Iterator[AlternativeRow]:
+    situation = facts.situation
+    if menu := situation.menus.get(facts.name):
+        away, needs = nodes_away(situation.ledger, facts.nodeset), situation.needs(facts.name)
+        for one in menu.offerings[1:]:
+            # If any job could use it, the shortest is empty.
+            why = min((obstacle(one, need, menu) for need in needs), key=len)
+            seconds = situation.ledger.summary.node_seconds.get(one.name, 0)
+            unused = why if situation.hooked(facts.name) else UNHOOKED
+            yield AlternativeRow(
+                one, situation.by_circuit[one.name], fold(away[one.name]), round(seconds), unused
+            )
+
+
+def _attempts(facts: Facts) -> tuple[SentAttempt, ...]:
+    """Only where one zone has several offerings do the functions need these."""
+    zones = [zone for one in facts.situation.offerings.get(facts.name, ()) for zone in one.zones]
+    attempts = facts.situation.ledger.attempts.values() if len(set(zones)) < len(zones) else ()
+    latest = sorted((one for one in attempts if one.nodeset == facts.name), key=lambda one: one.began)[
+        -MAX_ATTEMPTS:
+    ]
+    return tuple(SentAttempt(one.offering.circuit_name(facts.name), one.nodes, one.began) for one in latest)

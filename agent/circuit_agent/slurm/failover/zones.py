@@ -1,0 +1,74 @@
+"""Keeping each job in one zone on a shared partition, where Slurm gives a job any nodes that are free. Pure.
+
+So the nodes that are left open are those of one zone: its VMs, and the nodes with no VM if more can be had there.
+Jobs of one node cannot be split, so while only those wait, everything is open.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from typing import NamedTuple
+
+from circuit_agent.slurm.failover.facts import Facts
+from circuit_agent.slurm.launches.choose import Need, obstacle, outlook
+from circuit_agent.slurm.launches.ledger import Stage
+from circuit_agent.slurm.snapshot import NO_NODES, Nodes
+
+_NEW = ""  # In place of a zone: wherever the chooser would send a job that has no VM yet.
+
+
+class SetAside(NamedTuple):
+    nodes: Nodes = NO_NODES
+    surplus: Nodes = NO_NODES  # Idle VMs among them, whose nodes a large job needs in its own zone.
+    note: str = ""
+
+
+def set_aside(facts: Facts) -> SetAside:
+    situation, nodeset = facts.situation, facts.nodeset
+    snapshot, ledger = situation.snapshot, situation.ledger
+    spills = facts.name in situation.outlooks or not facts.nodes.isdisjoint(ledger.away)
+    large = [want for want in facts.waiting if want.size > 1]
+    if (
+        not spills
+        or len(nodeset.zones) != 1
+        or not snapshot.shared(facts.nodes)
+        or (facts.waiting and not large)
+    ):
+        return SetAside()
+    (home,), vms = nodeset.zones, defaultdict[str, set[str]](set)
+    for node, launch in ledger.of(facts.nodes & ledger.at(Stage.ASKED, Stage.CREATED, Stage.UP)):
+        vms[launch.offering.zone or home].add(node)
+    with_room = (
+        snapshot.idle | snapshot.having("mixed") | (snapshot.booting - snapshot.busy)
+    ) - snapshot.withdrawn
+    size = large[0].size if large else 1
+
+    def merit(zone: str) -> tuple[bool, int, bool, bool, bool]:
+        ready = len(vms.get(zone, set()) & with_room)
+        grows = _can_grow(zone, max(1, size - ready), facts)
+        return ready + grows * len(facts.launchable) >= size, ready, grows, zone != _NEW, zone == home
+
+    merits = {zone: merit(zone) for zone in (*sorted(vms), _NEW)}
+    best = max(merits, key=merits.__getitem__)
+    enough, _, grows, *_ = merits[best]
+    elsewhere = NO_NODES.union(*(nodes for zone, nodes in vms.items() if zone != best))
+    # If no VM can be had anywhere, the nodeset's own exclusion has the nodes with no VM, and its probes need them.
+    cold = facts.nodes - elsewhere - vms.get(best, set()) if merits[_NEW][2] and not grows else NO_NODES
+    surplus = (elsewhere & snapshot.idle) - snapshot.static if large and grows and not enough else NO_NODES
+    where = f"in {best}" if best else "with no VM yet"
+    note = f"a job's VMs have to be in one zone, so jobs of several nodes are given only the nodes {where}"
+    return SetAside(elsewhere | cold, surplus, note) if elsewhere or cold else SetAside()
+
+
+def _can_grow(zone: str, size: int, facts: Facts) -> bool:
+    situation, home = facts.situation, facts.nodeset.zones[0]
+    if facts.name not in situation.outlooks:
+        return zone in (home, _NEW) and not facts.decision.out
+    menu, first = (
+        situation.menus[facts.name],
+        min(situation.needs(facts.name), key=lambda one: one.denied_since),
+    )
+    need: Need = replace(first, size=size, beside=frozenset({zone} - {_NEW}), beside_own=zone in (home, _NEW))
+    if all(obstacle(one, need, menu) for one in menu.offerings):
+        return False
+    decision = outlook(menu, [need], Counter())[0]
+    return not decision.out and size < (decision.refused or size + 1)

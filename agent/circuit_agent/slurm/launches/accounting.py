@@ -1,0 +1,122 @@
+"""What the ledger says: the evidence for each offering, the jobs that were saved, and the hours. Pure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from capacity_circuit.classify import SUCCESS, classify
+from capacity_circuit.events import Event
+from capacity_circuit.history import Tally, What
+from capacity_circuit.hostlist import expand
+from capacity_circuit.model import HOOK, Cause, Nodeset
+from capacity_circuit.offering import OfferingKey
+from capacity_circuit.policy import Circumstances
+from circuit_agent.base.reconciler import NodesetEvent
+from circuit_agent.slurm.launches.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.reading import Reading
+
+
+def _as_evidence(
+    nodeset: str, key: OfferingKey, event: Event, asked: float, ledger: Ledger, reading: Reading
+) -> Iterator[NodesetEvent]:
+    """An offering that has been edited away has no circuit."""
+    name, time, failed_at = key.circuit_name(nodeset), event.time or 0, ledger.summary.failed_at
+    if event.diagnosis.cause is not Cause.SUCCESS:
+        if event.diagnosis.cause not in (Cause.TRANSIENT, Cause.IGNORED) and time > failed_at.get(name, 0):
+            ledger.note(failed_at=failed_at | {name: time})
+    elif 0 < asked < failed_at.get(name, -1) + 1:
+        # A VM that was asked for before the last failure does not show that capacity is back.
+        event = event._replace(time=min(asked, time))
+    yield from ((one, event) for one in reading.offerings.get(nodeset, ()) if one.key == key)
+
+
+def by_offering(
+    nodeset: Nodeset, event: Event, launches: Mapping[str, Launch], ledger: Ledger, reading: Reading
+) -> Iterator[NodesetEvent]:
+    """What Slurm says of some nodes is about the offerings that they were launched on."""
+    alike = defaultdict(list)
+    for node, launch in launches.items():
+        alike[launch.offering].append(node)
+    for key, nodes in alike.items():
+        asked = max(launches[node].asked for node in nodes)
+        yield from _as_evidence(nodeset.name, key, event._replace(nodes=tuple(nodes)), asked, ledger, reading)
+
+
+def from_attempts(ledger: Ledger, reading: Reading, since: float) -> Iterator[NodesetEvent]:
+    answered = [one for one in ledger.attempts.values() if since < one.answered <= reading.snapshot.time]
+    for attempt in sorted(answered, key=lambda one: one.answered):
+        nodes, offerings = expand(attempt.nodes), reading.offerings.get(attempt.nodeset, ())
+        zones = (attempt.offering.zone,) if attempt.offering.zone or not offerings else offerings[0].zones
+        if attempt.failed and attempt.cause:
+            diagnosis = classify(attempt.text)._replace(cause=attempt.cause)
+            jobs = Counter(launch.job for _, launch in ledger.of(nodes) if launch.job)
+            zone, size = diagnosis.zone, max(jobs.values(), default=1)
+        else:
+            diagnosis, zone, size = SUCCESS, attempt.zone, 1
+        zone, region = (zones[0], "") if len(zones) == 1 else (zone, "".join(zones[:1]).rpartition("-")[0])
+        event = Event(attempt.answered, diagnosis, HOOK, tuple(nodes), zone, region=region, size=size)
+        yield from _as_evidence(attempt.nodeset, attempt.offering, event, attempt.began, ledger, reading)
+
+
+def told_failures(ledger: Ledger, reading: Reading, since: float) -> Iterator[NodesetEvent]:
+    """Those that Slurm has just been told of. The reason that the later Toolkit gives it has no cause."""
+    told = {node: one for node, one in ledger.of(ledger.at(Stage.FAILED)) if one.told >= since and one.told}
+    for nodeset in reading.nodesets if told else ():
+        alike = defaultdict(list)
+        for node in nodeset.names & told.keys():
+            alike[told[node].told, told[node].attempts].append(node)
+        for (time, _), nodes in alike.items():
+            text = "".join([one.text for one in ledger.tried(told[nodes[0]])][-1:])
+            yield nodeset, Event(time, classify(text), HOOK, tuple(nodes))
+
+
+def circumstances(ledger: Ledger, reading: Reading) -> dict[str, Circumstances]:
+    """By circuit."""
+    under_way, found = ledger.at(Stage.ASKED, Stage.CREATED), {}
+    for nodeset in reading.nodesets:
+        launches = [launch for _, launch in ledger.of(nodeset.names & under_way)]
+        for offering in reading.offerings[nodeset.name]:
+            its = [one for one in launches if one.offering == offering.key]
+            creating, booting = {one.asked for one in its if not one.created}, {one.asked for one in its}
+            found[offering.name] = Circumstances(
+                tuple(sorted(creating)), tuple(sorted(booting)), ledger.summary.vm_ended
+            )
+    return found
+
+
+def saved_jobs(ledger: Ledger, reading: Reading) -> Iterator[Tally]:
+    """A job is saved when it starts after a failed attempt or a wait, of which Slurm never heard."""
+    if not ledger.denials:
+        return
+    jobs = {job.id: job for job in reading.snapshot.jobs}
+    # An array's requeued tasks are not listed while it is folded.
+    folded = {name.partition("_")[0] for name in jobs if name.endswith("]")}
+    for name, denial in list(ledger.denials.items()):
+        job = jobs.get(name)
+        requeued = (
+            job.state in ("PENDING", "CONFIGURING", "COMPLETING") if job else name.partition("_")[0] in folded
+        )
+        if not requeued and denial.since <= reading.snapshot.time:
+            ledger.set("denials", name, None)
+            if job and job.state not in ("CANCELLED", "NODE_FAIL") and not denial.bounced:
+                yield Tally(denial.nodeset, What.SAVED)
+
+
+def nodes_away(ledger: Ledger, nodeset: Nodeset) -> dict[str, list[str]]:
+    """The nodes that have a VM of an alternative, by its circuit's name."""
+    found = defaultdict(list)
+    for node, launch in ledger.of(nodeset.names & ledger.away):
+        if launch.created:
+            found[launch.offering.circuit_name(nodeset.name)].append(node)
+    return found
+
+
+def add_hours(ledger: Ledger, reading: Reading) -> None:
+    """VMs are paid for while the agent is away too, but only those that outlast that are seen."""
+    snapshot, summary = reading.snapshot, ledger.summary
+    seconds = dict(summary.node_seconds)
+    gone = snapshot.having("powered_down") - snapshot.booting if ledger.away else frozenset()
+    for nodeset in reading.nodesets if ledger.away else ():
+        for name, nodes in nodes_away(ledger, nodeset).items():
+            starts = [max(summary.read_at, one.created) for node, one in ledger.of(nodes) if node not in gone]
+            seconds[name] = seconds.get(name, 0) + sum(max(0, snapshot.time - start) for start in starts)
+    ledger.note(node_seconds=seconds)

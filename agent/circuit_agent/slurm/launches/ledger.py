@@ -1,0 +1,221 @@
+"""The ledger: each node's latest launch, and the attempts that were made for it. Pure."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from threading import RLock
+from typing import Any
+
+from capacity_circuit.model import Cause
+from capacity_circuit.offering import OWN, OfferingKey
+from circuit_agent.platforms.toolkit.requests import BulkInsert
+from circuit_agent.slurm.snapshot import Nodes
+
+KEPT = 600  # Seconds for which a launch is remembered after its VM's end, and an attempt after its answer.
+
+
+class Stage(StrEnum):
+    WANTED = "wanted"  # Slurm waits for a VM, and none has been asked for.
+    ASKED = "asked"  # Compute Engine has not answered, so there may be one.
+    CREATED = "created"  # It boots.
+    UP = "up"  # It has registered with Slurm.
+    FAILED = "failed"  # There is none, and none will be asked for.
+    ENDING = "ending"  # Slurm has finished with the node, which may still have one.
+    GONE = "gone"
+
+
+UNDER_WAY = (Stage.WANTED, Stage.ASKED, Stage.CREATED)
+WITH_VM = (Stage.ASKED, Stage.CREATED, Stage.UP, Stage.ENDING)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One request that the hook sends, for some nodes, on one offering."""
+
+    id: str  # Also its requestId, which makes sending it twice harmless.
+    nodeset: str
+    offering: OfferingKey
+    nodes: str
+    began: float
+    whole: bool = False  # Whether it is to make all its VMs or none.
+    operation: str = ""
+    answered: float = 0
+    cause: Cause | None = None  # Of its failure, or SUCCESS.
+    text: str = ""
+    errors: tuple[dict[str, str], ...] = ()  # As Google gave them.
+    zone: str = ""  # In which it made its VMs.
+
+    @property
+    def failed(self) -> bool:
+        return self.cause not in (None, Cause.SUCCESS)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One node's, from Slurm's call to the end of its VM."""
+
+    began: float
+    stage: Stage = Stage.ASKED
+    since: float = 0  # In this stage. For FAILED, when it was last known to have no VM.
+    offering: OfferingKey = OWN
+    zone: str = ""  # Of its VM, if that is known.
+    asked: float = 0  # When its VM was asked for...
+    created: float = 0  # ...and made.
+    job: str = ""  # The last that was seen on it while it booted.
+    spare: bool = False  # No job has its VM: it is a probe's, or a partly failed launch left it behind.
+    probe: OfferingKey | None = None
+    despite_exclusion: bool = False  # The node was excluded before this began.
+    # The rest are known only of a launch that goes through the hook.
+    hooked: bool = False
+    request: str = ""  # The id of the script's request from which each attempt is made.
+    carrier: str = ""  # The id of the request that a script has open for it now.
+    attempts: tuple[str, ...] = ()
+    timer: float = 0  # When Slurm's ResumeTimeout last began.
+    recalled: float = 0  # When Slurm was asked to call the script again, if it has not done so yet.
+    leftover: OfferingKey | None = None  # A VM of this offering may still have the node's name.
+    unsure: bool = False  # So may one that nobody has heard of.
+    given_back: bool = False  # Any VM that it has is to be deleted.
+    owed: bool = False  # It has failed, and Slurm does not show that yet...
+    told: float = 0  # ...though it was told then.
+    notified: bool = False  # Whether its job's owner knows that it waits.
+
+
+@dataclass(frozen=True)
+class Denial:
+    """A job that could not get its nodes at once."""
+
+    nodeset: str
+    since: float
+    bounced: dict[str, float] = field(default_factory=dict)  # By nodeset, when its launch last failed there.
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the ledger keeps beside its launches."""
+
+    read_at: float = 0
+    followed: tuple[str, ...] = ()  # Nodesets, as of then.
+    excluded: tuple[str, ...] = ()  # Hostlists, likewise.
+    vm_ended: float = 0  # When a VM last went.
+    cause_awaited: dict[str, float] = field(
+        default_factory=dict
+    )  # By node: it failed, and nothing says why yet.
+    unhooked: tuple[str, ...] = ()  # Nodesets whose latest launch the hook did not see.
+    # By the name of an offering's circuit.
+    failed_at: dict[str, float] = field(default_factory=dict)
+    node_seconds: dict[str, float] = field(default_factory=dict)
+
+
+class Ledger:
+    """The hook's thread and the pass both write in it, and hold `lock` while they do."""
+
+    def __init__(self) -> None:
+        self.lock = RLock()
+        self.launches: dict[str, Launch] = {}  # By node.
+        self.attempts: dict[str, Attempt] = {}
+        self.requests: dict[str, BulkInsert] = {}
+        self.denials: dict[str, Denial] = {}  # By job.
+        self.summary = Summary()
+        self.changed: set[tuple[str, str]] = set()  # Each is a table and a key that have not been saved.
+        self._by_stage: dict[Stage, set[str]] = {stage: set() for stage in Stage}
+        self.away: set[str] = set()  # Nodes that have, or may have, a VM of an alternative.
+        self.spare: set[str] = set()
+
+    def save(self) -> None:
+        """This one is only in memory."""
+        self.changed.clear()
+
+    def at(self, *stages: Stage) -> Nodes:
+        return frozenset().union(*(self._by_stage[stage] for stage in stages))
+
+    def of(self, nodes: Iterable[str]) -> Iterator[tuple[str, Launch]]:
+        return ((node, self.launches[node]) for node in nodes if node in self.launches)
+
+    def tried(self, launch: Launch) -> list[Attempt]:
+        return [self.attempts[one] for one in launch.attempts if one in self.attempts]
+
+    def put(self, node: str, launch: Launch | None) -> None:
+        if old := self.launches.get(node):
+            self._by_stage[old.stage].discard(node)
+            self.away.discard(node)
+            self.spare.discard(node)
+        self.set("launches", node, launch)
+        if launch:
+            self._by_stage[launch.stage].add(node)
+            self.away.update([node] * (launch.stage in WITH_VM and launch.offering != OWN))
+            self.spare.update([node] * launch.spare)
+
+    def update(self, nodes: Iterable[str], **changes: Any) -> None:
+        # The nodes of a large request share one launch, which then has to be copied only once.
+        copies: dict[int, tuple[Launch, Launch]] = {}
+        for node, old in list(self.of(nodes)):
+            if id(old) not in copies:
+                copies[id(old)] = old, replace(old, **changes)
+            self.put(node, copies[id(old)][1])
+
+    def begin(self, nodes: Iterable[str], launch: Launch) -> None:
+        """Slurm frees a node after SuspendTimeout, whether or not its last VM has been deleted."""
+        for node in nodes:
+            old = self.launches.get(node)
+            leftover = old and (old.offering if old.created or old.stage in WITH_VM else old.leftover)
+            self.put(node, replace(launch, leftover=leftover) if leftover else launch)
+
+    def set(self, table: str, key: str, value: object) -> None:
+        """None removes it."""
+        entries = getattr(self, table)
+        if value is None:
+            entries.pop(key, None)
+        else:
+            entries[key] = value
+        self.changed.add((table, key))
+
+    def note(self, **changes: Any) -> None:
+        if (new := replace(self.summary, **changes)) != self.summary:
+            self.summary = new
+            self.changed.add(("summary", ""))
+
+    def deny(self, job: str, nodeset: str, now: float, *, bounced: bool = False) -> None:
+        old = self.denials.get(job) or Denial(nodeset, now)
+        new = replace(old, bounced=old.bounced | {nodeset: now}) if bounced else old
+        if new != self.denials.get(job):
+            self.set("denials", job, new)
+
+    def copy(self) -> "Ledger":
+        """For a plan, which takes too long to hold the lock."""
+        new = Ledger()
+        with self.lock:
+            for name in ("launches", "attempts", "denials", "away", "spare"):
+                setattr(new, name, getattr(self, name).copy())
+            new.summary, new._by_stage = (
+                self.summary,
+                {stage: set(some) for stage, some in self._by_stage.items()},
+            )
+        return new
+
+    def forget_old(self, now: float) -> None:
+        for node, launch in list(self.of(self._by_stage[Stage.GONE])):
+            if now - launch.since > KEPT:
+                self.put(node, None)
+        unfinished = [launch for _, launch in self.of(self.at(*UNDER_WAY, Stage.FAILED))]
+        attempts = {one for launch in unfinished for one in launch.attempts}
+        for one in list(self.attempts.values()):
+            if one.id not in attempts and now - (one.answered or one.began) > KEPT:
+                self.set("attempts", one.id, None)
+        for request in self.requests.keys() - {launch.request for launch in unfinished}:
+            self.set("requests", request, None)
+
+    def set_back(self, now: float) -> None:
+        """After a step of the clock, times in the future would hold everything up."""
+
+        def capped(entry: Any) -> Any:
+            return replace(
+                entry, **{key: now for key, one in vars(entry).items() if type(one) is float and one > now}
+            )
+
+        for node, launch in list(self.launches.items()):
+            self.put(node, capped(launch))
+        for attempt in list(self.attempts.values()):
+            self.set("attempts", attempt.id, capped(attempt))
+        for job, denial in list(self.denials.items()):
+            self.set("denials", job, Denial(denial.nodeset, min(denial.since, now)))
+        self.note(read_at=now, vm_ended=0, cause_awaited={}, failed_at={})

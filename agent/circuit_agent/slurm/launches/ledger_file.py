@@ -1,0 +1,102 @@
+"""The ledger on disk. An attempt is saved before it is sent, so this is a small file of its own."""
+
+import logging
+import os
+import sqlite3
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from capacity_circuit.errors import Problem
+from circuit_agent.platforms.toolkit.requests import BulkInsert
+from circuit_agent.slurm.launches.ledger import Attempt, Denial, Launch, Ledger, Summary
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+_SORTS = {
+    "launches": Launch,
+    "attempts": Attempt,
+    "requests": BulkInsert,
+    "denials": Denial,
+    "summary": Summary,
+}
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS entries (sort TEXT, key TEXT, json TEXT NOT NULL, PRIMARY KEY (sort, key)) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT};
+"""
+
+
+@cache
+def _adapter(table: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_SORTS[table])
+
+
+class StoredLedger(Ledger):
+    def __init__(self, db: sqlite3.Connection) -> None:
+        super().__init__()
+        self.db = db
+        if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            raise Problem(f"the ledger has format {found}, from a later release: upgrade capacity-circuit")
+        db.executescript(_SCHEMA)
+        parsed = cache(lambda table, text: _adapter(table).validate_json(text))
+        for table, key, text in db.execute("SELECT sort, key, json FROM entries"):
+            if table == "launches":
+                self.put(key, parsed(table, text))
+            elif table == "summary":
+                self.summary = parsed(table, text)
+            elif table in _SORTS:
+                self.set(table, key, parsed(table, text))
+        self.changed.clear()
+
+    def save(self) -> None:
+        """Raises sqlite3.Error, and then keeps what is unsaved for the next try."""
+        with self.lock:
+            texts, rows, gone = dict[int, str](), [], []
+            for table, key in self.changed:
+                entry = self.summary if table == "summary" else getattr(self, table).get(key)
+                if entry is None:
+                    gone.append((table, key))
+                    continue
+                if id(entry) not in texts:
+                    texts[id(entry)] = _adapter(table).dump_json(entry, exclude_defaults=True).decode()
+                rows.append((table, key, texts[id(entry)]))
+            with self.db:
+                self.db.executemany("REPLACE INTO entries VALUES (?, ?, ?)", rows)
+                self.db.executemany("DELETE FROM entries WHERE sort = ? AND key = ?", gone)
+            self.changed.clear()
+
+
+def open_ledger(state_dir: Path) -> StoredLedger:
+    """Only Slurm's user may enter its folder: a request can hold a VM's metadata, and the hook's socket is there."""
+    path = state_dir / "launches" / "ledger.db"
+    path.parent.mkdir(0o700, exist_ok=True)
+    path.touch(0o600)
+    if os.geteuid() == 0:  # For the owner of the state folder, who is Slurm's user.
+        for one in (path.parent, path):
+            os.chown(one, state_dir.stat().st_uid, state_dir.stat().st_gid)
+    try:
+        return _open(path)
+    except sqlite3.OperationalError:
+        raise
+    except (sqlite3.DatabaseError, ValidationError):
+        kept = path.rename(path.with_suffix(f".corrupt-{path.stat().st_mtime_ns}"))
+        log.error(
+            "%s is corrupt, and is kept as %s. The VMs that are up now count as own choices", path, kept
+        )
+        return open_ledger(state_dir)
+
+
+def _open(path: Path) -> StoredLedger:
+    db = sqlite3.connect(path, check_same_thread=False)
+    try:
+        # With these a save outlasts the agent's death, and does not wait for the disk.
+        db.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+        )
+        return StoredLedger(db)
+    except BaseException:
+        db.close()
+        raise

@@ -1,0 +1,199 @@
+"""What Slurm has to be told about launches that go through the hook.
+
+`Recall` is how a launch waits with no process, and how one whose script was killed is picked up.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from capacity_circuit.decision import Decision
+from capacity_circuit.errors import Problem
+from capacity_circuit.history import Tally, What
+from capacity_circuit.offering import Offering
+from capacity_circuit.text import count
+from circuit_agent.base.actions import Action, Command
+from circuit_agent.base.notes import Notes
+from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Observation, Plan, Reconciler
+from circuit_agent.slurm.actions import FailNodes, PowerDown, Probe, Recall, ReturnNodes
+from circuit_agent.slurm.exclusions import Exclude, Release
+from circuit_agent.slurm.launches.accounting import nodes_away
+from circuit_agent.slurm.launches.choose import NoOffering
+from circuit_agent.slurm.launches.dispatch import Dispatcher, failure_of
+from circuit_agent.slurm.launches.ledger import UNDER_WAY, Launch, Ledger, Stage
+from circuit_agent.slurm.launches.needs import Choice, Picture, choices
+from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.snapshot import Nodes
+
+# In seconds.
+RECALL_TAKES = 15  # If the script has not come by then, Slurm is asked again.
+SCRIPT_TELLS_WITHIN = 5  # After that the agent tells Slurm of a failure itself.
+TIME_LOST = 5  # A VM that was asked for this long after Slurm's call is given that time back.
+# For a moment a renewed node shows as powered down, and the Toolkit's sync deletes such a node's VM unless
+# it is under 90 s old. So a node that may have a VM is renewed while that is young, or else at the last moment.
+YOUNG = 60
+
+
+@dataclass(frozen=True)
+class Publish(Action):
+    verb, routine = "publish", True
+    picture: Picture
+
+    @property
+    def subject(self) -> str:
+        return "what launches are chosen by"
+
+
+@dataclass(frozen=True)
+class Notify(Command):
+    verb, routine = "notify", True
+    job: str
+    nodes: tuple[str, ...]
+    text: str
+
+    @property
+    def subject(self) -> str:
+        return f"job {self.job}"
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("scontrol", "notify", self.job, f"capacity-circuit: {' '.join(self.text.split())}")
+
+
+class Launcher(Reconciler[Reading]):
+    name = "launches"
+
+    def __init__(
+        self, notes: Notes, run: Callable[..., str], ledger: Ledger, claimed: Callable[[], Nodes]
+    ) -> None:
+        super().__init__(notes, run)
+        self.ledger, self.claimed = ledger, claimed
+        # Only an agent that listens for the hook has these.
+        self.dispatcher: Dispatcher | None = None
+        self.published: Callable[[], None] = lambda: None
+
+    def observe(self, reading: Reading) -> Observation:
+        return reading.launches.observation
+
+    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
+        snapshot, ledger = reading.snapshot.claimed_too(self.claimed()), reading.ledger
+        away = [nodes_away(ledger, one) for one in reading.nodesets] if ledger.away else []
+        gauges = [Tally(name, What.ALTERNATIVE, len(nodes)) for some in away for name, nodes in some.items()]
+        if self.dispatcher is None:
+            return Plan(gauges=gauges)
+        ledger = self.ledger.copy()  # Failover has taken its time, and the hook may have written since.
+        picture = Picture(snapshot, reading.nodesets, reading.offerings, decisions)
+        actions = list(plan(picture, ledger, self.dispatcher.carried, now))
+        unfinished = [launch for _, launch in ledger.of(ledger.at(*UNDER_WAY, Stage.FAILED)) if launch.hooked]
+        again = SOON if any(one.owed for one in unfinished) else ALERT if unfinished else QUIET
+        return Plan([Publish(picture), *actions], again, gauges=gauges)
+
+    def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
+        ledger = self.ledger
+        with ledger.lock:
+            for action in actions:
+                match action:
+                    case Probe(nodes, offering):
+                        ledger.begin(
+                            nodes,
+                            Launch(now, since=now, asked=now, offering=offering, spare=True, probe=offering),
+                        )
+                    case Recall(nodes):
+                        ledger.update(nodes, recalled=now)
+                    case FailNodes(nodes):
+                        ledger.update(nodes, stage=Stage.FAILED, since=now, owed=True, told=now)
+                        for job in {launch.job for _, launch in ledger.of(nodes)} - {""}:
+                            ledger.deny(job, action.nodeset, now, bounced=True)
+                    case ReturnNodes(nodes):
+                        ledger.update(ledger.at(Stage.FAILED).intersection(nodes), since=now)
+                    case Notify(_, nodes):
+                        ledger.update(nodes, notified=True)
+                    case Exclude() | Release():
+                        ledger.note(excluded=())  # Until the next read, any node may have been freed.
+
+    def apply(self, action: Action) -> None:
+        if isinstance(action, Publish) and self.dispatcher:
+            self.dispatcher.picture = action.picture
+            self.published()
+            return
+        try:
+            super().apply(action)
+        except Problem:
+            if not isinstance(action, Notify):  # A batch job has no terminal.
+                raise
+
+
+def plan(
+    picture: Picture, ledger: Ledger, carried: Callable[[Launch, float], bool], now: float
+) -> Iterator[Action]:
+    snapshot = picture.snapshot
+    ours = snapshot.booting - snapshot.withdrawn
+    wanted_again, hopeless = set[str](), set[str]()
+    for choice in choices(picture, ledger, now):
+        with_no_script = {
+            node for node, launch in ledger.of([*choice.nodes, *choice.give_back]) if not carried(launch, now)
+        }
+        if isinstance(choice.verdict, Offering):
+            wanted_again |= with_no_script
+        elif choice.verdict is NoOffering.FAIL and with_no_script.issuperset(choice.nodes):
+            # A script that was killed, or went on alone, may have made a VM. The next run looks.
+            doubtful = any(one.unsure or one.carrier for _, one in ledger.of(choice.nodes))
+            (wanted_again if doubtful and choice.jobs else hopeless).update(choice.nodes)
+        elif choice.verdict is NoOffering.WAIT:
+            yield from _notices(choice, picture, ledger)
+    unfinished = ledger.at(*UNDER_WAY, Stage.FAILED) & ours
+    for nodeset in picture.nodesets if unfinished else ():
+        launches = {node: one for node, one in ledger.of(nodeset.names & unfinished) if one.hooked}
+        timeout = snapshot.resume_timeout(nodeset.names) if launches else 0
+        due = [
+            node
+            for node, one in launches.items()
+            if node not in hopeless and one.stage is not Stage.FAILED and now - one.recalled >= RECALL_TAKES
+            if node in wanted_again or _needs_renewal(one, timeout, carried(one, now), now)
+        ]
+        yield from Recall.of(due, nodeset=nodeset.name)
+        untold = [
+            node for node, one in launches.items() if one.owed and now - one.since >= SCRIPT_TELLS_WITHIN
+        ]
+        yield from _failures(nodeset.name, {*untold, *hopeless.intersection(launches)}, picture, ledger)
+
+
+def _needs_renewal(launch: Launch, timeout: float, carried: bool, now: float) -> bool:
+    last_moment = now >= launch.timer + timeout - min(timeout / 2, 30)
+    if launch.stage is Stage.WANTED:
+        return last_moment
+    if launch.stage is Stage.ASKED and not carried:
+        return last_moment or now - launch.asked < YOUNG
+    return launch.asked - launch.timer > TIME_LOST and (
+        last_moment or YOUNG <= now - launch.asked < YOUNG + 20
+    )
+
+
+def _failures(nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger) -> Iterator[Action]:
+    """Slurm can give a booting node that has no job to the next, which `down` would kill. So it is set aside first."""
+    free = nodes - picture.snapshot.busy - picture.snapshot.having("power_down")
+    yield from PowerDown.of(free, nodeset=nodeset)
+    by_reason = defaultdict(list)
+    for node, launch in ledger.of(nodes - free):
+        said = "; ".join(f"{one['code']}: {one['message']}" for one in failure_of(launch, ledger))
+        by_reason[f"GCP Error: {' '.join(said.split())}"].append(node)
+    for reason, some in by_reason.items():
+        interactive = {job.id for node in some for job in picture.jobs_on.get(node, ()) if not job.batch}
+        yield from (Notify(job, (), reason, nodeset=nodeset) for job in sorted(interactive))
+        yield from FailNodes.of(some, reason=reason, nodeset=nodeset)
+
+
+def _notices(choice: Choice, picture: Picture, ledger: Ledger) -> Iterator[Notify]:
+    launch, outage = ledger.launches[choice.nodes[0]], picture.decisions[choice.nodeset.name].outage
+    errors = [one.text for one in ledger.tried(launch) if one.failed] + (
+        [outage.evidence.text] if outage else []
+    )
+    text = f"Compute Engine cannot make {count(len(choice.nodes), 'VM')} for this job just now, so it waits."
+    for job in choice.jobs:
+        if not launch.notified:
+            yield Notify(
+                job.id,
+                tuple(choice.nodes),
+                f"{text} {''.join(errors[:1])[:300]}",
+                nodeset=choice.nodeset.name,
+            )

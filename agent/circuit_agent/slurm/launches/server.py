@@ -1,0 +1,78 @@
+"""The socket on which the hook asks the agent. It has a thread of its own, so that no launch waits for a pass."""
+
+import json
+import logging
+import os
+import socket
+import sqlite3
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from circuit_agent.platforms.toolkit.hook import installing
+from circuit_agent.slurm.launches.dispatch import Dispatcher
+
+log = logging.getLogger(__name__)
+
+MAX_MESSAGE = 64_000_000  # Bytes.
+STALE = (
+    4  # Seconds. The hook has all but given up on a message this old, and must not be taken to have obeyed.
+)
+
+
+class Server:
+    def __init__(self, path: Path) -> None:
+        self.problem = ""
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._thread: threading.Thread | None = None
+        try:
+            path.unlink(missing_ok=True)
+            self._listener.bind(str(path))
+            if os.geteuid() == 0:
+                os.chown(path, path.parent.stat().st_uid, path.parent.stat().st_gid)
+            self._listener.listen(1024)
+        except OSError as error:
+            self.problem = f"the hook cannot reach the agent at {path}: {error.strerror or error}"
+
+    def serve(self, dispatcher: Dispatcher) -> None:
+        """Until the first call, the hook's messages queue."""
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._serve, args=(dispatcher,), daemon=True)
+            self._thread.start()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        if self._thread:
+            self._thread.join()
+        self._listener.close()
+
+    def _serve(self, dispatcher: Dispatcher) -> None:
+        while True:
+            try:
+                hook, _ = self._listener.accept()
+            except OSError:
+                return
+            with hook, suppress(OSError):  # With no reply, the hook leaves the launch to the Toolkit.
+                hook.settimeout(STALE)
+                with hook.makefile("rb") as stream:
+                    hook.sendall(self._reply(dispatcher, stream.readline(MAX_MESSAGE)))
+
+    def _reply(self, dispatcher: Dispatcher, line: bytes) -> bytes:
+        ledger = dispatcher.ledger
+        try:
+            message = json.loads(line)
+            if message["hook"] != installing.version():
+                return b""
+            with ledger.lock:
+                now = time.time()
+                reply = dispatcher.answer(message, now) if now - message["time"] < STALE else None
+                with suppress(sqlite3.Error):  # The pass says so. A full disk must not stop launches.
+                    ledger.save()
+        except Exception as error:  # Whatever it was, the next launch has to be answered.
+            self.problem = f"a bug in answering the hook: {error!r}"
+            log.exception("%s", self.problem)
+            return b""
+        self.problem = ""
+        return json.dumps(reply).encode() + b"\n"

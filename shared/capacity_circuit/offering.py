@@ -1,0 +1,98 @@
+"""An offering is one way to make a nodeset's VMs. Each has a circuit of its own."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from pydantic import BaseModel
+
+from capacity_circuit.model import Name, Nodeset, Text
+
+
+@dataclass(frozen=True)
+class OfferingKey:
+    """How an offering differs from its nodeset's own choice. No edit of the config changes a VM's key."""
+
+    zone: str = ""  # Every alternative has one.
+    machine_type: str = ""
+    spot: bool | None = None
+    reservation: str | None = None  # Empty is outside the nodeset's.
+
+    @property
+    def dearer(self) -> bool:
+        """Or may be: prices are not known here."""
+        return self != OfferingKey(self.zone)
+
+    @property
+    def label(self) -> str:
+        words = [self.zone, self.machine_type]
+        if self.spot is not None:
+            words.append("spot" if self.spot else "on-demand")
+        if self.reservation is not None:
+            words.append(f"reservation {self.reservation}" if self.reservation else "unreserved")
+        return " ".join(filter(None, words)) or "own choice"
+
+    def circuit_name(self, nodeset: str) -> str:
+        return nodeset if self == OWN else f"{nodeset} on {self.label}"
+
+
+OWN = OfferingKey()
+
+
+class Machine(BaseModel, frozen=True):
+    """A machine type, as its slurmd would report it."""
+
+    cpus: int
+    memory: int  # MiB
+    gpus: int = 0
+    gpu_type: Text = ""
+
+
+class Offering(Nodeset):
+    """A nodeset's own choice, or one zone of an alternative. It has no nodes of its own."""
+
+    name: Text  # Of its circuit.
+    of: Name  # The nodeset.
+    number: int = 1  # Its table's place in the config. That table's zones share one `max_nodes`.
+    differs_in: frozenset[Text] = frozenset()  # The config's keys.
+    after: int = 0
+    max_nodes: int | None = None
+    machine: Machine | None = None  # If its type differs.
+    fault: Text = ""  # Why it is never launched.
+
+    @classmethod
+    def own_choice(cls, nodeset: Nodeset) -> Self:
+        members = {name: getattr(nodeset, name) for name in Nodeset.model_fields.keys() - {"nodes"}}
+        return cls.model_construct(**members, of=nodeset.name, number=0)
+
+    @cached_property
+    def key(self) -> OfferingKey:
+        if not self.differs_in:
+            return OWN
+        return OfferingKey(
+            self.zones[0],
+            self.machine_type if "machine_type" in self.differs_in else "",
+            self.spot if "spot" in self.differs_in else None,
+            self.reservation.rpartition("/")[2][:63] if "reservation" in self.differs_in else None,
+        )
+
+
+def drill_name(nodeset: str) -> str:
+    """Of the circuit that holds an override of only the nodeset's own choice."""
+    return f"{nodeset} on its own choice"
+
+
+def nodeset_named(circuit_name: str) -> str:
+    return circuit_name.partition(" ")[0]
+
+
+def apart(all_of_them: Iterable[Nodeset]) -> tuple[list[Nodeset], dict[str, list[Offering]]]:
+    """The nodesets, and by name their alternatives."""
+    nodesets, alternatives = [], dict[str, list[Offering]]()
+    for one in all_of_them:
+        if isinstance(one, Offering):
+            alternatives.setdefault(one.of, []).append(one)
+        else:
+            nodesets.append(one)
+    return nodesets, alternatives

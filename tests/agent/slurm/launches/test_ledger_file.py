@@ -1,0 +1,35 @@
+"""The ledger on disk."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from capacity_circuit.errors import Problem
+from capacity_circuit.offering import OfferingKey
+from circuit_agent.slurm.launches.ledger import Launch, Stage
+from circuit_agent.slurm.launches.ledger_file import open_ledger
+from tests.helpers import ZONE_C, T
+
+
+def test_what_was_saved_is_there_after_a_restart_and_what_was_forgotten_is_not(tmp_path):
+    ledger = open_ledger(tmp_path)
+    ledger.begin(["a-0", "a-1"], Launch(T, Stage.UP, T, OfferingKey(ZONE_C, spot=False)))
+    ledger.save()
+    ledger.update(["a-1"], stage=Stage.GONE)
+    ledger.forget_old(T + 601)
+    ledger.save()
+    ledger.db.close()
+    again = open_ledger(tmp_path)
+    assert (again.launches, again.away) == (ledger.launches, {"a-0"})
+
+
+def test_a_corrupt_one_is_kept_aside_and_a_later_one_is_refused(tmp_path):
+    (path := tmp_path / "launches/ledger.db").parent.mkdir()
+    path.write_bytes(b"nonsense" * 999)
+    open_ledger(tmp_path).db.close()
+    assert len(list(path.parent.glob("ledger.corrupt-*"))) == 1
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA user_version = 2")
+    with pytest.raises(Problem, match="from a later release"):
+        open_ledger(tmp_path)
