@@ -6,19 +6,19 @@ import functions_framework
 from flask import Request
 
 from capacity_circuit.service.entries import EntryService
-from capacity_circuit.service.push import Settings, serve
+from capacity_circuit.service.push import FunctionSettings, serve
 from capacity_circuit.service.reports import ReportService
 
 
 # Built on first use, since gRPC does not survive the server's fork.
 @cache
 def _entries() -> EntryService:
-    return EntryService.connect(Settings.from_environment())
+    return EntryService.connect(FunctionSettings.from_environment())
 
 
 @cache
 def _reports() -> ReportService:
-    return ReportService.connect(Settings.from_environment())
+    return ReportService.connect(FunctionSettings.from_environment())
 
 
 @functions_framework.http

@@ -23,7 +23,7 @@ from circuit_agent.slurm import listings
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.launches.ledger import Ledger
+from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.snapshot import Snapshot
 from lab import shapes
 from tests.helpers import STOCKOUT, ZONE_A, T, failed, observed

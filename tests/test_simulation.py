@@ -12,7 +12,7 @@ from circuit_agent.daemon.circuits import Circuits
 from circuit_agent.slurm import actions, drain_watch, exclusions, snapshot
 from circuit_agent.slurm.failover import bounces, plan, zones
 from circuit_agent.slurm.launches import choose, needs
-from circuit_agent.slurm.launches.ledger import Ledger
+from circuit_agent.slurm.ledger import Ledger
 from lab.layout import WITH_FALLBACK
 from lab.sim.comparison import losses
 from lab.sim.fate import Broken

@@ -1,4 +1,4 @@
-"""The resume program beside the Toolkit alone: what it costs a healthy launch, and what it saves in an outage."""
+"""The hook beside the Toolkit alone: what it costs a healthy launch, and what it saves in an outage."""
 
 import re
 import time
@@ -8,14 +8,16 @@ from statistics import median
 
 from lab.bench.measure import table
 from lab.compute import Compute, Launch
-from lab.defended import HOME, defended
+from lab.defended import AWAY, HOME, defended
 from lab.layout import Layout
 from lab.product import Product
 from lab.slurm import Cluster
 from lab.wait import until
 
-TRIALS = 11
+TRIALS = 21
 JOBS = 100
+TASKS, FAILING = 200, 2000
+LAUNCH_TAKES = 4
 JOB_EVERY = 3  # Seconds.
 LAST_JOBS_END_WITHIN = 60
 
@@ -51,13 +53,13 @@ def _timings() -> None:
         ours.compute.run_out(HOME)
         times = {
             "A healthy launch, Toolkit alone": without,
-            "A healthy launch, with the resume program": with_ours,
+            "A healthy launch, with the hook": with_ours,
             "From a failure to the next try": [_next_try(ours, product) for _ in range(TRIALS)],
         }
     table(
         ("Until Compute Engine is asked", f"Median of {TRIALS}", "Range"),
         [
-            (name, f"{median(its):.2f} s", f"{min(its):.2f} to {max(its):.2f} s")
+            (name, f"{median(its):.3f} s", f"{min(its):.3f} to {max(its):.3f} s")
             for name, its in times.items()
         ],
     )
@@ -77,7 +79,7 @@ def _outage() -> None:
         layouts = [Layout(sizes={"a": JOBS}, extra="MinJobAge=3600") for _ in range(2)]
         alone = stack.enter_context(Cluster(layouts[0], stack.enter_context(Compute())))
         ours, _ = stack.enter_context(defended(layouts[1], stack.enter_context(Compute())))
-        clusters = {"Toolkit alone": alone, "With the resume program": ours}
+        clusters = {"Toolkit alone": alone, "With the hook": ours}
         for cluster in clusters.values():
             cluster.compute.run_out(HOME)
         for number in range(JOBS):
@@ -92,6 +94,47 @@ def _outage() -> None:
     table((f"{JOBS} jobs", "Ran", "Killed", "Requeued", "Failed launches", "Least time between those"), rows)
 
 
+def _burst() -> tuple[str, str]:
+    """From the first request to the last VM."""
+    layout = Layout(sizes={"a": TASKS}, sync_every=None)
+    with Compute(LAUNCH_TAKES) as compute, defended(layout, compute) as (cluster, _):
+        compute.mute_zones.add(AWAY)
+        compute.run_out(HOME)
+        cluster.submit(f"--array=1-{TASKS}")
+        until(lambda: len(compute.vms) == TASKS, "every VM")
+        took = max(one.time for one in compute.launches) - min(one.shape.asked_at for one in compute.launches)
+    return (
+        f"{TASKS} array tasks meet a new stockout, and have their VMs",
+        f"{took:.1f} s, or {took / LAUNCH_TAKES:.1f} launches' time",
+    )
+
+
+def _failures_told(cluster: Cluster) -> float:
+    """From Google's answer until Slurm has set the last node DOWN."""
+    for zone in (HOME, AWAY):
+        cluster.compute.run_out(zone)
+    cluster.update(cluster.layout.hostlist("a"), "state=power_up")
+    until(lambda: cluster.log().count("state set to DOWN") >= FAILING, "the failures", every=0.05)
+    return time.time() - max(one.time for one in cluster.compute.launches)
+
+
+def _many_failures() -> tuple[str, str]:
+    alone, ours = [], []
+    for _ in range(3):
+        with Compute() as compute, Cluster(Layout(sizes={"a": FAILING}, sync_every=None), compute) as cluster:
+            alone.append(_failures_told(cluster))
+        with (
+            Compute() as compute,
+            defended(Layout(sizes={"a": FAILING}, sync_every=None), compute) as (cluster, _product),
+        ):
+            ours.append(_failures_told(cluster))
+    return (
+        f"{FAILING:,} failures reach Slurm, median of 3",
+        f"{median(ours):.2f} s, and {median(alone):.2f} s with the Toolkit alone",
+    )
+
+
 def run() -> None:
     _timings()
+    table(("Case", "Result"), [_burst(), _many_failures()])
     _outage()

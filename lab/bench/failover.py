@@ -50,10 +50,10 @@ def _blocker(notices_within: float, state: str) -> Policy:
 # The policy, whether the Toolkit is of the later generation, and the number of trials.
 POLICIES: dict[str, tuple[Policy, bool, int]] = {
     "capacity-circuit": (_ours, False, 9),
-    "capacity-circuit, later Toolkit": (_ours, True, 5),
+    "capacity-circuit, Toolkit v1.100.0": (_ours, True, 5),
     "Breaker (as described)": (_blocker(0, "drain"), False, 2),
     "ParallelCluster (as described)": (_blocker(60, "down"), False, 2),
-    "Later Toolkit (imitated)": (_nothing, True, 1),
+    "Toolkit v1.100.0 (imitated)": (_nothing, True, 1),
     "No circuit": (_nothing, False, 1),
 }
 

@@ -45,6 +45,19 @@ def _pass(size: int) -> tuple[str, ...]:
         return f"{size:,}", f"{ours * 1000:.0f} ms", f"{listing * 1000:.0f} ms", f"{ours / listing:.2f}"
 
 
+def _once() -> tuple[str, ...]:
+    """A new process each time, on a cluster with no job."""
+    layout = Layout(partitions=WITH_FALLBACK, sizes={"a": 49_996, "b": 4}, sync_every=None)
+    with Compute() as compute, Cluster(layout, compute) as cluster:
+        product = Product(cluster.box, cluster.config())
+        ours, listing = medians(
+            lambda: product.ok("agent", "--once"),
+            lambda: cluster.run("sh", "-c", "scontrol -o show nodes >/dev/null"),
+            rounds=11,
+        )
+    return "50,000", f"{ours * 1000:.0f} ms", f"{listing * 1000:.0f} ms", f"{ours / listing:.2f}"
+
+
 def _idle(cluster: Cluster, name: str, settings: str, env: Mapping[str, str]) -> tuple[str, ...]:
     calls = cluster.dir / "calls"
     calls.write_text("")
@@ -61,6 +74,7 @@ def _idle(cluster: Cluster, name: str, settings: str, env: Mapping[str, str]) ->
 
 
 def run() -> None:
+    table(("Nodes", "`agent --once`", "`scontrol -o show nodes`", "Ratio"), [_once()])
     table(
         ("Nodes", "A warm pass", "`scontrol -o show nodes`", "Ratio"),
         [_pass(size) for size in (500, 5000, 50_000)],

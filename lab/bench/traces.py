@@ -54,7 +54,7 @@ def _timer(first: float, longest: float = 0) -> Callable[[], Policy]:
 
 POLICIES = {
     "capacity-circuit": _ours,
-    "Later Toolkit (90 s delay)": _timer(90),
+    "Toolkit v1.100.0 (90 s delay)": _timer(90),
     "No circuit (121 s delay)": _timer(121),
     "Karpenter (180 s)": _timer(180),
     "ParallelCluster (600 s)": _timer(600),

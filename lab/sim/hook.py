@@ -81,7 +81,7 @@ class Script:
         reply = self.hook.ask(
             new={name: _bulk_insert(one.original) for name, one in self.requests.items() if one.new},
             open=list(self.requests),
-            running=[attempt for one in self.requests.values() for attempt in one.running],
+            running=[order for one in self.requests.values() for order in one.running],
             started=self.started,
             answers=self.answers,
         )
@@ -94,7 +94,7 @@ class Script:
         for line in reply["log"]:
             self.hook.slurm.say(f"(the hook) {line}")
         for order in reply["orders"]:
-            self.requests[order["request"]].running.add(order["attempt"])
+            self.requests[order["request"]].running.add(order["id"])
             self._carry_out(order)
         for name, failed in reply["finished"].items():
             del self.requests[name]
@@ -172,8 +172,7 @@ class Script:
         if self not in self.hook.scripts or not (request := self.requests.get(order["request"])):
             return
         code, _, message = error.partition(": ") if ": " in error[:30] else ("REFUSED", "", error)
-        self.answers[order["attempt"]] = {
-            "nodes": order["nodes"],
+        self.answers[order["id"]] = order | {
             "made": made,
             "errors": [{"code": code, "message": message}] * bool(error),
         }

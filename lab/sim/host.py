@@ -10,7 +10,7 @@ from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.daemon.agent import Agent
 from circuit_agent.daemon.database import Database
 from circuit_agent.slurm.client import Client, LogNews
-from circuit_agent.slurm.launches.ledger_file import StoredLedger
+from circuit_agent.slurm.ledger.file import StoredLedger
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.scheduler import Slurm
 from circuit_agent.slurm.snapshot import Settings, Snapshot

@@ -77,7 +77,11 @@ class Toolkit:
         self.log.append(Line(self.slurm.clock(), message))
 
     def _boot(self, node: str, vm: VM) -> None:
-        if not vm.stopping:
+        # Slurm ignores a VM whose kernel started before its node was last powered up.
+        kernel_started = self.slurm.clock() - 0.7 * self.compute.scenario.boot_takes
+        if not vm.stopping and (
+            node not in self.slurm.recalled or self.slurm.nodes[node].since <= kernel_started
+        ):
             self.slurm.booted(node)
 
     def fail(self, nodes: list[str], error: str) -> None:

@@ -146,6 +146,10 @@ class Toolkit:
         script = 'all=$(grep -lsa "$0" /proc/[0-9]*/environ | cut -d/ -f3); kill -STOP $all; kill -KILL $all'
         self.box.run("bash", "-c", script, "SLURM_RESUME_FILE=", check=False)
 
+    def running_now(self) -> str:
+        """The command lines of the sandbox's processes."""
+        return self.box.run("sh", "-c", "cat /proc/[0-9]*/cmdline", check=False)
+
     def restarts(self) -> int:
         log = self.home / "sudo.log"
         return log.read_text().count("systemctl restart slurmctld.service") if log.exists() else 0

@@ -10,7 +10,7 @@ from capacity_circuit.model import MAX_TEXT, ZONE, Cause
 MAX_ERROR = 8000  # Characters judged. Google's longest errors have a few hundred.
 
 
-class Row(NamedTuple):
+class Rule(NamedTuple):
     cause: Cause
     # A code matches in its own case. A resource's name has no capital or underscore, so it matches none.
     codes: Sequence[str] = ()
@@ -22,9 +22,9 @@ class Row(NamedTuple):
 # The first row that matches wins. VM_MIN_COUNT_NOT_REACHED only wraps other codes, and so has no row.
 # The codes in mixed case that start with a capital are EC2's, which ParallelCluster puts in a reason.
 TABLE = (
-    Row(Cause.CONFIGURATION, ["configuration_availability"]),
-    Row(Cause.DISK, ["persistent_disk_availability"], ["resource type: ?(pd|hyperdisk)-"]),
-    Row(
+    Rule(Cause.CONFIGURATION, ["configuration_availability"]),
+    Rule(Cause.DISK, ["persistent_disk_availability"], ["resource type: ?(pd|hyperdisk)-"]),
+    Rule(
         Cause.STOCKOUT,
         [
             "RESOURCE_POOL_EXHAUSTED",
@@ -37,7 +37,7 @@ TABLE = (
             r"\(Code:Unsupported\)",
         ],
     ),
-    Row(
+    Rule(
         Cause.RESERVATION,
         [
             "RESERVATION_[A-Z]+",
@@ -61,7 +61,7 @@ TABLE = (
             "target a reservation",
         ],
     ),
-    Row(
+    Rule(
         Cause.STOCKOUT,
         wordings=[
             "not currently have sufficient capacity",
@@ -71,7 +71,7 @@ TABLE = (
         ],
         hints=["not have enough resources", "state: ?STOCKOUT"],
     ),
-    Row(
+    Rule(
         Cause.TRANSIENT,
         [
             "[rR]ateLimitExceeded",
@@ -99,7 +99,7 @@ TABLE = (
             "in-flight deleting",
         ],
     ),
-    Row(
+    Rule(
         Cause.QUOTA,
         [
             "QUOTA_EXCEEDED",
@@ -110,18 +110,18 @@ TABLE = (
         [r"quota \S+ exceeded"],
         ["quota exceeded", r"quota limit \S* ?has been exceeded"],
     ),
-    Row(
+    Rule(
         Cause.NETWORK,
         ["IP_SPACE_EXHAUSTED", "InsufficientFreeAddressesInSubnet"],
         ["IP space of .{0,80} is exhausted"],
     ),
-    Row(
+    Rule(
         Cause.IGNORED,
         ["ALREADY_EXISTS", "alreadyExists", "CANCELL?ED", "PREEMPTED"],
         ["due to preemption", "VM is managed MIG"],
         ["already exists", "was cancell?ed", "cancell?ed by", "preempted", "host error"],
     ),
-    Row(
+    Rule(
         Cause.CONFIGURATION,
         [
             "PERMISSIONS_ERROR",

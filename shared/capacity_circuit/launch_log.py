@@ -150,7 +150,7 @@ def _events(line: Line) -> list[Event]:
 
 
 def _from_comments(lines: list[Line]) -> Iterator[Event]:
-    """The later Toolkit tells only the job why its node failed."""
+    """Toolkit v1.100.0 tells only the job why its node failed."""
     ended = {found[2]: (line.time, found[3]) for line in lines if (found := _ENDED_JOB.match(line.message))}
     for line in lines:
         if (

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from capacity_circuit.offering import OfferingKey
 from capacity_circuit.policy import decide
 from capacity_circuit.report import Report
-from capacity_circuit.service.push import Settings, serve
+from capacity_circuit.service.push import FunctionSettings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.cloud.sharing import CloudKnowledge
@@ -35,8 +35,8 @@ from circuit_agent.platforms.toolkit.discovery import Templates
 from circuit_agent.slurm.drain_watch import WatchNotes
 from circuit_agent.slurm.failover.notes import FailoverNotes, Failure
 from circuit_agent.slurm.job_comments import CommentNotes
-from circuit_agent.slurm.launches.ledger import Stage
-from circuit_agent.slurm.launches.ledger_file import StoredLedger
+from circuit_agent.slurm.ledger import Stage
+from circuit_agent.slurm.ledger.file import StoredLedger
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import Idle
 from circuit_agent.slurm.preemptions import Preemptions
@@ -46,7 +46,7 @@ from tests.helpers import POOL, ZONE_B, ZONE_C, T, push
 
 ONE = Path(__file__).with_name("1")
 SORTS = (
-    CloudKnowledge, FailoverNotes, GroupNotes, htcondor_failover.FailoverNotes, Idle,
+    CloudKnowledge, FailoverNotes, GroupNotes, htcondor_failover.PoolFailoverNotes, Idle,
     LastCircumstances, Position, Progress, ReasonHistory, SizingNotes, Templates, WatchNotes,
     CommentNotes, GoodConfig, Meters, Preemptions, Told, Unsent,
 )  # fmt: skip
@@ -180,7 +180,7 @@ def test_a_nodeset_is_sent_as_it_was_released_whatever_the_config_adds_to_it():
 def test_report_1():
     store, senders = SqliteStore(), {"hpc": {"project": "p", "subscription": "hpc"}}
     service = ReportService(
-        Settings(project="p", database="d", entries_subscription="e", clusters=senders), store
+        FunctionSettings(project="p", database="d", entries_subscription="e", clusters=senders), store
     )
     serve(push((ONE / "report.json").read_bytes(), "hpc"), lambda: service)
     check(store, ("opened", "moved"))

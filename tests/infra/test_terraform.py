@@ -18,7 +18,7 @@ from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
 from capacity_circuit.report import Report, Row
 from capacity_circuit.service.entries import EntryService
-from capacity_circuit.service.push import Settings, serve
+from capacity_circuit.service.push import FunctionSettings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
 from capacity_circuit.tracks import failing
@@ -270,7 +270,7 @@ def test_the_dashboard_and_the_alerts_are_googles_own_types(made):
 
 def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environment, capsys, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: T)
-    settings, store = Settings.model_validate_json(environment["CAPACITY_CIRCUIT"]), SqliteStore()
+    settings, store = FunctionSettings.model_validate_json(environment["CAPACITY_CIRCUIT"]), SqliteStore()
     rows, records = [Row(nodeset(), decide(Circuit.of(failed()), T))], [Record(T, "nodeset hpc a", "probe")]
     report = Report(cluster="hpc", time=T, rows=rows, stranded=["p"], records=records).model_dump(mode="json")
     serve(push(report, settings.clusters["hpc"].subscription), lambda: ReportService(settings, store))

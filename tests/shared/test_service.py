@@ -11,7 +11,7 @@ from capacity_circuit.model import AUDIT, Cause, Circuit
 from capacity_circuit.offering import Offering
 from capacity_circuit.report import AlternativeRow, Report, Row
 from capacity_circuit.service.entries import EntryService
-from capacity_circuit.service.push import Settings, serve
+from capacity_circuit.service.push import FunctionSettings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
 from capacity_circuit.tracks import failing
@@ -19,7 +19,7 @@ from lab import shapes
 from tests.helpers import OWN, POOL, ZONE_A, T, failed, nodeset, push
 
 SENDERS = {name: {"project": f"{name}-project", "subscription": f"agent-{name}"} for name in ("hpc", "far")}
-SETTINGS = Settings(project="ops", database="d", entries_subscription="entries", clusters=SENDERS)
+SETTINGS = FunctionSettings(project="ops", database="d", entries_subscription="entries", clusters=SENDERS)
 
 
 def report(cluster="hpc", time=T, **fields):

@@ -1,12 +1,13 @@
 """A decision in plain sentences. Times are absolute, so the text holds wherever it is left."""
 
 import re
+from typing import Any
 
 from capacity_circuit.classify import SHORTAGES
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.model import Cause, Nodeset
 from capacity_circuit.report import AlternativeRow, Report, Row
-from capacity_circuit.text import count, plain, when
+from capacity_circuit.text import count, iso, plain, when
 from circuit_agent.base.actions import brief
 
 # What went wrong, and whether waiting will help.
@@ -161,3 +162,25 @@ def explain_stranded(report: Report) -> dict[str, str]:
     """By partition, or on HTCondor by instance group."""
     sort = "Partition" if any(row.nodeset.nodes for row in report.rows) else "Group"
     return {name: f"{sort} {name} has no capacity left." for name in report.stranded}
+
+
+def decision_json(decision: Decision) -> dict[str, Any]:
+    evidence = decision.evidence
+    return {
+        "state": decision.state.value,
+        "phase": decision.phase.value,
+        "allowance": decision.allowance,
+        "cause": evidence and evidence.cause.value,
+        "since": iso(decision.since),
+        "until": iso(evidence.until) if evidence and evidence.until else None,
+        "next_probe": iso(decision.next_probe),
+        "message": evidence and evidence.text,
+        "zone": (evidence and evidence.zone) or None,
+        "zones_available": evidence.zones_available if evidence else (),
+        "quota": (evidence and evidence.quota) or None,
+        "source": evidence and evidence.source,
+        "seen_by": (evidence and evidence.cluster) or None,
+        "refused_size": decision.refused,
+        "refused_until": iso(decision.refused_until),
+        "unknown_errors": decision.unknown_errors,
+    }

@@ -4,15 +4,13 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from capacity_circuit.decision import Decision
-from capacity_circuit.text import iso, plain
+from capacity_circuit.text import plain
 
 _COLOURS = {"open": "bold red", "half-open": "yellow", "closed": "green"}
 
@@ -29,28 +27,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     for row in rows:
         made.add_row(*(Text(plain(cell), _COLOURS.get(cell, "")) for cell in row))
     return made
-
-
-def decision_json(decision: Decision) -> dict[str, Any]:
-    evidence = decision.evidence
-    return {
-        "state": decision.state.value,
-        "phase": decision.phase.value,
-        "allowance": decision.allowance,
-        "cause": evidence and evidence.cause.value,
-        "since": iso(decision.since),
-        "until": iso(evidence.until) if evidence and evidence.until else None,
-        "next_probe": iso(decision.next_probe),
-        "message": evidence and evidence.text,
-        "zone": (evidence and evidence.zone) or None,
-        "zones_available": evidence.zones_available if evidence else (),
-        "quota": (evidence and evidence.quota) or None,
-        "source": evidence and evidence.source,
-        "seen_by": (evidence and evidence.cluster) or None,
-        "refused_size": decision.refused,
-        "refused_until": iso(decision.refused_until),
-        "unknown_errors": decision.unknown_errors,
-    }
 
 
 def say(text: str, indent: str = "") -> None:

@@ -24,7 +24,7 @@ COMMANDS = {
 }
 
 
-class _Commands(options.Group):
+class _LazyCommands(options.CommandGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -36,7 +36,7 @@ class _Commands(options.Group):
         return super().get_command(ctx, cmd_name)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="capacity-circuit")
 @options.config_option
 def main() -> None:

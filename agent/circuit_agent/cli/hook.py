@@ -1,7 +1,6 @@
 """`hook install` and `hook remove`."""
 
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
@@ -26,7 +25,7 @@ def hook() -> None:
 def install() -> None:
     """From the next launch on, the Toolkit's resume.py asks the agent what to send to Compute Engine."""
     config = options.config_in_force()
-    folder = installing.install(_scripts(config.toolkit_config), config.state_dir)
+    folder = installing.install((config.toolkit_config or paths.TOOLKIT_CONFIG).parent, config.state_dir)
     click.echo(f"Installed the hook in {folder}.")
 
 
@@ -37,10 +36,6 @@ def remove() -> None:
     config = None
     with suppress(Problem):  # A broken config must not keep the hook in.
         config = options.optional_config()
-    click.echo(
-        f"There is no hook in {installing.remove(_scripts(config.toolkit_config if config else None))} now."
-    )
-
-
-def _scripts(toolkit_config: Path | None) -> Path:
-    return (toolkit_config or paths.TOOLKIT_CONFIG).absolute().parent
+    folders = [one.parent for one in (config.toolkit_config if config else None, paths.TOOLKIT_CONFIG) if one]
+    scripts = next((one for one in folders if (one / "resume.py").exists()), folders[0])
+    click.echo(f"There is no hook in {installing.remove(scripts)} now.")

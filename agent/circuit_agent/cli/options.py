@@ -29,7 +29,7 @@ def gcp_extra() -> Iterator[None]:
         raise Problem("this needs Google's clients: install the package with its [gcp] extra") from None
 
 
-class Group(click.Group):
+class CommandGroup(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # For an ASCII terminal.
         try:

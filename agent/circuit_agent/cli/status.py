@@ -12,8 +12,8 @@ from capacity_circuit.decision import Phase
 from capacity_circuit.errors import Problem
 from capacity_circuit.report import Report, Row
 from capacity_circuit.text import count, iso, plain, span
-from circuit_agent.base.explain import allowance_shown, explain_stranded, standing
-from circuit_agent.base.output import console, decision_json, table
+from circuit_agent.base.explain import allowance_shown, decision_json, explain_stranded, standing
+from circuit_agent.base.output import console, table
 from circuit_agent.cli import options
 from circuit_agent.config import Config
 from circuit_agent.daemon.database import read_database

@@ -11,12 +11,13 @@ from circuit_agent.cloud.sharing import Link
 from circuit_agent.config import Config
 from circuit_agent.daemon.agent import Agent
 from circuit_agent.daemon.database import Database
-from circuit_agent.htcondor.scheduler import HTCondor
 from circuit_agent.slurm.scheduler import Slurm
 
 
 def scheduler_for(config: Config, database: Database) -> Scheduler[Any]:
     if config.scheduler == "htcondor":
+        from circuit_agent.htcondor.scheduler import HTCondor
+
         return HTCondor(config, database)
     owner = f"{socket.gethostname().partition('.')[0]}:{crc32(bytes(config.state_dir.resolve())):08x}"
     return Slurm(config, database, owner, database.ledger)

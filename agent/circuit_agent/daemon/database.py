@@ -22,9 +22,9 @@ from capacity_circuit.report import Report
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.base.notes import N, Note
 from circuit_agent.daemon.upgrades import upgrade
-from circuit_agent.slurm.launches.ledger import Ledger
-from circuit_agent.slurm.launches.ledger_file import open_ledger
-from circuit_agent.slurm.launches.upgrade import upgrade_launches
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.file import open_ledger
+from circuit_agent.slurm.ledger.upgrade import upgrade_launches
 
 log = logging.getLogger(__name__)
 

@@ -14,12 +14,12 @@ from circuit_agent.htcondor.snapshot import (
     PINNED,
     STAY,
     WHY,
+    ExecutePoint,
     Factory,
-    Job,
+    IdleJob,
     Kind,
-    Machine,
+    PoolSnapshot,
     Size,
-    Snapshot,
 )
 
 OPTED_OUT, TIED = f"it has opted out with {STAY}", "its own Requirements say where it runs"
@@ -40,7 +40,7 @@ _TOTALS = tuple(f"TotalSlot{name}" for name in _SIZE)
 _MACHINE = ("Machine", "CloudCreatedBy", "State", "NumDynamicSlots", *_SIZE, *_TOTALS)
 
 
-class Client:
+class PoolClient:
     def __init__(self, bin_dir: Path | None, tokens: Path | None = None) -> None:
         """`tokens` may be a folder with one that has the ADMINISTRATOR level."""
         self.run, self.tokens = Commands(bin_dir), tokens
@@ -69,18 +69,18 @@ class Client:
         which = ("-allusers", "-factory") if factories else ("-allusers",)
         return self.rows("condor_q", *which, "-constraint", constraint, fields=fields)
 
-    def read(self, now: float) -> Snapshot:
+    def read(self, now: float) -> PoolSnapshot:
         try:
             with ThreadPoolExecutor(1) as pool:
                 machines = pool.submit(self._machines)
                 jobs, factories = self._demand()
-                return Snapshot(now, jobs, factories, machines.result())
+                return PoolSnapshot(now, jobs, factories, machines.result())
         except (IndexError, TypeError, ValueError) as error:
             raise Problem(f"cannot understand HTCondor's output: {error}") from None
         except CommandFailed as failure:
             raise Problem(f"cannot read HTCondor (are the schedd and the collector up?): {failure}") from None
 
-    def _demand(self) -> tuple[list[Job], list[Factory]]:
+    def _demand(self) -> tuple[list[IdleJob], list[Factory]]:
         rows = self.queue(f"JobStatus == 1 && {PINNED}", "ClusterId", "ProcId", *_KIND)
         idle = [row.split("\t", 2) for row in rows]
         rows = self.queue(PINNED, "ClusterId", *_FACTORY, *_KIND, factories=True)
@@ -89,20 +89,22 @@ class Client:
         jobs, factories = [], []
         for cluster, proc, rest in idle:
             number = int(cluster)
-            jobs.append(Job((number, int(proc)), _kind(rest, self._tied[number])))
+            jobs.append(IdleJob((number, int(proc)), _kind(rest, self._tied[number])))
         for cluster, *counts, rest in makers:
             kind, present = _kind(rest, self._tied[int(cluster)]), int(_number(counts[-1]))
             factories.append(Factory(int(cluster), kind, _to_come(*counts), present))
         return sorted(jobs), factories
 
-    def _machines(self) -> dict[str, Machine]:
+    def _machines(self) -> dict[str, ExecutePoint]:
         """One for each VM, whether it has one partitionable slot or several static ones."""
-        found: dict[str, Machine] = {}
+        found: dict[str, ExecutePoint] = {}
         for row in self.rows("condor_status", "-constraint", "DynamicSlot isnt true", fields=_MACHINE):
             name, group, state, children, *sizes = row.split("\t")
             vm, unclaimed = text(name).partition(".")[0], text(state) == "Unclaimed"
             free, total = Size(*map(_number, sizes[: len(_SIZE)])), Size(*map(_number, sizes[len(_SIZE) :]))
-            machine = found.get(vm, Machine(text(name), text(group).rpartition("/")[2], Size(0, 0, 0), False))
+            machine = found.get(
+                vm, ExecutePoint(text(name), text(group).rpartition("/")[2], Size(0, 0, 0), False)
+            )
             found[vm] = machine._replace(
                 free=machine.free.plus(free) if unclaimed else machine.free,
                 busy=machine.busy or not unclaimed or _number(children) > 0,

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from circuit_agent.base.fault import Fault
 from circuit_agent.config import Config
-from circuit_agent.htcondor.client import Client
+from circuit_agent.htcondor.client import PoolClient
 from circuit_agent.platforms.toolkit.htcondor import autoscaler_conflict, autoscaler_timer
 
 
-def examine(config: Config, client: Client, problems: Sequence[str]) -> Iterator[Fault]:
+def examine(config: Config, client: PoolClient, problems: Sequence[str]) -> Iterator[Fault]:
     for problem in problems:
         fix = "Check its name, its region or zone, and project."
         yield Fault("config", f"Cannot read {problem}.", fix, fatal=True)

@@ -12,7 +12,7 @@ from capacity_circuit.entries import LAUNCHING, Json, read_event
 from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event, parse_time
 from circuit_agent.config import NodesetConfig
-from circuit_agent.htcondor.snapshot import Group, Instance
+from circuit_agent.htcondor.snapshot import Instance, InstanceGroup
 
 MAX_ERRORS = 2000
 _client = cache(client)
@@ -31,7 +31,7 @@ class Manager:
         except (*API_ERRORS, ValueError) as error:
             raise Problem(f"instance group {self.name}: {error}") from None
 
-    def read(self, since: float) -> tuple[Group, list[Event]]:
+    def read(self, since: float) -> tuple[InstanceGroup, list[Event]]:
         """The group, and its failed launches since then."""
         with self._api() as api:
             group = as_json(api.get(**self._group, **BOUNDED))
@@ -48,7 +48,7 @@ class Manager:
                 *(read_event(one) for one in islice(errors, MAX_ERRORS) if "instanceActionDetails" in one),
             ]
         failures = [one for one in events if one.diagnosis != IGNORED and (one.time or 0) >= since]
-        return Group(instances, group.get("targetSize", 0)), failures
+        return InstanceGroup(instances, group.get("targetSize", 0)), failures
 
     def grow(self, was: int, size: int) -> None:
         """A resize to less than the present size would delete VMs of Google's choosing, so look again first."""

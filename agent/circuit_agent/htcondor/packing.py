@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from circuit_agent.config import NodesetConfig
-from circuit_agent.htcondor.snapshot import Kind, Size, Snapshot
+from circuit_agent.htcondor.snapshot import Kind, PoolSnapshot, Size
 
 _ANY_DISK = 1e15
 
 
-def vm_size(nodeset: NodesetConfig, snapshot: Snapshot) -> Size:
+def vm_size(nodeset: NodesetConfig, snapshot: PoolSnapshot) -> Size:
     """No more than its VMs really have. A job that fits only on paper would have them made for ever."""
     configured = Size(nodeset.cpus, nodeset.memory, nodeset.gpus, _ANY_DISK)
     return Size(*map(min, configured, snapshot.sizes.get(nodeset.name, configured)))
@@ -18,7 +18,7 @@ def how_many(job: Size, room: Size) -> int:
     return int(min(have // need for need, have in zip(job, room, strict=True) if need))
 
 
-def fits(kind: Kind, nodeset: NodesetConfig, snapshot: Snapshot) -> bool:
+def fits(kind: Kind, nodeset: NodesetConfig, snapshot: PoolSnapshot) -> bool:
     return kind.spot in (None, nodeset.spot) and how_many(kind.size, vm_size(nodeset, snapshot)) > 0
 
 

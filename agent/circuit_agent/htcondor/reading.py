@@ -7,14 +7,14 @@ from typing import ClassVar
 from capacity_circuit.policy import Circumstances
 from capacity_circuit.tracks import BURST
 from circuit_agent.base.reconciler import QUIET, NodesetEvent
-from circuit_agent.htcondor.snapshot import Group, Size, Snapshot
+from circuit_agent.htcondor.snapshot import InstanceGroup, PoolSnapshot, Size
 
 MEASURED = 3600  # Seconds for which a VM's size is trusted, since a group's template can change.
 
 
 @dataclass(frozen=True)
-class Reading:
-    snapshot: Snapshot
+class PoolReading:
+    snapshot: PoolSnapshot
     launches: Sequence[NodesetEvent] = ()
     circumstances: Mapping[str, Circumstances] = field(default_factory=dict)
     problems: Sequence[str] = ()  # One for each group that could not be read.
@@ -37,7 +37,7 @@ class GroupNotes:
     created_since: dict[str, float] = field(default_factory=dict)  # Only while it is new.
 
 
-def advance(notes: GroupNotes, snapshot: Snapshot, *, whole: bool) -> GroupNotes:
+def advance(notes: GroupNotes, snapshot: PoolSnapshot, *, whole: bool) -> GroupNotes:
     """`whole` is whether every group could be read."""
     read_at = notes.read_at | dict.fromkeys(snapshot.groups, snapshot.time)
     creating = [vm for vm, one in snapshot.instances.items() if one.creating]
@@ -48,18 +48,18 @@ def advance(notes: GroupNotes, snapshot: Snapshot, *, whole: bool) -> GroupNotes
     return GroupNotes(created, read_at, _sizes(notes, snapshot), creating_since, created_since)
 
 
-def circumstances(group: Group, notes: GroupNotes) -> Circumstances:
+def circumstances(group: InstanceGroup, notes: GroupNotes) -> Circumstances:
     began = {time for vm, time in notes.creating_since.items() if vm in group.instances}
     return Circumstances(creating=tuple(sorted(began)))
 
 
-def created_vms(before: Sequence[str], snapshot: Snapshot, *, whole: bool) -> tuple[str, ...]:
+def created_vms(before: Sequence[str], snapshot: PoolSnapshot, *, whole: bool) -> tuple[str, ...]:
     """A VM is forgotten only when every group could be read, and none has it."""
     unread = set() if whole else set(before) - snapshot.instances.keys()
     return tuple(sorted(unread | {vm for vm, one in snapshot.instances.items() if one.created}))
 
 
-def new_vms(group: Group, notes: GroupNotes) -> tuple[str, ...]:
+def new_vms(group: InstanceGroup, notes: GroupNotes) -> tuple[str, ...]:
     """While another is failing they do not show that capacity is back.
 
     A group retries by itself, so it can succeed too soon after a failure to count. So a VM stays new for a while.
@@ -70,7 +70,7 @@ def new_vms(group: Group, notes: GroupNotes) -> tuple[str, ...]:
     return tuple(vm for vm, one in group.instances.items() if one.created and vm not in old)
 
 
-def _sizes(notes: GroupNotes, snapshot: Snapshot) -> dict[str, tuple[float, Size]]:
+def _sizes(notes: GroupNotes, snapshot: PoolSnapshot) -> dict[str, tuple[float, Size]]:
     """The most that is seen counts, since one VM may be faulty, or its slots not all up yet."""
     sizes = {group: one for group, one in notes.vm_sizes.items() if snapshot.time - one[0] < MEASURED}
     for machine in snapshot.machines.values():

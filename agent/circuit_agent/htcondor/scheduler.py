@@ -18,12 +18,12 @@ from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import NodesetEvent, Reconciler
 from circuit_agent.config import Config
 from circuit_agent.htcondor import doctor
-from circuit_agent.htcondor.client import Client
+from circuit_agent.htcondor.client import PoolClient
 from circuit_agent.htcondor.failover.plan import plan
-from circuit_agent.htcondor.failover.reconciler import Failover
-from circuit_agent.htcondor.reading import GroupNotes, Reading, advance, circumstances, new_vms
+from circuit_agent.htcondor.failover.reconciler import PoolFailover
+from circuit_agent.htcondor.reading import GroupNotes, PoolReading, advance, circumstances, new_vms
 from circuit_agent.htcondor.sizing.reconciler import GroupSizing
-from circuit_agent.htcondor.snapshot import Group
+from circuit_agent.htcondor.snapshot import InstanceGroup
 from circuit_agent.htcondor.why import why
 
 if TYPE_CHECKING:
@@ -39,9 +39,9 @@ class HTCondor:
     def __init__(self, config: Config, notes: Notes) -> None:
         self.config = config
         self.notes = notes
-        self.client = Client(config.bin_dir, config.sizing.token_dir if config.sizing else None)
-        failover = Failover(notes, self.client.run, config)
-        self.reconcilers: list[Reconciler[Reading]] = [failover]
+        self.client = PoolClient(config.bin_dir, config.sizing.token_dir if config.sizing else None)
+        failover = PoolFailover(notes, self.client.run, config)
+        self.reconcilers: list[Reconciler[PoolReading]] = [failover]
         if config.sizing:
             self.reconcilers.append(GroupSizing(notes, self.client, config, self._manager, failover.demand))
 
@@ -53,11 +53,11 @@ class HTCondor:
 
         return Manager(self.config.project, self.config.nodesets[name])
 
-    def read(self, nodesets: Sequence[Nodeset], now: float) -> Reading:
+    def read(self, nodesets: Sequence[Nodeset], now: float) -> PoolReading:
         notes = self.notes.recall(GroupNotes)
-        groups, launches, problems = dict[str, Group](), list[NodesetEvent](), list[str]()
+        groups, launches, problems = dict[str, InstanceGroup](), list[NodesetEvent](), list[str]()
 
-        def read_group(name: str) -> tuple[Group, list[Event]]:
+        def read_group(name: str) -> tuple[InstanceGroup, list[Event]]:
             return self._manager(name).read(since=max(now - LAPSE, notes.read_at.get(name, 0) - ERROR_LAG))
 
         with ThreadPoolExecutor(4) as pool:
@@ -77,12 +77,12 @@ class HTCondor:
         self.notes.remember(notes)
         sizes = {group: size for group, (_, size) in notes.vm_sizes.items()}
         by_group = {name: circumstances(group, notes) for name, group in groups.items()}
-        return Reading(replace(snapshot, sizes=sizes), launches, by_group, problems)
+        return PoolReading(replace(snapshot, sizes=sizes), launches, by_group, problems)
 
     def has_news(self) -> bool:
         return False
 
-    def release(self, reading: Reading) -> Sequence[Action]:
+    def release(self, reading: PoolReading) -> Sequence[Action]:
         snapshot, healthy = reading.snapshot, dict.fromkeys(self.config.nodesets, Decision())
         return plan(snapshot, self.config.nodesets, healthy, snapshot.time, last=True).actions
 

@@ -34,7 +34,7 @@ class Kind(NamedTuple):
     told: str = ""
 
 
-class Job(NamedTuple):
+class IdleJob(NamedTuple):
     id: JobId
     kind: Kind
 
@@ -46,7 +46,7 @@ class Factory(NamedTuple):
     present: int
 
 
-class Machine(NamedTuple):
+class ExecutePoint(NamedTuple):
     name: str  # As HTCondor knows it. Up to the first dot, it is the VM's name.
     group: str
     free: Size
@@ -61,19 +61,19 @@ class Instance(NamedTuple):
     failing: bool  # The last attempt to create it failed.
 
 
-class Group(NamedTuple):
+class InstanceGroup(NamedTuple):
     instances: Mapping[str, Instance]
     target: int
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class PoolSnapshot:
     time: float
-    jobs: Sequence[Job] = ()  # The idle ones, in order.
+    jobs: Sequence[IdleJob] = ()  # The idle ones, in order.
     factories: Sequence[Factory] = ()
-    machines: Mapping[str, Machine] = field(default_factory=dict)  # By VM.
+    machines: Mapping[str, ExecutePoint] = field(default_factory=dict)  # By VM.
     working: frozenset[str] = frozenset()  # VMs on which the schedd has a job.
-    groups: Mapping[str, Group] = field(default_factory=dict)  # Those that could be read.
+    groups: Mapping[str, InstanceGroup] = field(default_factory=dict)  # Those that could be read.
     # By group, the most that its VMs have lately had.
     sizes: Mapping[str, Size] = field(default_factory=dict)
 

@@ -7,14 +7,14 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.report import Row
 from circuit_agent.base.explain import explain
 from circuit_agent.config import suggest
-from circuit_agent.htcondor.client import Client, text
+from circuit_agent.htcondor.client import PoolClient, text
 from circuit_agent.htcondor.failover.plan import MISFIT
 from circuit_agent.htcondor.snapshot import HOME, WHY
 
 _STATES = {"1": "idle", "2": "running", "3": "removed", "4": "completed", "5": "held"}
 
 
-def why(subject: str, client: Client, rows: Sequence[Row]) -> list[str]:
+def why(subject: str, client: PoolClient, rows: Sequence[Row]) -> list[str]:
     for row in rows:
         if subject == row.nodeset.name or row.nodeset.owns(subject.partition(".")[0]):
             return [explain(row.nodeset, row.decision) + (f" Note: {row.note}." if row.note else "")]

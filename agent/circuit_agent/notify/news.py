@@ -12,8 +12,7 @@ from capacity_circuit.decision import Phase
 from capacity_circuit.report import Report, Row
 from capacity_circuit.text import iso, plain, span
 from circuit_agent.base.actions import brief
-from circuit_agent.base.explain import cause_of, explain, explain_stranded
-from circuit_agent.base.output import decision_json
+from circuit_agent.base.explain import cause_of, decision_json, explain, explain_stranded
 
 # In seconds.
 GATHER = 10  # What changes this close together is one message, as in a regional event.
@@ -23,7 +22,7 @@ SETTLE = 1800  # ...is not called closed again until it has stayed so for this l
 MOST_LINES = 10
 
 
-class Kind(StrEnum):
+class Topic(StrEnum):
     OPENED = "opened"
     CLOSED = "closed"
     STRANDED = "stranded"
@@ -31,8 +30,8 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Change:
-    kind: Kind
+class Announcement:
+    kind: Topic
     subject: str  # A nodeset, a partition or an alternative.
     text: str
     details: dict[str, Any] = field(default_factory=dict)
@@ -52,7 +51,7 @@ class Told:
     sent_at: float = 0
 
 
-def advance(told: Told, report: Report, now: float) -> tuple[Told, list[Change]]:
+def advance(told: Told, report: Report, now: float) -> tuple[Told, list[Announcement]]:
     """The changes to send now, if any."""
     rows = {row.nodeset.name: row for row in report.rows}
     present = {f"{one.kind} {one.subject}": one for one in _conditions(report)}
@@ -84,9 +83,9 @@ def advance(told: Told, report: Report, now: float) -> tuple[Told, list[Change]]
     if now - since < GATHER or 0 <= now - told.sent_at < GAP:
         return replace(told, gathering_since=since), []
     opened = {
-        one.subject: rows[one.subject].decision.since or now for one in changes if one.kind is Kind.OPENED
+        one.subject: rows[one.subject].decision.since or now for one in changes if one.kind is Topic.OPENED
     }
-    closed = {one.subject: now for one in changes if one.kind is Kind.CLOSED}
+    closed = {one.subject: now for one in changes if one.kind is Topic.CLOSED}
     open_since = {name: time for name, time in told.open_since.items() if name not in closed} | opened
     return Told(
         open_since,
@@ -98,22 +97,24 @@ def advance(told: Told, report: Report, now: float) -> tuple[Told, list[Change]]
     ), changes
 
 
-def _of_circuits(told: Told, rows: Sequence[Row], now: float) -> Iterator[Change]:
+def _of_circuits(told: Told, rows: Sequence[Row], now: float) -> Iterator[Announcement]:
     for row in rows:
         name, decision = row.nodeset.name, row.decision
         if name not in told.open_since and decision.out:
             text = explain(row.nodeset, decision, probes=False)
-            yield Change(Kind.OPENED, name, text, decision_json(decision) | {"summary": cause_of(decision)})
+            yield Announcement(
+                Topic.OPENED, name, text, decision_json(decision) | {"summary": cause_of(decision)}
+            )
         elif name in told.open_since and decision.phase is Phase.HEALTHY:
             ended = told.last_limited[name]
             if name not in told.closed_at or now - ended >= SETTLE:
                 text = f"The circuit of {name} is closed again, after {span(ended - told.open_since[name])}."
-                yield Change(Kind.CLOSED, name, text, decision_json(decision))
+                yield Announcement(Topic.CLOSED, name, text, decision_json(decision))
 
 
-def _conditions(report: Report) -> Iterator[Change]:
+def _conditions(report: Report) -> Iterator[Announcement]:
     for name, text in explain_stranded(report).items():
-        yield Change(Kind.STRANDED, name, text)
+        yield Announcement(Topic.STRANDED, name, text)
     for one in (
         one for row in report.rows for one in row.alternatives if one.nodes and one.alternative.key.dearer
     ):
@@ -121,14 +122,14 @@ def _conditions(report: Report) -> Iterator[Change]:
         text = (
             f"Nodeset {offering.of} now runs {brief(one.nodes)} on {offering.key.label}, which may cost more."
         )
-        yield Change(Kind.DEARER, one.alternative.name, text, {"nodes": one.nodes})
+        yield Announcement(Topic.DEARER, one.alternative.name, text, {"nodes": one.nodes})
 
 
-def message(report: Report, changes: Sequence[Change], now: float) -> dict[str, Any]:
+def message(report: Report, changes: Sequence[Announcement], now: float) -> dict[str, Any]:
     lines = [one.text for one in changes]
     if len(changes) > MOST_LINES // 2:  # Each opening is several sentences.
         lines = [
-            f"{one.subject} is out: {one.details['summary']}." if one.kind is Kind.OPENED else one.text
+            f"{one.subject} is out: {one.details['summary']}." if one.kind is Topic.OPENED else one.text
             for one in changes
         ]
     if len(lines) > MOST_LINES:
@@ -140,7 +141,7 @@ def message(report: Report, changes: Sequence[Change], now: float) -> dict[str, 
     return envelope(report.cluster, text, changes, now)
 
 
-def envelope(cluster: str, text: str, changes: Sequence[Change], now: float) -> dict[str, Any]:
+def envelope(cluster: str, text: str, changes: Sequence[Announcement], now: float) -> dict[str, Any]:
     transitions = [{"kind": one.kind.value, "subject": one.subject, **one.details} for one in changes]
     return {"format": 1, "cluster": cluster, "time": iso(now), "text": text, "transitions": transitions}
 

@@ -4,11 +4,8 @@ import json
 import subprocess
 from collections.abc import Callable, Sequence
 from functools import partial
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
 
 from capacity_circuit.errors import Problem
 from circuit_agent.config import Notify, webhook_url
@@ -46,6 +43,11 @@ def _post_to_secret(path: Path, message: Message) -> None:
 
 
 def _post(url: str, message: Message) -> None:
+    # These are slow to import, and most agents have no webhook.
+    from http.client import HTTPException
+    from urllib.error import HTTPError
+    from urllib.request import Request, urlopen
+
     body = json.dumps({"text": message["text"]}).encode()
     try:
         urlopen(

@@ -14,7 +14,7 @@ from capacity_circuit.tracks import BURST, LAPSE
 from capacity_circuit.transitions import outage_record, transitions
 
 # Nodeset, time, cause, zone, text, and whether it is about registration. A plain tuple is the fastest.
-Row = tuple[str, float, str, str, str, bool]
+Sighting = tuple[str, float, str, str, str, bool]
 _MOST_DEFERRED = 1000
 
 
@@ -28,9 +28,9 @@ class ReplayedNodeset:
         self._decision = Decision()
         self._recorded_launches = 0
 
-    def follow(self, rows: Iterable[Row], end: float) -> Iterator[Record]:
+    def follow(self, rows: Iterable[Sighting], end: float) -> Iterator[Record]:
         """Each outage in these rows, which are in order of time. Its count is its failed launches."""
-        deferred: list[Row] = []
+        deferred: list[Sighting] = []
         counted = 0.0
         for row in rows:
             time, cause, before = row[1], row[2], self._decision.outage
@@ -56,7 +56,7 @@ class ReplayedNodeset:
         if self._decision.outage:
             yield self._counted(outage_record(self.key, self._decision.outage, end))
 
-    def _merge(self, rows: list[Row]) -> Iterator[Record]:
+    def _merge(self, rows: list[Sighting]) -> Iterator[Record]:
         if not rows:
             return
         self.circuit |= Circuit.of(*map(_evidence, rows))
@@ -73,7 +73,7 @@ class ReplayedNodeset:
         return replace(outage, count=launches)
 
 
-def _evidence(row: Row) -> Evidence:
+def _evidence(row: Sighting) -> Evidence:
     _, time, cause, zone, text, registration = row
     known, zones_available, quota = _details(cause, text)
     return Evidence(

@@ -14,7 +14,8 @@ from capacity_circuit.history import Record, Tally, What
 from capacity_circuit.model import Cause
 from capacity_circuit.policy import decide
 from capacity_circuit.text import count, iso, moment, plain, span, when
-from circuit_agent.base.output import decision_json, table
+from circuit_agent.base.explain import decision_json
+from circuit_agent.base.output import table
 from circuit_agent.replay.outages import ReplayedNodeset
 from circuit_agent.replay.timeline import Timeline
 

@@ -12,7 +12,7 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.launch_log import CONTROLLER_LOG, NO_CAUSE
 from capacity_circuit.model import Cause
 from capacity_circuit.tracks import BURST
-from circuit_agent.replay.outages import ReplayedNodeset, Row
+from circuit_agent.replay.outages import ReplayedNodeset, Sighting
 
 PROBE_LIFE = 180  # Seconds, estimated, of a probe's VM that no job takes.
 _UNDATED = 1e11
@@ -50,7 +50,7 @@ class Timeline:
             outages = map(attrgetter(*_OUTAGE), nodeset.follow(its_rows, self.last))
             db.executemany("INSERT INTO outages VALUES (?, ?, ?, ?, ?, ?, ?, ?)", outages)
 
-    def _rows(self, events: Iterable[Event | Tally]) -> Iterator[Row]:
+    def _rows(self, events: Iterable[Event | Tally]) -> Iterator[Sighting]:
         for event in events:
             if isinstance(event, Tally):
                 self.tallies[event.circuit, event.what] += event.number

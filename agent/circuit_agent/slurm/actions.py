@@ -8,9 +8,11 @@ from capacity_circuit.history import What
 from capacity_circuit.hostlist import fold, ordered
 from capacity_circuit.offering import OWN, OfferingKey
 from circuit_agent.base.actions import Command, brief
+from circuit_agent.slurm.snapshot import Job
 
 BATCH = 10_000  # However scattered, this many nodes fit in Linux's 128 KiB for an argument.
 JOB_BATCH = 500
+PREFIX = "capacity-circuit: "  # Of our comments on jobs. No reader of evidence takes it for a platform's.
 
 
 def batches(items: Sequence[str], size: int) -> Iterator[tuple[str, ...]]:
@@ -148,3 +150,24 @@ class SpareDrained(Command):
     @property
     def argv(self) -> tuple[str, ...]:
         return ("scontrol", "update", f"SuspendExcStates={','.join([*self.spared_already, 'DRAIN'])}")
+
+
+@dataclass(frozen=True)
+class Comment(Command):
+    verb, routine = "comment on", True
+
+    jobs: tuple[str, ...]
+    text: str
+
+    @property
+    def subject(self) -> str:
+        return f"job {brief(','.join(self.jobs))}"
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("scontrol", "update", f"jobid={','.join(self.jobs)}", f"admincomment={self.text}")
+
+
+def may_comment(job: Job) -> bool:
+    """A comment that is not ours is never touched."""
+    return not job.comment or job.comment.startswith(PREFIX)

@@ -16,7 +16,7 @@ from capacity_circuit.loglines import Line
 from circuit_agent.base.commands import Commands
 from circuit_agent.platforms import commands_folder
 from circuit_agent.slurm import listings
-from circuit_agent.slurm.logs import ControllerLog, LaunchLog, Position
+from circuit_agent.slurm.logs import ControllerLog, PlatformLog, Position
 from circuit_agent.slurm.snapshot import Job, Settings, Snapshot
 
 SETTINGS_AGE = 300
@@ -38,7 +38,7 @@ class Client:
         self._settings = Settings()
         self._settings_read = -inf
         self._controller: ControllerLog | None = None
-        self._platform: LaunchLog | None = None
+        self._platform: PlatformLog | None = None
 
     @property
     def following(self) -> bool:
@@ -55,7 +55,7 @@ class Client:
         if self._controller is None or self._controller.path != Path(log):
             self.close()
             self._controller = ControllerLog(Path(log), self.resume_from)
-            self._platform = LaunchLog(Path(log).with_name(self.launch_log)) if self.launch_log else None
+            self._platform = PlatformLog(Path(log).with_name(self.launch_log)) if self.launch_log else None
         return LogNews(*self._controller.lines(), self._platform.lines() if self._platform else ())
 
     def settings(self, now: float) -> Settings:

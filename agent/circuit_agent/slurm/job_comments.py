@@ -8,18 +8,17 @@ from typing import ClassVar
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
-from circuit_agent.base.actions import Action, Command, brief
+from circuit_agent.base.actions import Action
 from circuit_agent.base.explain import cause_of
 from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
 from circuit_agent.slurm import exclusions
-from circuit_agent.slurm.actions import JOB_BATCH, batches
+from circuit_agent.slurm.actions import JOB_BATCH, PREFIX, Comment, batches, may_comment
 from circuit_agent.slurm.demand import Demand
-from circuit_agent.slurm.launches.ledger import Stage
+from circuit_agent.slurm.ledger import Stage
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Snapshot, names
 
-PREFIX = "capacity-circuit: "  # No reader of evidence takes this for a platform's.
 MOST_EDITS = 200  # In ALERT seconds. Each is a request to slurmctld, and a line in its log.
 
 
@@ -30,29 +29,12 @@ class CommentNotes:
     edited_at: float = 0
 
 
-@dataclass(frozen=True)
-class Comment(Command):
-    verb, routine = "comment on", True
-
-    jobs: tuple[str, ...]
-    text: str
-
-    @property
-    def subject(self) -> str:
-        return f"job {brief(','.join(self.jobs))}"
-
-    @property
-    def argv(self) -> tuple[str, ...]:
-        return ("scontrol", "update", f"jobid={','.join(self.jobs)}", f"admincomment={self.text}")
-
-
 def edits(snapshot: Snapshot, wanted: Mapping[str, str], most: int = MOST_EDITS) -> list[Comment]:
-    """Slurm lists the front of the queue first. A comment that is not ours is never touched."""
+    """Slurm lists the front of the queue first."""
     stale = (
         (job, text)
         for job in snapshot.jobs
-        if (text := wanted.get(job.id, "")) != job.comment
-        and (not job.comment or job.comment.startswith(PREFIX))
+        if (text := wanted.get(job.id, "")) != job.comment and may_comment(job)
     )
     by_text = defaultdict(list)
     for job, text in islice(stale, most):

@@ -98,7 +98,7 @@ class Follower:
         self._file = None
 
 
-class LaunchLog(Follower):
+class PlatformLog(Follower):
     """The platform's own log, in which no user can write."""
 
     def lines(self) -> list[Line]:

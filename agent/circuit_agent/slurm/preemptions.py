@@ -7,7 +7,7 @@ from typing import ClassVar
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import OWN
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm.launches.ledger import Ledger
+from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.snapshot import NO_NODES, Group, Job, Snapshot, names
 
 # In seconds.

@@ -7,7 +7,7 @@ from capacity_circuit.loglines import Line
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering
 from circuit_agent.base.reconciler import NodesetEvent, Observation
-from circuit_agent.slurm.launches.ledger import Ledger
+from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.snapshot import Nodes, Snapshot
 

@@ -1,4 +1,7 @@
-"""Slurm as the pass and the commands see it: reading it, and which reconcilers it has."""
+"""Slurm as the pass and the commands see it: reading it, and which reconcilers it has.
+
+What a plain pass does not need is imported where it is used, since imports are most of `agent --once`.
+"""
 
 import re
 from collections import deque
@@ -20,25 +23,21 @@ from circuit_agent.platforms import PLATFORMS
 from circuit_agent.platforms.toolkit.hook.installing import socket_path
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.client import Client
-from circuit_agent.slurm.doctor import checks
 from circuit_agent.slurm.drain_watch import DrainWatch
 from circuit_agent.slurm.failover.reconciler import Failover
 from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.job_comments import JobComments, edits
 from circuit_agent.slurm.launches.dispatch import Dispatcher
-from circuit_agent.slurm.launches.ledger import Ledger
 from circuit_agent.slurm.launches.observe import Observer
 from circuit_agent.slurm.launches.reconciler import Launcher
 from circuit_agent.slurm.launches.server import Server
+from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import IdlePower
 from circuit_agent.slurm.preemptions import Preemptions, follow, in_snapshot
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.reasons import DrainReasons, ReasonHistory, ReasonRules
 from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot, union
-from circuit_agent.slurm.topology.reconciler import TopologyFile
-from circuit_agent.slurm.why import why
-from circuit_agent.slurm.why.circuits import Circuits
 
 # Lines of slurmctld's that are worth a pass. Anyone can forge one, so they lead only to a read.
 _TROUBLE = re.compile(
@@ -81,6 +80,8 @@ class Slurm:
         if config.power:
             self.reconcilers.append(IdlePower(notes, self._configure, config.power.seconds))
         if config.topology:
+            from circuit_agent.slurm.topology.reconciler import TopologyFile
+
             self.reconcilers.append(TopologyFile(notes, run, config, config.topology))
         self.reconcilers.append(JobComments(notes, run))
 
@@ -170,8 +171,11 @@ class Slurm:
             self._server.close()
 
     def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
+        from circuit_agent.slurm.why import why
+        from circuit_agent.slurm.why.circuits import Knowledge
+
         snapshot = self.client.read(now, unfold_arrays=bool(re.fullmatch(r"\d+_\d+", subject)))
-        circuits = Circuits(
+        circuits = Knowledge(
             snapshot, rows, self.config.observe_only, self.client.privileged(snapshot.settings)
         )
         preempted = self.notes.recall(Preemptions) if rows else in_snapshot(snapshot, self.platform)
@@ -180,6 +184,8 @@ class Slurm:
         )
 
     def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]:
+        from circuit_agent.slurm.doctor import checks
+
         return checks.examine(self.config, nodesets, self.client, now)
 
 

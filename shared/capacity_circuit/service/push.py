@@ -26,7 +26,7 @@ class Sender(BaseModel):
     subscription: str
 
 
-class Settings(BaseModel):
+class FunctionSettings(BaseModel):
     """Terraform passes these as JSON in CAPACITY_CIRCUIT."""
 
     project: str

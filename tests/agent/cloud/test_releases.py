@@ -82,13 +82,13 @@ def test_the_new_agent_takes_over_in_the_middle_of_an_outage(slurm, compute, age
     compute.run_out(ZONE_A)
     job = cluster.submit("-p", "only-a")
     first.running.await_output("probe hpc-a-")
-    since, created = nodeset_a(first)["since"], cluster.run("scontrol", "show", "res").split()[1]
+    since, created = nodeset_a(first)["since"], cluster.run("scontrol", "show", "res").split()[2]
     assert (is_old(first), first.running.stop()) == (True, 0)
 
     second = agent(cluster)
     a_pass(second)
     assert (is_old(second), second.nodeset("a")["since"], second.nodeset("a")["note"]) == (False, since, None)
-    assert (cluster.reserved(), cluster.run("scontrol", "show", "res").split()[1]) == (
+    assert (cluster.reserved(), cluster.run("scontrol", "show", "res").split()[2]) == (
         expand("hpc-a-[0-7]"),
         created,
     )
@@ -119,7 +119,7 @@ def test_an_upgrade_keeps_the_exclusion_the_cap_and_the_hours_of_vms_on_an_alter
     )
     waiting = cluster.submit()
     first.running.stop()
-    before, created = nodeset_a(first), cluster.run("scontrol", "show", "res").split()[3]
+    before, created = nodeset_a(first), cluster.run("scontrol", "show", "res").split()[2]
 
     cluster.toolkit.resume_program = []
     Product(cluster.box, config).ok("hook", "install")
@@ -129,7 +129,7 @@ def test_an_upgrade_keeps_the_exclusion_the_cap_and_the_hours_of_vms_on_an_alter
     after = second.nodeset("a")
     assert (after["since"], after["alternatives"][0]["nodes"]) == (before["since"], "hpc-a-[0-1]")
     assert after["alternatives"][0]["node_hours"] > before["alternatives"][0]["node_hours"]
-    assert (len(compute.vms), cluster.run("scontrol", "show", "res").split()[3]) == (2, created)
+    assert (len(compute.vms), cluster.run("scontrol", "show", "res").split()[2]) == (2, created)
     cluster.run("scancel", jobs[0])
     until(lambda: cluster.job(waiting)["JobState"] == "RUNNING", "the next job to have that VM's place", 240)
 

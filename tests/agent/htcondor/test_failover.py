@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from capacity_circuit.errors import Problem
-from circuit_agent.htcondor.client import Client
+from circuit_agent.htcondor.client import PoolClient
 from circuit_agent.htcondor.failover.edits import edit_jobs
-from circuit_agent.htcondor.failover.reconciler import Failover
+from circuit_agent.htcondor.failover.reconciler import PoolFailover
 from lab.sandbox import NOBODY
 from lab.wait import until
 from tests.helpers import ZONE_A, ZONE_B, a_pass, with_a_bug_in
@@ -174,7 +174,7 @@ def test_without_that_token_even_root_cannot_retire_an_execute_point(pool):
     pool.boot("first-0", "first")
     until(lambda: pool.ads("true", "condor_status"), "the execute point", every=1)
     with pytest.raises(Problem):
-        Client(pool.box.bin).administer("condor_off", "-peaceful", "-startd", "-name", "first-0.lab")
+        PoolClient(pool.box.bin).administer("condor_off", "-peaceful", "-startd", "-name", "first-0.lab")
 
 
 def test_a_job_that_has_started_since_it_was_read_is_no_problem(pool, configure):
@@ -182,7 +182,7 @@ def test_a_job_that_has_started_since_it_was_read_is_no_problem(pool, configure)
     job = pool.submit("first", run="sleep 900")
     until(lambda: pool.ads("JobStatus == 2"), "the job to start", every=1)
     (move,) = edit_jobs("first", "first", "second", "", [(((job, 0), (job, 0)), 1)], 1)
-    failover = Failover(None, Client(pool.box.bin).run, None)
+    failover = PoolFailover(None, PoolClient(pool.box.bin).run, None)
     failover.apply(move)
     assert pins(pool) == [("first", None)]
     with pytest.raises(Problem):
@@ -215,7 +215,7 @@ def test_a_vms_whole_size_is_read_whether_it_is_busy_and_however_its_slots_are_c
     until(lambda: len(pool.ads('State == "Claimed"', "condor_status")) == 2, "both jobs to run", 240, 1)
 
     def sizes():
-        machines = Client(pool.box.bin).read(0).machines.values()
+        machines = PoolClient(pool.box.bin).read(0).machines.values()
         return {(one.total[:3], one.total.disk > one.free.disk, one.free.gpus) for one in machines}
 
     until(lambda: sizes() == {((2, 2000, 2), True, 1)}, "the sizes", 30, 1)

@@ -14,7 +14,16 @@ from circuit_agent.htcondor import reading
 from circuit_agent.htcondor.failover.plan import plan
 from circuit_agent.htcondor.sizing import plan as sizing
 from circuit_agent.htcondor.sizing.notes import SizingNotes, advance
-from circuit_agent.htcondor.snapshot import Factory, Group, Instance, Job, Kind, Machine, Size, Snapshot
+from circuit_agent.htcondor.snapshot import (
+    ExecutePoint,
+    Factory,
+    IdleJob,
+    Instance,
+    InstanceGroup,
+    Kind,
+    PoolSnapshot,
+    Size,
+)
 from circuit_agent.htcondor.why import why
 from tests.helpers import T, failed, succeeded
 
@@ -35,7 +44,9 @@ def moves(decision, *kinds, machines=None, others=None, **fallback):
         "b": group("b", **fallback),
         "c": group("c", os="windows"),
     }
-    snapshot = Snapshot(NOW, [Job((1, n), kind) for n, kind in enumerate(kinds)], machines=machines or {})
+    snapshot = PoolSnapshot(
+        NOW, [IdleJob((1, n), kind) for n, kind in enumerate(kinds)], machines=machines or {}
+    )
     decisions = {"a": decision, "b": others or Decision(), "c": Decision()}
     return [f"{action.verb} {action.subject}" for action in plan(snapshot, nodesets, decisions, NOW).actions]
 
@@ -69,7 +80,7 @@ def test_a_probe_is_one_vms_worth_and_spares_jobs_that_have_just_moved():
 
 
 def test_a_working_vm_of_an_open_group_is_kept_busy():
-    assert moves(OPEN, *[SMALL] * 5, machines={"a-0": Machine("a-0", "a", Size(2, 8000, 0), True)}) == [
+    assert moves(OPEN, *[SMALL] * 5, machines={"a-0": ExecutePoint("a-0", "a", Size(2, 8000, 0), True)}) == [
         "move 3 idle jobs from a to b"
     ]
 
@@ -82,9 +93,9 @@ def routed(kinds, decision=OPEN, *, sized=False, max_size=100, **snapshot):
     nodesets = {name: group(name, max_size=max_size) for name in "bcd"} | {
         "a": group("a", fallbacks=["b", "c"])
     }
-    jobs = [Job((1, n), kind) for n, kind in enumerate(kinds)]
+    jobs = [IdleJob((1, n), kind) for n, kind in enumerate(kinds)]
     decisions = dict.fromkeys("bcd", Decision()) | {"a": decision}
-    return plan(Snapshot(NOW, jobs, **snapshot), nodesets, decisions, NOW, sized=sized)
+    return plan(PoolSnapshot(NOW, jobs, **snapshot), nodesets, decisions, NOW, sized=sized)
 
 
 def subjects(routing):
@@ -126,7 +137,7 @@ def test_a_job_that_cannot_run_at_home_does_not_take_its_probe():
 
 
 def test_a_job_does_not_wait_behind_a_vm_with_too_little_disk():
-    machines = {"a-0": Machine("a-0", "a", Size(2, 8000, 0, 40), True)}
+    machines = {"a-0": ExecutePoint("a-0", "a", Size(2, 8000, 0, 40), True)}
     assert subjects(routed([SMALL._replace(size=Size(1, 0, 0, 40))], machines=machines)) == []
     assert subjects(routed([SMALL._replace(size=Size(1, 0, 0, 60))], machines=machines))
 
@@ -145,10 +156,10 @@ def test_a_job_that_fits_no_group_is_not_stranded_by_a_stockout():
 
 def sized(demand, decision=None, instances=None, machines=(), working=(), notes=None, **keys):
     instances, nodeset = instances or {}, group("a", gpus=2, **keys)
-    snapshot = Snapshot(NOW, machines={one.name: one for one in machines}, working=frozenset(working))
+    snapshot = PoolSnapshot(NOW, machines={one.name: one for one in machines}, working=frozenset(working))
     notes, found = (
         notes or SizingNotes(spare_since=dict.fromkeys(instances, T)),
-        Group(instances, len(instances)),
+        InstanceGroup(instances, len(instances)),
     )
     decision = decision or Decision()
     need = sizing.need(nodeset, found, Counter(demand), decision, snapshot, notes)
@@ -159,7 +170,7 @@ def sized(demand, decision=None, instances=None, machines=(), working=(), notes=
 
 
 UP, CREATING = Instance("link", True, False, False), Instance("link", False, True, False)
-EMPTY = Machine("a-0", "a", Size(4, 8000, 2), False, Size(4, 8000, 2))
+EMPTY = ExecutePoint("a-0", "a", Size(4, 8000, 2), False, Size(4, 8000, 2))
 
 
 @pytest.mark.parametrize(
@@ -214,8 +225,8 @@ def test_a_failing_vm_is_left_to_its_group_while_the_circuit_is_closed_and_a_que
 
 
 def seen(notes, seconds, instance=UP, machines=(), advance=advance):
-    groups = {"a": Group({"a-0": instance}, 1)}
-    snapshot = Snapshot(T + seconds, machines={one.name: one for one in machines}, groups=groups)
+    groups = {"a": InstanceGroup({"a-0": instance}, 1)}
+    snapshot = PoolSnapshot(T + seconds, machines={one.name: one for one in machines}, groups=groups)
     return advance(notes, snapshot, whole=True)
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from circuit_agent.slurm.logs import ControllerLog, LaunchLog
+from circuit_agent.slurm.logs import ControllerLog, PlatformLog
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def log(tmp_path):
 
 @pytest.fixture
 def read(log, stack):
-    follower = LaunchLog(log)
+    follower = PlatformLog(log)
     stack.callback(follower.close)
     return lambda: [line.message for line in follower.lines()]
 
@@ -60,7 +60,7 @@ def test_a_line_is_dated_rightly_whatever_time_zone_it_was_written_in(log, stack
     """That includes the hour that comes twice when summer time ends."""
     now = time.time() // 1
     log.write_text(f"{datetime.fromtimestamp(now + 3600):%Y-%m-%d %H:%M:%S},000 INFO: one\n")
-    follower = LaunchLog(log)
+    follower = PlatformLog(log)
     stack.callback(follower.close)
     assert [line.time for line in follower.lines()] == [now]
 

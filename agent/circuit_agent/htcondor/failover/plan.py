@@ -11,7 +11,7 @@ from circuit_agent.base.actions import Action
 from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.failover import edits
 from circuit_agent.htcondor.packing import Room, fits, vm_size
-from circuit_agent.htcondor.snapshot import Job, JobId, Kind, Size, Snapshot
+from circuit_agent.htcondor.snapshot import IdleJob, JobId, Kind, PoolSnapshot, Size
 
 PROBE_TURN = 300  # Jobs wait on a probe for this long, and then have as long on the fallback.
 FALLBACK_CHANCE = 600  # A job that has just moved is not brought back to be a probe.
@@ -32,7 +32,7 @@ class Routing:
 class _Planner:
     def __init__(
         self,
-        snapshot: Snapshot,
+        snapshot: PoolSnapshot,
         nodesets: Mapping[str, NodesetConfig],
         decisions: Mapping[str, Decision],
         now: float,
@@ -85,7 +85,7 @@ class _Planner:
 
 
 def plan(
-    snapshot: Snapshot,
+    snapshot: PoolSnapshot,
     nodesets: Mapping[str, NodesetConfig],
     decisions: Mapping[str, Decision],
     now: float,
@@ -123,11 +123,11 @@ def plan(
     return found
 
 
-def _edits(jobs: list[Job], places: Mapping[JobId, tuple[str, str]], now: float) -> Iterator[Action]:
-    def change(job: Job) -> tuple[str, str] | None:
+def _edits(jobs: list[IdleJob], places: Mapping[JobId, tuple[str, str]], now: float) -> Iterator[Action]:
+    def change(job: IdleJob) -> tuple[str, str] | None:
         return None if places[job.id] == (job.kind.at, job.kind.told) else places[job.id]
 
-    by_route: dict[tuple[str, str], list[Job]] = defaultdict(list)
+    by_route: dict[tuple[str, str], list[IdleJob]] = defaultdict(list)
     for job in jobs:
         by_route[job.kind.at, job.kind.home].append(job)
     for (at, home), some in by_route.items():

@@ -16,33 +16,33 @@ from circuit_agent.config import Config
 from circuit_agent.htcondor.failover.edits import Edit, Move, Reschedule
 from circuit_agent.htcondor.failover.plan import Routing, plan
 from circuit_agent.htcondor.packing import fits, vm_size
-from circuit_agent.htcondor.reading import Reading
-from circuit_agent.htcondor.snapshot import Size, Snapshot
+from circuit_agent.htcondor.reading import PoolReading
+from circuit_agent.htcondor.snapshot import PoolSnapshot, Size
 
 NEGOTIATION = 20  # The negotiator starts no cycle sooner than this after the last.
 
 
 @dataclass(frozen=True)
-class FailoverNotes:
+class PoolFailoverNotes:
     NAME: ClassVar[str] = "htcondor failover 1"
 
     rescheduled: float = 0
     reschedule_due: bool = False
 
 
-class Failover(Reconciler[Reading]):
+class PoolFailover(Reconciler[PoolReading]):
     name = "failover"
 
     def __init__(self, notes: Notes, run: Callable[..., str], config: Config) -> None:
         super().__init__(notes, run)
         self.config = config
-        self._routed: tuple[Reading, Routing] | None = None
+        self._routed: tuple[PoolReading, Routing] | None = None
 
-    def observe(self, reading: Reading) -> Observation:
+    def observe(self, reading: PoolReading) -> Observation:
         return Observation(reading.launches, reading.circumstances)
 
-    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
-        snapshot, notes = reading.snapshot, self.notes.recall(FailoverNotes)
+    def plan(self, reading: PoolReading, decisions: Mapping[str, Decision], now: float) -> Plan:
+        snapshot, notes = reading.snapshot, self.notes.recall(PoolFailoverNotes)
         routing = plan(snapshot, self.config.nodesets, decisions, now, sized=bool(self.config.sizing))
         self._routed, actions = (reading, routing), list(routing.actions)
         if (_moves(actions) or notes.reschedule_due) and abs(now - notes.rescheduled) >= NEGOTIATION:
@@ -52,11 +52,11 @@ class Failover(Reconciler[Reading]):
         wait = reading.rested(SOON if actions else ALERT if watchful else QUIET, now)
         return Plan(actions, wait, reading.problems, rows=rows, stranded=sorted(routing.stranded))
 
-    def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
+    def intend(self, reading: PoolReading, actions: Sequence[Action], now: float) -> None:
         if Reschedule() in actions:
-            self.notes.remember(FailoverNotes(rescheduled=now))
+            self.notes.remember(PoolFailoverNotes(rescheduled=now))
         elif _moves(actions):
-            self.notes.remember(replace(self.notes.recall(FailoverNotes), reschedule_due=True))
+            self.notes.remember(replace(self.notes.recall(PoolFailoverNotes), reschedule_due=True))
 
     def apply(self, action: Action) -> None:
         try:
@@ -69,7 +69,7 @@ class Failover(Reconciler[Reading]):
             ):
                 raise
 
-    def demand(self, reading: Reading) -> Mapping[str, Counter[Size]]:
+    def demand(self, reading: PoolReading) -> Mapping[str, Counter[Size]]:
         """By group, the idle jobs that it has once this pass has moved them, or else as they are pinned now."""
         if self._routed and self._routed[0] is reading:
             return self._routed[1].demand
@@ -79,7 +79,7 @@ class Failover(Reconciler[Reading]):
                 pinned[kind.at][kind.size] += 1
         return pinned
 
-    def _row(self, name: str, decision: Decision, routing: Routing, snapshot: Snapshot) -> Row:
+    def _row(self, name: str, decision: Decision, routing: Routing, snapshot: PoolSnapshot) -> Row:
         nodeset, waiting, note = self.config.nodesets[name], routing.waiting[name], ""
         if misfits := routing.misfits[name]:
             size = vm_size(nodeset, snapshot)

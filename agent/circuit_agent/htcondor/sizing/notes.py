@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 from circuit_agent.htcondor.reading import created_vms
-from circuit_agent.htcondor.snapshot import Snapshot
+from circuit_agent.htcondor.snapshot import PoolSnapshot
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class SizingNotes:
         return replace(self, retired=tuple(one for one in self.retired if one != vm))
 
 
-def advance(notes: SizingNotes, snapshot: Snapshot, *, whole: bool) -> SizingNotes:
+def advance(notes: SizingNotes, snapshot: PoolSnapshot, *, whole: bool) -> SizingNotes:
     """A VM is forgotten only when every group could be read, and none has it."""
     now, created = snapshot.time, created_vms(notes.created, snapshot, whole=whole)
     known = snapshot.instances.keys() | (set() if whole else notes.changed_at.keys())

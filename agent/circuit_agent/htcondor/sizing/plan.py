@@ -10,7 +10,7 @@ from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor.packing import Room, vm_size
 from circuit_agent.htcondor.sizing.actions import Delete, Grow, Retire, RetireAgain
 from circuit_agent.htcondor.sizing.notes import SizingNotes
-from circuit_agent.htcondor.snapshot import Group, Instance, Size, Snapshot
+from circuit_agent.htcondor.snapshot import Instance, InstanceGroup, PoolSnapshot, Size
 
 STUCK = 600  # Seconds in creation.
 JOINING = 900  # Seconds for a new VM to join the pool.
@@ -18,7 +18,7 @@ LEAVING = 300  # Seconds for a retired VM with no job to leave it.
 
 
 @dataclass(frozen=True)
-class Need:
+class Shortfall:
     more: int  # VMs beyond those that exist or are on their way.
     spare: list[str]  # VMs with no job, that no waiting job needs.
     stuck: list[str]
@@ -28,12 +28,12 @@ class Need:
 
 def need(
     nodeset: NodesetConfig,
-    group: Group,
+    group: InstanceGroup,
     demand: Counter[Size],
     decision: Decision,
-    snapshot: Snapshot,
+    snapshot: PoolSnapshot,
     notes: SizingNotes,
-) -> Need:
+) -> Shortfall:
     def age(vm: str) -> float:
         return notes.age(vm, snapshot.time)
 
@@ -58,7 +58,7 @@ def need(
         room.take(size, number)
     unused = [place for place in range(len(busy), len(room.vms)) if place not in room.used]
     kept = room.used.union(unused[: nodeset.min_idle])
-    return Need(
+    return Shortfall(
         more=sum(place >= len(have) for place in kept),
         spare=[vm for place, vm in enumerate(idle, len(busy)) if place not in kept],
         stuck=stuck,
@@ -69,10 +69,10 @@ def need(
 
 def plan(
     nodeset: NodesetConfig,
-    group: Group,
-    found: Need,
+    group: InstanceGroup,
+    found: Shortfall,
     decision: Decision,
-    snapshot: Snapshot,
+    snapshot: PoolSnapshot,
     notes: SizingNotes,
     idle_time: float,
 ) -> Iterator[Action]:
@@ -97,5 +97,5 @@ def plan(
         yield Grow(group.target, group.target + more, nodeset=name)
 
 
-def spare_since(notes: SizingNotes, needs: Mapping[str, Need], now: float) -> dict[str, float]:
+def spare_since(notes: SizingNotes, needs: Mapping[str, Shortfall], now: float) -> dict[str, float]:
     return {vm: notes.spare_since.get(vm, now) for found in needs.values() for vm in found.spare}

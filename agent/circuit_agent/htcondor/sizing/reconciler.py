@@ -11,8 +11,8 @@ from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import QUIET, SOON, Plan, Reconciler
 from circuit_agent.config import Config
-from circuit_agent.htcondor.client import Client
-from circuit_agent.htcondor.reading import Reading
+from circuit_agent.htcondor.client import PoolClient
+from circuit_agent.htcondor.reading import PoolReading
 from circuit_agent.htcondor.sizing import plan as sizing
 from circuit_agent.htcondor.sizing.actions import Delete, Grow, Retire, RetireAgain
 from circuit_agent.htcondor.sizing.notes import SizingNotes, advance
@@ -22,16 +22,16 @@ from circuit_agent.platforms.toolkit.htcondor import autoscaler_conflict
 if TYPE_CHECKING:
     from circuit_agent.htcondor.groups import Manager
 
-Demand = Callable[[Reading], Mapping[str, Counter[Size]]]  # By group, the idle jobs that it is to run.
+Demand = Callable[[PoolReading], Mapping[str, Counter[Size]]]  # By group, the idle jobs that it is to run.
 
 
-class GroupSizing(Reconciler[Reading]):
+class GroupSizing(Reconciler[PoolReading]):
     name = "sizing"
 
     def __init__(
         self,
         notes: Notes,
-        client: Client,
+        client: PoolClient,
         config: Config,
         manager: Callable[[str], "Manager"],
         demand: Demand,
@@ -42,18 +42,18 @@ class GroupSizing(Reconciler[Reading]):
         self._working: frozenset[str] = frozenset()
         self._conflicts: dict[str, str] = {}
 
-    def observe(self, reading: Reading) -> None:
+    def observe(self, reading: PoolReading) -> None:
         self.notes.remember(
             advance(self.notes.recall(SizingNotes), reading.snapshot, whole=not reading.problems)
         )
 
-    def prepare(self, reading: Reading, now: float) -> None:
+    def prepare(self, reading: PoolReading, now: float) -> None:
         self._working = self.client.working()
         self._conflicts = {
             name: why for name in reading.snapshot.groups if (why := autoscaler_conflict(name))
         }
 
-    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
+    def plan(self, reading: PoolReading, decisions: Mapping[str, Decision], now: float) -> Plan:
         snapshot, notes = replace(reading.snapshot, working=self._working), self.notes.recall(SizingNotes)
         demand, needs, actions = self.demand(reading), {}, list[Action]()
         problems = [f"not sizing {name}: {why}" for name, why in self._conflicts.items()]
@@ -66,7 +66,7 @@ class GroupSizing(Reconciler[Reading]):
         notes = replace(notes, spare_since=sizing.spare_since(notes, needs, now))
         return Plan(actions, reading.rested(SOON if actions else QUIET, now), problems, notes=notes)
 
-    def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
+    def intend(self, reading: PoolReading, actions: Sequence[Action], now: float) -> None:
         for action in actions:
             if isinstance(action, Retire | RetireAgain):
                 self.notes.remember(self.notes.recall(SizingNotes).retiring(action.vm, now))

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
 from pydantic import ValidationError
 
 from capacity_circuit.errors import Problem, first_error
@@ -59,8 +58,10 @@ def _nodeset(name: str, nodes: str, settings: Json, template: Json | None) -> No
 
 
 def read_blueprint(path: Path) -> Blueprint:
+    import yaml
+
     try:
-        found = yaml.safe_load(path.read_bytes())
+        found = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         nodesets = {str(name): dict(one) for name, one in (found["nodeset"] or {}).items()}
         bin_dir, project = (str(found.get(key) or "") for key in ("slurm_bin_dir", "project"))
         return Blueprint(found["slurm_cluster_name"].strip(), nodesets, path, bin_dir, project)

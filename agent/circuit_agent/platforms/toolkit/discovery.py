@@ -1,9 +1,8 @@
 """Following Cluster Toolkit's nodesets as they are added and resized."""
 
-import multiprocessing
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
@@ -86,7 +85,10 @@ class Discovery:
         """Returns whether some have come. Another process fetches them, since the client would triple our memory."""
         if self._fetch is None:
             if self.fetch and self._missing and time.monotonic() - self._fetched_at > RETRY:
-                pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+                from concurrent.futures import ProcessPoolExecutor
+                from multiprocessing import get_context
+
+                pool = ProcessPoolExecutor(1, get_context("spawn"))
                 self._fetch, self._fetched_at = pool.submit(_fetch, *self._missing), time.monotonic()
                 pool.shutdown(wait=False)
         elif self._fetch.done():

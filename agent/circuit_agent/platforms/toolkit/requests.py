@@ -37,7 +37,8 @@ class BulkInsert:
         # A request with a minimum joins the nodeset's standing placement group, which has to stay in the
         # nodeset's own zone. A probe's VM in it would change the topology, and a reservation brings its own.
         standing = "minCount" in body and offering.key != OWN
-        if standing or probe or offering.key.reservation is not None:
+        reserved = offering.key == OWN and offering.reservation
+        if standing or (probe and not reserved) or offering.key.reservation is not None:
             properties.pop("resourcePolicies", None)
         if whole:
             body.pop("minCount", None)

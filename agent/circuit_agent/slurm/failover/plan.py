@@ -20,7 +20,7 @@ from circuit_agent.slurm.failover.probes import probes
 from circuit_agent.slurm.failover.returns import returns
 from circuit_agent.slurm.failover.situation import Situation
 from circuit_agent.slurm.failover.zones import set_aside
-from circuit_agent.slurm.launches.ledger import Stage
+from circuit_agent.slurm.ledger import Stage
 from circuit_agent.slurm.snapshot import Job, Nodes
 
 # In seconds.

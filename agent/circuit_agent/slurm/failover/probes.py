@@ -16,7 +16,7 @@ from circuit_agent.slurm.failover.allowance import allowance, probe_would_crowd_
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.situation import Situation
 from circuit_agent.slurm.launches.choose import obstacle
-from circuit_agent.slurm.launches.ledger import Stage
+from circuit_agent.slurm.ledger import Stage
 
 # In seconds.
 PROBE_GAP = 25  # The least time between probes, for when a failed one leaves no evidence.

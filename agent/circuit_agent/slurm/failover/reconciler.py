@@ -12,7 +12,7 @@ from circuit_agent.slurm.failover.bounces import CLEAN_UP
 from circuit_agent.slurm.failover.notes import FailoverNotes, intend
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.launches.ledger import Ledger
+from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.script import as_script
 from circuit_agent.slurm.snapshot import Nodes

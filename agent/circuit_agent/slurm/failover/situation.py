@@ -14,8 +14,8 @@ from circuit_agent.slurm.demand import Demand, Want
 from circuit_agent.slurm.failover import bounces
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
 from circuit_agent.slurm.launches.choose import Menu, Need, outlook
-from circuit_agent.slurm.launches.ledger import Ledger
 from circuit_agent.slurm.launches.needs import Picture
+from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, union
 
 

@@ -2,7 +2,7 @@
 
 from circuit_agent.slurm.demand import Want
 from circuit_agent.slurm.failover.facts import Facts
-from circuit_agent.slurm.launches.ledger import Launch, Stage
+from circuit_agent.slurm.ledger import Launch, Stage
 from circuit_agent.slurm.snapshot import Nodes
 
 # In seconds.

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from circuit_agent.slurm.failover.facts import Facts
-from circuit_agent.slurm.launches.choose import Need, obstacle, outlook
-from circuit_agent.slurm.launches.ledger import Stage
+from circuit_agent.slurm.launches.choose import Need, outlook
+from circuit_agent.slurm.ledger import Stage
 from circuit_agent.slurm.snapshot import NO_NODES, Nodes
 
 _NEW = ""  # In place of a zone: wherever the chooser would send a job that has no VM yet.
@@ -68,7 +68,5 @@ def _can_grow(zone: str, size: int, facts: Facts) -> bool:
         min(situation.needs(facts.name), key=lambda one: one.denied_since),
     )
     need: Need = replace(first, size=size, beside=frozenset({zone} - {_NEW}), beside_own=zone in (home, _NEW))
-    if all(obstacle(one, need, menu) for one in menu.offerings):
-        return False
     decision = outlook(menu, [need], Counter())[0]
     return not decision.out and size < (decision.refused or size + 1)

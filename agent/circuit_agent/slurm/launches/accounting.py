@@ -11,7 +11,7 @@ from capacity_circuit.model import HOOK, Cause, Nodeset
 from capacity_circuit.offering import OfferingKey
 from capacity_circuit.policy import Circumstances
 from circuit_agent.base.reconciler import NodesetEvent
-from circuit_agent.slurm.launches.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Launch, Ledger, Stage
 from circuit_agent.slurm.reading import Reading
 
 
@@ -20,10 +20,8 @@ def _as_evidence(
 ) -> Iterator[NodesetEvent]:
     """An offering that has been edited away has no circuit."""
     name, time, failed_at = key.circuit_name(nodeset), event.time or 0, ledger.summary.failed_at
-    if event.diagnosis.cause is not Cause.SUCCESS:
-        if event.diagnosis.cause not in (Cause.TRANSIENT, Cause.IGNORED) and time > failed_at.get(name, 0):
-            ledger.note(failed_at=failed_at | {name: time})
-    elif 0 < asked < failed_at.get(name, -1) + 1:
+    ledger.failed(name, event.diagnosis.cause, time)
+    if event.diagnosis.cause is Cause.SUCCESS and 0 < asked < failed_at.get(name, -1) + 1:
         # A VM that was asked for before the last failure does not show that capacity is back.
         event = event._replace(time=min(asked, time))
     yield from ((one, event) for one in reading.offerings.get(nodeset, ()) if one.key == key)
@@ -58,7 +56,7 @@ def from_attempts(ledger: Ledger, reading: Reading, since: float) -> Iterator[No
 
 
 def told_failures(ledger: Ledger, reading: Reading, since: float) -> Iterator[NodesetEvent]:
-    """Those that Slurm has just been told of. The reason that the later Toolkit gives it has no cause."""
+    """Those that Slurm has just been told of. The reason that Toolkit v1.100.0 gives it has no cause."""
     told = {node: one for node, one in ledger.of(ledger.at(Stage.FAILED)) if one.told >= since and one.told}
     for nodeset in reading.nodesets if told else ():
         alike = defaultdict(list)

@@ -11,7 +11,7 @@ from capacity_circuit.decision import LIMITS, Decision, Phase
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import OWN, Offering, OfferingKey
 from capacity_circuit.text import span
-from circuit_agent.slurm.launches.ledger import Attempt
+from circuit_agent.slurm.ledger import Attempt
 
 RETRIES = 3  # Attempts in a row on one offering, after errors that say nothing of capacity.
 RETRY_GAP = 20  # Seconds before a job that waits tries an offering again, whatever its circuit says.
@@ -198,4 +198,8 @@ def outlook(menu: Menu, needs: Sequence[Need], booting: Counter[OfferingKey]) ->
         if any(not obstacle(one, need, menu) for need in needs)
         and (one.key == OWN or not ((outage := menu.decisions[one.name].outage) and outage.silent))
     ]
-    return max(((within_room(one), one) for one in usable), key=merit)
+    return max(
+        ((within_room(one), one) for one in usable),
+        key=merit,
+        default=(Decision(Phase.BLOCKED, 0), menu.offerings[0]),
+    )

@@ -9,26 +9,31 @@ import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from capacity_circuit.entries import read_event
 from capacity_circuit.hostlist import fold, ordered
-from capacity_circuit.model import Cause, Nodeset
-from capacity_circuit.offering import OWN, Offering, OfferingKey
-from capacity_circuit.text import plain
-from circuit_agent.base.actions import brief
+from capacity_circuit.model import Nodeset
+from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.merge import Json
 from circuit_agent.platforms.toolkit.requests import BulkInsert
+from circuit_agent.slurm.launches.answers import record
 from circuit_agent.slurm.launches.choose import NoOffering
-from circuit_agent.slurm.launches.ledger import Attempt, Launch, Ledger, Stage
 from circuit_agent.slurm.launches.needs import Choice, Picture, choices
+from circuit_agent.slurm.launches.orders import orders
+from circuit_agent.slurm.ledger import Attempt, Launch, Ledger, Stage
 
 # In seconds.
 PICTURE_LASTS = 90  # An agent that has not read Slurm for this long takes no launch.
 HOOK_SILENCE = 8  # A script that has not written for this long has been killed.
-SOON, HEARTBEAT_OF_HOOK = 0.1, 1  # Until the hook's next message.
-KEPT_ATTEMPTS = 40  # Of one launch.
+AT_ONCE, IN_TOUCH = 0.1, 1  # Until the hook's next message.
+SCRIPT_STARTS_WITHIN = 10  # Of Slurm's call.
+REST_FOR_EACH_NODE = (
+    0.0002  # Between two rounds of choosing, which in a burst would leave time for nothing else.
+)
 
+KEPT_ATTEMPTS = 40  # Of one launch.
+MOST_TOLD_BY_SCRIPT = (
+    4  # Jobs. It runs commands for each before it fails their nodes, which by then may have moved on.
+)
 NO_OFFERING = {
     "code": "NO_OFFERING",
     "message": "capacity-circuit found no zone in which this launch is allowed",
@@ -47,6 +52,7 @@ class Dispatcher:
         self.picture: Picture | None = None
         self.news = False  # Whether something has happened that is worth a pass.
         self._heard: dict[str, float] = {}  # By request.
+        self._chosen_at = 0.0
         # With nobody to ask, a script may have launched any of these by itself.
         with ledger.lock:
             owed = [node for node, launch in ledger.of(ledger.at(Stage.FAILED)) if launch.owed]
@@ -68,29 +74,37 @@ class Dispatcher:
         if "installed" in message:
             ledger.note(unhooked=())
             self.news = True
-            return {"again": HEARTBEAT_OF_HOOK}
+            return {"again": IN_TOUCH}
         for attempt in (ledger.attempts[one] for one in message["started"] if one in ledger.attempts):
             ledger.set("attempts", attempt.id, replace(attempt, operation=message["started"][attempt.id]))
-        log = [
-            line
-            for one, outcome in message["answers"].items()
-            for line in self._record(one, outcome, picture, now)
-        ]
-        declined = [
-            one for one, new in message["new"].items() if not self._take(one, BulkInsert(**new), picture, now)
-        ]
+        log = [line for one in message["answers"].values() for line in record(one, ledger, picture, now)]
+        self.news |= bool(message["answers"])
+        new = {name: BulkInsert(**one) for name, one in message["new"].items()}
+        declined = [name for name, insert in new.items() if not self._take(name, insert, picture, now)]
         mine = set(message["open"]).difference(declined)
-        self._heard = {
-            one: time for one, time in self._heard.items() if abs(now - time) < 60
-        } | dict.fromkeys(mine, now)
-        orders, waiting, again = list[Json](), set[str](), float(HEARTBEAT_OF_HOOK)
-        for choice in list(choices(picture, ledger, now)):
-            if self._carry_out(choice, mine, orders, now):
-                waiting.update(choice.nodes, choice.give_back)
-            again = SOON if choice.verdict is None else again
-        orders += self._orders(mine, message["running"], picture)
-        finished = self._finish(mine, waiting, message["running"], orders)
-        return {"declined": declined, "orders": orders, "finished": finished, "log": log, "again": again}
+        self._heard = {one: time for one, time in self._heard.items() if abs(now - time) < 60}
+        self._heard |= dict.fromkeys(mine, now)
+        parked, undecided = self._choose(mine, picture, now)
+        return {
+            "declined": declined,
+            "orders": list(orders(mine, set(message["running"]), ledger, picture)),
+            "finished": self._finish(mine, parked),
+            "log": log,
+            "again": AT_ONCE if undecided else IN_TOUCH,
+        }
+
+    def _choose(self, mine: Collection[str], picture: Picture, now: float) -> tuple[set[str], bool]:
+        """The nodes that are to wait with no script running, and whether some are still to be chosen for."""
+        wanted, parked = self.ledger.at(Stage.WANTED), set[str]()
+        if not any(launch.carrier in mine for _, launch in self.ledger.of(wanted)):
+            return parked, False
+        if len(wanted) > 100 and 0 <= now - self._chosen_at < len(wanted) * REST_FOR_EACH_NODE:
+            return parked, True
+        self._chosen_at, found = now, list(choices(picture, self.ledger, now))
+        for choice in found:
+            if self._carry_out(choice, mine, picture, now):
+                parked.update(choice.nodes, choice.give_back)
+        return parked, any(choice.verdict is None for choice in found)
 
     def _take(self, request: str, insert: BulkInsert, picture: Picture, now: float) -> bool:
         ledger, nodes = self.ledger, insert.nodes
@@ -101,7 +115,7 @@ class Dispatcher:
         ledger.set("requests", request, insert)
         ledger.note(unhooked=tuple(name for name in ledger.summary.unhooked if name != nodeset.name))
         known = dict(ledger.of(nodes))
-        under_way = {node for node, one in known.items() if _goes_on(one)}
+        under_way = {node for node, one in known.items() if _goes_on(one, now)}
         for node in under_way:
             ledger.put(node, self._picked_up(known[node], request, now))
         # The pass may have seen the node powering up, or have asked for that itself, before the script came.
@@ -119,10 +133,9 @@ class Dispatcher:
 
     def _picked_up(self, launch: Launch, request: str, now: float) -> Launch:
         """Slurm calls the script again for a node whose timer is renewed, and this time names no job."""
-        renewed = replace(
-            launch, timer=launch.recalled or launch.timer, recalled=0, request=launch.request or request
-        )
-        if launch.stage is Stage.CREATED or self.carried(launch, now):
+        timer = max(launch.recalled, now - SCRIPT_STARTS_WITHIN) if launch.recalled else launch.timer
+        renewed = replace(launch, timer=timer, recalled=0, request=launch.request or request)
+        if launch.created or self.carried(launch, now):
             return renewed
         return replace(renewed, carrier=request, unsure=launch.unsure or bool(launch.carrier))
 
@@ -152,7 +165,7 @@ class Dispatcher:
                 some, stage=Stage.ASKED, since=now, asked=now, offering=offering.key, attempts=attempts
             )
 
-    def _carry_out(self, choice: Choice, mine: Collection[str], orders: list[Json], now: float) -> bool:
+    def _carry_out(self, choice: Choice, mine: Collection[str], picture: Picture, now: float) -> bool:
         """Returns whether the nodes wait with no script running."""
         ledger, verdict = self.ledger, choice.verdict
         launches = dict(ledger.of([*choice.nodes, *choice.give_back]))
@@ -164,164 +177,57 @@ class Dispatcher:
         if verdict is NoOffering.FAIL:
             ledger.update(choice.nodes, stage=Stage.FAILED, since=now, owed=True)
             self.news = True
-        elif verdict is NoOffering.WAIT or (
-            isinstance(verdict, Offering) and all(self.carried(one, now) for one in launches.values())
-        ):
-            if choice.give_back:
-                ledger.update(
-                    choice.give_back, stage=Stage.WANTED, since=now, created=0, given_back=True, zone=""
-                )
-            if isinstance(verdict, Offering):
-                self._ask(choice.nodeset, list(launches), verdict, now, whole=bool(choice.jobs))
-            elif choice.give_back:
-                carrier = next(one.carrier for one in launches.values() if one.carrier in mine)
-                doomed = list(choice.give_back)
-                orders.append(
-                    {
-                        "request": carrier,
-                        "attempt": str(uuid.uuid4()),
-                        "nodes": doomed,
-                        "look": True,
-                        "doomed": doomed,
-                    }
-                )
-        return verdict is NoOffering.WAIT
+        if verdict is NoOffering.FAIL or verdict is NoOffering.QUEUE:
+            return False
+        ledger.update(choice.give_back, stage=Stage.WANTED, since=now, created=0, given_back=True, zone="")
+        # Slow failures must not use up the time that the VM has to boot, so then the timer is renewed first.
+        allowed = max(1.5 * SCRIPT_STARTS_WITHIN, min(60, picture.resume_timeouts[choice.nodeset.name] / 5))
+        if verdict is NoOffering.WAIT or any(now - one.timer > allowed for one in launches.values()):
+            self.news = True
+            return True
+        if all(self.carried(one, now) for one in launches.values()):
+            self._ask(choice.nodeset, list(launches), verdict, now, whole=bool(choice.jobs))
+        return False
 
-    def _orders(self, mine: Collection[str], running: Collection[str], picture: Picture) -> Iterator[Json]:
-        ledger, running, by_attempt = self.ledger, set(running), defaultdict(list)
-        for node, launch in ledger.of(ledger.at(Stage.ASKED)):
-            if launch.carrier in mine and launch.attempts[-1] not in running:
-                by_attempt[launch.attempts[-1], launch.carrier].append(node)
-        for (name, carrier), nodes in by_attempt.items():
-            attempt, launches = ledger.attempts[name], dict(ledger.of(nodes))
-            first, offerings = launches[nodes[0]], picture.offerings.get(attempt.nodeset, ())
-            offering = next((one for one in offerings if one.key == attempt.offering), None)
-            doomed = [node for node, one in launches.items() if one.given_back]
-            elsewhere = any(
-                one.leftover and one.leftover.zone != attempt.offering.zone for one in launches.values()
-            )
-            order = {
-                "request": carrier,
-                "attempt": name,
-                "nodes": ordered(nodes),
-                "own": attempt.offering == OWN,
-                "operation": attempt.operation,
-                "look": bool(doomed)
-                or elsewhere
-                or any(one.unsure for one in launches.values())
-                or not offering,
-                "doomed": doomed,
-            }
-            if offering:  # One that has been edited away is only looked for.
-                insert = ledger.requests[first.request].on(
-                    offering, ordered(nodes), whole=attempt.whole, probe=bool(first.probe)
-                )
-                order |= {"place": insert.place, "body": insert.body}
-            yield order
-
-    def _finish(
-        self, mine: set[str], waiting: set[str], running: Collection[str], orders: Sequence[Json]
-    ) -> dict[str, bool]:
+    def _finish(self, mine: set[str], parked: set[str]) -> dict[str, bool]:
         """The requests that nothing more is to be sent for, each with whether the script has a failure to tell."""
         ledger = self.ledger
-        busy = {launch.carrier for _, launch in ledger.of(ledger.at(Stage.WANTED, Stage.ASKED) - waiting)}
-        busy |= {one["request"] for one in orders}
-        if set(running) - ledger.attempts.keys():  # VMs are being given back.
-            busy |= {launch.carrier for _, launch in ledger.of(waiting) if launch.given_back}
-        finished = mine - busy
+        open_ones = ledger.of(ledger.at(Stage.WANTED, Stage.ASKED))
+        busy = [launch for node, launch in open_ones if node not in parked or launch.given_back]
+        finished = mine - {launch.carrier for launch in busy}
         # A script stays for its job's sake, in case the VMs that it has made have to be given back.
-        unfinished_jobs = {
-            launch.job for _, launch in ledger.of(ledger.at(Stage.WANTED, Stage.ASKED) - waiting)
-        } - {""}
-        created = dict(ledger.of(ledger.at(Stage.CREATED))) if finished else {}
-        finished -= {launch.carrier for launch in created.values() if launch.job in unfinished_jobs}
+        created, jobs = (
+            dict(ledger.of(ledger.at(Stage.CREATED))) if finished else {},
+            {one.job for one in busy} - {""},
+        )
+        finished -= {launch.carrier for launch in created.values() if launch.job in jobs}
         ledger.update(
-            [node for node, one in (*ledger.of(waiting), *created.items()) if one.carrier in finished],
+            [node for node, one in (*ledger.of(parked), *created.items()) if one.carrier in finished],
             carrier="",
         )
         failed = {launch.carrier for _, launch in ledger.of(ledger.at(Stage.FAILED)) if launch.owed}
         return {one: one in failed for one in finished}
 
-    def _record(self, name: str, outcome: Json, picture: Picture, now: float) -> Iterator[str]:
-        """Take Google's answer. Yields a line for resume.log, unless the script will write its own."""
-        ledger, attempt = self.ledger, self.ledger.attempts.get(name)
-        if attempt is None:
-            return
-        nodes, made = (
-            frozenset(outcome["nodes"]),
-            outcome["made"],
-        )  # After a kill, two scripts can each have some.
-        its = {
-            node: one
-            for node, one in ledger.of(nodes)
-            if one.stage is Stage.ASKED and one.attempts[-1:] == (name,)
-        }
-        if attempt.answered and not its:
-            return
-        answered = replace(attempt, answered=now, cause=Cause.SUCCESS, zone=min(made.values(), default=""))
-        if nodes - made.keys():
-            answered = _with_errors(answered, outcome)
-            yield plain(f"[{attempt.offering.label}] No VM for {fold(nodes - made.keys())}: {answered.text}")
-        if made and attempt.offering != OWN:
-            yield f"[{attempt.offering.label}] Made {brief(fold(made))}"
-        ledger.set("attempts", name, answered)
-        if answered.cause not in (Cause.SUCCESS, Cause.TRANSIENT, Cause.IGNORED):
-            ledger.note(
-                failed_at=ledger.summary.failed_at | {attempt.offering.circuit_name(attempt.nodeset): now}
-            )
-        settled: dict[str, Any] = {"since": now, "unsure": False, "given_back": False, "leftover": None}
-        ledger.update(its.keys() - made.keys(), stage=Stage.WANTED, **settled)
-        by_place = defaultdict(list)
-        for node in its.keys() & made.keys():
-            by_place[
-                made[node], _made_by(its[node], made[node], picture.offerings.get(attempt.nodeset, ()))
-            ].append(node)
-        for (zone, offering), some in by_place.items():
-            ledger.update(some, stage=Stage.CREATED, created=now, zone=zone, offering=offering, **settled)
-        self.news = True
-
     def _tell(self, request: str, now: float) -> Iterator[Json]:
         """The failures that the script may still pass to Slurm. A node that has moved on is not among them."""
         ledger, alike = self.ledger, defaultdict(list)
-        for node, launch in ledger.of(ledger.at(Stage.FAILED)):
-            if launch.carrier == request and launch.owed and not launch.told:
-                alike[launch.attempts].append(node)
+        owed = {
+            node: one
+            for node, one in ledger.of(ledger.at(Stage.FAILED))
+            if one.carrier == request and one.owed and not one.told
+        }
+        if len({one.job for one in owed.values()}) > MOST_TOLD_BY_SCRIPT:
+            ledger.update(owed, carrier="")  # So the agent tells Slurm itself.
+            self.news = True
+            return
+        for node, launch in owed.items():
+            alike[launch.attempts].append(node)
+        ledger.update(owed, told=now, since=now)
         for nodes in alike.values():
-            ledger.update(nodes, told=now, since=now)
-            yield {"nodes": ordered(nodes), "errors": failure_of(ledger.launches[nodes[0]], ledger)}
+            yield {"nodes": ordered(nodes), "errors": failure_of(owed[nodes[0]], ledger)}
 
 
-def _goes_on(launch: Launch) -> bool:
+def _goes_on(launch: Launch, now: float) -> bool:
     """Whether a request for its node is for this very launch, and not for the next."""
-    asked_for = launch.stage is Stage.CREATED and launch.recalled
-    return launch.hooked and bool(launch.stage in (Stage.WANTED, Stage.ASKED) or asked_for)
-
-
-def _made_by(launch: Launch, zone: str, offerings: Sequence[Offering]) -> OfferingKey:
-    """A VM that the hook found, and did not make, can be of an earlier launch, or of one that the script made alone."""
-    if launch.leftover and launch.leftover.zone == zone != launch.offering.zone:
-        return launch.leftover
-    at_home = offerings and zone in offerings[0].zones
-    return (
-        launch.offering
-        if zone == launch.offering.zone
-        else OWN
-        if at_home or not offerings or not offerings[0].zones
-        else OfferingKey(zone)
-    )
-
-
-def _with_errors(attempt: Attempt, outcome: Json) -> Attempt:
-    given = outcome.get("errors") or [
-        {"code": "NO_VM", "message": "Compute Engine made no VM, and did not say why."}
-    ]
-    operation = {
-        "operationType": "bulkInsert",
-        "error": {"errors": given},
-        "httpErrorStatusCode": outcome.get("status"),
-    }
-    diagnosis = read_event(operation).diagnosis
-    errors = tuple(
-        {"code": str(one.get("code")), "message": str(one.get("message", ""))[:1000]} for one in given
-    )
-    return replace(attempt, cause=diagnosis.cause, text=diagnosis.text, errors=errors)
+    has_vm_since_recall = launch.stage in (Stage.CREATED, Stage.UP) and now - launch.recalled < 60
+    return launch.hooked and (launch.stage in (Stage.WANTED, Stage.ASKED) or has_vm_since_recall)

@@ -14,7 +14,7 @@ from capacity_circuit.offering import OWN, Offering
 from capacity_circuit.scope import counts
 from circuit_agent.slurm.launches.choose import Menu, Need, NoOffering, choose
 from circuit_agent.slurm.launches.fit import misfit
-from circuit_agent.slurm.launches.ledger import Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger, Stage
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, names, union
 
 ANSWER_AWAITED = (
@@ -38,6 +38,10 @@ class Picture:
             for node in names(job.nodes):
                 found[node].append(job)
         return dict(found)
+
+    @cached_property
+    def resume_timeouts(self) -> dict[str, float]:
+        return {one.name: self.snapshot.resume_timeout(one.names) for one in self.nodesets}
 
     def menu(self, nodeset: Nodeset, ledger: Ledger, now: float) -> Menu:
         offerings, settings = self.offerings[nodeset.name], self.snapshot.settings
@@ -87,7 +91,9 @@ def choices(picture: Picture, ledger: Ledger, now: float) -> Iterator[Choice]:
         if not (nodes := nodeset.names & wanted):
             continue
         unseen = {
-            node for node, one in ledger.of(nodes) if one.began > picture.snapshot.time and not one.probe
+            node
+            for node, one in ledger.of(nodes)
+            if max(one.began, one.job_seen) > picture.snapshot.time and (one.job or not one.probe)
         }
         if unseen:
             yield Choice(nodeset, list(unseen), (), None)

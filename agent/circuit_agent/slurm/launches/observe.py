@@ -13,7 +13,7 @@ from circuit_agent.base.reconciler import NodesetEvent, Observation
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.launches import accounting, events
-from circuit_agent.slurm.launches.ledger import UNDER_WAY, Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import UNDER_WAY, Launch, Ledger, Stage
 from circuit_agent.slurm.reading import LaunchNews, Reading
 from circuit_agent.slurm.snapshot import Nodes, names, union
 
@@ -99,7 +99,7 @@ class Observer:
                     if launch.job and launch.stage is Stage.WANTED
                     else {}
                 )
-                ledger.update([node], job=jobs[node].id, **handed_on)
+                ledger.update([node], job=jobs[node].id, job_seen=now, **handed_on)
 
     def _slurms_word(self, reading: Reading) -> Iterator[NodesetEvent]:
         """Failures and successes, in order, from the platform's log, nodes' reasons and jobs' comments."""
@@ -205,6 +205,11 @@ class Observer:
             }
             self._note_unhooked(nodeset, [one for one in launches.values() if one.stage is Stage.ASKED])
             ledger.update([node for node, one in launches.items() if not one.created], created=now)
+            if took := [
+                now - one.asked for one in launches.values() if one.hooked and one.stage is Stage.CREATED
+            ]:
+                known = ledger.summary.boot_seconds
+                ledger.note(boot_seconds=known | {nodeset.name: max(*took, 0.9 * known.get(nodeset.name, 0))})
             ledger.update(launches, stage=Stage.UP, since=now, carrier="", owed=False)
             if nodeset.name in ledger.summary.followed:
                 event = Event(now, SUCCESS, "node state", registration=True)
@@ -226,6 +231,9 @@ class Observer:
         }
         ledger.update(no_vm, stage=Stage.FAILED, since=now)
         ledger.update(stopped.keys() - no_vm, stage=Stage.ENDING, since=now)
+        for node, one in stopped.items():
+            if one.stage is Stage.ASKED:  # Google may yet make its VM.
+                ledger.update([node], leftover=one.offering)
         failed = self._unchanged(ledger.at(Stage.FAILED), now)
         # A node that is still DOWN cannot have had another launch, however long ago this one failed.
         ledger.update(failed.keys() & snapshot.down, since=now)

@@ -6,6 +6,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
@@ -15,23 +16,31 @@ from capacity_circuit.text import count
 from circuit_agent.base.actions import Action, Command
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Observation, Plan, Reconciler
-from circuit_agent.slurm.actions import FailNodes, PowerDown, Probe, Recall, ReturnNodes
+from circuit_agent.slurm.actions import (
+    JOB_BATCH,
+    Comment,
+    FailNodes,
+    PowerDown,
+    Probe,
+    Recall,
+    ReturnNodes,
+    batches,
+    may_comment,
+)
 from circuit_agent.slurm.exclusions import Exclude, Release
 from circuit_agent.slurm.launches.accounting import nodes_away
 from circuit_agent.slurm.launches.choose import NoOffering
 from circuit_agent.slurm.launches.dispatch import Dispatcher, failure_of
-from circuit_agent.slurm.launches.ledger import UNDER_WAY, Launch, Ledger, Stage
 from circuit_agent.slurm.launches.needs import Choice, Picture, choices
+from circuit_agent.slurm.ledger import UNDER_WAY, Launch, Ledger, Stage
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes
 
 # In seconds.
 RECALL_TAKES = 15  # If the script has not come by then, Slurm is asked again.
-SCRIPT_TELLS_WITHIN = 5  # After that the agent tells Slurm of a failure itself.
-TIME_LOST = 5  # A VM that was asked for this long after Slurm's call is given that time back.
-# For a moment a renewed node shows as powered down, and the Toolkit's sync deletes such a node's VM unless
-# it is under 90 s old. So a node that may have a VM is renewed while that is young, or else at the last moment.
-YOUNG = 60
+SCRIPT_ASKS_WITHIN = 5  # For a failure. After that the agent tells Slurm itself.
+SCRIPT_TELLS_WITHIN = 20  # Once it has asked.
+DEADLINE = 600  # An attempt that has had no answer for this long is left to ResumeTimeout.
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ class Publish(Action):
 
 
 @dataclass(frozen=True)
-class Notify(Command):
+class TellOwner(Command):
     verb, routine = "notify", True
     job: str
     nodes: tuple[str, ...]
@@ -106,7 +115,7 @@ class Launcher(Reconciler[Reading]):
                             ledger.deny(job, action.nodeset, now, bounced=True)
                     case ReturnNodes(nodes):
                         ledger.update(ledger.at(Stage.FAILED).intersection(nodes), since=now)
-                    case Notify(_, nodes):
+                    case TellOwner(_, nodes):
                         ledger.update(nodes, notified=True)
                     case Exclude() | Release():
                         ledger.note(excluded=())  # Until the next read, any node may have been freed.
@@ -119,7 +128,9 @@ class Launcher(Reconciler[Reading]):
         try:
             super().apply(action)
         except Problem:
-            if not isinstance(action, Notify):  # A batch job has no terminal.
+            if not isinstance(
+                action, TellOwner | Comment
+            ):  # A batch job has no terminal, and any job may have ended.
                 raise
 
 
@@ -144,29 +155,36 @@ def plan(
     unfinished = ledger.at(*UNDER_WAY, Stage.FAILED) & ours
     for nodeset in picture.nodesets if unfinished else ():
         launches = {node: one for node, one in ledger.of(nodeset.names & unfinished) if one.hooked}
-        timeout = snapshot.resume_timeout(nodeset.names) if launches else 0
+        timeout, boot = (
+            picture.resume_timeouts[nodeset.name],
+            ledger.summary.boot_seconds.get(nodeset.name, inf),
+        )
         due = [
             node
             for node, one in launches.items()
             if node not in hopeless and one.stage is not Stage.FAILED and now - one.recalled >= RECALL_TAKES
-            if node in wanted_again or _needs_renewal(one, timeout, carried(one, now), now)
+            if node in wanted_again
+            or _needs_renewal(one, timeout, inf if carried(one, now) else 2 * boot + 30, now)
         ]
         yield from Recall.of(due, nodeset=nodeset.name)
-        untold = [
-            node for node, one in launches.items() if one.owed and now - one.since >= SCRIPT_TELLS_WITHIN
-        ]
+        untold = [node for node, one in launches.items() if one.owed and now - one.since >= _script_has(one)]
         yield from _failures(nodeset.name, {*untold, *hopeless.intersection(launches)}, picture, ledger)
 
 
-def _needs_renewal(launch: Launch, timeout: float, carried: bool, now: float) -> bool:
+def _script_has(launch: Launch) -> float:
+    return SCRIPT_TELLS_WITHIN if launch.told else SCRIPT_ASKS_WITHIN if launch.carrier else 0
+
+
+def _needs_renewal(launch: Launch, timeout: float, patience: float, now: float) -> bool:
+    """Slurm ignores a VM that booted before its node's latest renewal, and the Toolkit's sync may delete it.
+
+    So a node that may have a VM is renewed only when it is about to time out anyway. If its script has been
+    killed, it is also renewed after `patience`, by when any VM would have registered.
+    """
     last_moment = now >= launch.timer + timeout - min(timeout / 2, 30)
-    if launch.stage is Stage.WANTED:
-        return last_moment
-    if launch.stage is Stage.ASKED and not carried:
-        return last_moment or now - launch.asked < YOUNG
-    return launch.asked - launch.timer > TIME_LOST and (
-        last_moment or YOUNG <= now - launch.asked < YOUNG + 20
-    )
+    if launch.stage is Stage.ASKED:
+        return now - launch.asked < DEADLINE and (last_moment or now - launch.asked > patience)
+    return launch.stage is Stage.WANTED and last_moment
 
 
 def _failures(nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger) -> Iterator[Action]:
@@ -179,11 +197,13 @@ def _failures(nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger) -
         by_reason[f"GCP Error: {' '.join(said.split())}"].append(node)
     for reason, some in by_reason.items():
         interactive = {job.id for node in some for job in picture.jobs_on.get(node, ()) if not job.batch}
-        yield from (Notify(job, (), reason, nodeset=nodeset) for job in sorted(interactive))
+        yield from (TellOwner(job, (), reason, nodeset=nodeset) for job in sorted(interactive))
+        jobs = sorted({job.id for node in some for job in picture.jobs_on.get(node, ()) if may_comment(job)})
+        yield from (Comment(batch, reason, nodeset=nodeset) for batch in batches(jobs, JOB_BATCH))
         yield from FailNodes.of(some, reason=reason, nodeset=nodeset)
 
 
-def _notices(choice: Choice, picture: Picture, ledger: Ledger) -> Iterator[Notify]:
+def _notices(choice: Choice, picture: Picture, ledger: Ledger) -> Iterator[TellOwner]:
     launch, outage = ledger.launches[choice.nodes[0]], picture.decisions[choice.nodeset.name].outage
     errors = [one.text for one in ledger.tried(launch) if one.failed] + (
         [outage.evidence.text] if outage else []
@@ -191,7 +211,7 @@ def _notices(choice: Choice, picture: Picture, ledger: Ledger) -> Iterator[Notif
     text = f"Compute Engine cannot make {count(len(choice.nodes), 'VM')} for this job just now, so it waits."
     for job in choice.jobs:
         if not launch.notified:
-            yield Notify(
+            yield TellOwner(
                 job.id,
                 tuple(choice.nodes),
                 f"{text} {''.join(errors[:1])[:300]}",

@@ -1,5 +1,6 @@
 """The socket on which the hook asks the agent. It has a thread of its own, so that no launch waits for a pass."""
 
+import errno
 import json
 import logging
 import os
@@ -52,8 +53,11 @@ class Server:
         while True:
             try:
                 hook, _ = self._listener.accept()
-            except OSError:
-                return
+            except OSError as error:
+                if error.errno in (errno.EINVAL, errno.EBADF):  # It has been closed.
+                    return
+                time.sleep(0.1)  # Out of descriptors, most likely.
+                continue
             with hook, suppress(OSError):  # With no reply, the hook leaves the launch to the Toolkit.
                 hook.settimeout(STALE)
                 with hook.makefile("rb") as stream:

@@ -9,13 +9,13 @@ from circuit_agent.config import suggest
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reasons import Reason
 from circuit_agent.slurm.snapshot import Job, Snapshot
-from circuit_agent.slurm.why.circuits import Circuits
+from circuit_agent.slurm.why.circuits import Knowledge
 from circuit_agent.slurm.why.jobs import about_job
 
 
 def why(
     subject: str,
-    circuits: Circuits,
+    circuits: Knowledge,
     history: Mapping[str, Sequence[Reason]],
     preemptions: Preemptions,
     accepts: Callable[[Job, str], bool],
@@ -56,7 +56,7 @@ def _named(subject: str, jobs: Sequence[Job]) -> Iterator[Job]:
             yield job._replace(id=subject)
 
 
-def _node(node: str, circuits: Circuits, history: Sequence[Reason]) -> list[str]:
+def _node(node: str, circuits: Knowledge, history: Sequence[Reason]) -> list[str]:
     snapshot, its = circuits.snapshot, circuits.concerning(frozenset([node]))
     group = next(group for group in snapshot.groups if node in group.nodes)
     reason = f' Its reason is "{group.reason}".' if group.reason and node in snapshot.out_of_service else ""

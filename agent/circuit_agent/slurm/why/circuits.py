@@ -24,7 +24,7 @@ class Known(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Circuits:
+class Knowledge:
     snapshot: Snapshot
     rows: Sequence[Row]  # Away from the controller there are none.
     observe_only: bool = False

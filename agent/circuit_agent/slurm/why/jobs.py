@@ -6,18 +6,18 @@ from itertools import islice
 
 from capacity_circuit.text import count
 from circuit_agent.base.explain import quota_in, without_outlook
+from circuit_agent.slurm.actions import PREFIX
 from circuit_agent.slurm.demand import Demand
-from circuit_agent.slurm.job_comments import PREFIX
 from circuit_agent.slurm.matching import admits, lacks_only_nodes, suits
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.snapshot import Job, Nodes, Partition, Snapshot, union
-from circuit_agent.slurm.why.circuits import Circuits, Known
+from circuit_agent.slurm.why.circuits import Knowledge, Known
 
 MOST_MOVES = 3
 
 
 def about_job(
-    job: Job, circuits: Circuits, preemptions: Preemptions, accepts: Callable[[Job, str], bool]
+    job: Job, circuits: Knowledge, preemptions: Preemptions, accepts: Callable[[Job, str], bool]
 ) -> list[str]:
     snapshot = circuits.snapshot
     demand = Demand(snapshot, (), (), snapshot.time)
@@ -72,7 +72,7 @@ def _past(job: Job, preempted_on: str) -> str:
     return said + (f' Its AdminComment is "{job.comment[:400]}".' if job.comment else "")
 
 
-def _not_held(job: Job, circuits: Circuits) -> str:
+def _not_held(job: Job, circuits: Knowledge) -> str:
     if not circuits.unknowable:
         return (
             f"Job {job.id} waits, and no circuit is what holds it back. Slurm's own reason is: {job.reason}."
@@ -104,7 +104,7 @@ def _beyond_quota(job: Job, circuit: Known, usable: Nodes, snapshot: Snapshot) -
     )
 
 
-def _roomy(job: Job, demand: Demand, circuits: Circuits) -> Iterator[str]:
+def _roomy(job: Job, demand: Demand, circuits: Knowledge) -> Iterator[str]:
     """Partitions in which it could be given nodes now."""
     snapshot, settings = circuits.snapshot, circuits.snapshot.settings
     unsuited = union(nodes for hardware, nodes in settings.hardware.items() if not suits(hardware, job.needs))

@@ -154,20 +154,18 @@ def test_holds_begin_times_and_dependencies_are_respected(slurm, compute):
     held, deferred, free = (cluster.submit("--exclusive") for _ in range(3))
     later, dependent = cluster.submit("--begin=now+120"), cluster.submit(f"--dependency=afterok:{free}")
     until(lambda: all(cluster.job(job)["Restarts"] == "1" for job in (held, deferred, free)), "three bounces")
-    reaches(cluster, deferred, "PENDING")
+    until(lambda: "resume.py" not in cluster.toolkit.running_now(), "the Toolkit to set its own delays")
     cluster.run("scontrol", "uhold", held)
-    delay = 400 if cluster.toolkit.later else 300  # A shorter one looks like the later Toolkit's own.
+    delay = 400 if cluster.toolkit.later else 300  # A shorter one looks like v1.100.0's own.
     cluster.run("scontrol", "update", f"jobid={deferred}", f"starttime=now+{delay}")
     before = {job: cluster.job(job)["EligibleTime"] for job in (deferred, later)}
 
     with product.agent() as running:
         lands(cluster, free, "b")
         a_pass(product)
-        assert [
-            line.split("move job ")[1].split()[0]
-            for line in running.output().splitlines()
-            if "move job" in line
-        ] == [free]
+        assert {
+            line.partition("move job ")[2].partition(" ")[0] for line in running.output().splitlines()
+        } == {"", free}
     assert {job: cluster.job(job)["EligibleTime"] for job in before} == before
     assert cluster.job(held)["Reason"] == "JobHeldUser"
     assert cluster.job(dependent)["Reason"] == "Dependency"

@@ -17,7 +17,7 @@ from circuit_agent.slurm.drain_watch import Change, DrainWatch, WatchNotes
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes, Failure
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.launches.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Launch, Ledger, Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Partition, Reservation, Settings, Snapshot

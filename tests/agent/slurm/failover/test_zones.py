@@ -13,7 +13,7 @@ from circuit_agent.platforms.toolkit.alternatives import resolve
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.launches.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Launch, Ledger, Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
 from tests.helpers import ZONE_C, T, failed, nodeset

@@ -15,7 +15,7 @@ from capacity_circuit.policy import decide
 from circuit_agent.config import AlternativeConfig
 from circuit_agent.platforms.toolkit.alternatives import resolve
 from circuit_agent.slurm.launches.choose import Menu, Need, NoOffering, choose, obstacle, outlook
-from circuit_agent.slurm.launches.ledger import Attempt
+from circuit_agent.slurm.ledger import Attempt
 from tests.helpers import STOCKOUT, ZONE_B, ZONE_C, T, failed, nodeset, succeeded
 
 NOW = T + 50

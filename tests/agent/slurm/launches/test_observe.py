@@ -7,7 +7,7 @@ from capacity_circuit.loglines import Line
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
 from circuit_agent.slurm.failover.notes import FailoverNotes
-from circuit_agent.slurm.launches.ledger import Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger, Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
 from tests.helpers import STOCKOUT, T, nodeset, observed

@@ -56,11 +56,13 @@ def test_an_error_that_is_no_shortage_does_not_kill_an_srun(defended, compute, s
 
 
 def test_a_third_zone_is_reached_though_failures_outlast_the_wait_for_a_probe(defended, compute):
-    cluster, _ = defended(TWO_MORE, timers="SuspendTime=300 SuspendTimeout=120 ResumeTimeout=50")
+    cluster, _ = defended(TWO_MORE, timers="SuspendTime=300 SuspendTimeout=120 ResumeTimeout=80")
     compute.failure_takes = 30
     compute.run_out(ZONE_A)
     compute.run_out(ZONE_C)
-    reaches(cluster, cluster.submit("--no-requeue"), "RUNNING")
+    compute.boot_takes = 30  # With the two failures, that is longer than ResumeTimeout.
+    job = cluster.submit("--no-requeue")
+    until(lambda: cluster.job(job)["JobState"] == "RUNNING", "the job to run", 240)
     assert [one.zone for one in compute.launches[:3]] == [ZONE_A, ZONE_C, ZONE_B]
 
 
@@ -81,7 +83,9 @@ def test_a_launch_that_never_answers_holds_up_no_later_job(defended, compute):
 
 @pytest.mark.parametrize("vm_comes", [True, False])
 def test_a_launch_whose_script_is_killed_is_picked_up_again(defended, compute, vm_comes):
-    cluster, product = defended(ELSEWHERE, extra=NEVER)
+    cluster, product = defended(
+        ELSEWHERE, extra=NEVER, timers="SuspendTime=300 SuspendTimeout=120 ResumeTimeout=100"
+    )
     compute.delay = 8
     for zone in (ZONE_A, ZONE_C)[: 2 - vm_comes]:
         compute.run_out(zone)
@@ -120,10 +124,7 @@ def test_a_late_failure_does_not_reach_the_nodes_next_job(defended, compute):
     cluster.update("hpc-a-0", "state=power_down_force", "reason=stuck")
     job = cluster.submit("--no-requeue")
     until(
-        lambda: (
-            compute.failures()
-            and "resume.py" not in cluster.run("sh", "-c", "cat /proc/*/cmdline", check=False)
-        ),
+        lambda: compute.failures() and "resume.py" not in cluster.toolkit.running_now(),
         "the first script to end",
     )
     reaches(cluster, job, "RUNNING")

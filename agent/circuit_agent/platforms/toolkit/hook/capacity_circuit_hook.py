@@ -33,6 +33,7 @@ from googleapiclient.model import JsonModel
 PATIENCE = 5  # For one answer from the agent.
 AGENT_RESTART = 15  # A launch that is under way gives the agent this long to come back.
 GOOGLE_PATIENCE = 600  # For a call that keeps failing. The Toolkit outwaits a rate limit for as long.
+WAIT_TAKES = 150  # Google holds a call that waits for an Operation for up to two minutes.
 RESENDS = 4  # Of a launch whose answer was lost.
 PREFIX = "capacity-circuit-"
 
@@ -41,6 +42,7 @@ _SHORTAGE = re.compile(r"(?i)capacity|exhausted|enough resources")
 _STOPPED = ("STOPPED", "SUSPENDED", "TERMINATED")
 _execute = HttpRequest.execute
 _sending, _waiting = threading.Semaphore(16), threading.Semaphore(256)
+_listing, _listings = threading.Lock(), dict[str, tuple[float, Any]]()
 log = logging.getLogger()  # The script turns off every other when it starts.
 
 
@@ -71,7 +73,7 @@ class ScriptRequest:
         self.connect()  # If this client cannot be driven, the agent must not be told of the request.
         self.accepted: bool | None = None
         self.over = threading.Event()
-        self.running: set[str] = set()  # Attempts.
+        self.running: set[str] = set()  # Orders.
         self.tried: set[str] = set()  # Nodes.
         self.made: set[str] = set()  # Nodes that got the VM that the script asked for.
         self.errors: dict[str, list[dict[str, Any]]] = {}  # By node, its first failure.
@@ -81,12 +83,9 @@ class ScriptRequest:
 
     def connect(self) -> Any:
         """A connection serves one thread."""
-        theirs = self.original.http
-        return (
-            type(theirs)(theirs.credentials, http=build_http())
-            if hasattr(theirs, "credentials")
-            else build_http()
-        )
+        theirs, http = self.original.http, build_http()
+        http.timeout = WAIT_TAKES
+        return type(theirs)(theirs.credentials, http=http) if hasattr(theirs, "http") else http
 
     def as_operation(self) -> dict[str, Any]:
         """Of VMs made another way the script is told nothing, or it would log them as its own."""
@@ -103,7 +102,7 @@ class ScriptRequest:
         }
 
 
-class Sender:
+class Errand:
     """Carries out one of the agent's orders."""
 
     def __init__(self, request: ScriptRequest, order: dict[str, Any], started: dict[str, str]) -> None:
@@ -184,24 +183,36 @@ class Sender:
 
         A name is unique only within its zone, so Google would not refuse a second VM with one of these.
         """
-        wanted, search = set(nodes), f'name eq "{nodes[0].rpartition("-")[0]}-.*"'
+        wanted = set(nodes)
         for _ in self.pauses():
-            with suppress(CallFailed):
-                fields = "items/*/instances(name,zone,status),nextPageToken"
-                found = [
-                    (vm["name"], vm["zone"].rpartition("/")[2], vm["status"])
-                    for page in self.pages("aggregated/instances", filter=search, fields=fields)
-                    for place in page.get("items", {}).values()
-                    for vm in place.get("instances", ())
-                    if vm["name"] in wanted
-                ]
-                if all(status == "RUNNING" and name not in doomed for name, _, status in found):
-                    return {name: zone for name, zone, _ in found}
-                for name, zone, status in found:
-                    # Slurm wants a new VM for this node, so one that has stopped is left over from its last.
-                    if status in _STOPPED or (name in doomed and status != "STOPPING"):
+            found = [one for one in self.listing(nodes[0].rpartition("-")[0]) if one[0] in wanted]
+            if all(status == "RUNNING" and name not in doomed for name, _, status in found):
+                return {name: zone for name, zone, _ in found}
+            for name, zone, status in found:
+                # Slurm wants a new VM for this node, so one that has stopped is left over from its last.
+                if status in _STOPPED or (name in doomed and status != "STOPPING"):
+                    with suppress(CallFailed):  # The next listing shows whether it has gone.
                         self.call("DELETE", f"zones/{zone}/instances/{name}")
         raise TimeoutError
+
+    def listing(self, nodeset: str) -> list[tuple[str, str, str]]:
+        """Each VM's name, zone and status. In a burst, all who ask while one listing runs share the next."""
+        asked, fields = time.monotonic(), "items/*/instances(name,zone,status),nextPageToken"
+        with _listing:
+            began, vms = _listings.get(nodeset, (-1.0, []))
+            if began < asked:
+                began, pages = (
+                    time.monotonic(),
+                    self.pages("aggregated/instances", filter=f'name eq "{nodeset}-.*"', fields=fields),
+                )
+                vms = [
+                    vm
+                    for page in pages
+                    for place in page.get("items", {}).values()
+                    for vm in place.get("instances", ())
+                ]
+                _listings[nodeset] = began, vms
+        return [(vm["name"], vm["zone"].rpartition("/")[2], vm["status"]) for vm in vms]
 
     def pages(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
         while True:
@@ -243,8 +254,8 @@ class Hook:
     def __init__(self, path: str, version: str) -> None:
         self.path, self.version = path, version
         self.requests: dict[str, ScriptRequest] = {}
-        self.answers: dict[str, dict[str, Any]] = {}  # By attempt, those that the agent does not have yet.
-        self.started: dict[str, str] = {}  # Likewise, the links of their Operations.
+        self.answers: dict[str, dict[str, Any]] = {}  # By order, those that the agent does not have yet.
+        self.started: dict[str, str] = {}  # Likewise by attempt, the links of their Operations.
         self.alone = False  # Once the agent has failed us, the rest of this run is the Toolkit's.
         self._heard_at, self._again = 0.0, 1.0
         self._talking, self._wake = threading.RLock(), threading.Event()
@@ -296,7 +307,7 @@ class Hook:
         """The script asks for these just before it fails their nodes, which may have moved on by now."""
         errors = request.errors
         if not self.alone:
-            with suppress(OSError, LookupError, ValueError):
+            with suppress(Exception):  # Whatever it was, Slurm has to be told.
                 errors = {
                     node: one["errors"]
                     for one in self.ask(telling=request.id)["tell"]
@@ -330,7 +341,7 @@ class Hook:
             reply = self.ask(
                 new={one.id: {"place": one.place, "body": one.body} for one in live if not one.accepted},
                 open=[one.id for one in live],
-                running=[attempt for one in live for attempt in one.running],
+                running=[order for one in live for order in one.running],
                 started=started,
                 answers=answers,
             )
@@ -341,9 +352,9 @@ class Hook:
         else:
             for attempt in started:
                 del self.started[attempt]
-            for attempt, answer in answers.items():
-                del self.answers[attempt]
-                self.requests[answer["request"]].running.discard(attempt)
+            for order, answer in answers.items():
+                del self.answers[order]
+                self.requests[answer["request"]].running.discard(order)
 
     def obey(self, reply: dict[str, Any], live: list[ScriptRequest]) -> None:
         self._again = float(reply["again"])
@@ -368,19 +379,19 @@ class Hook:
                 request.accepted = False
                 request.over.set()
             elif self.alone and not request.tried and not busy:
-                order = {"attempt": str(uuid.uuid4()), "nodes": request.nodes, "own": True, "look": True}
-                self.start(request, {**order, "place": request.place, "body": request.body})
+                order = {"id": request.id, "attempt": str(uuid.uuid4()), "nodes": request.nodes, "own": True}
+                self.start(request, {**order, "look": True, "place": request.place, "body": request.body})
             elif not busy and (self.alone or (request.tried and not request.errors)):
                 request.failed = bool(request.errors)
                 request.over.set()
 
     def start(self, request: ScriptRequest, order: dict[str, Any]) -> None:
-        request.running.add(order["attempt"])
         threading.Thread(target=self.carry_out, args=(request, order), daemon=True).start()
+        request.running.add(order["id"])
 
     def carry_out(self, request: ScriptRequest, order: dict[str, Any]) -> None:
         try:
-            outcome = Sender(request, order, self.started).outcome()
+            outcome = Errand(request, order, self.started).outcome()
         except TimeoutError:  # It is not known what became of it, so Slurm's own timer is left to end it.
             request.over.set()
         except Exception:
@@ -395,7 +406,7 @@ class Hook:
                     request.made.update([node] if order["own"] else [])
                 elif outcome["errors"]:
                     request.errors.setdefault(node, outcome["errors"])
-            self.answers[order["attempt"]] = {**outcome, "request": request.id, "nodes": order["nodes"]}
+            self.answers[order["id"]] = {**order, "request": request.id, "body": None, **outcome}
         self._wake.set()
 
 

@@ -36,7 +36,7 @@ def socket_path(state_dir: Path) -> Path:
 
 
 def _ask_python(scripts: Path, code: str, *arguments: str) -> str:
-    script = scripts / "resume.py"
+    script = scripts.absolute() / "resume.py"
     try:
         with script.open(errors="replace") as file:
             first = file.readline(1000)

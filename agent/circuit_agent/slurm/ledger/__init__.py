@@ -62,6 +62,7 @@ class Launch:
     asked: float = 0  # When its VM was asked for...
     created: float = 0  # ...and made.
     job: str = ""  # The last that was seen on it while it booted.
+    job_seen: float = 0  # When that was first seen.
     spare: bool = False  # No job has its VM: it is a probe's, or a partly failed launch left it behind.
     probe: OfferingKey | None = None
     despite_exclusion: bool = False  # The node was excluded before this began.
@@ -101,6 +102,7 @@ class Summary:
         default_factory=dict
     )  # By node: it failed, and nothing says why yet.
     unhooked: tuple[str, ...] = ()  # Nodesets whose latest launch the hook did not see.
+    boot_seconds: dict[str, float] = field(default_factory=dict)  # By nodeset, about the longest lately.
     # By the name of an offering's circuit.
     failed_at: dict[str, float] = field(default_factory=dict)
     node_seconds: dict[str, float] = field(default_factory=dict)
@@ -173,6 +175,11 @@ class Ledger:
         if (new := replace(self.summary, **changes)) != self.summary:
             self.summary = new
             self.changed.add(("summary", ""))
+
+    def failed(self, circuit: str, cause: Cause | None, time: float) -> None:
+        failed_at = self.summary.failed_at
+        if cause not in (Cause.SUCCESS, Cause.TRANSIENT, Cause.IGNORED) and time > failed_at.get(circuit, 0):
+            self.note(failed_at=failed_at | {circuit: time})
 
     def deny(self, job: str, nodeset: str, now: float, *, bounced: bool = False) -> None:
         old = self.denials.get(job) or Denial(nodeset, now)

@@ -7,8 +7,8 @@ import pytest
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.offering import OfferingKey
-from circuit_agent.slurm.launches.ledger import Launch, Stage
-from circuit_agent.slurm.launches.ledger_file import open_ledger
+from circuit_agent.slurm.ledger import Launch, Stage
+from circuit_agent.slurm.ledger.file import open_ledger
 from tests.helpers import ZONE_C, T
 
 

@@ -11,7 +11,7 @@ from capacity_circuit.hostlist import expand
 from capacity_circuit.offering import OfferingKey, nodeset_named
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.base.merge import Json
-from circuit_agent.slurm.launches.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Launch, Ledger, Stage
 
 _REPLACED = ("vms 1", "launcher 1")
 _NAME = re.compile(
@@ -96,6 +96,7 @@ def _from_notes(failover: Json, vms: Json, launcher: Json, ledger: Ledger) -> No
         cause_awaited=failover.get("cause_awaited", {}),
         failed_at={name: some[-1]["time"] for name, some in failover.get("failures", {}).items() if some}
         | failover.get("tries_failed_at", {}),
+        boot_seconds=vms.get("boot_times", {}),
         node_seconds=vms.get("node_seconds", {}),
     )
 

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from capacity_circuit.errors import Problem
 from circuit_agent.platforms.toolkit.requests import BulkInsert
-from circuit_agent.slurm.launches.ledger import Attempt, Denial, Launch, Ledger, Summary
+from circuit_agent.slurm.ledger import Attempt, Denial, Launch, Ledger, Summary
 
 log = logging.getLogger(__name__)
 
