@@ -36,7 +36,8 @@ def _expand(hostlist: str) -> frozenset[str]:
     if size(hostlist) > MAX_NODES:
         raise ValueError(f"{hostlist[:60]!r} has more than {MAX_NODES:,} nodes, which is the limit")
     try:
-        choices = [[RangeSet(p) if i % 2 else [p] for i, p in enumerate(parts)] for parts in items]
+        # As a plain set it is not sorted, which would take most of the time.
+        choices = [[frozenset(RangeSet(p)) if i % 2 else [p] for i, p in enumerate(parts)] for parts in items]
     except RangeSetParseError as error:
         raise ValueError(f"{hostlist[:60]!r} is not a hostlist: {error}") from None
     return frozenset(sys.intern("".join(name)) for parts in choices for name in product(*parts))

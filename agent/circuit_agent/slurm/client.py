@@ -60,12 +60,16 @@ class Client:
 
     def settings(self, now: float) -> Settings:
         if abs(now - self._settings_read) > SETTINGS_AGE:
-            with self._reading():
-                config = self.run("scontrol", "show", "config")
-                settings = listings.parse_settings(config, self.run("scontrol", "-ao", "show", "partitions"))
+            with self._reading(), ThreadPoolExecutor(2) as pool:
                 mark = _separator()
-                nodes = self.run("sinfo", "-aeh", "-O", listings.columns(listings.HARDWARE_FIELDS, mark))
-                hardware = listings.parse_hardware(nodes, mark)
+                partitions = pool.submit(self.run, "scontrol", "-ao", "show", "partitions")
+                nodes = pool.submit(
+                    self.run, "sinfo", "-aeh", "-O", listings.columns(listings.HARDWARE_FIELDS, mark)
+                )
+                settings = listings.parse_settings(
+                    self.run("scontrol", "show", "config"), partitions.result()
+                )
+                hardware = listings.parse_hardware(nodes.result(), mark)
                 self._settings = replace(settings, hardware=hardware, members=_members(settings))
                 self._settings_read = now
         return self._settings
