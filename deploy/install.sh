@@ -4,13 +4,13 @@ umask 022
 
 usage() {
   cat <<'END'
-Usage: install.sh [--observe-only] [--sync] [--project P] [--cloud-project P] [--prefix P] [--toolkit-config FILE]
+Usage: install.sh [--observe-only] [--no-sync] [--project P] [--cloud-project P] [--prefix P] [--toolkit-config FILE]
        install.sh --client
        install.sh --uninstall
 
 Installs or upgrades the agent, from a bundle or a checkout. Run it as root on the controller.
   --observe-only   The agent decides and records, and changes nothing.
-  --sync           On Cluster Toolkit, stop its sync from restarting slurmctld for a new topology.
+  --no-sync        Let Cluster Toolkit's sync go on restarting slurmctld for each new topology. --sync undoes that.
   --client         Only the command, so that `why` is on a login node.
   --uninstall      Stop the agent, undo every exclusion, take the hook out, and delete the program.
 The other options go to `capacity-circuit init`, if there is no config yet.
@@ -131,7 +131,7 @@ install_agent() {
   id "$user" >/dev/null 2>&1 || fail "there is no user $user. Set AGENT_USER to the scheduler's own user."
   find_python
   build "[gcp]"
-  [ -e "$config" ] || "$new/bin/capacity-circuit" init "${for_init[@]}"
+  [ -e "$config" ] || AGENT_USER=$user "$new/bin/capacity-circuit" init "${for_init[@]}"
   state=$(setting state_dir) || fail "nothing was replaced."
   if [ -n "$observe" ] && [ "$(setting observe_only)" != True ]; then
     fail "$config exists already. Put observe_only = true at its top. Nothing was replaced."
@@ -144,6 +144,10 @@ install_agent() {
     make_token "$tokens" || echo "No token was made for sizing. doctor says whether it needs one." >&2
   fi
   switch
+  # It can hold a webhook's URL. Other users' commands go by the agent's copy, which has none.
+  chmod a+rx "${config%/*}"
+  chgrp "$(id -g "$user")" "$config"
+  chmod 640 "$config"
   toolkit=$(setting toolkit_config)
   if [ "$toolkit" != None ]; then
     sed "s|^toolkit=.*|toolkit=$(printf %q "${toolkit%/*}" | sed 's/[\\&|]/\\&/g')|" "$here/resume" | put_stub
@@ -153,10 +157,16 @@ install_agent() {
     sed "s/^User=.*/User=$user/" "$here/capacity-circuit.service"
     printf '\n[Unit]\nRequiresMountsFor="%s"\n\n[Service]\nReadWritePaths="%s"\n' "$state" "$state"
   } >"$unit"
-  [ -z "$sync" ] || install -D -m 644 "$here/slurmcmd.conf" "$drop_in"
+  # After --no-sync the drop-in is empty, so that an upgrade can tell that it is not wanted.
+  if [ "$sync" = no ]; then
+    install -D -m 644 /dev/null "$drop_in"
+  elif [ "$sync" = yes ] || { [ "$toolkit" != None ] && { [ -s "$drop_in" ] || [ ! -e "$drop_in" ]; }; }; then
+    install -D -m 644 "$here/slurmcmd.conf" "$drop_in"
+  fi
   systemctl daemon-reload
   systemctl enable capacity-circuit
   systemctl restart --no-block capacity-circuit
+  rm -f /etc/motd.d/capacity-circuit # A blueprint's word that an earlier install failed.
   echo "Installed $("$new/bin/capacity-circuit" --version). In a few seconds, check it with: sudo -u $user capacity-circuit doctor"
 }
 
@@ -176,6 +186,7 @@ while [ $# -gt 0 ]; do
     --uninstall) work=uninstall ;;
     --client) work=install_client ;;
     --sync) sync=yes ;;
+    --no-sync) sync=no ;;
     --observe-only) observe=yes for_init+=("$1") ;;
     --print | --project=* | --cloud-project=* | --prefix=* | --toolkit-config=* | --config=*) for_init+=("$1") ;;
     --project | --cloud-project | --prefix | --toolkit-config | --config) for_init+=("$1" "${2:?$1 needs a value}") && shift ;;

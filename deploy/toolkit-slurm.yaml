@@ -14,7 +14,7 @@
         content: |
           cluster = "hpc"                     # your slurm_cluster_name
           toolkit_config = "/slurm/scripts/config.yaml"
-          state_dir = "/var/spool/slurm/capacity-circuit"   # on the disk that a new controller keeps
+          state_dir = "/var/spool/slurm/capacity-circuit"   # on the disk that a new controller keeps, and a backup shares
           observe_only = true                 # remove this after the first week
 
           [[nodesets.a100.alternatives]]      # for your nodeset a100, tried in this order
@@ -28,11 +28,14 @@
         destination: install-capacity-circuit.sh
         content: |
           #!/bin/bash
-          set -e
-          chmod a+rX /etc/capacity-circuit /etc/capacity-circuit/config.toml
-          cd "`mktemp -d`"
-          tar -xzf /opt/capacity-circuit.tar.gz
-          ./install.sh --sync
+          # If this script failed or hung, the Toolkit would never start Slurm. So a failure is only told.
+          log=/var/log/capacity-circuit-install.log
+          if ! { cd "`mktemp -d`" && tar -xzf /opt/capacity-circuit.tar.gz && timeout 600 ./install.sh; } >$log 2>&1; then
+            mkdir -p /etc/motd.d
+            echo "capacity-circuit was NOT installed, and Slurm runs without it. See $log" | tee /etc/motd.d/capacity-circuit
+            cat $log
+          fi
+          exit 0
 
 - id: login_script
   source: modules/scripts/startup-script
@@ -45,14 +48,19 @@
         destination: install-capacity-circuit.sh
         content: |
           #!/bin/bash
-          set -e
-          cd "`mktemp -d`"
-          tar -xzf /opt/capacity-circuit.tar.gz
-          ./install.sh --client
+          # If this script failed or hung, the Toolkit would never start Slurm. So a failure is only told.
+          log=/var/log/capacity-circuit-install.log
+          if ! { cd "`mktemp -d`" && tar -xzf /opt/capacity-circuit.tar.gz && timeout 600 ./install.sh --client; } >$log 2>&1; then
+            mkdir -p /etc/motd.d
+            echo "capacity-circuit was NOT installed, and Slurm runs without it. See $log" | tee /etc/motd.d/capacity-circuit
+            cat $log
+          fi
+          exit 0
 
 - id: slurm_controller
   source: community/modules/scheduler/schedmd-slurm-gcp-v6-controller
   settings:
     controller_startup_script: $(controller_script.startup_script)
     controller_startup_scripts_timeout: 900
+    login_startup_scripts_timeout: 900
     login_startup_script: $(login_script.startup_script)

@@ -87,8 +87,9 @@ class Deployment(ExitStack):
         self.store = FirestoreStore(self.project, DATABASE)
 
     def __enter__(self) -> Self:
-        self.entries, self.entries_url = self.function("on_entry", MAIN, sys.executable, **self.code)
-        self.reports, self.reports_url = self.function("on_report", MAIN, sys.executable, **self.code)
+        main = Path(self.code.get("RELEASED_FUNCTIONS", MAIN))
+        self.entries, self.entries_url = self.function("on_entry", main, sys.executable, **self.code)
+        self.reports, self.reports_url = self.function("on_report", main, sys.executable, **self.code)
         self.topic("entries", self.entries_url)
         for name in self.clusters:
             self.topic(f"agent-{name}", self.reports_url)

@@ -36,7 +36,7 @@ SlurmctldParameters=cloud_dns,idle_on_node_suspend
 MessageTimeout=60
 ReturnToService=2
 TreeWidth=128
-ResumeProgram={dir}/resume
+ResumeProgram={dir}/slurm/scripts/resume
 SuspendProgram={dir}/suspend
 ResumeFailProgram={dir}/suspend
 ResumeRate=0
@@ -63,6 +63,7 @@ class Layout:
     physical_hosts: bool = False  # Whether a VM in a placement group has one, which changes the topology.
     timers: str = "SuspendTime=300 SuspendTimeout=120 ResumeTimeout=300"
     extra: str = ""  # More of slurm.conf.
+    hosts: Collection[str] = ()  # More names for loopback.
     files: Mapping[str, str] = field(default_factory=dict)  # Beside it.
     suite: str = SLURM_SUITE
     root_changes: str = ""  # An empty folder, for a test that installs something.

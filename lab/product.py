@@ -40,11 +40,9 @@ class Product:
             raise RuntimeError(f"{args} exited {done.returncode}: {done.stderr}{done.stdout}")
         return done.stdout
 
-    def agent(self, *args: str, user: int = 0, prefix: Sequence[str] = ()) -> Process:
+    def agent(self, *args: str, user: int = 0, prefix: Sequence[str] = (), says: str = "watching") -> Process:
         process = Process([self.command, "agent", *args], self.env, prefix=[*prefix, *as_user(user)])
-        until(
-            lambda: "watching" in process.output() or process.popen.poll() is not None, "the agent to start"
-        )
+        until(lambda: says in process.output() or process.popen.poll() is not None, "the agent to start")
         return process
 
     def status(self) -> dict[str, Any]:

@@ -14,4 +14,7 @@ def checkout(folder: Path) -> dict[str, str]:
     if archive.returncode:
         raise RuntimeError(f"this clone lacks commit {COMMIT}; run: git fetch --unshallow")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return {"PYTHONPATH": f"{folder}/shared:{folder}/agent"}
+    return {
+        "PYTHONPATH": f"{folder}/shared:{folder}/agent",
+        "RELEASED_FUNCTIONS": f"{folder}/functions/main.py",
+    }

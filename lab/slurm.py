@@ -24,7 +24,7 @@ class Cluster:
         hosts = [node for nodeset in layout.sizes for node in ordered(expand(layout.hostlist(nodeset)))[:200]]
         self.box = Sandbox(
             layout.suite,
-            hosts,
+            [*hosts, *layout.hosts],
             {"SLURM_CONF": "{dir}/slurm.conf", "SLURM_TIME_FORMAT": "%s"},
             _TOOLS,
             layout.root_changes,

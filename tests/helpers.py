@@ -3,9 +3,8 @@
 import base64
 import json
 import socket
-import sqlite3
 import time
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +16,8 @@ from capacity_circuit.model import Cause, Evidence, Nodeset
 from capacity_circuit.offering import Offering
 from circuit_agent.cli import main
 from circuit_agent.config import load
+from circuit_agent.daemon.database import read_database
+from circuit_agent.daemon.overrides import Override
 from circuit_agent.platforms import PLATFORMS
 from circuit_agent.slurm.failover import failures
 from circuit_agent.slurm.launches.observe import Observer
@@ -114,17 +115,16 @@ def warm(cluster, *nodes):
 
 
 def a_pass(product):
-    """Wait until the agent has made a whole pass that began after now. A write to its file wakes it."""
-    with closing(
-        sqlite3.connect(load(product.config).state_dir / "state.db", timeout=60, isolation_level=None)
-    ) as db:
+    """Wait until the agent has made a whole pass that began after now. A new file among its overrides wakes it."""
+    config = load(product.config)
 
-        def passed(since):
-            db.execute("REPLACE INTO notes VALUES ('test', ?)", (json.dumps({"at": time.time()}),))
-            return db.execute("SELECT 1 FROM reports WHERE time > ?", (since,)).fetchall()
+    def passed(since):
+        Override(circuits={}).save(config.state_dir)
+        report = read_database(config.state_dir).last_report(config.cluster)
+        return report and report.time > since
 
-        for _ in range(2):
-            until(partial(passed, time.time()), "a pass")
+    for _ in range(2):
+        until(partial(passed, time.time()), "a pass")
 
 
 def with_a_bug_in(folder, reconciler, method="plan"):

@@ -297,6 +297,8 @@ def read(path: Path) -> dict[str, Any]:
         raise Problem(
             f"{path}: no such file; write one with `capacity-circuit init`, or pass --config"
         ) from None
+    except PermissionError:
+        raise Problem(f"{path}: only root and the agent's user may read it") from None
     except OSError as error:
         raise Problem(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

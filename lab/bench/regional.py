@@ -124,7 +124,7 @@ def _history() -> Iterator[Figure]:
             dict[Path, int](),
         )
         for config, number in zip(configs, (0, RECORDS), strict=True):
-            store, key = open_database(config.parent, as_agent=True).store, CircuitKey.of_nodeset("hpc", "a")
+            store, key = open_database(config.parent).store, CircuitKey.of_nodeset("hpc", "a")
             for first in range(0, number, 1000):
                 store.record((Record(now - 19 * n, key, What.PROBE) for n in range(first, first + 1000)), now)
             config.write_text(

@@ -48,8 +48,9 @@ class Toolkit:
         (self.home / "pipe").chmod(0o666)
         self._pipe = os.open(self.home / "pipe", os.O_RDWR)
         box.script("toolkit/bin/sudo", f'echo "$*" >> {self.home}/sudo.log')  # Restarts are only counted.
-        for script in ("resume", "suspend"):
-            box.script(script, _RELAY.format(home=self.home, script=script))
+        (box.dir / "slurm/scripts").mkdir(parents=True)
+        for script in ("slurm/scripts/resume", "suspend"):
+            box.script(script, _RELAY.format(home=self.home, script=Path(script).name))
         self._install_scripts()
 
     def _install_scripts(self) -> None:

@@ -21,6 +21,7 @@ MAX_RECORDS = 200
 MAX_ATTEMPTS = 50
 MAX_NODESETS = 5000
 MAX_REPORT = 900_000  # Bytes. It has to fit in a Firestore document.
+NOT_RUNNING = "the agent is not running"
 STOPPED = "it was stopped"  # The problem in an agent's last report.
 
 
@@ -94,6 +95,7 @@ class Row:
     attempts: Annotated[tuple[SentAttempt, ...], Field(max_length=MAX_ATTEMPTS)] = ()
     # In a day, by pool.
     preemptions: Annotated[dict[Text, int], Field(max_length=101)] = field(default_factory=dict)
+    saved: int = 0  # Jobs that would have met a failed launch, since the ledger began.
     unhooked: bool = False  # Whether Slurm launched its latest nodes without the hook.
 
     @property
@@ -124,6 +126,9 @@ class Report(BaseModel, frozen=True):
 
     def silent(self, now: float) -> bool:
         return now - self.time > SILENCE
+
+    def acting(self, now: float) -> bool:
+        return not (self.observe_only or self.stopped or self.silent(now))
 
     def healthy(self, now: float) -> bool:
         return not self.problem and not self.silent(now)

@@ -1,10 +1,12 @@
-"""The embedded store: one SQLite file, which anyone may read and only the agent's user may write."""
+"""The embedded store: one SQLite file, which anyone may read and only the agent writes."""
 
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from math import inf
 from pathlib import Path
+from typing import Self
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.history import RETENTION, Record
@@ -36,29 +38,40 @@ def _version(db: sqlite3.Connection, path: Path | None) -> int:
     return version
 
 
+def _untouched(path: Path) -> bytes:
+    """The file's header, which counts its changes. Nothing, while one is being made."""
+    with path.open("rb") as file:
+        return b"" if path.with_name(f"{path.name}-journal").exists() else b"header " + file.read(100)
+
+
 class SqliteStore:
-    def __init__(
-        self,
-        path: Path | None = None,
-        *,
-        scratch: bool = False,
-        history_since: float = 0,
-        patience: float = 10,
-    ) -> None:
-        """With `scratch`, work on a copy in memory and leave the file as it is. `patience` is for a lock."""
-        self.db = sqlite3.connect(
-            ":memory:" if scratch or not path else path, timeout=patience, isolation_level=None
-        )
+    def __init__(self, path: Path | None = None) -> None:
+        """The file is locked from now until the process ends. Anyone who can read it could otherwise hold up a write."""
+        address = f"{path.absolute().as_uri()}?vfs=unix-excl" if path else ":memory:"
+        self.db = sqlite3.connect(address, timeout=1, isolation_level=None, uri=True)
         if _version(self.db, path) == 0:
             self.db.executescript(_SCHEMA)
-        if scratch and path and path.exists():
-            with closing(sqlite3.connect(path, timeout=patience)) as source:
-                if _version(source, path):
-                    self._copy(source, history_since)
 
-    def _copy(self, source: sqlite3.Connection, since: float) -> None:
+    @classmethod
+    def copy_of(cls, path: Path, history_since: float) -> Self:
+        """In memory. It takes no lock, so it is made again if the file has changed meanwhile."""
+        for tries_left in reversed(range(100 if path.exists() else 0)):
+            before, copy = _untouched(path), cls()
+            try:
+                with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as source:
+                    if _version(source, path):
+                        copy._take(source, history_since)
+            except sqlite3.DatabaseError:
+                if not tries_left or (before and before == _untouched(path)):
+                    raise
+            else:
+                if not tries_left or (before and before == _untouched(path)):
+                    return copy
+            time.sleep(0.02)
+        return cls()
+
+    def _take(self, source: sqlite3.Connection, since: float) -> None:
         """History may be far larger than all the rest, so only what is asked for is taken."""
-        source.execute("BEGIN")
         for table, marks in (("circuits", "?, ?"), ("reports", "?, ?, ?"), ("notes", "?, ?")):
             self.db.executemany(
                 f"INSERT INTO {table} VALUES ({marks})", source.execute(f"SELECT * FROM {table}")

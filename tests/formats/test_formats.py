@@ -25,10 +25,10 @@ from circuit_agent.config import NodesetConfig
 from circuit_agent.daemon.circuits import LastCircumstances
 from circuit_agent.daemon.database import open_database, read_database
 from circuit_agent.daemon.meters import Meters
-from circuit_agent.daemon.reload import GoodConfig
 from circuit_agent.htcondor.failover import reconciler as htcondor_failover
 from circuit_agent.htcondor.reading import GroupNotes
 from circuit_agent.htcondor.sizing.notes import SizingNotes
+from circuit_agent.last_good import last_good
 from circuit_agent.notify.news import Told
 from circuit_agent.notify.outbox import Unsent
 from circuit_agent.platforms.toolkit.discovery import Templates
@@ -48,7 +48,7 @@ ONE = Path(__file__).with_name("1")
 SORTS = (
     CloudKnowledge, FailoverNotes, GroupNotes, htcondor_failover.PoolFailoverNotes, Idle,
     LastCircumstances, Position, Progress, ReasonHistory, SizingNotes, Templates, WatchNotes,
-    CommentNotes, GoodConfig, Meters, Preemptions, Told, Unsent,
+    CommentNotes, Meters, Preemptions, Told, Unsent,
 )  # fmt: skip
 NOTES = {sort.NAME: sort for sort in SORTS}
 
@@ -92,7 +92,7 @@ def assert_notes_read_whole(database, notes):
 
 @pytest.mark.parametrize(
     "opened",
-    [partial(read_database, history_since=0), partial(open_database, as_agent=True)],
+    [partial(read_database, history_since=0), open_database],
     ids=["status", "agent"],
 )
 def test_sqlite_1(tmp_path, opened):
@@ -110,7 +110,7 @@ def test_sqlite_1(tmp_path, opened):
         value in kept
         for value in (*map(slurm.get, ("seen", "probed", "lifted", "touched")), *htcondor.values())
     )
-    if database.path:  # Only the agent has the ledger.
+    if opened is open_database:  # Only the agent has the ledger.
         ledger = database.ledger
         assert (ledger.launches.keys(), ledger.spare) == (
             {*slurm["launches"], *slurm["failed"]},
@@ -120,14 +120,15 @@ def test_sqlite_1(tmp_path, opened):
 
 def test_notes_1_and_launch_records_1(tmp_path):
     notes = json.loads((ONE / "notes.json").read_text())
-    store = open_database(tmp_path).store
+    store = SqliteStore(tmp_path / "state.db")
     for name, note in notes.items():
         store.note(name, json.dumps(note))
     (folder := tmp_path / "launches").mkdir()
     shutil.copy(ONE / "record.json", folder / "a.0123.json")
     shutil.copy(ONE / "orders.json", folder)
-    database = open_database(tmp_path, as_agent=True)
+    database = open_database(tmp_path)
 
+    del notes["config 1"]  # A copy of the config, which the agent writes afresh when it starts.
     # What is known of launches has moved to the ledger.
     vms, _, failover = notes.pop("vms 1"), notes.pop("launcher 1"), notes["slurm failover 1"]
     notes["slurm failover 1"] = {key: failover[key] for key in as_json(database, FailoverNotes)}
@@ -199,3 +200,14 @@ def test_firestore_1(emulators):
     check(store)
     store.client.document("demand", POOL).set(json.loads((ONE / "demand.json").read_text()))
     assert store.demand([POOL], T + 1) == {POOL: ["hpc"]}
+
+
+def test_override_1_and_last_good_config_1(tmp_path):
+    (tmp_path / "overrides").mkdir()
+    shutil.copy(ONE / "override.json", tmp_path / "overrides/1.json")
+    assert decide(read_database(tmp_path).circuits["nodeset hpc a"], T + 1).evidence.text == "drill"
+    (config := tmp_path / "config.toml").write_text(f'state_dir = "{tmp_path}"\n[oops')
+    (tmp_path / "last-config.json").write_text(
+        (ONE / "last-config.json").read_text().replace("PATH", str(config))
+    )
+    assert last_good(config).nodesets["a"].nodes == "hpc-a-[0-7]"

@@ -101,10 +101,14 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
     assert "Nothing was replaced" in install("--observe-only", check=False)
     assert healthy("0.2.0") == old
 
-    install("--sync")
+    install()
     assert healthy("0.3.0") != old
     assert (len(cluster.reserved()), "kept" in run("capacity-circuit", "why", "b")) == (4, True)
     assert (sync().startswith("/tmp/"), hooked()) == (True, True)
+    assert run("stat", "-c", "%a %G", str(paths.CONFIG)) == "640 slurm\n"
+    assert "is healthy" in run(
+        "setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "capacity-circuit", "status"
+    )
     assert "[resume]" not in run("capacity-circuit", "doctor", check=False)
     run("capacity-circuit", "close", "b")
     compute.run_out(ZONE_A)
@@ -133,4 +137,7 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
     run("capacity-circuit", "close", "b")  # As root, before the folder is there.
     assert "0.3.0" in install("--observe-only")
     healthy("0.3.0")
+    assert "is healthy" in run(
+        "setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "capacity-circuit", "status"
+    )
     assert (agent()["observe_only"], "state.db" in run("ls", "/var/spool/kept disk")) == (True, True)

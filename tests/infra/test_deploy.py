@@ -103,31 +103,26 @@ def test_an_install_that_fails_has_written_the_stub_that_slurm_conf_names(tmp_pa
     subprocess.run([*in_scratch, ROOT / "deploy/install.sh", "--uninstall"], check=True)
 
 
-@pytest.mark.parametrize("name", ["toolkit-slurm", "toolkit-htcondor"])
-def test_a_blueprints_script_fails_when_the_installer_does(tmp_path, name):
-    for tool in ("chmod", "tar", "dnf", "condor_reconfig"):
-        (tmp_path / tool).symlink_to(shutil.which("true"))
-    (tmp_path / "mktemp").write_text(f"#!/bin/sh\necho {tmp_path}")
-    (tmp_path / "install.sh").write_text("#!/bin/sh\nexit 7")
-    for script in ("mktemp", "install.sh"):
-        (tmp_path / script).chmod(0o755)
-    modules = yaml.safe_load((ROOT / f"deploy/{name}.yaml").read_text())
-    runners = [
-        one
-        for module in modules
-        for key, some in module["settings"].items()
-        if "runner" in key
-        for one in some
+@pytest.mark.install
+@pytest.mark.parametrize("module", [0, 1], ids=["controller", "login node"])
+def test_an_install_that_fails_does_not_stop_slurms_set_up_and_is_told_at_login(tmp_path, module):
+    (tmp_path / "install.sh").write_text("#!/bin/sh\necho no Python; exit 7")
+    (tmp_path / "install.sh").chmod(0o755)
+    script = yaml.safe_load((ROOT / "deploy/toolkit-slurm.yaml").read_text())[module]["settings"]["runners"][
+        -1
     ]
-    scripts = [
-        one["content"].replace("/etc/condor/config.d", str(tmp_path))
-        for one in runners
-        if one["type"] == "shell"
+    bundle = f"tar -czf /opt/capacity-circuit.tar.gz -C {tmp_path} install.sh\n"
+    in_scratch = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        SCRATCH.replace("/var/lib", "/var/log"),
+        tmp_path / "root",
     ]
-    env = {"PATH": str(tmp_path)}
-    assert {subprocess.run(["/bin/bash", "-c", one], env=env, check=False).returncode for one in scripts} == {
-        7
-    }
+    said = subprocess.check_output([*in_scratch, "bash", "-c", bundle + script["content"]], text=True)
+    assert "no Python" in said
+    assert "NOT installed" in (tmp_path / "root/etc/up/motd.d/capacity-circuit").read_text()
 
 
 def test_the_blueprints_config_loads(tmp_path):

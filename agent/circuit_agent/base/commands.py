@@ -22,6 +22,7 @@ class Commands:
     bin_dir: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: Path | None = None
+    timeout: float = TIMEOUT
 
     def __call__(self, tool: str, *args: str, script: str = "") -> str:
         """`script` is for its standard input."""
@@ -33,7 +34,7 @@ class Commands:
                 capture_output=True,
                 env={**env, **self.env},
                 cwd=self.cwd,
-                timeout=TIMEOUT,
+                timeout=self.timeout,
                 check=False,
             )
         except FileNotFoundError:
@@ -41,7 +42,7 @@ class Commands:
                 f"{tool} is not in {self.bin_dir or 'PATH'}; add its folder to PATH, or to bin_dir in the config"
             ) from None
         except subprocess.TimeoutExpired:
-            raise CommandFailed(f"{tool} did not answer in {TIMEOUT} s") from None
+            raise CommandFailed(f"{tool} did not answer in {self.timeout} s") from None
         except (OSError, ValueError) as error:
             raise CommandFailed(f"{tool} could not be run: {error}") from None
         if done.returncode or (script and done.stderr):

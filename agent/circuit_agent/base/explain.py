@@ -1,6 +1,5 @@
 """A decision in plain sentences. Times are absolute, so the text holds wherever it is left."""
 
-import re
 from typing import Any
 
 from capacity_circuit.classify import SHORTAGES
@@ -14,7 +13,7 @@ from circuit_agent.base.actions import brief
 _CAUSES = {
     Cause.STOCKOUT: ("a stockout", "Waiting usually helps."),
     Cause.DISK: ("a stockout of its disk type", "Waiting usually helps, and so may another disk type."),
-    Cause.QUOTA: ("a quota", "Waiting helps only if other VMs in the project stop."),
+    Cause.QUOTA: ("a quota", "There is room again only when other VMs in the project stop, or it is raised."),
     Cause.RESERVATION: (
         "its Compute Engine reservation",
         "Waiting helps only if the reservation is full: ask an administrator to check it.",
@@ -29,10 +28,6 @@ _CAUSES = {
 
 
 _BY_OPERATOR = "an administrator's decision"
-_CAUSE_IN = re.compile(
-    r"The circuit of \S+ (?:has been open since \S+ \S+ UTC because of (.+?)(?:, which cluster \S+ met)?\. "
-    r"|is half-open: after (.+?), a launch |is open: )"
-)
 
 
 def allowance_shown(nodeset: Nodeset, decision: Decision) -> int | None:
@@ -65,61 +60,53 @@ def cause_of(decision: Decision) -> str:
     return what + (f" in {evidence.zone}" if evidence.zone else "")
 
 
-def cause_in(explanation: str) -> str:
-    """The same, from what `explain` wrote. That is all that a login node has."""
-    found = _CAUSE_IN.match(explanation)
-    return (found[1] or found[2] or _BY_OPERATOR) if found else ""
-
-
-def quota_in(explanation: str) -> tuple[str, float] | None:
-    """The quota's name and its limit."""
-    found = re.search(r"The quota to raise is ([^(]{1,200}) \(limit (\d{1,20}(?:\.\d{1,9})?)", explanation)
-    return (found[1], float(found[2])) if found else None
-
-
-def without_outlook(explanation: str) -> str:
-    return explanation.replace(f" {_CAUSES[Cause.QUOTA][1]}", "")
-
-
-def explain(nodeset: Nodeset, decision: Decision, *, lasting: bool = False, probes: bool = True) -> str:
-    """With `lasting`, it leaves out what changes with every probe."""
-    name, evidence = nodeset.name, decision.evidence
+def explain(
+    nodeset: Nodeset,
+    decision: Decision,
+    *,
+    lasting: bool = False,
+    probes: bool = True,
+    has_alternatives: bool = False,
+) -> str:
+    """With `lasting`, it leaves out what changes with every probe. With no `probes`, nothing is being tried."""
+    evidence = decision.evidence
     if evidence is None or decision.since is None:
-        return f"The circuit of {name} is closed."
-    since = when(decision.since)
+        return f"Nodeset {nodeset.name} has no known shortage."
+    own = has_alternatives and (decision.own_choice_only or decision.phase is not Phase.OVERRIDDEN)
+    what, since = (
+        f"The own choice of nodeset {nodeset.name}" if own else f"Nodeset {nodeset.name}",
+        when(decision.since),
+    )
     if decision.phase is Phase.OVERRIDDEN:
         reason = f' The reason given: "{evidence.text}".' if evidence.text else ""
-        what = "its own choice" if decision.own_choice_only else "it"
         return plain(
-            f"The circuit of {name} is open: {evidence.source} opened {what}, until {when(evidence.until)}.{reason}"
+            f"{what} is out of use until {when(evidence.until)}: {evidence.source} took it out.{reason}"
         )
     if decision.next_probe is None:
         limit = allowance_shown(nodeset, decision)
-        sentences = [
-            f"The circuit of {name} is half-open: after {cause_of(decision)}, a launch succeeded at {since}.",
-            f"It may start {count(limit, 'VM')} at a time for now."
-            if limit
-            else "All its nodes may be launched.",
-        ]
+        sentences = [f"{what} is coming back: after {cause_of(decision)}, a launch succeeded at {since}."]
+        sentences += [f"It may start {count(limit, 'VM')} at a time for now."] if limit and probes else []
     else:
-        witness = f", which cluster {evidence.cluster} met" if decision.borrowed else ""
+        witness = f", which another nodeset met in cluster {evidence.cluster}" if decision.borrowed else ""
         sentences = [
-            f"The circuit of {name} has been open since {since} because of {cause_of(decision)}{witness}.",
+            f"{what} has been unavailable since {since}, because of {cause_of(decision)}{witness}.",
             f'The error was: "{evidence.text[:400]}".',
             _CAUSES.get(evidence.cause, _CAUSES[Cause.UNKNOWN])[1],
         ]
         if lasting:
-            sentences.append("It is probed again and again while a job wants it.")
+            sentences.append("It is tried again and again while a job wants it.")
         elif probes and decision.phase is Phase.BLOCKED:
-            sentences.append(f"The next probe is at {when(decision.next_probe)}.")
+            sentences.append(f"It is tried again from {when(decision.next_probe)}, if a job wants it.")
         elif probes:
-            sentences.append("A probe is due, and runs when a job wants the nodeset.")
-    if decision.refused and decision.refused_until:
+            sentences.append("It is tried again as soon as a job wants it.")
+    if decision.refused and decision.refused_until and probes:
         sentences.append(
-            f"Jobs of {decision.refused} nodes or more wait until {when(decision.refused_until)}."
+            f"Jobs of {decision.refused} nodes or more are kept from it until {when(decision.refused_until)}."
         )
-    if evidence.zones_available:
-        sentences.append(f"Google says there is capacity in {', '.join(evidence.zones_available)}.")
+    if evidence.zones_available and decision.next_probe:
+        sentences.append(
+            f"Google said then that there was capacity in {', '.join(evidence.zones_available)}."
+        )
     if evidence.quota:
         sentences.append(f"The quota to raise is {evidence.quota}.")
     return plain(" ".join(sentences))

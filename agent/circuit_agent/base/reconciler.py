@@ -29,6 +29,7 @@ class Observation:
     events: Sequence[NodesetEvent] = ()
     circumstances: Mapping[str, Circumstances] = field(default_factory=dict)  # By circuit.
     tallies: Sequence[Tally] = ()
+    seconds: Sequence[Tally] = ()  # Likewise, but they come on every pass, and so are added up first.
 
 
 @dataclass(frozen=True)

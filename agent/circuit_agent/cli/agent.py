@@ -1,6 +1,7 @@
 """`agent`: the daemon."""
 
 import logging
+import os
 import sys
 from contextlib import nullcontext
 
@@ -12,6 +13,9 @@ from circuit_agent.daemon import loop
 from circuit_agent.daemon.build import build_agent
 from circuit_agent.daemon.database import open_database, read_database, sole_agent
 from circuit_agent.daemon.reload import Reloader, link_for
+from circuit_agent.daemon.standby import Standby
+
+HANDOVER = 120  # Seconds that the other controller's agent has to let go of a state folder that they share.
 
 
 class _OneLine(logging.Formatter):
@@ -37,19 +41,21 @@ def agent(once: bool, dry_run: bool) -> None:
     Example:
       capacity-circuit agent --once --dry-run
     """
-    config = options.config()
+    config = options.config() if dry_run else options.config_in_force()
     _start_logging()
+    standby = Standby(config)
+    if not (once or dry_run):
+        standby.wait_for_turn(lambda: loop.tell_systemd("READY=1\nWATCHDOG=1"))
     link = link_for(config, mute=dry_run)
     if dry_run:
         config = config.model_copy(update={"observe_only": True})
-    with nullcontext() if dry_run else sole_agent(config.state_dir):
-        database = (
-            read_database(config.state_dir) if dry_run else open_database(config.state_dir, as_agent=True)
-        )
-        running = build_agent(config, database, link)
-        running.notifies = not dry_run
+    with nullcontext() if dry_run else sole_agent(config.state_dir, HANDOVER if standby.has_peer else 0):
+        running = build_agent(config, (read_database if dry_run else open_database)(config.state_dir), link)
+        running.keeps_state = not dry_run
         reloader = Reloader(running, options.config_path(), dry_run=dry_run)
         if not once:
-            loop.run(running, reloader)
+            loop.run(running, reloader, standby.relieved.is_set)
         elif not loop.once(running):
             sys.exit(1)  # The problems have been logged.
+    if standby.relieved.is_set():
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])  # That lets go of every file and lock.

@@ -1,5 +1,6 @@
 """`doctor`: the checks that do not depend on the scheduler."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -18,14 +19,18 @@ from circuit_agent.config import Config
 from circuit_agent.daemon.build import scheduler_for
 from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import health, local_report
-from circuit_agent.daemon.reload import KEPT, last_good
+from circuit_agent.last_good import KEPT, last_good
 from circuit_agent.notify.news import envelope
 from circuit_agent.notify.receivers import receivers, secret_url
 from circuit_agent.platforms.toolkit.discovery import discover, unknown_names
 
 
 def _notifications(config: Config, send_test: bool) -> Iterator[Fault]:
-    senders = receivers(config.notify)
+    senders, path = receivers(config.notify), options.config_path()
+    for secret in [path] * bool(config.notify.webhook) + list(filter(None, [config.notify.webhook_file])):
+        if os.access(secret, os.R_OK) and secret.stat().st_mode & 0o004:
+            fix = f"Give it to the agent's group, and run: chmod o= {secret}"
+            yield Fault("notify", f"Every user can read the webhook's URL in {secret}.", fix)
     if send_test and not senders:
         yield Fault("notify", "There is nobody to notify.", "Add a webhook or a command to [notify].")
     text = f"Cluster {config.cluster}: this is a test of capacity-circuit's notifications."

@@ -1,9 +1,12 @@
 """`init`: a first config, with comments."""
 
 import json
+import os
+import pwd
 import re
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from zlib import crc32
 
@@ -12,7 +15,6 @@ import click
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from capacity_circuit.text import plain
-from circuit_agent.base import paths
 from circuit_agent.base.instance_templates import read_machine_types, read_templates
 from circuit_agent.base.merge import Json
 from circuit_agent.cli import options
@@ -20,7 +22,7 @@ from circuit_agent.config import load
 from circuit_agent.daemon.build import installed_scheduler
 from circuit_agent.platforms.toolkit import config_yaml
 from circuit_agent.platforms.toolkit.alternatives import region_of
-from circuit_agent.slurm.first_config import describe_cluster
+from circuit_agent.slurm import first_config
 
 _SIGNATURE = "# Until this file is edited, `init --refresh` may rewrite it. "
 
@@ -81,6 +83,15 @@ def _unedited(path: Path) -> bool:
     return text == _signed(text.rpartition(f"\n{_SIGNATURE}")[0])
 
 
+def _create_closed(path: Path) -> None:
+    """It may come to hold a webhook's URL, so only the agent's group may read it. Others get the agent's own copy."""
+    path.touch()
+    path.chmod(0o640)
+    with suppress(KeyError, PermissionError):
+        user = os.environ.get("AGENT_USER") or ("condor" if installed_scheduler() == "htcondor" else "slurm")
+        os.chown(path, -1, pwd.getpwnam(user).pw_gid)
+
+
 def _from_toolkit(path: Path) -> tuple[dict[str, object], list[str], str]:
     """The top-level keys, the rest of the file, and a warning."""
     blueprint, warning = config_yaml.read_blueprint(path), ""
@@ -115,7 +126,7 @@ def _from_scheduler(
 @click.option(
     "--toolkit-config",
     type=click.Path(path_type=Path),
-    help="[default: /slurm/scripts/config.yaml, if it exists]",
+    help="[default: the one beside Slurm's ResumeProgram]",
 )
 @click.option("--project", help="For HTCondor: the project of its instance groups.")
 @click.option("--cloud-project", help="The project that Terraform deployed to. Adds the [cloud] section.")
@@ -156,8 +167,9 @@ def init(
             cloud_project, prefix = before.cloud.project, before.cloud.database
     elif path.exists() and not only_print:
         raise Problem(f"{path} exists already; move it away, or use --print")
-    if toolkit_config or paths.TOOLKIT_CONFIG.exists():
-        keys, body, warning = _from_toolkit(toolkit_config or paths.TOOLKIT_CONFIG)
+    toolkit_config = toolkit_config or first_config.toolkit_config(time.time())
+    if toolkit_config and not config_yaml.is_v5(toolkit_config):
+        keys, body, warning = _from_toolkit(toolkit_config)
     elif installed_scheduler() == "htcondor":
         if not project:
             raise click.UsageError("For HTCondor, name the project of its instance groups with --project.")
@@ -165,7 +177,7 @@ def init(
 
         keys, body, warning = _from_scheduler(*describe_pool(project))
     else:
-        keys, body, warning = _from_scheduler(*describe_cluster(time.time()))
+        keys, body, warning = _from_scheduler(*first_config.describe_cluster(time.time()))
     text = _render(keys, body, cloud_project, prefix, observe_only=observe_only)
     if warning:
         click.echo(f"Warning: {plain(warning)}", err=True)
@@ -176,6 +188,8 @@ def init(
         return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            _create_closed(path)
         path.write_text(text)
     except OSError as error:
         raise Problem(f"{path}: {error.strerror}; run this as root, or pass --config") from None

@@ -17,6 +17,7 @@ from capacity_circuit.text import plain
 from circuit_agent.base import paths
 from circuit_agent.base.durations import parse_duration
 from circuit_agent.config import Config, load
+from circuit_agent.last_good import last_good
 
 
 @contextmanager
@@ -73,22 +74,21 @@ def config() -> Config:
 
 
 def config_in_force() -> Config:
-    """If the file has been broken since the agent read it, the one that the agent still has."""
+    """If the file has been broken since the agent read it, or is closed to this user, the one that the agent has."""
     try:
         return config()
     except Problem as problem:
-        from circuit_agent.daemon.reload import last_good
-
         if (good := last_good(config_path())) is None:
             raise
-        click.echo(f"Warning: {plain(str(problem))}; going by the agent's last good config", err=True)
+        if os.access(config_path(), os.R_OK):
+            click.echo(f"Warning: {plain(str(problem))}; going by the agent's last good config", err=True)
         return good
 
 
 def optional_config() -> Config | None:
     path = config_path()
     typed = click.get_current_context().meta.get("config typed")
-    return config_in_force() if typed or os.access(path, os.R_OK) else None
+    return config_in_force() if typed or os.access(path, os.R_OK) else last_good(path)
 
 
 def duration(_: click.Context, __: click.Parameter, text: str | None) -> int:
@@ -110,7 +110,7 @@ def nodeset_names(ctx: click.Context, _: click.Parameter, start: str) -> list[st
     from circuit_agent.daemon.last_report import local_report
 
     with suppress(Problem):
-        config = load(ctx.meta.get("config", paths.CONFIG))
+        config = last_good(path := ctx.meta.get("config", paths.CONFIG)) or load(path)
         rows = local_report(config, read_database(config.state_dir), time.time()).rows
         return [row.nodeset.name for row in rows if row.nodeset.name.startswith(start)]
     return []

@@ -10,6 +10,7 @@ from capacity_circuit.report import Row
 from capacity_circuit.text import when
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
+from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.config import Config, suggest
 from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import health, local_report
@@ -20,7 +21,8 @@ from circuit_agent.platforms import PLATFORMS
 def _override(config: Config, nodeset: str, reason: str, seconds: int = 0, own_choice: bool = False) -> None:
     """Open the circuit for some seconds, or else close it."""
     now = time.time()
-    report = local_report(config, read_database(config.state_dir), now)
+    database = read_database(config.state_dir)
+    report = local_report(config, database, now)
     names = [row.nodeset.name for row in report.rows]
     if nodeset not in names:
         raise Problem(f"there is no nodeset {nodeset}; {suggest(nodeset, names)}")
@@ -29,12 +31,17 @@ def _override(config: Config, nodeset: str, reason: str, seconds: int = 0, own_c
         raise Problem(
             f"the agent knows of no alternative for {nodeset}; leave out --own-choice to exclude it"
         )
+    known = [*database.circuits, *database.recall(CloudKnowledge).circuits]
     override(
-        config, drill_name(nodeset) if own_choice else nodeset, reason, now, now + seconds if seconds else 0
+        config, drill_name(nodeset) if own_choice else nodeset, reason, now, seconds and now + seconds, known
     )
-    state = f"open until {when(now + seconds)}" if seconds else "closed, until a launch fails"
-    effect = f" {_effect_of_opening(config, row, own_choice)}" if seconds else ""
-    say(f"The circuit of {nodeset} is {state}.{effect} The agent {health(report, now)}.")
+    said = f"Nodeset {nodeset} is in normal use again, until a launch fails."
+    if seconds:
+        what = f"The own choice of nodeset {nodeset}" if own_choice else f"Nodeset {nodeset}"
+        said = (
+            f"{what} is out of use until {when(now + seconds)}. {_effect_of_opening(config, row, own_choice)}"
+        )
+    say(f"{said} The agent {health(report, now)}.")
 
 
 def _effect_of_opening(config: Config, row: Row, own_choice: bool) -> str:

@@ -34,6 +34,7 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
             **decision_json(row.decision),
             "waiting_jobs": row.waiting,
             "excluded_nodes": row.excluded,
+            "jobs_saved": row.saved,
             "pools": [key.label for key in row.nodeset.pools.values()],
             "pool_phases": {key.label: one.phase.value for key, one in row.decision.pools.items()},
             "note": row.note or None,
@@ -66,13 +67,13 @@ def _render(report: Report, now: float) -> RenderableType:
     notes += explain_stranded(report).values()
     notes.append(f"The agent of {report.cluster} {health(report, now)}.")
     return Group(
-        table(headings, [_cells(row, now, report.observe_only) for row in report.rows]),
+        table(headings, [_cells(row, now, report.acting(now)) for row in report.rows]),
         "",
         *(Text(plain(n)) for n in notes),
     )
 
 
-def _cells(row: Row, now: float, observe_only: bool) -> list[str]:
+def _cells(row: Row, now: float, acting: bool) -> list[str]:
     decision, evidence = row.decision, row.decision.evidence
     cause = where = probe = "-"
     if evidence:
@@ -81,10 +82,10 @@ def _cells(row: Row, now: float, observe_only: bool) -> list[str]:
             " ".join(filter(None, [evidence.zone or ",".join(row.nodeset.zones), row.nodeset.machine_type]))
             or "-"
         )
-        where += f", met by cluster {evidence.cluster}" if decision.borrowed else ""
+        where += f", met by another nodeset in cluster {evidence.cluster}" if decision.borrowed else ""
         where = f"opened by {evidence.source}" if decision.phase is Phase.OVERRIDDEN else where
     allowance = allowance_shown(row.nodeset, decision)
-    if decision.next_probe and not observe_only:
+    if decision.next_probe and acting:
         probe = f"in {span(decision.next_probe - now)}" if decision.next_probe > now else "due"
     return [
         row.nodeset.name,
@@ -105,7 +106,8 @@ def _notes(row: Row) -> list[str]:
     preemptions = [
         f"{count(n, 'preemption')} in the last day, in {pool}" for pool, n in row.preemptions.items()
     ]
-    return [note for note in (row.note, errors, *alternatives, *preemptions) if note]
+    saved = f"{count(row.saved, 'job')} saved from a failed launch so far" if row.saved else ""
+    return [note for note in (row.note, errors, saved, *alternatives, *preemptions) if note]
 
 
 def _fleet(config: Config) -> list[Report]:

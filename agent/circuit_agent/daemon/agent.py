@@ -50,7 +50,7 @@ class Agent:
         self.executor, self.outbox = Executor(), Outbox(database)
         self.circuits = Circuits(config, database, link)
         self.configure(config, scheduler, link)
-        self.config_problem, self.notifies = "", True
+        self.config_problem, self.keeps_state = "", True  # A dry run does not.
         self.report = database.last_report(config.cluster) or Report(cluster=config.cluster, time=0)
         self.problems: list[str] = []
         self.saw_the_scheduler = False  # In the last pass.
@@ -92,7 +92,7 @@ class Agent:
             self.scheduler.has_news()
             or self.discovery.has_news()
             or self.circuits.has_news(self.clock())
-            or self.database.changed_elsewhere()
+            or self.database.has_new_overrides()
         )
 
     def _reconcile(self) -> list[Plan | None]:
@@ -103,29 +103,30 @@ class Agent:
         self.saw_the_scheduler = True
         self.problems += filter(None, [self.scheduler.problem])
         plans: dict[Reconciler[Any], Plan | None] = dict.fromkeys(self.scheduler.reconcilers)
-        up_to_date = []
+        up_to_date, seconds = [], list[Tally]()
         for reconciler in plans:
             with self._boundary(reconciler.name):
                 if observation := reconciler.observe(reading):
                     self.circuits.add(observation, self.discovery.changed_at, self.clock())
+                    seconds += observation.seconds
                     self.database.record(
                         meters.tally_records(observation.tallies, self.config.cluster, self.clock())
                     )
                 up_to_date.append(reconciler)
-        with self._disk():
-            self.database.refresh()
+        self.database.refresh()
+        self.problems += self.database.unread_overrides
         self.circuits.decide(nodesets, self.clock())
         self.executor.allow(min(ACTING, self.config.lease / 4))
         for reconciler in up_to_date:
             with self._boundary(reconciler.name):
                 plans[reconciler] = self._run(reconciler, reading)
-        self._meter([gauge for plan in plans.values() if plan for gauge in plan.gauges])
+        self._meter([gauge for plan in plans.values() if plan for gauge in plan.gauges], seconds)
         return list(plans.values())
 
-    def _meter(self, gauges: Sequence[Tally]) -> None:
+    def _meter(self, gauges: Sequence[Tally], seconds: Sequence[Tally]) -> None:
         mode = What.OBSERVING if self.config.observe_only else What.ACTING
         after, records = meters.advance(
-            self.database.recall(Meters), gauges, mode, self.config.cluster, self.clock()
+            self.database.recall(Meters).with_more(seconds), gauges, mode, self.config.cluster, self.clock()
         )
         self.database.remember(after)
         self.database.record(records)
@@ -177,7 +178,7 @@ class Agent:
             rows=failover.rows,
             stranded=failover.stranded[:500],
         )
-        if planned and self.notifies:
+        if planned and self.keeps_state:
             with self._boundary("notifications"):
                 for text in self.outbox.update(self.config.notify, self.report, now):
                     self._complain(text)
@@ -188,6 +189,8 @@ class Agent:
         history: list[Record] = []
         with self._disk():
             self.database.save(now, self.report)
+            if self.keeps_state:
+                self.database.drop_spent_overrides(now)
             history = self.database.store.history(now - HISTORY_SENT) if self.link else []
         if self.link:
             self.link.send(sharing.for_the_cloud(self.report, self.database.circuits, history))
@@ -209,9 +212,9 @@ class Agent:
     def _disk(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, ValidationError) as error:
+        except (OSError, sqlite3.Error, ValidationError) as error:
             said = str(error).splitlines()[0]
-            self._complain(f"cannot use {self.database.path}, so evidence is kept in memory: {said}")
+            self._complain(f"cannot use {self.database.folder}, so evidence is kept in memory: {said}")
 
     def _complain(self, problem: str) -> None:
         if problem not in self.problems:

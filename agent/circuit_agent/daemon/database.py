@@ -2,8 +2,8 @@
 
 import fcntl
 import logging
-import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,7 +20,10 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
 from capacity_circuit.report import Report
 from capacity_circuit.sqlite_store import SqliteStore
+from circuit_agent.base.files import for_the_agent, set_aside, write_whole
 from circuit_agent.base.notes import N, Note
+from circuit_agent.daemon import overrides
+from circuit_agent.daemon.overrides import Override
 from circuit_agent.daemon.upgrades import upgrade
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.file import open_ledger
@@ -36,8 +39,8 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Database:
-    def __init__(self, store: SqliteStore, path: Path | None = None, ledger: Ledger | None = None) -> None:
-        self.store, self.path, self.ledger = store, path, ledger or Ledger()
+    def __init__(self, store: SqliteStore, folder: Path | None = None, ledger: Ledger | None = None) -> None:
+        self.store, self.folder, self.ledger = store, folder, ledger or Ledger()
         self.circuits = store.circuits()
         self._stored_notes = store.notes()
         self._notes: dict[str, object] = {}
@@ -45,7 +48,9 @@ class Database:
         self._unsaved_records: list[Record] = []
         self._rewound: set[CircuitKey] = set()
         self._stored = dict(self.circuits)
-        self._version = self._data_version()
+        self._overrides: list[Path] = []
+        self.unread_overrides: list[str] = []  # What is wrong with each.
+        self.refresh()
 
     def recall(self, sort: type[N]) -> N:
         if sort.NAME not in self._notes:
@@ -76,18 +81,34 @@ class Database:
     def last_report(self, cluster: str) -> Report | None:
         return self.store.reports().get(cluster)
 
-    def changed_elsewhere(self) -> bool:
-        """Whether another process, such as `open`, has written to the file."""
-        try:
-            return self._data_version() != self._version
-        except sqlite3.Error:
-            return False
+    def has_new_overrides(self) -> bool:
+        return self.folder is not None and overrides.files(self.folder) != self._overrides
 
     def refresh(self) -> None:
-        if self.changed_elsewhere():
-            self._version = self._data_version()
-            for key, circuit in self.store.circuits().items():
-                self.add(key, circuit)
+        """Take in what `open` and `close` have written."""
+        if self.folder and self.has_new_overrides():
+            self._overrides, self.unread_overrides = overrides.files(self.folder), []
+            for path in (one for one in self._overrides if one.suffix == ".json"):
+                try:
+                    override = Override.model_validate_json(path.read_bytes())
+                except FileNotFoundError:
+                    continue
+                except (OSError, ValidationError):
+                    self.unread_overrides.append(
+                        f"an `open` or `close` was lost: run it again, and delete {path}"
+                    )
+                    continue
+                self.record(override.records)
+                for key, circuit in override.circuits.items():
+                    self.add(key, circuit)
+
+    def drop_spent_overrides(self, now: float) -> None:
+        """Once they have been saved."""
+        if not self.unread_overrides and not any(
+            overrides.in_force(one, now) for one in self.circuits.values()
+        ):
+            while self._overrides:
+                self._overrides.pop().unlink(missing_ok=True)
 
     def save(self, now: float, report: Report | None = None) -> None:
         """Raises sqlite3.Error, and then keeps what is unsaved for the next try."""
@@ -108,9 +129,6 @@ class Database:
         self._stored, self._unsaved_notes, self._unsaved_records = dict(self.circuits), set(), []
         self._rewound.clear()
 
-    def _data_version(self) -> int:
-        return int(self.store.db.execute("PRAGMA data_version").fetchone()[0])
-
 
 @contextmanager
 def _explained(directory: Path) -> Iterator[None]:
@@ -128,55 +146,60 @@ def _explained(directory: Path) -> Iterator[None]:
 def read_database(directory: Path, history_since: float = inf) -> Database:
     """A copy, which any user may take and which changes nothing."""
     with _explained(directory):
-        store = SqliteStore(directory / FILE, scratch=True, history_since=history_since)
+        store = SqliteStore.copy_of(directory / FILE, history_since)
         upgrade(store)
-        return Database(store)
+        database = Database(store, directory)
+        database.save(time.time())  # In the copy, so that it has the latest overrides too.
+        return database
 
 
-def open_database(directory: Path, *, as_agent: bool = False) -> Database:
-    """Only the agent, which holds the folder's lock, upgrades the file or replaces a corrupt one."""
+def open_database(directory: Path) -> Database:
+    """For the agent, which holds the folder's lock."""
     path = directory / FILE
     with _explained(directory):
-        _create(path)
         try:
-            return _open(path, as_agent)
-        except (sqlite3.DatabaseError, ValidationError) as error:
-            if not as_agent or isinstance(error, sqlite3.OperationalError):
+            return _open(path)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 raise
-        # Evidence is soon seen again, so starting afresh is safer than not starting.
-        kept = path.rename(path.with_suffix(f".corrupt-{path.stat().st_mtime_ns}"))
-        log.error("%s is corrupt; starting afresh, and keeping it as %s", path, kept)
-        _create(path)
-        return _open(path, as_agent)
+            write_whole(
+                path, path.read_bytes(), 0o600
+            )  # Some user has locked it, and is left with the old file.
+        except (sqlite3.DatabaseError, ValidationError):
+            # Evidence is soon seen again, so starting afresh is safer than not starting.
+            log.error("%s is corrupt; starting afresh, and keeping it as %s", path, set_aside(path))
+        return _open(path)
 
 
-def _open(path: Path, as_agent: bool) -> Database:
-    store = SqliteStore(path, patience=1)  # Anyone may read it, and a reader must not hold up a failover.
+def _open(path: Path) -> Database:
+    _create(path)
+    store = SqliteStore(path)
+    path.chmod(0o644)
     if store.db.execute("PRAGMA quick_check").fetchone()[0] != "ok":
         raise sqlite3.DatabaseError("database disk image is malformed")
     for text in store.notes().values():  # Read everything now, while damage can still be dealt with.
         _adapter(dict).validate_json(text)
     store.reports()
-    if not as_agent:
-        return Database(store, path)
     upgrade(store)
+    standing = {key: one for key, one in store.circuits().items() if overrides.in_force(one, time.time())}
+    if standing and not overrides.files(path.parent):  # Release 0.2.0 kept them only here.
+        Override(circuits={key: Circuit(opened=one.opened) for key, one in standing.items()}).save(
+            path.parent
+        )
     ledger = open_ledger(path.parent)
     upgrade_launches(store, path.parent / "launches", ledger)
-    return Database(store, path, ledger)
+    return Database(store, path.parent, ledger)
 
 
 def _create(path: Path) -> None:
-    """Make a file that anyone may read. Root makes it for the folder's owner, who runs the agent."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if not path.exists():
-        path.touch(0o644)
-        if os.geteuid() == 0:
-            owner = path.parent.stat()
-            os.chown(path, owner.st_uid, owner.st_gid)
+        path.touch(0o600)
+        for_the_agent(path)
 
 
 @contextmanager
-def sole_agent(directory: Path) -> Iterator[None]:
+def sole_agent(directory: Path, patience: float = 0) -> Iterator[None]:
     """Hold the folder's lock. Only its owner can open the lock, so no other user can keep the agent out."""
     path = directory / "agent.lock"
     with _explained(directory):
@@ -184,8 +207,13 @@ def sole_agent(directory: Path) -> Iterator[None]:
         path.chmod(0o600)
         lock = path.open("a")
     with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Problem(f"another agent is using {directory}; stop it first") from None
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    raise Problem(f"another agent is using {directory}; stop it first") from None
+                time.sleep(0.5)
         yield

@@ -7,7 +7,7 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import apart
-from capacity_circuit.report import Report, Row
+from capacity_circuit.report import NOT_RUNNING, Report, Row
 from capacity_circuit.text import span
 from circuit_agent.config import Config
 from circuit_agent.daemon.circuits import decide_all
@@ -33,6 +33,11 @@ def local_report(config: Config, database: Database, now: float) -> Report:
         alternatives = tuple(
             replace(one, decision=decisions[one.alternative.name]) for one in row.alternatives
         )
+        if report.time and (report.stopped or report.silent(now)):
+            row, alternatives = (
+                replace(row, note=NOT_RUNNING),
+                tuple(replace(one, unused_because=NOT_RUNNING) for one in alternatives),
+            )
         return replace(row, decision=decisions[row.nodeset.name], alternatives=alternatives)
 
     return report.model_copy(update={"rows": list(map(decided, rows.values()))})

@@ -6,6 +6,7 @@ import signal
 import socket
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from capacity_circuit.errors import Problem
@@ -41,8 +42,8 @@ def once(agent: Agent) -> bool:
     return not agent.problems
 
 
-def run(agent: Agent, reloader: Reloader) -> None:
-    """Until SIGTERM or SIGINT, which let the current pass finish."""
+def run(agent: Agent, reloader: Reloader, relieved: Callable[[], bool] = lambda: False) -> None:
+    """Until SIGTERM or SIGINT, which let the current pass finish, or until another controller takes over."""
     stopping = hung_up = False
 
     def hang_up(*_: object) -> None:
@@ -60,18 +61,18 @@ def run(agent: Agent, reloader: Reloader) -> None:
     log.info("watching cluster %s", agent.config.cluster)
     if agent.link:
         agent.link.start()
-    _tell_systemd("READY=1")
-    while not stopping:
+    tell_systemd("READY=1")
+    while not stopping and not relieved():
         began = time.monotonic()
         wait = agent.run_pass()
-        _tell_systemd("WATCHDOG=1")
+        tell_systemd("WATCHDOG=1")
         ended = time.monotonic()
         # Waiting on a slurmctld that restarts is not work. It may come back with new nodes to exclude,
         # and gives them to jobs within seconds.
         worked = ended - began if agent.saw_the_scheduler else 0
         rested = ended + min(5, max(REST, worked))
         news = False
-        while not stopping:
+        while not stopping and not relieved():
             time.sleep(TICK)
             if hung_up or reloader.changed():
                 hung_up, news = False, True
@@ -85,7 +86,7 @@ def run(agent: Agent, reloader: Reloader) -> None:
     log.info("stopped; %s", agent.scheduler.aftermath)
 
 
-def _tell_systemd(message: str) -> None:
+def tell_systemd(message: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
         with (
             socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd,

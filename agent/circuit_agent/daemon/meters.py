@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from capacity_circuit.history import Record, Tally, What
@@ -24,6 +24,9 @@ class Meters:
     recorded_at: float = 0  # ...which has all that came before this.
     mode: What = What.ACTING
     watching_since: float = 0
+
+    def with_more(self, seconds: Iterable[Tally]) -> "Meters":
+        return replace(self, seconds=_summed([*self.seconds, *seconds]))
 
     def records(self, cluster: str) -> list[Record]:
         """What the history does not have yet. The watch replaces its own earlier record."""

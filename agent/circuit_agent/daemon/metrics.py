@@ -37,8 +37,12 @@ class _AgentCollector(Collector):
                 ("waiting_jobs", "Jobs that wait for nodes."),
             )
         )
+        saved = CounterMetricFamily(
+            "capacity_circuit_jobs_saved", "From a failed launch.", labels=["nodeset"]
+        )
         for row in report.rows:
             name, decision = row.nodeset.name, row.decision
+            saved.add_metric([name], row.saved)
             for state in State:
                 cause = decision.evidence.cause if decision.evidence else ""
                 states.add_metric([name, state, cause], state is decision.state)
@@ -71,7 +75,18 @@ class _AgentCollector(Collector):
         )
         for outcome, number in list(self.agent.executor.outcomes.items()):
             actions.add_metric(outcome, number)
-        yield from (states, allowance, excluded, waiting, nodes, seconds, preemptions, stranded, actions)
+        yield from (
+            states,
+            allowance,
+            excluded,
+            waiting,
+            saved,
+            nodes,
+            seconds,
+            preemptions,
+            stranded,
+            actions,
+        )
 
 
 @contextmanager

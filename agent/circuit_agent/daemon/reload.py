@@ -1,43 +1,20 @@
 """Following the config file. A bad edit changes nothing."""
 
 import logging
-import re
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from capacity_circuit.errors import Problem
-from circuit_agent.base import paths
+from circuit_agent import last_good
 from circuit_agent.cloud.sharing import Link
-from circuit_agent.config import MAX_SIZE, Config, checked, read
+from circuit_agent.config import Config, checked, read
 from circuit_agent.daemon.agent import Agent
 from circuit_agent.daemon.build import scheduler_for
-from circuit_agent.daemon.database import read_database
 
 log = logging.getLogger(__name__)
 _NEED_A_RESTART = ("cluster", "scheduler", "state_dir")
-KEPT = "the agent keeps its last good config"
-
-
-@dataclass(frozen=True)
-class GoodConfig:
-    """So that `status` works while the file is broken. It lacks [notify], since anyone may read the database."""
-
-    NAME: ClassVar[str] = "config 1"
-
-    keys: dict[str, Any] = field(default_factory=dict)
-    path: str = ""
-
-
-def last_good(path: Path) -> Config | None:
-    """The file may not even be TOML, so its state_dir is looked for as text."""
-    with suppress(OSError, Problem), path.open(encoding="utf-8-sig", errors="replace") as file:
-        named = re.search(r"""(?m)^\s*state_dir\s*=\s*["']([^"'\0]+)""", file.read(MAX_SIZE))
-        good = read_database(Path(named[1]) if named else paths.STATE_DIR).recall(GoodConfig)
-        return checked(good.keys, path) if good.path == str(path.resolve()) else None
-    return None
 
 
 def link_for(config: Config, *, mute: bool) -> Link | None:
@@ -54,9 +31,7 @@ class Reloader:
         self._server = ExitStack()
         self._port: int | None = None
         self._loaded = self._seen = self._stamp()
-        self._export(agent.config)
-        with suppress(Problem):
-            self._take_note(agent.config, read(path))
+        self.reload(starting=True)
 
     def _stamp(self) -> tuple[int, ...]:
         with suppress(OSError):
@@ -69,18 +44,22 @@ class Reloader:
         before, self._seen = self._seen, self._stamp()
         return before == self._seen != self._loaded
 
-    def reload(self) -> None:
+    def reload(self, *, starting: bool = False) -> None:
+        """When it starts, the agent has the file's config already, or else the last good one."""
         self._loaded = self._seen = self._stamp()
         try:
+            if starting:
+                self._export(self.agent.config)
             keys = read(self.path)
             config = checked(keys | ({"observe_only": True} if self.dry_run else {}), self.path)
-            self._apply(config)
+            if not starting:
+                self._apply(config)
+                log.info("reloaded %s", self.path)
         except Problem as problem:
-            self.agent.config_problem = f"{problem}; {KEPT}"
+            self.agent.config_problem = f"{problem}; {last_good.KEPT}"
         else:
             self.agent.config_problem = ""
-            log.info("reloaded %s", self.path)
-            self._take_note(config, keys)
+            self._accept(config, keys)
 
     def _apply(self, config: Config) -> None:
         agent, link = self.agent, self.agent.link
@@ -108,18 +87,18 @@ class Reloader:
             return
         from circuit_agent.daemon import metrics
 
+        self.agent.export = (
+            partial(metrics.write_textfile, self.agent, textfile) if textfile else lambda: None
+        )
         if port != self._port:
             server = ExitStack()
             if port:
                 server.enter_context(metrics.serving(self.agent, port))
             self._server.close()
             self._server, self._port = server, port
-        self.agent.export = (
-            partial(metrics.write_textfile, self.agent, textfile) if textfile else lambda: None
-        )
 
-    def _take_note(self, config: Config, keys: dict[str, Any]) -> None:
+    def _accept(self, config: Config, keys: dict[str, Any]) -> None:
         for warning in config.warnings():
             log.warning("%s", warning)
-        public = {key: value for key, value in keys.items() if key != "notify"}
-        self.agent.database.remember(GoodConfig(public, str(self.path.resolve())))
+        if not self.dry_run:
+            last_good.save(keys, self.path, config.state_dir)

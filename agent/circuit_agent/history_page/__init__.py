@@ -43,7 +43,7 @@ def _covered(outages: Iterable[Record], start: float) -> float:
     return total
 
 
-def _overlap(one: Record, other: Record) -> bool:
+def overlap(one: Record, other: Record) -> bool:
     return one.time <= (other.end or other.time) and other.time <= (one.end or one.time)
 
 
@@ -64,7 +64,7 @@ def render(history: History) -> str:
         counts[record.what][record.key] += record.count
     watches = [record for record in history.records if record.what in (What.ACTING, What.OBSERVING)]
     observing = [one for one in watches if one.what == What.OBSERVING]
-    unhindered = [one for one in outages if any(_overlap(one, watch) for watch in observing)]
+    unhindered = [one for one in outages if any(overlap(one, watch) for watch in observing)]
 
     lasted = attrgetter("seconds")
     environment = Environment(
@@ -94,7 +94,7 @@ def render(history: History) -> str:
         bounced=sum(
             one.count
             for one in (history.records if observing else ())
-            if one.what in (What.REQUEUED, What.KILLED) and any(_overlap(one, watch) for watch in observing)
+            if one.what in (What.REQUEUED, What.KILLED) and any(overlap(one, watch) for watch in observing)
         ),
         ticks=[start + length * step / 4 for step in range(5)],
         rows=[

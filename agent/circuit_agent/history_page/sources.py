@@ -1,5 +1,6 @@
 """Where the report's history comes from."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from capacity_circuit.history import Record, What
@@ -7,7 +8,7 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.report import Report
 from capacity_circuit.store import Store
 from capacity_circuit.transitions import unfinished_outage
-from circuit_agent.history_page import History, Label
+from circuit_agent.history_page import History, Label, overlap
 from circuit_agent.replay.timeline import Timeline
 
 
@@ -18,7 +19,7 @@ def from_store(title: str, store: Store, reports: Iterable[Report], since: float
     ]
     records = [*store.history(since), *going_on]
     kept = [one for one in records if one.what != What.PING and (one.end or one.time) >= since]
-    labels, zones = {}, set[str]()
+    labels, zones, drawing_on = {}, set[str](), defaultdict(set)
     for report in reports:
         for nodeset in (one for row in report.rows for one in row.offerings):
             pools = ", ".join(key.label for key in nodeset.pools.values())
@@ -26,6 +27,17 @@ def from_store(title: str, store: Store, reports: Iterable[Report], since: float
                 f"{report.cluster}/{nodeset.name}", pools
             )
             zones.update(nodeset.zones)
+            for pool in nodeset.pools.values():
+                drawing_on[pool].add(CircuitKey.of_nodeset(report.cluster, nodeset.name))
+    outages = defaultdict(list)
+    for outage in (one for one in kept if one.what == What.OUTAGE):
+        outages[outage.key].append(outage)
+    # A pool's outage is its nodeset's over again, unless no nodeset met it.
+    kept = [
+        one
+        for one in kept
+        if not any(overlap(one, its) for key in drawing_on[one.key] for its in outages[key])
+    ]
     start = max(since, min((record.time for record in kept), default=since))
     watched = any(one.what in (What.ACTING, What.OBSERVING, What.REQUEUED, What.KILLED) for one in kept)
     return History(title, start, now, kept, labels, sorted(zones), has_jobs=watched)

@@ -101,14 +101,16 @@ def _of_circuits(told: Told, rows: Sequence[Row], now: float) -> Iterator[Announ
     for row in rows:
         name, decision = row.nodeset.name, row.decision
         if name not in told.open_since and decision.out:
-            text = explain(row.nodeset, decision, probes=False)
+            text = explain(row.nodeset, decision, probes=False, has_alternatives=bool(row.alternatives))
             yield Announcement(
                 Topic.OPENED, name, text, decision_json(decision) | {"summary": cause_of(decision)}
             )
         elif name in told.open_since and decision.phase is Phase.HEALTHY:
             ended = told.last_limited[name]
             if name not in told.closed_at or now - ended >= SETTLE:
-                text = f"The circuit of {name} is closed again, after {span(ended - told.open_since[name])}."
+                began, answered = told.open_since[name], decision.answered or 0
+                lasted = span((answered if answered > began else ended) - began)  # As the report has it.
+                text = f"Nodeset {name} is in normal use again, after {lasted}."
                 yield Announcement(Topic.CLOSED, name, text, decision_json(decision))
 
 

@@ -49,13 +49,13 @@ class Client:
         return self._controller.believed_position if self._controller else Position()
 
     def news(self) -> LogNews:
-        """The settings say where slurmctld's log is, and the platform's lies beside it."""
+        """The settings say where slurmctld's log is, and the platform's lies beside it unless its path is absolute."""
         if not (log := self._settings.values.get("SlurmctldLogFile")):
             return LogNews()
         if self._controller is None or self._controller.path != Path(log):
             self.close()
             self._controller = ControllerLog(Path(log), self.resume_from)
-            self._platform = PlatformLog(Path(log).with_name(self.launch_log)) if self.launch_log else None
+            self._platform = PlatformLog(Path(log).parent / self.launch_log) if self.launch_log else None
         return LogNews(*self._controller.lines(), self._platform.lines() if self._platform else ())
 
     def settings(self, now: float) -> Settings:

@@ -4,16 +4,15 @@ It floats (TIME_FLOAT), because Slurm leaves such a reservation out of its accou
 always reads as the present, so its fixed end, a year on, is what tells when it was made.
 """
 
-import re
 from dataclasses import dataclass
 
 from capacity_circuit.hostlist import fold
 from circuit_agent.base.actions import Action, Command, brief
+from circuit_agent.slurm import reservation_text
 from circuit_agent.slurm.snapshot import Nodes, Reservation, Snapshot, union
 
 PREFIX = "capacity-circuit-"
 _YEAR = 365 * 86400
-_OWNER = re.compile(r" \[agent (\S+)\]$")
 
 
 @dataclass(frozen=True)
@@ -95,17 +94,6 @@ def in_place(snapshot: Snapshot) -> dict[str, Reservation]:
     return {name: one for name, one in snapshot.reservations.items() if name.startswith(PREFIX)}
 
 
-def signed(comment: str, owner: str) -> str:
-    return f"{comment} [agent {owner}]"
-
-
-def unsigned(comment: str) -> tuple[str, str]:
-    """A reservation's text, and the agent that keeps it."""
-    comment = comment.strip('"')  # scontrol keeps those that a script needs.
-    match = _OWNER.search(comment)
-    return (comment[: match.start()], match[1]) if match else (comment, "")
-
-
 def release(name: str) -> Release:
     return Release(name, nodeset=nodeset_of(name))
 
@@ -124,16 +112,12 @@ def exclude(
     if have.nodes != nodes:
         return [Exclude(name, lapse, comment, nodes, made=None, nodeset=nodeset)]
     longest = lease + max(0, _made(have) - now) + 2  # The clock may have been set back since it was made.
-    # The error's text may differ from one probe to the next, which is not worth a write.
-    if _gist(have.comment) != _gist(comment) or not lease * 2 / 3 < lapses(have) - now <= longest:
+    if (
+        reservation_text.read(have.comment)[-2:] != reservation_text.read(comment)[-2:]
+        or not lease * 2 / 3 < lapses(have) - now <= longest
+    ):
         return [Renew(name, lapse, comment, nodeset=nodeset)]
     return []
-
-
-def _gist(comment: str) -> tuple[str, str]:
-    text, owner = unsigned(comment)
-    # A comment that was set through a script has other quotes.
-    return re.sub(r"[^a-zA-Z0-9]", "", text.partition(" The error was: ")[0]), owner
 
 
 def excluded_nodes(snapshot: Snapshot) -> Nodes:

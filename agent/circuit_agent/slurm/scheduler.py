@@ -13,13 +13,14 @@ from capacity_circuit.history import Tally, What
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Cause, Nodeset
 from capacity_circuit.offering import Offering, apart
-from capacity_circuit.report import Row
+from capacity_circuit.report import NOT_RUNNING, Row
 from circuit_agent.base.actions import Action
 from circuit_agent.base.fault import Fault
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import Reconciler
 from circuit_agent.config import Config
 from circuit_agent.platforms import PLATFORMS
+from circuit_agent.platforms.toolkit.config_yaml import log_folder
 from circuit_agent.platforms.toolkit.hook.installing import socket_path
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.client import Client
@@ -55,7 +56,10 @@ class Slurm:
         self, config: Config, notes: Notes, owner: str, ledger: Ledger, client: Client | None = None
     ) -> None:
         self.config, self.notes, self.platform = config, notes, PLATFORMS[config.platform]
-        self.client = client or Client(config.bin_dir, self.platform.launch_log)
+        self.client = client or Client(
+            config.bin_dir,
+            self.platform.launch_log and str(log_folder(config.toolkit_config) / self.platform.launch_log),
+        )
         self.aftermath = f"any exclusion lapses within its lease of {config.lease} s"
         self._nodesets: Sequence[Nodeset] = ()
         self._managed, self._offerings = NO_NODES, dict[str, list[Offering]]()
@@ -176,7 +180,11 @@ class Slurm:
 
         snapshot = self.client.read(now, unfold_arrays=bool(re.fullmatch(r"\d+_\d+", subject)))
         circuits = Knowledge(
-            snapshot, rows, self.config.observe_only, self.client.privileged(snapshot.settings)
+            snapshot,
+            rows,
+            self.config.observe_only,
+            self.client.privileged(snapshot.settings),
+            not self.config.observe_only and not any(row.note == NOT_RUNNING for row in rows),
         )
         preempted = self.notes.recall(Preemptions) if rows else in_snapshot(snapshot, self.platform)
         return why(

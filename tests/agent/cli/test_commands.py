@@ -90,7 +90,7 @@ def test_close_ends_an_override(history):
         (["close", "zzz"], 1, "choose from: a, "),
         (["open", "a", "--for", "2"], 2, "like 45m, 2h or 30d"),
         (["open", "a", "--for", "0s"], 2, "from 1s to 400d"),
-        (["open", "a", "--for", "1 Hour 30min"], 0, "is open until"),
+        (["open", "a", "--for", "1 Hour 30min"], 0, "is out of use until"),
         (["report", "x.log", "-o", "./x.log"], 2, "is one of the inputs"),
         (["report", "x.log", "--since", "1d"], 2, "does not apply to files"),
         (["why", "a", "--config", "typo.toml"], 1, "no such file"),

@@ -37,7 +37,7 @@ def test_open_why_and_close(slurm, agent, request, where):
     ).strip()
     until(lambda: product.nodeset("a")["waiting_jobs"] == 1, "the job to wait", every=1)
     said = user("why", job)
-    assert "The circuit of a is open: alice opened it" in said
+    assert "alice took it out" in said
     assert "drill \\x1b[2J<b>$(x)</b>\\nnext" in said
     assert f"scontrol update jobid={job} partition=main" in said
     assert all("alice opened it" in user("why", subject) for subject in ("a", "hpc-a-3"))
@@ -90,7 +90,7 @@ def test_why_gives_the_cause_the_outlook_and_what_to_do(slurm, compute, agent):
             assert part in said
     # Only the agent knows the time, since the reservation is not rewritten for it. A probe may be running now.
     until(lambda: "next probe is at" in product.ok("why", job), "the next probe's time", every=1)
-    assert "No circuit holds it back" in user("why", "hpc-b-0")
+    assert "No shortage holds it back" in user("why", "hpc-b-0")
     held = cluster.submit("--hold", "--array=1-9:2", "-p", "only-a")
     assert user("why", f"{held}_3").endswith(
         "is not waiting for nodes. Slurm's own reason is: JobHeldUser.\n"

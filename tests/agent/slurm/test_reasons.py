@@ -88,7 +88,7 @@ def test_the_restart_check_counts_what_followed_each_restart(tmp_path):
     log.write_text(
         "".join(f"[{moment(T + time):%Y-%m-%dT%H:%M:%S}.000] {text}\n" for time, text in sorted(lines))
     )
-    (fault,) = restarts.examine(log, PLATFORMS["cluster-toolkit"])
+    (fault,) = restarts.examine(log, PLATFORMS["cluster-toolkit"], log.parent)
     assert fault.text == (
         "slurmctld restarted 1.0 times a day over 2 days. 1 of 2 restarts followed a topology update. 3 of 4"
         " `not responding` lines came 300 s after a restart or a reconfigure, and 1 job was"

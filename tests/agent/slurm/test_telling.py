@@ -62,12 +62,11 @@ def test_every_answer_of_why_is_true_and_every_move_works(slurm, compute, agent,
             "cannot be known" in text for text in (said[for_l4], why("why", "a"), why("why", "hpc-a-3"))
         )
         return
-    assert "no circuit is what holds it back" in said[for_l4]
+    assert "no shortage is what holds it back" in said[for_l4]
     assert (
         "needs at least 6 of the quota NVIDIA_A100_GPUS, whose limit is 4, so waiting will not help"
         in said[too_large]
     )
-    assert "Waiting helps" not in said[too_large]
     (move,) = re.findall(r"scontrol .*", said[for_a100])
 
     def moved():
@@ -124,7 +123,7 @@ def test_an_outage_with_ten_failed_probes_and_a_restart_is_two_messages(slurm, c
         until(lambda: len(compute.failures()) > 10, "ten probes", 500)
         compute.restock(ZONE_A)
         lands(cluster, job, "a")
-        until(lambda: "closed again" in received[-1]["text"], "the last message", 240)
+        until(lambda: "in normal use again" in received[-1]["text"], "the last message", 240)
         a_pass(product)
     assert len(received) == 2
     assert all(

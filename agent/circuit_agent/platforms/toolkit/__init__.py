@@ -29,5 +29,5 @@ TOOLKIT = Platform(
     read_line=lambda line: toolkit_log.resume_event(*line),
     sync_log="slurmsync.log",
     topology_line=re.compile(r"Topology configuration updated"),
-    topology_fix="Put capacity-circuit-sync in front of the Toolkit's sync: install.sh --sync",
+    topology_fix="Put capacity-circuit-sync in front of the Toolkit's sync: run install.sh again",
 )

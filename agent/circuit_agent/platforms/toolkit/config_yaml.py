@@ -1,8 +1,10 @@
 """Cluster Toolkit's config.yaml."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -57,19 +59,46 @@ def _nodeset(name: str, nodes: str, settings: Json, template: Json | None) -> No
     )
 
 
-def read_blueprint(path: Path) -> Blueprint:
+def _load(path: Path) -> Any:
     import yaml
 
     try:
-        found = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        nodesets = {str(name): dict(one) for name, one in (found["nodeset"] or {}).items()}
-        bin_dir, project = (str(found.get(key) or "") for key in ("slurm_bin_dir", "project"))
-        return Blueprint(found["slurm_cluster_name"].strip(), nodesets, path, bin_dir, project)
+        return yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except OSError as error:
         raise Problem(f"{path}: {error.strerror}") from None
     except yaml.YAMLError as error:
         raise Problem(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def read_blueprint(path: Path) -> Blueprint:
+    found = _load(path)
+    try:
+        nodesets = {str(name): dict(one) for name, one in (found["nodeset"] or {}).items()}
+        bin_dir, project = (str(found.get(key) or "") for key in ("slurm_bin_dir", "project"))
+        return Blueprint(found["slurm_cluster_name"].strip(), nodesets, path, bin_dir, project)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise Problem(
             f"{path}: not Cluster Toolkit's config.yaml, which has slurm_cluster_name and nodeset"
         ) from None
+
+
+def config_beside(program: str) -> Path | None:
+    """The Toolkit keeps its config with its scripts, which on a hybrid controller can be anywhere."""
+    path = Path(program).with_name("config.yaml") if Path(program).name else None
+    with suppress(PermissionError):
+        return path if path and path.exists() and path.with_name("resume.py").exists() else None
+    return None
+
+
+def is_v5(path: Path) -> bool:
+    """The Toolkit's forerunner has its nodes within its partitions."""
+    with suppress(Problem, AttributeError, KeyError, TypeError):
+        return any("partition_nodes" in one for one in _load(path)["partitions"].values())
+    return False
+
+
+def log_folder(path: Path | None) -> Path:
+    """Of the scripts' logs. A relative one is from that of slurmctld's log, where they are by default."""
+    with suppress(Problem, AttributeError, TypeError):
+        return Path((path and _load(path).get("slurm_log_dir")) or "")
+    return Path()

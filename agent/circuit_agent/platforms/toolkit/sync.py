@@ -13,14 +13,16 @@ from pathlib import Path
 
 import yaml
 
+from capacity_circuit.errors import Problem
 from circuit_agent.base import paths
-from circuit_agent.config import load
+from circuit_agent.config import Config, load
+from circuit_agent.last_good import last_good
 from circuit_agent.platforms.toolkit import TOOLKIT
 
 USAGE = """Usage: capacity-circuit-sync [OPTIONS FOR slurmsync.py]
 
 Runs Cluster Toolkit's sync. A change of topology alone gets a reconfigure, and no restart of slurmctld.
-`install.sh --sync` puts it in the Toolkit's slurmcmd.service."""
+The installer puts it in the Toolkit's slurmcmd.service."""
 
 # This file is written just before the script starts, so whatever is newer is the script's work.
 _SUDO = """#!/bin/sh
@@ -44,7 +46,7 @@ def main() -> None:
     toolkit_config, env = paths.TOOLKIT_CONFIG, dict(os.environ)
     with tempfile.TemporaryDirectory() as folder:
         with suppress(Exception):  # Whatever is wrong, the Toolkit's sync has to run.
-            config = load(Path(env.get(paths.CONFIG_VARIABLE) or paths.CONFIG))
+            config = _config(Path(env.get(paths.CONFIG_VARIABLE) or paths.CONFIG))
             named = config.toolkit_config or toolkit_config
             toolkit_config = named if named.with_name("slurmsync.py").exists() else toolkit_config
             if not config.observe_only:
@@ -56,6 +58,15 @@ def main() -> None:
         except OSError as error:
             sys.exit(f"capacity-circuit-sync: cannot run {error.filename}: {error.strerror}")
     sys.exit(done.returncode)
+
+
+def _config(path: Path) -> Config:
+    try:
+        return load(path)
+    except Problem:
+        if good := last_good(path):
+            return good
+        raise
 
 
 def _with_our_sudo(folder: Path, toolkit_config: Path) -> dict[str, str]:

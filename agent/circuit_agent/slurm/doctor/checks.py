@@ -1,7 +1,7 @@
 """`doctor`'s checks of Slurm."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import inf
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from circuit_agent.base.fault import Fault
 from circuit_agent.config import Config, Topology
 from circuit_agent.platforms import PLATFORMS, recognise
 from circuit_agent.platforms.platform import Platform
+from circuit_agent.platforms.toolkit.config_yaml import config_beside, log_folder
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.doctor import launches, restarts
 from circuit_agent.slurm.power import NEVER, suspend_times
@@ -28,18 +29,18 @@ def examine(config: Config, nodesets: Sequence[Nodeset], client: Client, now: fl
     nodesets, alternatives = apart(nodesets)
     snapshot = client.read(now).knowing(nodesets)
     yield from _nodes(snapshot, nodesets)
-    hook_faults = list(launches.hook(config))
+    hook_faults = list(launches.hook(config, nodesets, snapshot.settings))
     yield from _platform(config, snapshot.settings, nodesets if hook_faults else ())
-    yield from _version(snapshot.settings)
+    yield from _version(snapshot.settings, hooked=bool(config.toolkit_config) and not hook_faults)
     yield from _rights(client, snapshot.settings)
     if not PLATFORMS[config.platform].own_failover:
-        yield from _fallbacks(snapshot, [one for one in nodesets if one.name not in alternatives], config)
+        yield from _fallbacks(snapshot, nodesets, alternatives.keys(), config)
     yield from launches.alternatives(config, nodesets, alternatives, snapshot)
     yield from hook_faults
     yield from _power(config, snapshot, nodesets)
     if config.topology:
         yield from _topology(config, config.topology, snapshot.settings, nodesets)
-    yield from _log(snapshot.settings, PLATFORMS[config.platform])
+    yield from _log(snapshot.settings, PLATFORMS[config.platform], log_folder(config.toolkit_config))
 
 
 def _nodes(snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> Iterator[Fault]:
@@ -52,7 +53,16 @@ def _nodes(snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> Iterator[Fault]:
 
 def _platform(config: Config, settings: Settings, unhooked: Sequence[Nodeset]) -> Iterator[Fault]:
     """The hook keeps a probe out of its nodeset's placement group."""
-    found = recognise(settings.values.get("ResumeProgram", ""))
+    program = settings.values.get("ResumeProgram", "")
+    found = recognise(program)
+    toolkits = "capacity-circuit" in program or config_beside(program)
+    if program and not found and not toolkits and config.platform == "cluster-toolkit":
+        text = (
+            f"Slurm's ResumeProgram, {program}, is the site's own, so no node is launched another way, and its errors"
+            " are not read. A nodeset is excluded only after three launches have reached ResumeTimeout."
+        )
+        fix = "When a launch fails, have it run: scontrol update nodename=NODES state=down reason='GCP Error: TEXT'"
+        yield Fault("platform", text, f"{fix}. Then pass --ignore platform.")
     if found and found != config.platform:
         text = f"This cluster is {found}'s, and the config is for {config.platform}."
         yield Fault("platform", text, f'Put platform = "{found}" at the top of the config.', fatal=True)
@@ -66,13 +76,13 @@ def _platform(config: Config, settings: Settings, unhooked: Sequence[Nodeset]) -
         yield Fault("restarts", text, PLATFORMS["cluster-toolkit"].topology_fix)
 
 
-def _version(settings: Settings) -> Iterator[Fault]:
+def _version(settings: Settings, *, hooked: bool) -> Iterator[Fault]:
     version, values = settings.version, settings.values
     if not settings.has_comments:
         text = f"Slurm {values['SLURM_VERSION']} has no comments on reservations, so login nodes cannot show the cause."
         yield Fault("version", text, "Upgrade Slurm to 24.11 or newer.", fatal=version < (22, 5))
     requeues = "requeue_on_resume_failure" in values.get("SchedulerParameters", "").lower()
-    if version >= (25, 5) and not requeues:
+    if version >= (25, 5) and not requeues and not hooked:
         text = "A --no-requeue job that meets a stockout ends as NODE_FAIL, though it never started."
         yield Fault("requeue", text, "Add requeue_on_resume_failure to SchedulerParameters in slurm.conf.")
 
@@ -88,16 +98,23 @@ def _rights(client: Client, settings: Settings) -> Iterator[Fault]:
             yield Fault("rights", "This user may not change Slurm's reservations.", fix, fatal=True)
 
 
-def _fallbacks(snapshot: Snapshot, nodesets: Sequence[Nodeset], config: Config) -> Iterator[Fault]:
+def _fallbacks(
+    snapshot: Snapshot, nodesets: Sequence[Nodeset], with_alternatives: Collection[str], config: Config
+) -> Iterator[Fault]:
+    """Flex-start queues for capacity, and static nodes keep theirs, so neither needs one."""
     for name, nodes in sorted(snapshot.partitions.items()):
         members = [one for one in nodesets if not nodes.isdisjoint(one.names)]
         sources = {one.pools.get(zone, f"{one.name} {zone}") for one in members for zone in one.zones or [""]}
-        if len(sources) == 1 and not nodes.difference(*(one.names for one in members)):
+        provided_for = nodes <= snapshot.settings.static or any(
+            one.flex_start or one.name in with_alternatives for one in members
+        )
+        if len(sources) == 1 and not provided_for and not nodes.difference(*(one.names for one in members)):
             text = f"Partition {name} has no fallback: a stockout in {', '.join(one.name for one in members)} stops it."
-            fix = "Add a nodeset with another zone or machine type, or pass --ignore fallback."
+            fix = "Add a nodeset with another zone or machine type"
             if config.toolkit_config:
-                fix = f"Add [[nodesets.{members[0].name}.alternatives]] to the config, or pass --ignore fallback."
-            yield Fault("fallback", text, fix)
+                fix = f"Add [[nodesets.{members[0].name}.alternatives]] to the config"
+                fix += ', with reservation = ""' if members[0].reservation else ""
+            yield Fault("fallback", text, f"{fix}, or pass --ignore fallback.")
 
 
 def _power(config: Config, snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> Iterator[Fault]:
@@ -144,10 +161,10 @@ def _topology(
         yield Fault("topology", f"Slurm does not use {topology.file}.", fix)
 
 
-def _log(settings: Settings, platform: Platform) -> Iterator[Fault]:
+def _log(settings: Settings, platform: Platform, platforms_logs: Path) -> Iterator[Fault]:
     log = settings.values.get("SlurmctldLogFile", "")
     if log and os.access(log, os.R_OK):
-        yield from restarts.examine(Path(log), platform)
+        yield from restarts.examine(Path(log), platform, Path(log).parent / platforms_logs)
     else:
         fix = "Set SlurmctldLogFile in slurm.conf, and run this on the controller as Slurm's user."
         yield Fault(

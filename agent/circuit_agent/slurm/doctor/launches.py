@@ -7,9 +7,10 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering
 from circuit_agent.base.fault import Fault
 from circuit_agent.config import Config
+from circuit_agent.platforms.toolkit.config_yaml import config_beside, is_v5
 from circuit_agent.platforms.toolkit.hook import installing
 from circuit_agent.slurm.launches.fit import misfit
-from circuit_agent.slurm.snapshot import Snapshot
+from circuit_agent.slurm.snapshot import Settings, Snapshot
 
 INSTALL = "Run: sudo capacity-circuit hook install"
 
@@ -42,9 +43,21 @@ def alternatives(
                     )
 
 
-def hook(config: Config) -> Iterator[Fault]:
+def hook(config: Config, nodesets: Sequence[Nodeset], settings: Settings) -> Iterator[Fault]:
     """It is loaded as resume.py would load it."""
+    loss = "so no node is launched another way, and a stockout ends an srun."
     if config.toolkit_config is None:
+        if (found_config := config_beside(settings.values.get("ResumeProgram", ""))) and is_v5(found_config):
+            yield Fault(
+                "resume",
+                f"This is slurm-gcp v5, which has no hook, {loss}",
+                "Jobs can still be moved between nodesets. Pass --ignore resume.",
+            )
+        elif found_config:
+            fix = f'Put toolkit_config = "{found_config}" at the top of the config. {INSTALL}'
+            yield Fault("resume", f"The config does not name the Toolkit's, {loss}", fix)
+        return
+    if all(one.flex_start for one in nodesets):
         return
     try:
         found = installing.greet(config.toolkit_config.absolute().parent)
@@ -55,7 +68,6 @@ def hook(config: Config) -> Iterator[Fault]:
             "Check toolkit_config, and run doctor as Slurm's user.",
         )
         return
-    loss = "so no alternative is used, and a stockout ends an srun."
     if not found.version:
         yield Fault("resume", f"The hook is not in the Toolkit's Python, {loss}", INSTALL)
     elif found.version != installing.version():

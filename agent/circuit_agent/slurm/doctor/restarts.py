@@ -29,9 +29,9 @@ ECHO_SLACK = 5  # ...on a fixed timer.
 REQUEUE_WITHIN = 600  # Of that line.
 
 
-def examine(log: Path, platform: Platform) -> Iterator[Fault]:
+def examine(log: Path, platform: Platform, platforms_logs: Path) -> Iterator[Fault]:
     wanted = re.compile(f"{_WANTED}|(?P<topology>{platform.topology_line.pattern})")
-    times = _read(wanted, log, *([log.with_name(platform.sync_log)] if platform.sync_log else []))
+    times = _read(wanted, log, *([platforms_logs / platform.sync_log] if platform.sync_log else []))
     starts = times["primary"]
     restarts = [
         time

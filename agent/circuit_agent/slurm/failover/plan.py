@@ -8,9 +8,8 @@ from typing import NamedTuple
 from capacity_circuit.hostlist import ordered
 from capacity_circuit.report import Row
 from circuit_agent.base.actions import Action
-from circuit_agent.base.explain import explain, explain_alternatives
 from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Plan
-from circuit_agent.slurm import exclusions
+from circuit_agent.slurm import exclusions, reservation_text
 from circuit_agent.slurm.actions import BATCH, JOB_BATCH, MoveJobs, PowerDown, batches
 from circuit_agent.slurm.failover import bounces, rows, spares, tallies
 from circuit_agent.slurm.failover.allowance import allowance, lets_job_probe
@@ -109,8 +108,7 @@ def _blocks(nodes: Nodes) -> list[Nodes]:
 def _reservations(part: Part) -> Iterator[Action]:
     situation, row, comment = part.facts.situation, part.row, ""
     if part.blocks and situation.snapshot.settings.has_comments:
-        text = [explain(row.nodeset, row.decision, lasting=True), *explain_alternatives(row, lasting=True)]
-        comment = exclusions.signed(" ".join(text), situation.site.owner)
+        comment = str(reservation_text.describe(row, situation.site.owner))
     for name, nodes in part.blocks.items():
         have = situation.snapshot.reservations.get(name)
         yield from exclusions.exclude(name, nodes, comment, have, situation.site.lease, situation.now)

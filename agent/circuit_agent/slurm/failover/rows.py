@@ -23,6 +23,7 @@ def row(facts: Facts, excluded: int, note: str) -> Row:
         note or _note(facts) or (UNHOOKED if unhooked else ""),
         tuple(_alternatives(facts)),
         _attempts(facts),
+        saved=situation.ledger.summary.saved.get(facts.name, 0),
         unhooked=unhooked,
     )
 

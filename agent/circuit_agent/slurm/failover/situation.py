@@ -9,7 +9,7 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm import exclusions
+from circuit_agent.slurm import exclusions, reservation_text
 from circuit_agent.slurm.demand import Demand, Want
 from circuit_agent.slurm.failover import bounces
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
@@ -139,10 +139,14 @@ class Situation:
 
     @cached_property
     def kept_by_others(self) -> dict[str, str]:
-        """The nodesets whose exclusion another agent is keeping up, and that agent."""
+        """The nodesets whose exclusion another agent is keeping up, and that agent.
+
+        One with the same state folder on another host was the last controller's, and this agent has taken over.
+        """
         return {
             exclusions.nodeset_of(name): owner
             for name, one in exclusions.in_place(self.snapshot).items()
-            if (owner := exclusions.unsigned(one.comment)[1]) not in ("", self.site.owner)
+            if (owner := reservation_text.read(one.comment).agent)
+            and owner.rpartition(":")[2] != self.site.owner.rpartition(":")[2]
             and exclusions.lapses(one) - self.now > self.site.lease / 3
         }

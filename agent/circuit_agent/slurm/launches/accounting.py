@@ -96,6 +96,8 @@ def saved_jobs(ledger: Ledger, reading: Reading) -> Iterator[Tally]:
         if not requeued and denial.since <= reading.snapshot.time:
             ledger.set("denials", name, None)
             if job and job.state not in ("CANCELLED", "NODE_FAIL") and not denial.bounced:
+                saved = ledger.summary.saved
+                ledger.note(saved=saved | {denial.nodeset: saved.get(denial.nodeset, 0) + 1})
                 yield Tally(denial.nodeset, What.SAVED)
 
 
@@ -108,7 +110,7 @@ def nodes_away(ledger: Ledger, nodeset: Nodeset) -> dict[str, list[str]]:
     return found
 
 
-def add_hours(ledger: Ledger, reading: Reading) -> None:
+def add_hours(ledger: Ledger, reading: Reading) -> list[Tally]:
     """VMs are paid for while the agent is away too, but only those that outlast that are seen."""
     snapshot, summary = reading.snapshot, ledger.summary
     seconds = dict(summary.node_seconds)
@@ -118,3 +120,5 @@ def add_hours(ledger: Ledger, reading: Reading) -> None:
             starts = [max(summary.read_at, one.created) for node, one in ledger.of(nodes) if node not in gone]
             seconds[name] = seconds.get(name, 0) + sum(max(0, snapshot.time - start) for start in starts)
     ledger.note(node_seconds=seconds)
+    added = {name: round(total) - round(summary.node_seconds.get(name, 0)) for name, total in seconds.items()}
+    return [Tally(name, What.ALTERNATIVE, number) for name, number in added.items() if number]

@@ -35,7 +35,7 @@ class Observer:
             if ledger.summary.read_at > now + AHEAD:
                 ledger.set_back(now)
                 self._read_at = now
-            accounting.add_hours(ledger, reading)
+            hours = accounting.add_hours(ledger, reading)
             self._begin(reading)
             told = list(self._slurms_word(reading))
             evidence = list(accounting.from_attempts(ledger, reading, self._read_at))
@@ -48,7 +48,7 @@ class Observer:
             self._endings(reading)
             saved = list(accounting.saved_jobs(ledger, reading))
             news = LaunchNews(
-                Observation(evidence, accounting.circumstances(ledger, reading), saved), failures
+                Observation(evidence, accounting.circumstances(ledger, reading), saved, hours), failures
             )
             excluded = tuple(one.hostlist for one in exclusions.in_place(snapshot).values())
             ledger.note(read_at=now, followed=tuple(one.name for one in reading.nodesets), excluded=excluded)

@@ -10,7 +10,6 @@ from math import inf
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
-from capacity_circuit.history import Tally, What
 from capacity_circuit.offering import Offering
 from capacity_circuit.text import count
 from circuit_agent.base.actions import Action, Command
@@ -28,7 +27,6 @@ from circuit_agent.slurm.actions import (
     may_comment,
 )
 from circuit_agent.slurm.exclusions import Exclude, Release
-from circuit_agent.slurm.launches.accounting import nodes_away
 from circuit_agent.slurm.launches.choose import NoOffering
 from circuit_agent.slurm.launches.dispatch import Dispatcher, failure_of
 from circuit_agent.slurm.launches.needs import Choice, Picture, choices
@@ -85,17 +83,15 @@ class Launcher(Reconciler[Reading]):
         return reading.launches.observation
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
-        snapshot, ledger = reading.snapshot.claimed_too(self.claimed()), reading.ledger
-        away = [nodes_away(ledger, one) for one in reading.nodesets] if ledger.away else []
-        gauges = [Tally(name, What.ALTERNATIVE, len(nodes)) for some in away for name, nodes in some.items()]
         if self.dispatcher is None:
-            return Plan(gauges=gauges)
-        ledger = self.ledger.copy()  # Failover has taken its time, and the hook may have written since.
+            return Plan()
+        # Failover has taken its time, and the hook may have written since the reading.
+        snapshot, ledger = reading.snapshot.claimed_too(self.claimed()), self.ledger.copy()
         picture = Picture(snapshot, reading.nodesets, reading.offerings, decisions)
         actions = list(plan(picture, ledger, self.dispatcher.carried, now))
         unfinished = [launch for _, launch in ledger.of(ledger.at(*UNDER_WAY, Stage.FAILED)) if launch.hooked]
         again = SOON if any(one.owed for one in unfinished) else ALERT if unfinished else QUIET
-        return Plan([Publish(picture), *actions], again, gauges=gauges)
+        return Plan([Publish(picture), *actions], again)
 
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
         ledger = self.ledger

@@ -3,7 +3,6 @@
 import errno
 import json
 import logging
-import os
 import socket
 import sqlite3
 import threading
@@ -11,6 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from circuit_agent.base.files import for_the_agent
 from circuit_agent.platforms.toolkit.hook import installing
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 
@@ -30,8 +30,7 @@ class Server:
         try:
             path.unlink(missing_ok=True)
             self._listener.bind(str(path))
-            if os.geteuid() == 0:
-                os.chown(path, path.parent.stat().st_uid, path.parent.stat().st_gid)
+            for_the_agent(path)
             self._listener.listen(1024)
         except OSError as error:
             self.problem = f"the hook cannot reach the agent at {path}: {error.strerror or error}"

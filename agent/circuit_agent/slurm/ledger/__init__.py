@@ -102,6 +102,7 @@ class Summary:
         default_factory=dict
     )  # By node: it failed, and nothing says why yet.
     unhooked: tuple[str, ...] = ()  # Nodesets whose latest launch the hook did not see.
+    saved: dict[str, int] = field(default_factory=dict)  # Jobs, by nodeset.
     boot_seconds: dict[str, float] = field(default_factory=dict)  # By nodeset, about the longest lately.
     # By the name of an offering's circuit.
     failed_at: dict[str, float] = field(default_factory=dict)

@@ -1,7 +1,6 @@
 """The ledger on disk. An attempt is saved before it is sent, so this is a small file of its own."""
 
 import logging
-import os
 import sqlite3
 from functools import cache
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from capacity_circuit.errors import Problem
+from circuit_agent.base.files import for_the_agent, set_aside
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.ledger import Attempt, Denial, Launch, Ledger, Summary
 
@@ -74,15 +74,14 @@ def open_ledger(state_dir: Path) -> StoredLedger:
     path = state_dir / "launches" / "ledger.db"
     path.parent.mkdir(0o700, exist_ok=True)
     path.touch(0o600)
-    if os.geteuid() == 0:  # For the owner of the state folder, who is Slurm's user.
-        for one in (path.parent, path):
-            os.chown(one, state_dir.stat().st_uid, state_dir.stat().st_gid)
+    for_the_agent(path.parent)
+    for_the_agent(path)
     try:
         return _open(path)
     except sqlite3.OperationalError:
         raise
     except (sqlite3.DatabaseError, ValidationError):
-        kept = path.rename(path.with_suffix(f".corrupt-{path.stat().st_mtime_ns}"))
+        kept = set_aside(path)
         log.error(
             "%s is corrupt, and is kept as %s. The VMs that are up now count as own choices", path, kept
         )

@@ -31,7 +31,7 @@ def why(
     if subject in snapshot.partitions:
         found = circuits.concerning(snapshot.partitions[subject])
         limited = [one.text for one in found if one.excluded or one.limited]
-        return limited or [circuits.unknowable or f"No circuit holds partition {subject} back."]
+        return limited or [circuits.unknowable or f"No shortage holds partition {subject} back."]
     if subject[:1].isdigit():
         raise Problem(f"Slurm has no job {subject}: it may have ended, or be hidden from you")
     if not circuits.rows and _is_nodeset(subject, snapshot):
@@ -64,7 +64,7 @@ def _node(node: str, circuits: Knowledge, history: Sequence[Reason]) -> list[str
     verdict = (
         f"It is excluded{excluded.because}."
         if excluded
-        else circuits.unknowable or "No circuit holds it back."
+        else circuits.unknowable or "No shortage holds it back."
     )
     said = [f"Node {node} is {', '.join(sorted(group.flags)).replace('_', ' ')}.{reason} {verdict}"]
     said += [one.text for one in its]

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from capacity_circuit.report import Row
-from circuit_agent.base.explain import cause_in, explain, explain_alternatives
-from circuit_agent.slurm import exclusions
+from circuit_agent.base.explain import cause_of, explain, explain_alternatives
+from circuit_agent.slurm import exclusions, reservation_text
 from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot
 
 
@@ -17,10 +17,12 @@ class Known(NamedTuple):
     excluded: Nodes
     text: str
     limited: bool = True
+    cause: str = ""
+    quota: str = ""
 
     @property
     def because(self) -> str:
-        return f" because of {cause}" if (cause := cause_in(self.text)) else ""
+        return f" because of {self.cause}" if self.cause else ""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Knowledge:
     rows: Sequence[Row]  # Away from the controller there are none.
     observe_only: bool = False
     privileged: bool = False  # Whether PrivateData hides nothing from this user.
+    acting: bool = True  # Whether the agent runs, and does more than observe.
 
     @cached_property
     def _hidden(self) -> bool:
@@ -38,31 +41,51 @@ class Knowledge:
     @property
     def unknowable(self) -> str:
         if self._hidden and not self.rows:
-            return "Whether a circuit holds it back cannot be known here, since PrivateData hides reservations from you."
+            return "Whether a shortage holds it back cannot be known here, since PrivateData hides reservations from you."
         return ""
 
     @cached_property
     def by_name(self) -> dict[str, Known]:
         found: dict[str, Known] = {}
         for reservation_name, reservation in exclusions.in_place(self.snapshot).items():
-            name, text = exclusions.nodeset_of(reservation_name), exclusions.unsigned(reservation.comment)[0]
+            name, said = exclusions.nodeset_of(reservation_name), reservation_text.read(reservation.comment)
             nodes = reservation.nodes | (found[name].nodes if name in found else NO_NODES)
             found[name] = Known(
-                name, nodes, nodes, text or f"Nodeset {name} is excluded. Ask on the controller why."
+                name,
+                nodes,
+                nodes,
+                said.text or f"Nodeset {name} is excluded. Ask on the controller why.",
+                True,
+                said.because,
+                said.quota,
             )
         for row in self.rows:
             name, limited = row.nodeset.name, row.decision.limited
             excluded = found[name].excluded if name in found else NO_NODES
             if self._hidden and row.excluded and not self.observe_only:
                 excluded = row.nodeset.names - self.snapshot.warm - self.snapshot.booting
-            sentences = [explain(row.nodeset, row.decision, probes=not self.observe_only)]
+            sentences = [
+                explain(
+                    row.nodeset, row.decision, probes=self.acting, has_alternatives=bool(row.alternatives)
+                )
+            ]
             if limited and not excluded:
                 sentences.append(
-                    "The agent only observes." if self.observe_only else "Nothing is excluded just now."
+                    "The agent only observes."
+                    if self.observe_only
+                    else "None of its nodes is excluded just now."
                 )
             sentences += [f"Note: {row.note}."] if row.note else []
             text = " ".join([*sentences, *explain_alternatives(row)])
-            found[name] = Known(name, row.nodeset.names, excluded, text, limited)
+            found[name] = Known(
+                name,
+                row.nodeset.names,
+                excluded,
+                text,
+                limited,
+                cause_of(row.decision),
+                evidence.quota if (evidence := row.decision.evidence) else "",
+            )
         return found
 
     def concerning(self, nodes: Nodes) -> list[Known]:

@@ -1,11 +1,11 @@
 """Why one job waits, or has ended. The first sentence is the answer."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from itertools import islice
 
 from capacity_circuit.text import count
-from circuit_agent.base.explain import quota_in, without_outlook
 from circuit_agent.slurm.actions import PREFIX
 from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.matching import admits, lacks_only_nodes, suits
@@ -50,8 +50,7 @@ def about_job(
     else:
         lead = f"Job {job.id} waits: {names}."
     texts = [
-        f"{without_outlook(one.text)} But {too_large[one.name]}." if one.name in too_large else one.text
-        for one in holding
+        f"{one.text} But {too_large[one.name]}." if one.name in too_large else one.text for one in holding
     ]
     moves = list(islice((name for name in _roomy(job, demand, circuits) if accepts(job, name)), MOST_MOVES))
     command = f"scontrol update jobid={shlex.quote(job.addressable)} partition="
@@ -75,7 +74,7 @@ def _past(job: Job, preempted_on: str) -> str:
 def _not_held(job: Job, circuits: Knowledge) -> str:
     if not circuits.unknowable:
         return (
-            f"Job {job.id} waits, and no circuit is what holds it back. Slurm's own reason is: {job.reason}."
+            f"Job {job.id} waits, and no shortage is what holds it back. Slurm's own reason is: {job.reason}."
         )
     if job.comment.startswith(f"{PREFIX}held back"):
         return f"Job {job.id} is {job.comment.removeprefix(PREFIX)}. PrivateData hides the details from you."
@@ -84,9 +83,9 @@ def _not_held(job: Job, circuits: Knowledge) -> str:
 
 def _beyond_quota(job: Job, circuit: Known, usable: Nodes, snapshot: Snapshot) -> str:
     """A VM counts whole against a quota, however little of it the job asks for."""
-    if (quota := quota_in(circuit.text)) is None:
+    if not (quota := re.match(r"([^(]{1,200}) \(limit (\d{1,20}(?:\.\d{1,9})?)", circuit.quota)):
         return ""
-    name, limit = quota
+    name, limit = quota[1], float(quota[2])
     sorts = [
         one
         for one, nodes in snapshot.settings.hardware.items()

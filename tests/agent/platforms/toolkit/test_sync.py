@@ -51,6 +51,6 @@ def test_on_any_doubt_the_toolkit_has_its_way(slurm):
 def test_doctor_warns_that_a_probe_can_set_off_a_restart_unless_one_of_our_programs_is_in_place(slurm):
     cluster = slurm(sync_every=None)
     product = Product(cluster.box, cluster.toolkit_config())
-    assert "install.sh --sync" in product.run("doctor").stdout
+    assert "capacity-circuit-sync" in product.run("doctor").stdout
     product.ok("hook", "install")
-    assert "install.sh --sync" not in product.run("doctor").stdout
+    assert "capacity-circuit-sync" not in product.run("doctor").stdout

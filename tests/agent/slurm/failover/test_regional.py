@@ -6,7 +6,8 @@ import pytest
 
 from capacity_circuit.errors import Problem
 from circuit_agent.slurm.client import Client
-from circuit_agent.slurm.exclusions import Release, unsigned
+from circuit_agent.slurm.exclusions import Release
+from circuit_agent.slurm.reservation_text import read
 from circuit_agent.slurm.script import as_script
 from lab.wait import until
 from tests.helpers import STOCKOUT, a_pass, login_node
@@ -29,7 +30,7 @@ def test_all_are_excluded_and_an_errors_text_stays_text(slurm, agent):
     assert "hpc-b-0" not in cluster.reserved()
     assert "because of a stockout" in login_node(cluster)("why", "hpc-a7-1")
     comments = [one.comment for one in Client(cluster.box.bin).read(time.time()).reservations.values()]
-    assert {(text[:11], bool(owner)) for text, owner in map(unsigned, comments)} == {("The circuit", True)}
+    assert {(one.because, bool(one.agent)) for one in map(read, comments)} == {("a stockout", True)}
     assert ("could not" in product.running.output(), product.status()["agent"]["healthy"]) == (False, True)
 
 

@@ -113,8 +113,10 @@ def test_when_all_have_failed_slurm_hears_the_nodesets_own_error_and_a_probe_tri
     compute.run_out(ZONE_C, "quota")
     job = cluster.submit()
     until(cluster.reserved, "the exclusion")
-    comment = re.search("AdminComment=(.*)", cluster.run("scontrol", "show", "job", job))[1]
-    assert comment.startswith("GCP ") and ZONE_A in comment
+    comment = until(
+        lambda: re.search("AdminComment=GCP (.*)", cluster.run("scontrol", "show", "job", job)), "the error"
+    )
+    assert ZONE_A in comment[1]
     row = product.nodeset("a")
     assert (row["cause"], row["alternatives"][0]["cause"]) == ("stockout", "quota")
     compute.restock(ZONE_C)

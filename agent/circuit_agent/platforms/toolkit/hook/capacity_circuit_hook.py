@@ -96,7 +96,7 @@ class ScriptRequest:
             "selfLink": f"{self.project_url}/global/operations/{self.id}",
             "operationType": "bulkInsert",
             "operationGroupId": self.id,
-            "status": "DONE" if self.over.is_set() else "RUNNING",
+            "status": "DONE" if self.over.is_set() and not self.broken else "RUNNING",
             "instancesBulkInsertOperationMetadata": {"perLocationStatus": places},
             **dict.fromkeys(["user", "startTime", "endTime"], ""),
         }
@@ -243,7 +243,14 @@ class Errand:
         request = self.request
         url = f"{request.project_url}/{path}?{request.query}&{urlencode(query)}"
         headers = {key: value for key, value in request.original.headers.items() if key != "content-length"}
-        call = HttpRequest(self.http, JsonModel().response, url, method, body and json.dumps(body), headers)
+        call = HttpRequest(
+            self.http,
+            JsonModel().response,
+            url,
+            method=method,
+            body=body and json.dumps(body),
+            headers=headers,
+        )
         try:
             return dict(_execute(call))
         except Exception as error:  # Each of the client's layers has its own.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from capacity_circuit.errors import Problem
 from circuit_agent.base.commands import Commands
+from circuit_agent.base.files import write_whole
 
 MODULE = "capacity_circuit_hook"
 SOURCE = Path(__file__).with_name(f"{MODULE}.py")
@@ -59,9 +60,7 @@ def install(scripts: Path, state_dir: Path) -> Path:
     load = _LOAD.format(module=MODULE, socket=str(socket_path(state_dir)), version=version())
     try:
         for name, text in ((SOURCE.name, SOURCE.read_text()), (PTH, _LINE.format(load=load))):
-            (draft := folder / f"{name}.new").write_text(text)
-            draft.chmod(0o644)
-            draft.replace(folder / name)
+            write_whole(folder / name, text.encode(), 0o644)
     except OSError as error:
         raise Problem(f"cannot write in {folder}: {error.strerror}; run this as root") from None
     if greet(scripts, new=True).version != version():
