@@ -1,7 +1,7 @@
 """The one classifier: from the text of a launch error to its cause, whichever source it came from."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -137,6 +137,8 @@ TABLE = (
             "not compatible for creating instance",
             r"cannot be used (by|with) \S+ machine type",
             "instances do not support",
+            "has a required CPU platform",
+            "minimum CPU platform must",
         ],
         [
             r"(?-i:PERMISSIONS?_DENIED|INVALID_[A-Z]+|NOT_FOUND|\[(forbidden|invalid\w*|notFound|badRequest)\])",
@@ -170,7 +172,9 @@ _FAILURES = [row for row in TABLE if row.cause is not Cause.IGNORED]
 _CODES = _pattern(
     ["VM_MIN_COUNT_NOT_REACHED", "CONDITION_NOT_MET", *(one for row in _FAILURES for one in row.codes)], ()
 )
-_WORDINGS = _pattern((), [one for row in _FAILURES for one in row.wordings])
+_WORDINGS = _pattern(
+    (), [r"requested minimum count of \d+ VMs", *(one for row in _FAILURES for one in row.wordings)]
+)
 
 _PATH = re.compile(r"(?:https://|projects/|zones/|regions/)[^\s'\",]*")
 _QUOTED_NAME = re.compile(r"""['"][a-z][a-z0-9.-]{0,100}['"]""")
@@ -233,6 +237,12 @@ def in_googles_words(text: str) -> bool:
 
 def names_an_error(text: str) -> bool:
     return bool(_CODES.search(text[:MAX_ERROR]) or _WORDINGS.search(text[:MAX_ERROR]))
+
+
+def error_phrases(text: str) -> Iterator[tuple[str, re.Match[str]]]:
+    """Each code, and each of Google's wordings, in a text of any length."""
+    yield from (("code", found) for found in _CODES.finditer(text))
+    yield from (("wording", found) for found in _WORDINGS.finditer(text))
 
 
 def _quota(text: str) -> str:

@@ -18,6 +18,7 @@ TAXONOMY = {
         "[insufficientCapacity]",
         "Region does not currently have sufficient capacity for the requested resources.",
         NO_ROOM,
+        f"{NO_ROOM} The minimum CPU platform must be available there.",
         'There is no more capacity in the zone "us-east1-d"; you can try in another zone.',
         "VM_MIN_COUNT_NOT_REACHED,ZONE_RESOURCE_POOL_EXHAUSTED",
         f"GCP Capacity Exhausted: {NO_ROOM} Consider a reservation.",
@@ -39,6 +40,7 @@ TAXONOMY = {
         "Network interface must specify a subnet if the network resource is in custom subnet mode.",
         "The selected machine type requires the gVNIC interface.",
         "Invalid value for field 'resource.machineType'",
+        "The selected machine type (c2-standard-4) has a required CPU platform of cascadelake.",
         "The resource 'projects/p/global/images/reservation-image' was not found",
     ],
     "transient": [
@@ -86,6 +88,7 @@ TAXONOMY = {
     "unknown": [
         "CONDITION_NOT_MET",
         "VM_MIN_COUNT_NOT_REACHED",
+        "Requested minimum count of 2 VMs could not be created.",
         "SOMETHING_NEW: it broke",
         "",
         "GCP Capacity Exhausted:",
