@@ -50,6 +50,11 @@ LOGS = f"""2026-07-01 10:00:00,123 ERROR: Marking nodes hpc-a-[0-1] as DOWN, rea
 {json.dumps(FAILED)}
 """
 OTHER_INPUTS = [
+    f"tries:\n  - said: {STOCKOUT}\n    at: 2026-03-22 10:00 UTC\n  - said: QUOTA_EXCEEDED\n",
+    f"""2026-07-01 10:00:00,000 1 2 resume.py ERROR: insert requests failed: {{'QUOTA_EXCEEDED': ['old-0']}}
+2026-07-01 10:00:01,000 INFO: [own choice] No VM for old-[1-2]: {STOCKOUT}
+2026-07-01 10:00:02,000 INFO: [us-west1-b] Made old-[1,2...
+""",
     "---\n" + yaml.safe_dump(FAILED).replace("hpc-", "old-"),
     f"NodeName=old-1 CPUTot=2\n   Reason={STOCKOUT} [slurm@2026-03-22T10:00:00]\n",
     f"""Jul  1 10:00:00 ctl slurmctld[1]: update_node: node old-0 reason set to: Force clear booting state

@@ -15,7 +15,8 @@ from capacity_circuit.tracks import BURST
 CONTROLLER_LOG = "slurmctld.log"
 NO_CAUSE = "Force clear booting state: a stockout or a quota, and resume.log says which"
 _LONGEST_BURST, _MOST_LINES, _MOST_REMEMBERED = 120, 20_000, 200_000
-_OWN_CHOICE = "[own choice] "  # The hook's mark. An alternative's lines are not the nodeset's.
+# How a reason starts if slurm-gcp has put nothing in front of Google's error, or ParallelCluster has EC2's code.
+_BARE_ERROR = re.compile(r"\(Code:|<HttpError \d|The resource '?projects/")
 
 _TIMEOUT = re.compile(r"node (\S+) not resumed by ResumeTimeout\((\d{1,9})")
 _RESPONDING = re.compile(r"Node ([\w.-]+) now responding")
@@ -26,7 +27,8 @@ _ENDED_JOB = re.compile(
 _COMMENT = re.compile(r"_?update_job: setting admin_comment to (.*) for JobId=(\S+)", re.DOTALL)
 _STARTED = re.compile(r"(?:sched\S* )+(?:Allocate|Started) JobId=(\S+) ")
 _TELLING = re.compile(
-    r"\[own choice|Marking|Resetting|created \d|\d+ instances f|errors from|bulkInsert API|update_node: node \S+ reason"
+    r"\[own choice|\[[^]]+\] (No VM for|Made) |insert requests f|failed to add "
+    r"|Marking|Resetting|created \d|\d+ instances f|errors from|bulkInsert API|update_node: node \S+ reason"
     r"|node \S+ not res|Node \S+ now r|(POWER: )?power_save|requeue job|Killing|_?update_job: setting admin|sched"
 )
 
@@ -49,7 +51,7 @@ class LaunchLog:
     def read(self, line: Line) -> Iterator[Event | Tally]:
         """Raises ValueError for a line with a bad hostlist."""
         if is_telling(line.message):
-            events = _events(line)
+            events = events_of(line)
             if self._burst and self._ends_burst(line.time):
                 yield from self.finish()
             self._burst.append((line, events))
@@ -68,6 +70,8 @@ class LaunchLog:
         if len(self._failed_at) + len(self._woken_at) + len(self._requeued) > _MOST_REMEMBERED:
             self._failed_at, self._woken_at, self._requeued = {}, {}, {}
         told = [*(event for _, events in burst for event in events), *_from_comments(lines)]
+        alternatives = list(filter(toolkit_log.is_alternatives, told))
+        told = [one for one in told if not toolkit_log.is_alternatives(one)]
         failures = [
             self._with_cause(event)
             for event in _merged([one for one in told if one.diagnosis is not SUCCESS])
@@ -76,7 +80,7 @@ class LaunchLog:
         others = [event for line in lines for event in self._of_registration(line)]
         timed_out = [node for event in others if event.diagnosis is not SUCCESS for node in event.nodes]
         yield from sorted(
-            [*failures, *(one for one in told if one.diagnosis is SUCCESS), *others],
+            [*failures, *(one for one in told if one.diagnosis is SUCCESS), *alternatives, *others],
             key=lambda one: one.time or 0,
         )
         never_launched = {node for event in failures if not event.preempted for node in event.nodes}.union(
@@ -128,10 +132,10 @@ def _names(text: str) -> frozenset[str]:
         return frozenset()
 
 
-def _events(line: Line) -> list[Event]:
+def events_of(line: Line) -> list[Event]:
     """What a line says on its own."""
-    message = line.message.removeprefix(_OWN_CHOICE)
-    if event := toolkit_log.resume_event(line.time, message):
+    message = line.message.removeprefix("[own choice] ")
+    if event := toolkit_log.hook_event(*line) or toolkit_log.resume_event(line.time, message):
         return [event]
     if not (found := REASON_SET.match(message)):
         return toolkit_log.partial_events(line.time, message)
@@ -142,9 +146,8 @@ def _events(line: Line) -> list[Event]:
         return [
             Event(line.time, Diagnosis(Cause.IGNORED, reason[:100]), CONTROLLER_LOG, (node,), preempted=True)
         ]
-    # The Toolkit's forerunner put nothing in front of Google's error, and ParallelCluster has EC2's code.
     of_launch = (
-        toolkit_log.LAUNCH_ERROR.match(reason) or reason.startswith("(Code:") or in_googles_words(reason)
+        toolkit_log.LAUNCH_ERROR.match(reason) or _BARE_ERROR.match(reason) or in_googles_words(reason)
     )
     return [failure_event(line.time, reason, CONTROLLER_LOG, frozenset([node]))] if of_launch else []
 
@@ -153,13 +156,9 @@ def _from_comments(lines: list[Line]) -> Iterator[Event]:
     """Toolkit v1.100.0 tells only the job why its node failed."""
     ended = {found[2]: (line.time, found[3]) for line in lines if (found := _ENDED_JOB.match(line.message))}
     for line in lines:
-        if (
-            (found := _COMMENT.fullmatch(line.message.rstrip()))
-            and toolkit_log.LAUNCH_ERROR.match(found[1])
-            and found[2] in ended
-        ):
-            time, node = ended[found[2]]
-            yield failure_event(time, found[1], CONTROLLER_LOG, frozenset([node]))
+        if (found := _COMMENT.fullmatch(line.message.rstrip())) and toolkit_log.LAUNCH_ERROR.match(found[1]):
+            time, node = ended.get(found[2], (line.time, ""))
+            yield failure_event(time, found[1], CONTROLLER_LOG, frozenset([node] if node else []))
 
 
 def _merged(failures: list[Event]) -> Iterator[Event]:

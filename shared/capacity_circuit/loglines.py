@@ -14,6 +14,7 @@ _LINE = re.compile(rf"{_STAMP}\s+(.*)", re.DOTALL)
 # What a carrier puts between the time and the message. One may wrap another.
 _WRAPPING = re.compile(
     r"(?:(?:\S+ )?[\w./-]+\[\d+\]: |\S+ (?:slurm|resume)[\w.]*(?::| \d+ \S+ -) |slurmctld: "
+    r"|\d+ \d+ \w+\.py "  # Before v6, slurm-gcp gives the process, the thread and the script.
     rf"|(?:DEBUG|INFO|WARNING|ERROR|CRITICAL): |\[?{_ISO}\]? ){{0,5}}"
 )
 REASON_SET = re.compile(r"update_node: node ([\w.-]+) reason set to: (.*)", re.DOTALL)

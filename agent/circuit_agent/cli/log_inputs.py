@@ -22,6 +22,7 @@ def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[
         raise click.UsageError("--since does not apply to files, which are read whole.")
 
     def warn(text: str) -> None:
+        ctx.meta["skipped"] = True
         errors.print(plain(text), soft_wrap=True)
 
     sources = [from_file(name, warn) for name in files]
@@ -44,6 +45,6 @@ def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[
                 raise
             warn(f"Error: {problem}")
             ctx.meta["failed"] = True
-    yield from seen.guesses()
+    yield from seen.held()
     if number >= every and errors.is_terminal:
         click.echo("\x1b[K", err=True, nl=False)

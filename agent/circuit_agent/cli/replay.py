@@ -1,4 +1,4 @@
-"""`replay`: what the circuit would have made of some logs."""
+"""`replay`: the outages in some logs."""
 
 import sys
 import time
@@ -16,10 +16,12 @@ from circuit_agent.replay.timeline import Timeline
 @click.argument("files", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 @click.option("--project", help="Read this project's Cloud Logging.")
 @click.option("--since", default="30d", show_default=True, callback=options.duration, help="With --project.")
-@click.option("--json", "as_json", is_flag=True, help="Print every event and circuit as JSON.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print every event, and each nodeset's outages, as JSON."
+)
 @options.config_option
 def replay(files: tuple[str, ...], project: str | None, since: int, as_json: bool) -> None:
-    """Show what happened in some logs, and what the circuit would have done. Needs no config.
+    """Show what happened in some logs, and which nodesets would have been excluded. Needs no config.
 
     FILES are resume.log, slurmctld.log (also from the journal or syslog), log entries or Operations as
     JSON or YAML, or any text that carries a Compute Engine error, gzipped or not. A - is standard input.
@@ -38,4 +40,4 @@ def replay(files: tuple[str, ...], project: str | None, since: int, as_json: boo
         output.write_json(found, time.time(), sys.stdout.write)
     else:
         timeline = Timeline(found, time.time())
-        output.summarise(timeline, console(), whole=not click.get_current_context().meta.get("failed"))
+        output.summarise(timeline, console(), whole=not click.get_current_context().meta.get("skipped"))

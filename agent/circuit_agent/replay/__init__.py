@@ -1,1 +1,1 @@
-"""`replay`: what happened in some logs, and what the circuit would have done."""
+"""`replay`: what happened in some logs, and which nodesets would have been excluded."""

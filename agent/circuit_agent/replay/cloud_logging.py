@@ -12,7 +12,8 @@ _FILTER = (
     'timestamp>="{since}" AND ((log_id("cloudaudit.googleapis.com/activity")'
     ' AND protoPayload.serviceName="compute.googleapis.com" AND protoPayload.methodName=~"{methods}"'
     ' AND (severity>=ERROR OR operation.last=true)) OR (log_id("slurm_resume")'
-    ' AND jsonPayload.message=~"(Marking|Resetting) nodes|failed to start|errors from insert|API failures"))'
+    ' AND jsonPayload.message=~"(Marking|Resetting) nodes|failed to start|errors from insert|API failures'
+    '|No VM for|] Made |ERROR: "))'
 )
 
 

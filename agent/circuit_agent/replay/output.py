@@ -1,6 +1,7 @@
 """What `replay` prints."""
 
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii
@@ -11,6 +12,7 @@ from capacity_circuit.classify import Diagnosis, classify
 from capacity_circuit.decision import State
 from capacity_circuit.events import Event
 from capacity_circuit.history import Record, Tally, What
+from capacity_circuit.launch_log import NO_CAUSE
 from capacity_circuit.model import Cause
 from capacity_circuit.policy import decide
 from capacity_circuit.text import count, iso, moment, plain, span, when
@@ -20,12 +22,13 @@ from circuit_agent.replay.outages import ReplayedNodeset
 from circuit_agent.replay.timeline import Timeline
 
 SHOWN = 10
+_AT_THE_END = {State.CLOSED: "available", State.OPEN: "excluded", State.HALF_OPEN: "recovering"}
 
 
 def event_json(event: Event) -> str:
-    time = "null" if event.time is None else f'"{iso(event.time)}"'
+    at = "null" if event.time is None else f'"{iso(event.time)}"'
     nodes = ", ".join(map(encode_basestring_ascii, event.nodes))
-    return f'{{"time": {time}, "nodes": [{nodes}], {_alike(event.diagnosis, event.zone, event.source)}'
+    return f'{{"time": {at}, "nodes": [{nodes}], {_alike(event.diagnosis, event.zone, event.source)}'
 
 
 @lru_cache(maxsize=1024)
@@ -101,9 +104,7 @@ def summarise(timeline: Timeline, console: Console, *, whole: bool) -> None:
     nodesets = sorted(
         (nodeset for nodeset in timeline.nodesets if nodeset.outages), key=lambda nodeset: -nodeset.seconds
     )
-    console.print(
-        _verdict(nodesets) if nodesets or whole else "What could be read shows no outage, but see the error."
-    )
+    console.print(_verdict(nodesets) if nodesets else _no_outage(timeline, whole=whole))
     if nodesets:
         headings = ("NODESET", "OUTAGES", "UNAVAILABLE FOR", "FAILED LAUNCHES", "AT THE END")
         console.print(
@@ -115,11 +116,19 @@ def summarise(timeline: Timeline, console: Console, *, whole: bool) -> None:
         console.print(f"\n{plain(line)}")
 
 
+def _no_outage(timeline: Timeline, *, whole: bool) -> str:
+    if unknown := timeline.causes["unknown"]:
+        return (
+            f"{count(unknown, 'error')} could not be classified, so an outage cannot be ruled out. See below."
+        )
+    if not whole:
+        return "What could be read shows no outage, but some of the input could not be read."
+    return "No nodeset would have been excluded."
+
+
 def _verdict(nodesets: list[ReplayedNodeset]) -> str:
-    if not nodesets:
-        return "No circuit would have opened."
     outages, launches = sum(one.outages for one in nodesets), sum(one.launches for one in nodesets)
-    said = f"The circuit would have opened {count(outages, 'time')}, on {count(len(nodesets), 'nodeset')}."
+    said = f"{count(len(nodesets), 'nodeset')} would have been excluded, in {count(outages, 'outage')}."
     if launches > outages:
         said += f" Of the {launches:,} failed launches in those outages, {launches - outages:,} came after the first:"
         said += " an exclusion would have kept jobs from them."
@@ -129,7 +138,13 @@ def _verdict(nodesets: list[ReplayedNodeset]) -> str:
 def _nodeset_cells(nodeset: ReplayedNodeset, end: float) -> list[str]:
     decision = decide(nodeset.circuit, end)
     state = State.OPEN if decision.next_probe else decision.state
-    return [nodeset.name, f"{nodeset.outages:,}", span(nodeset.seconds), f"{nodeset.launches:,}", state.value]
+    return [
+        nodeset.name,
+        f"{nodeset.outages:,}",
+        span(nodeset.seconds),
+        f"{nodeset.launches:,}",
+        _AT_THE_END[state],
+    ]
 
 
 def _outage_cells(outage: Record) -> list[str]:
@@ -151,6 +166,8 @@ def _costs(timeline: Timeline) -> Iterator[str]:
             f"Estimated: probes would have cost {timeline.probe_seconds / 3600:.1f} VM-hours at most, since only the"
             " last of an outage makes a VM. What alternatives would have cost depends on which you list."
         )
+    if tried := timeline.alternatives.total():
+        yield f"Counted: alternatives were tried {count(tried, 'time')}, and made VMs in {timeline.alternatives[True]:,}."
     for (name, what), number in sorted(timeline.tallies.items()):
         if what is What.PREEMPTED:
             yield f"Counted: {count(number, 'spot preemption')} in {name}."
@@ -159,6 +176,16 @@ def _costs(timeline: Timeline) -> Iterator[str]:
 def _advice(timeline: Timeline) -> Iterator[str]:
     if timeline.undated:
         yield "Some events have no time, and are taken to be the latest."
+    if time.localtime(timeline.last).tm_gmtoff:
+        yield (
+            f"Any time that names no time zone was read as {time.localtime(timeline.last).tm_zone}."
+            " If the controller keeps another, set TZ to it, as in TZ=UTC."
+        )
+    if guesses := sum(dict(timeline.messages(one)).get(NO_CAUSE, 0) for one in (Cause.STOCKOUT, Cause.QUOTA)):
+        yield (
+            f"For {count(guesses, 'failed launch', 'failed launches')}, slurmctld.log does not say whether capacity"
+            " or quota ran out, and the cause shown is a guess. To know, add resume.log."
+        )
     zones = {zone for text, _ in timeline.messages(Cause.STOCKOUT) for zone in classify(text).zones_available}
     if zones:
         yield f"Google named these zones as having capacity: {', '.join(sorted(zones))}."

@@ -12,12 +12,13 @@ from click import unstyle
 from pydantic_core import from_json
 
 from capacity_circuit.classify import IGNORED, MAX_ERROR, names_an_error
-from capacity_circuit.entries import MAX_ENTRY, entry_text, read_event
+from capacity_circuit.entries import MAX_ENTRY, UnknownShapeError, entry_text, read_event
 from capacity_circuit.events import Event
 from capacity_circuit.history import Tally
-from capacity_circuit.launch_log import LaunchLog, is_telling
-from capacity_circuit.loglines import Line, parse_line
+from capacity_circuit.launch_log import LaunchLog, events_of, is_telling
+from capacity_circuit.loglines import Line, parse_line, unwrapped
 from capacity_circuit.model import Cause
+from circuit_agent.replay import prose
 from circuit_agent.replay.pasted import Passage
 
 MAX_UNRECOGNISED, MAX_UNRECOGNISED_LINES = 5_000_000, 100_000  # Before the first thing that is.
@@ -39,7 +40,7 @@ class Reader:
         self._text, self._at, self._ended, self._read = "", 0, False, 0
         self._line, self._counted = 1, 0  # The number of the line at that place in the text.
         self._now, self._log, self._in_log, self._pasted = time.time(), LaunchLog(), False, False
-        self._open_line: tuple[int, Line] | None = None  # A message may run on.
+        self._open_line: tuple[int, str, Line] | None = None  # With its number and prefix. It may run on.
         self._passage: Passage | None = None
         self._strays: list[int] = []  # Passages that said nothing, which are no fault among pasted text.
 
@@ -92,7 +93,7 @@ class Reader:
         with self._blaming(number):
             if self._text[start] == "{" and not runs_on:
                 yield from self._close()
-                yield from self._of_document(self._document(start), number)
+                yield from self._of_json(start, number)
             else:
                 # As it is when copied from a web page, or piped from grep with its colours.
                 text = (
@@ -107,16 +108,18 @@ class Reader:
     def _of_text(self, text: str, number: int, *, after_gap: bool) -> Iterator[Found]:
         self._note_error(text, number)
         in_yaml = self._passage and self._passage.is_yaml and text[:1].isspace()
+        if self._in_log and (prose.TOOL_ERROR.match(text) or (after_gap and names_an_error(text))):
+            self._in_log = False  # Someone has pasted an error below a log's lines.
         if line := None if in_yaml else parse_line(text.lstrip(), self._now):
             yield from self._close()
-            self._in_log, self._open_line = True, (number, line)
+            self._in_log, self._open_line = True, (number, text.removesuffix(line.message), line)
             self.recognised += 1
         elif self._in_log:  # A traceback, or the rest of a long reason.
             if _A_LOGS_LINE.search(text):
                 raise ValueError(_NOT_UNDERSTOOD)
-            if self._open_line and len((open_line := self._open_line[1]).message) < MAX_ERROR:
+            if self._open_line and len((open_line := self._open_line[2]).message) < MAX_ERROR:
                 self._open_line = (
-                    self._open_line[0],
+                    *self._open_line[:2],
                     open_line._replace(message=f"{open_line.message}\n{text}"),
                 )
         elif (
@@ -138,7 +141,7 @@ class Reader:
         open_line, passage, self._open_line, self._passage = self._open_line, self._passage, None, None
         if open_line:
             with self._blaming(open_line[0]):
-                yield from self._log.read(open_line[1])
+                yield from _of_line(*open_line[1:], self._log)
         if passage:
             with self._blaming(passage.number):
                 yield from self._of_passage(passage)
@@ -149,14 +152,14 @@ class Reader:
             documents = document if isinstance(document, list) else [document]
             found = [each for one in documents for each in self._of_document(one, passage.number)]
         except ValueError:
-            if (event := passage.event()) is None:
+            if not (events := prose.errors_in("\n".join(passage.lines))):
                 if len(self._strays) < MAX_BAD:
                     self._strays.append(passage.number)
                 return []
             if _A_LOGS_LINE.search(passage.lines[0]):
                 # Its time is spelled in a way that we do not read.
                 raise ValueError(_NOT_UNDERSTOOD) from None
-            found, self.recognised = [event], self.recognised + 1
+            found, self.recognised = [*events], self.recognised + 1
         self._pasted = True
         return found
 
@@ -175,6 +178,15 @@ class Reader:
                 return
             self._at = end
             yield event
+
+    def _of_json(self, start: int, number: int) -> list[Found]:
+        try:
+            return self._of_document(self._document(start), number)
+        except UnknownShapeError:
+            if not (events := prose.errors_in(self._text[start : self._at])):
+                raise
+        self.recognised += 1
+        return [*events]
 
     def _document(self, start: int) -> object:
         try:
@@ -243,7 +255,16 @@ class Reader:
 
 def from_entry(document: object, log: LaunchLog) -> list[Found]:
     """An entry that carries a log's line is read with that log's other lines. Raises ValueError."""
-    time, message = entry_text(document) or (None, "")
-    if time is not None and is_telling(message):
-        return list(log.read(Line(time, message)))
-    return [Event(time, IGNORED, "log") if time is not None else read_event(document)]
+    time, text = entry_text(document) or (None, "")
+    if time is None:
+        return [read_event(document)]
+    message = unwrapped(text)
+    found = _of_line(text.removesuffix(message), Line(time, message), log)
+    return found if found or is_telling(message) else [Event(time, IGNORED, "log")]
+
+
+def _of_line(prefix: str, line: Line, log: LaunchLog) -> list[Found]:
+    # An error that starts in a known way can go on in one that we cannot read.
+    if is_telling(line.message) and (not prose.ERROR_LEVEL.search(prefix) or events_of(line)):
+        return list(log.read(line))
+    return [*prose.of_line(prefix, line)]

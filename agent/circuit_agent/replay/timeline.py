@@ -11,8 +11,10 @@ from capacity_circuit.history import Record, Tally, What
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.launch_log import CONTROLLER_LOG, NO_CAUSE
 from capacity_circuit.model import Cause
+from capacity_circuit.toolkit_log import is_alternatives
 from capacity_circuit.tracks import BURST
-from circuit_agent.replay.outages import ReplayedNodeset, Sighting
+from circuit_agent.replay.outages import ReplayedNodeset
+from circuit_agent.replay.prose import MAYBE_A_LAUNCH
 
 PROBE_LIFE = 180  # Seconds, estimated, of a probe's VM that no job takes.
 _UNDATED = 1e11
@@ -20,6 +22,13 @@ _UNDATED = 1e11
 _DROP_GUESSES = """DELETE FROM rows AS guess WHERE text = ?1 AND EXISTS (
     SELECT 1 FROM rows WHERE subject = guess.subject AND time BETWEEN guess.time - ?2 AND guess.time + ?2
     AND text != ?1 AND cause != 'success')"""
+# The script and Slurm log an alternative's VM like any other, but it does not show that the own choice is back.
+_DROP_ALTERNATIVES_VMS = """DELETE FROM rows WHERE cause = 'success' AND EXISTS (
+    SELECT 1 FROM alternatives_vms AS vm WHERE vm.node = rows.node
+    AND rows.time - vm.time BETWEEN -?1 AND (CASE WHEN registration THEN ?2 ELSE ?1 END))"""
+_LONGEST_BOOT = 600
+_IN_ORDER = """SELECT subject, time, cause, zone, text, registration FROM rows
+    WHERE cause != 'transient' AND subject != '' ORDER BY 1, 2, cause != 'success'"""
 _OUTAGE = ("time", "key", "what", "end", "count", "cause", "zone", "text")  # As a Record starts.
 
 
@@ -27,11 +36,15 @@ class Timeline:
     def __init__(self, events: Iterable[Event | Tally], now: float) -> None:
         self.causes: Counter[str] = Counter()
         self.tallies: Counter[tuple[str, What]] = Counter()
+        self.alternatives: Counter[bool] = Counter()  # Their launches, by whether they made VMs.
         self.has_jobs = False  # Only slurmctld's log tells of them.
         self._db = db = sqlite3.connect("")  # A file that removes itself.
-        db.execute("CREATE TABLE rows (subject, time, cause, zone, text, registration)")
+        db.execute("CREATE TABLE rows (subject, time, cause, zone, text, registration, node)")
+        db.execute("CREATE TABLE alternatives_vms (node, time, UNIQUE (node, time))")
         db.execute("CREATE TABLE outages (time, key, what, until, count, cause, zone, text)")
-        db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?)", self._rows(events))
+        db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", self._rows(events))
+        if self.alternatives[True]:
+            db.execute(_DROP_ALTERNATIVES_VMS, (BURST, _LONGEST_BOOT))
         if self.has_jobs:
             db.execute("CREATE INDEX by_time ON rows (subject, time)")
             db.execute(_DROP_GUESSES, (NO_CAUSE, BURST / 2))
@@ -44,13 +57,14 @@ class Timeline:
 
         self.nodesets: list[ReplayedNodeset] = []
         # Within a second a success sorts first: in a tie the failure wins.
-        rows = db.execute("SELECT * FROM rows WHERE cause != 'transient' ORDER BY 1, 2, cause != 'success'")
+        rows = db.execute(_IN_ORDER)
         for subject, its_rows in groupby(rows, itemgetter(0)):
             self.nodesets.append(nodeset := ReplayedNodeset(subject))
             outages = map(attrgetter(*_OUTAGE), nodeset.follow(its_rows, self.last))
             db.executemany("INSERT INTO outages VALUES (?, ?, ?, ?, ?, ?, ?, ?)", outages)
 
-    def _rows(self, events: Iterable[Event | Tally]) -> Iterator[Sighting]:
+    def _rows(self, events: Iterable[Event | Tally]) -> Iterator[tuple[object, ...]]:
+        """A row with no subject counts against no nodeset."""
         for event in events:
             if isinstance(event, Tally):
                 self.tallies[event.circuit, event.what] += event.number
@@ -62,7 +76,19 @@ class Timeline:
             self.causes[cause] += 1
             if cause != "ignored":
                 time = _UNDATED if event.time is None else event.time // 1
-                yield event.subject, time, cause, event.zone, event.diagnosis.text, event.registration
+                subject, node = event.subject, event.nodes[0] if event.nodes else ""
+                if is_alternatives(event):
+                    subject = node = ""
+                    self._note_alternative(event, time)
+                elif event.source == MAYBE_A_LAUNCH:
+                    subject = ""
+                yield subject, time, cause, event.zone, event.diagnosis.text, event.registration, node
+
+    def _note_alternative(self, event: Event, time: float) -> None:
+        made = event.diagnosis.cause is Cause.SUCCESS
+        self.alternatives[made] += 1
+        vms = [(node, time) for node in event.nodes if made]
+        self._db.executemany("INSERT OR IGNORE INTO alternatives_vms VALUES (?, ?)", vms)
 
     def outages(self, most: int = -1) -> list[Record]:
         """The longest first."""

@@ -69,11 +69,11 @@ def test_every_layout_gives_the_same_circuits(replay, content):
 def test_one_bad_file_of_several_is_an_error_and_the_rest_are_still_read(replay):
     result = replay("[]", EXAMPLE)
     assert (result.exit_code, "nothing recognisable" in result.stderr) == (1, True)
-    assert "would have opened 3 times" in result.stdout
+    assert "excluded, in 3 outages" in result.stdout
 
 
 def test_standard_input():
-    assert "would have opened 1 time" in cli("replay", "-", input=gzip.compress(LINES.encode())).stdout
+    assert "excluded, in 1 outage" in cli("replay", "-", input=gzip.compress(LINES.encode())).stdout
 
 
 def test_both_logs_and_both_generations(replay):
@@ -100,7 +100,7 @@ def test_a_log_that_was_pasted_or_coloured_reads_the_same_and_another_date_spell
 
 def test_the_summary_says_what_would_have_been_spared_and_what_to_do():
     said = " ".join(cli("replay", EXAMPLE).stdout.split())
-    assert "would have opened 3 times, on 2 nodesets" in said
+    assert "2 nodesets would have been excluded, in 3 outages" in said
     assert "capacity: us-central1-f" in said
     assert "A quota to raise: NVIDIA_L4_GPUS" in said
 

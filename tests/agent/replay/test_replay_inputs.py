@@ -221,7 +221,7 @@ def test_an_entrys_status_code_is_a_last_resort(code, cause):
 )
 def test_silence_about_a_known_error_is_an_error(line):
     result = cli("replay", "-", input=f"[{WHEN}] all is well\n{line}\n")
-    assert (result.exit_code, "No circuit would have opened" in result.stdout) == (1, False)
+    assert (result.exit_code, "No nodeset would" in result.stdout) == (1, False)
     assert "standard input:2: this names an error of Google's" in result.stderr
 
 
