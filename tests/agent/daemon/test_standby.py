@@ -14,7 +14,9 @@ def on_host(name):
 
 
 def test_only_the_agent_of_the_controller_that_is_in_control_runs_and_it_has_the_others_state(slurm, stack):
-    cluster = slurm(extra=BACKUP, hosts=["backup"], sync_every=None)
+    cluster = slurm(extra=BACKUP, sync_every=None)
+    with (cluster.dir / "hosts").open("a") as hosts:
+        hosts.write("127.0.0.2 backup\n")
     primary_pid = (cluster.dir / "run/slurmctld.pid").read_text()
     (cluster.dir / "run/slurmctld.pid").unlink()
     cluster.run(*on_host("backup"), "slurmctld")

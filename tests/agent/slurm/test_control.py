@@ -40,9 +40,9 @@ def test_open_why_and_close(slurm, agent, request, where):
     assert "alice took it out" in said
     assert "drill \\x1b[2J<b>$(x)</b>\\nnext" in said
     assert f"scontrol update jobid={job} partition=main" in said
-    assert all("alice opened it" in user("why", subject) for subject in ("a", "hpc-a-3"))
+    assert all("alice took it out" in user("why", subject) for subject in ("a", "hpc-a-3"))
     assert "Nothing is excluded in b" in user("why", "b")
-    assert "alice opened it" in cluster.run("scontrol", "show", "reservations", user=NOBODY)
+    assert "alice took it out" in cluster.run("scontrol", "show", "reservations", user=NOBODY)
     assert "override" in product.ok("status", user=NOBODY)
     assert product.run("close", "a", user=NOBODY).returncode == 1
     a_pass(product)
@@ -84,12 +84,12 @@ def test_why_gives_the_cause_the_outlook_and_what_to_do(slurm, compute, agent):
         for part in (
             "because of a quota",
             "Quota 'NVIDIA_A100_GPUS' exceeded",
-            "Waiting helps only",
+            "There is room again only",
             "to raise is NVIDIA_A100_GPUS",
         ):
             assert part in said
     # Only the agent knows the time, since the reservation is not rewritten for it. A probe may be running now.
-    until(lambda: "next probe is at" in product.ok("why", job), "the next probe's time", every=1)
+    until(lambda: "is tried again from" in product.ok("why", job), "the next probe's time", every=1)
     assert "No shortage holds it back" in user("why", "hpc-b-0")
     held = cluster.submit("--hold", "--array=1-9:2", "-p", "only-a")
     assert user("why", f"{held}_3").endswith(

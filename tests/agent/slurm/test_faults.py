@@ -125,7 +125,7 @@ def test_our_reservation_deleted_or_edited_by_hand(slurm, agent):
     cluster = slurm()
     product = agent(cluster)
     drilled(product, cluster)
-    sound = r"(?s)Duration=36[45]-.*Nodes=hpc-a-\[0-7\] .*PURGE_COMP=00:0[5-7]:.*Users=root .*opened it"
+    sound = r"(?s)Duration=36[45]-.*Nodes=hpc-a-\[0-7\] .*PURGE_COMP=00:0[5-7]:.*Users=root .*took it out"
     edits = [
         "nodes=hpc-b-0",
         "flags-=purge_comp",
