@@ -15,7 +15,7 @@ from lab.sandbox import Sandbox
 from lab.toolkit.controller import Toolkit
 from lab.wait import until
 
-_TOOLS = ("scontrol", "sinfo", "squeue", "sbatch", "srun", "salloc", "scancel", "sdiag")
+_TOOLS = ("scontrol", "sinfo", "squeue", "sbatch", "srun", "salloc", "scancel", "sdiag", "sacct")
 
 
 class Cluster:

@@ -11,7 +11,7 @@ from circuit_agent.base.commands import CommandFailed
 from circuit_agent.daemon.circuits import Circuits
 from circuit_agent.slurm import actions, drain_watch, exclusions, snapshot
 from circuit_agent.slurm.failover import bounces, plan, zones
-from circuit_agent.slurm.launches import choose, needs
+from circuit_agent.slurm.launches import choose, picture, reconciler
 from circuit_agent.slurm.ledger import Ledger
 from lab.layout import WITH_FALLBACK
 from lab.sim.comparison import losses
@@ -88,9 +88,12 @@ BUGS = {
     "moves a job that will come straight back": (9, bounces, "keeps_delay", lambda *_: False),
     "probes rarely": (9, policy, "_probe_wait", lambda *_: 600),
     "ignores max_nodes": (10, choose.Menu, "room", lambda *_: 1000),
-    "ignores after": (10, needs.Picture, "denied_since", lambda *_: 0),
+    "ignores after": (10, picture.Picture, "denied_since", lambda *_: 0),
     "lets a probe cost more": (10, OfferingKey, "dearer", False),
-    "sets no zone aside": (10, plan, "set_aside", lambda _: zones.SetAside()),
+    "sets no zone aside": (10, plan, "set_aside", lambda *_: zones.SetAside()),
+    "does not renew a waiter's timer": (11, reconciler, "_needs_renewal", lambda *_: False),
+    "lets a job that cannot be requeued fail": (11, choose, "_waiting_helps", lambda *_: False),
+    "ignores an owner's word": (10, picture, "objection", lambda *_: ""),
     "forgets that a name may still be in use": (
         10,
         Ledger,

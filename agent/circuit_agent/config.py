@@ -35,6 +35,11 @@ Duration = Annotated[
     BeforeValidator(lambda value: parse_duration(value, 0) if isinstance(value, str) else value),
     Field(ge=0),
 ]
+Words = Annotated[
+    tuple[Text, ...],
+    BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value),
+    Field(max_length=100),
+]
 
 
 class Section(BaseModel):
@@ -60,6 +65,9 @@ class AlternativeConfig(Section):
     reservation: Annotated[Text | None, BeforeValidator(lambda value: "" if value is False else value)] = None
     after: Duration = 0
     max_nodes: PositiveInt | None = None
+    features: Words = ()
+    accounts: Words = ()
+    qos: Words = ()
 
     @model_validator(mode="after")
     def _differs(self) -> Self:

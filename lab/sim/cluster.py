@@ -94,12 +94,12 @@ class Cluster:
 
     def _submit(self, arrival: Arrival) -> None:
         job, now = str(len(self._arrived) + 1), self.clock() // 1
-        needs = Needs(reservations=arrival.reservation)
+        needs = Needs(reservations=arrival.reservation, wish=arrival.wish)
         self.slurm.jobs[job] = Job(
             job, "PENDING", arrival.partition, arrival.size, 0, now, now, reason="None", needs=needs
-        )
+        )._replace(batch=arrival.sort != "srun", requeues=arrival.sort == "batch")
+        self.referee.submitted(self.slurm.jobs[job])
         self.slurm.run_times[job], self._arrived[job] = arrival.runs_for // 1, self.fate.now
-        self.referee.arrived[job] = self.fate.now
         self.slurm.say("_slurm_rpc_submit_batch_job")
 
     def _started(self, job: Job) -> None:

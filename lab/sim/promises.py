@@ -7,11 +7,11 @@ from capacity_circuit.classify import is_shortage
 from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Nodeset
 from circuit_agent.config import Config
-from circuit_agent.slurm.snapshot import Job, union
+from circuit_agent.slurm.snapshot import Job, Wish, union
 from lab.sim.compute import QUOTA, Compute, Launch
 from lab.sim.fate import Broken
 from lab.sim.scenario import PLENTY, ClusterScenario
-from lab.sim.slurm import REQUEUE_DELAY, SimulatedSlurm
+from lab.sim.slurm import REQUEUE_DELAY, RESUME_TIMEOUT, SimulatedSlurm
 from lab.sim.toolkit import JOB_DELAY
 
 AGENT, ADMIN = "agent", "admin"
@@ -26,7 +26,7 @@ class Referee:
     ) -> None:
         self.scenario, self.config, self.slurm, self.compute = scenario, config, slurm, compute
         self.fate = compute.fate
-        self.bounces = 0
+        self.bounces, self.acting = 0, False  # Whether there is an agent.
         self.drains: dict[str, str] = {}  # What administrators have asked for, and nobody else has undone.
         self.unseen: set[str] = set()  # Drained since the agent's last read.
         self._owed: dict[
@@ -50,6 +50,9 @@ class Referee:
         self.stepped_aside: set[str] = set()  # Nodes that were last launched with no agent to obey.
         self.answer_lost: dict[str, float] = {}
         self.arrived: dict[str, float] = {}  # By job.
+        self._as_submitted: dict[str, Job] = {}
+        self._interrupted = -inf
+        self._wrongly_answered: dict[str, float] = {}  # By node.
         self._own_first_failed = inf
         compute.on_request.append(self._requested)
         slurm.on_kill, slurm.on_undrain = self._killed, self._undrained
@@ -58,8 +61,11 @@ class Referee:
     def broken(self, promise: int, what: str) -> Broken:
         return self.fate.broken(promise, f"{self.scenario.name}: {what}")
 
+    def submitted(self, job: Job) -> None:
+        self.arrived[job.id], self._as_submitted[job.id] = self.fate.now, job
+
     def configured(self, config: Config) -> None:
-        self.config = config
+        self.config, self.acting = config, True
 
     def _requested(self, launch: Launch) -> None:
         """Promise 10."""
@@ -78,6 +84,12 @@ class Referee:
         denied = max(self._own_first_failed, min(self.arrived.get(job, inf) for job in launch.jobs))
         if listed[0].after and self.fate.now < denied + listed[0].after - 2:
             raise self.broken(10, f"{launch.nodes[0]} was launched on an alternative too soon")
+        for job in (self.slurm.jobs[one] for one in launch.jobs if one):
+            if (
+                job.needs.wish < (Wish.ANY if launch.dearer else Wish.ZONES)
+                and job.started < self.slurm.clock() - 10
+            ):
+                raise self.broken(10, f"{launch.nodes[0]} was launched in a way that job {job.id} refuses")
         if launch.dearer and "" in launch.jobs:
             raise self.broken(10, f"{launch.nodes[0]} was launched at a higher price for no job")
         asked = [node for one in self.compute.under_way if one.dearer for node in one.nodes]
@@ -90,6 +102,20 @@ class Referee:
         in_a = nodes <= self.config.nodesets["a"].names and nodes.isdisjoint(self.stepped_aside)
         if self.scenario.alternatives and in_a and len({self.compute.vms[node].zone for node in nodes}) > 1:
             raise self.broken(10, f"job {job.id} has VMs in two zones")
+        if job.requeues and not self._as_submitted[job.id].requeues and not self._was_interrupted(30):
+            raise self.broken(11, f"job {job.id} was left so that it could run twice")
+
+    def _was_interrupted(self, within: float) -> bool:
+        return self.fate.now - self._interrupted < within
+
+    def _ended(self, job: Job, node: str) -> None:
+        """Promise 11. A VM that never registers, or an answer that makes no sense, is not a lack of capacity."""
+        nodes, now = expand(job.nodes), self.fate.now
+        wrong = any(now - self._wrongly_answered.get(one, -inf) < RESUME_TIMEOUT for one in nodes)
+        unobeyed = self._was_interrupted(60) or not nodes.isdisjoint(self.stepped_aside)
+        drained = not nodes.isdisjoint(self.drains)
+        if not (wrong or unobeyed or drained or node in self.compute.vms or self.scenario.clock_step):
+            raise self.broken(11, f"job {job.id} was ended by the failure of {node}")
 
     def delivered(self, argv: Sequence[str]) -> None:
         """The agent may set a node DOWN only to pass on a failure that was held back from it."""
@@ -101,6 +127,8 @@ class Referee:
         name = launch.nodeset.name
         if launch.error and name == "a":
             self._own_first_failed = min(self._own_first_failed, self.fate.now)
+        if launch.error and not is_shortage(launch.error):
+            self._wrongly_answered |= dict.fromkeys(launch.nodes, self.fate.now)
         self._shut.pop(name, None)
         if launch.cluster is self.scenario and QUOTA in launch.error:
             self._shut.clear()  # Its nodesets share that.
@@ -117,6 +145,8 @@ class Referee:
         if by in (AGENT, ADMIN):
             return
         self.bounces += 1
+        if not job.requeues and self.acting:
+            self._ended(job, node)
         name, now = node.split("-")[1], self.fate.now
         for its in {one.split("-")[1] for one in expand(job.nodes) if job.size > 1}:
             self._refused_size[its] = min(job.size, self._refused_size.get(its, job.size))
@@ -162,6 +192,7 @@ class Referee:
 
     def interrupted(self) -> None:
         """The agent is dead, or Slurm has refused it something."""
+        self._interrupted = self.fate.now
         self._shut.clear()
 
     def command(self, argv: Sequence[str]) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from circuit_agent.slurm.snapshot import Wish
+
 KINDS = (
     "shared partitions",
     "exclusive partitions",
@@ -35,6 +37,8 @@ class Arrival(NamedTuple):
     size: int
     runs_for: float
     reservation: str
+    sort: str = "batch"  # Or no-requeue, or srun.
+    wish: Wish = Wish.ANY
 
 
 class Drain(NamedTuple):
@@ -163,13 +167,19 @@ def _with_hook(cluster: ClusterScenario, draw: random.Random) -> ClusterScenario
     if not cluster.alternatives and draw.random() < 0.5:
         return cluster
     burst = [draw.choice(cluster.arrivals)._replace(size=1)] * draw.choice([0, 0, NODES + 1])
+    owners = random.Random(str(cluster.arrivals))
     return replace(
         cluster,
         hooked=True,
-        arrivals=sorted(cluster.arrivals + burst),
+        arrivals=sorted(_with_owners(one, owners) for one in cluster.arrivals + burst),
         wrong_answers=draw.random() < 0.5,
         edits=[draw.uniform(0, TROUBLE) for _ in range(draw.randint(0, 2)) if cluster.alternatives],
     )
+
+
+def _with_owners(arrival: Arrival, draw: random.Random) -> Arrival:
+    sort = draw.choice(["batch", "batch", "no-requeue", "srun"])
+    return arrival._replace(sort=sort, wish=draw.choice([*Wish, *[Wish.ANY] * 5]))
 
 
 def _alternatives(draw: random.Random) -> list[dict[str, object]]:

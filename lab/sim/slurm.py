@@ -94,8 +94,11 @@ class SimulatedSlurm:
             if refused:
                 raise CommandFailed("Invalid node state specified")
         elif "admincomment" in values:
-            for job in self.jobs.keys() & values["jobid"].split(","):
-                self.comment(job, values["admincomment"])
+            for name in self.jobs.keys() & values["jobid"].split(","):
+                self.comment(name, values["admincomment"])
+        elif "requeue" in values:
+            job = self.jobs[values["jobid"]]
+            self.jobs[job.id] = job._replace(requeues=values["requeue"] == "1")
         elif "jobid" in values:
             self._start_times(
                 values["jobid"].split(","),
@@ -162,7 +165,10 @@ class SimulatedSlurm:
                 nodes="",
                 reason="BeginTime",
             )
-            self.say(f"requeue job JobId={job.id} due to failure of node {name}")
+            # A job that Slurm ends is submitted again by its owner, and here it keeps its number.
+            self.say(
+                f"{'requeue job' if job.requeues else 'Killing'} JobId={job.id} due to failure of node {name}"
+            )
 
     def _free(self, job: Job) -> None:
         for name in expand(job.nodes):

@@ -58,6 +58,10 @@ class Offering(Nodeset):
     differs_in: frozenset[Text] = frozenset()  # The config's keys.
     after: int = 0
     max_nodes: int | None = None
+    features: tuple[Text, ...] = ()  # Those of the nodes' features that the administrator says it has too.
+    # If either is given, it is only for jobs that have one of those listed.
+    accounts: tuple[Text, ...] = ()
+    qos: tuple[Text, ...] = ()
     machine: Machine | None = None  # If its type differs.
     fault: Text = ""  # Why it is never launched.
 
@@ -65,6 +69,11 @@ class Offering(Nodeset):
     def own_choice(cls, nodeset: Nodeset) -> Self:
         members = {name: getattr(nodeset, name) for name in Nodeset.model_fields.keys() - {"nodes"}}
         return cls.model_construct(**members, of=nodeset.name, number=0)
+
+    @property
+    def only_for_jobs(self) -> bool:
+        """Never for a probe, or for a static node, which would keep its VM for ever."""
+        return self.key.dearer or bool(self.accounts or self.qos)
 
     @cached_property
     def key(self) -> OfferingKey:

@@ -34,6 +34,10 @@ class Action(ABC):
 class Command(Action):
     """An action that is one run of a scheduler's tool."""
 
+    def excused(self, error: str) -> bool:
+        """Whether this error only means that it is no longer needed."""
+        return False
+
     @property
     @abstractmethod
     def argv(self) -> tuple[str, ...]: ...

@@ -12,6 +12,7 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Circumstances
 from capacity_circuit.report import Row
 from circuit_agent.base.actions import Action, Command
+from circuit_agent.base.commands import CommandFailed
 from circuit_agent.base.notes import Note, Notes
 
 QUIET = 25  # Seconds between passes when nothing is happening.
@@ -70,7 +71,11 @@ class Reconciler(ABC, Generic[R]):
         """Carry out one of its own actions. Raises Problem."""
         if not isinstance(action, Command):
             raise TypeError(f"{self.name} cannot {action}")
-        self.run(*action.argv)
+        try:
+            self.run(*action.argv)
+        except CommandFailed as failure:
+            if not action.excused(str(failure)):
+                raise
 
     def apply_together(self, actions: Sequence[Action]) -> bool:
         """Carry out many at once, if it has a way to. A Problem means that any of them may have failed."""

@@ -27,13 +27,18 @@ def _answer(config: Config | None, subject: str, now: float) -> list[str]:
 
 
 @click.command()
-@click.argument("subject", metavar="JOB|NODE|NODESET|PARTITION", shell_complete=options.nodeset_names)
+@click.argument(
+    "subject", metavar="[JOB|NODE|NODESET|PARTITION]", default="", shell_complete=options.nodeset_names
+)
 @options.config_option
 def why(subject: str) -> None:
     """Say why a job waits, or a node or a nodeset is held back. Anyone can run it, with no config.
 
+    With no argument, it explains your own jobs that wait.
+
     \b
     Examples:
+      capacity-circuit why
       capacity-circuit why 1234
       capacity-circuit why hpc-a100-7
     """

@@ -1,5 +1,6 @@
 """The commands that the agent gives Slurm about nodes and jobs. `exclusions.py` has those about reservations."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -7,12 +8,14 @@ from typing import ClassVar, Self
 from capacity_circuit.history import What
 from capacity_circuit.hostlist import fold, ordered
 from capacity_circuit.offering import OWN, OfferingKey
+from capacity_circuit.text import plain
 from circuit_agent.base.actions import Command, brief
 from circuit_agent.slurm.snapshot import Job
 
 BATCH = 10_000  # However scattered, this many nodes fit in Linux's 128 KiB for an argument.
 JOB_BATCH = 500
 PREFIX = "capacity-circuit: "  # Of our comments on jobs. No reader of evidence takes it for a platform's.
+_OURS = re.compile(rf" ?{PREFIX}([^.]*)\.?")
 
 
 def batches(items: Sequence[str], size: int) -> Iterator[tuple[str, ...]]:
@@ -152,8 +155,13 @@ class SpareDrained(Command):
         return ("scontrol", "update", f"SuspendExcStates={','.join([*self.spared_already, 'DRAIN'])}")
 
 
+class _AboutJobs(Command):
+    def excused(self, error: str) -> bool:
+        return bool(re.search("Invalid job id|already (finished|completing)", error))
+
+
 @dataclass(frozen=True)
-class Comment(Command):
+class Comment(_AboutJobs):
     verb, routine = "comment on", True
 
     jobs: tuple[str, ...]
@@ -165,9 +173,50 @@ class Comment(Command):
 
     @property
     def argv(self) -> tuple[str, ...]:
-        return ("scontrol", "update", f"jobid={','.join(self.jobs)}", f"admincomment={self.text}")
+        # scontrol strips one pair of quotes, which would otherwise be the comment's own.
+        text = f'"{self.text}"' if self.text.startswith(('"', "'")) else self.text
+        return ("scontrol", "update", f"jobid={','.join(self.jobs)}", f"admincomment={text}")
 
 
-def may_comment(job: Job) -> bool:
-    """A comment that is not ours is never touched."""
-    return not job.comment or job.comment.startswith(PREFIX)
+@dataclass(frozen=True)
+class _AboutJob(_AboutJobs):
+    job: str
+
+    @property
+    def subject(self) -> str:
+        return f"job {self.job}"
+
+
+@dataclass(frozen=True)
+class TellOwner(_AboutJob):
+    """On the terminal of an srun or an salloc."""
+
+    verb, routine = "notify", True
+
+    text: str
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("scontrol", "notify", self.job, PREFIX + plain(" ".join(self.text.split())))
+
+
+class AllowRequeue(_AboutJob):
+    verb, vital = "allow a requeue of", True
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("scontrol", "update", f"jobid={self.job}", "requeue=1")
+
+
+class ForbidRequeue(_AboutJob):
+    verb = "forbid a requeue of"
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("scontrol", "update", f"jobid={self.job}", "requeue=0")
+
+
+def split_comment(job: Job) -> tuple[str, str]:
+    """What others have written in its AdminComment, and our own sentence without its prefix."""
+    ours = _OURS.search(job.comment)
+    return (_OURS.sub("", job.comment), ours[1]) if ours else (job.comment, "")

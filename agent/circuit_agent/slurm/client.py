@@ -2,6 +2,7 @@
 
 import grp
 import os
+import pwd
 import secrets
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -91,6 +92,21 @@ class Client:
 
     def privileged(self, settings: Settings) -> bool:
         return os.geteuid() == 0 or settings.values.get("SlurmUser", "").endswith(f"({os.geteuid()})")
+
+    def user(self) -> str:
+        """The caller, as squeue would name them."""
+        with suppress(KeyError):
+            return pwd.getpwuid(os.geteuid()).pw_name
+        return "nobody"
+
+    def from_accounts(self, job: str) -> Job | None:
+        """A job that slurmctld has forgotten, if slurmdbd runs."""
+        mark, fields = _separator(), "State,Partition,NodeList,AdminComment"
+        with suppress(Problem, ValueError):
+            said = self.run("sacct", "-nXP", f"--delimiter={mark}", f"--jobs={job}", f"--format={fields}")
+            state, partition, nodes, comment = said.partition("\n")[0].split(mark)
+            return Job(job, state.split()[0], partition, nodes="" if " " in nodes else nodes, comment=comment)
+        return None
 
     def accepts(self, job: Job, partition: str) -> bool:
         """Slurm's own judgement of a user's rights, which it gives without queueing anything."""

@@ -1,25 +1,27 @@
-"""Telling a job's owner, in its AdminComment, what holds it back. The plan is pure."""
+"""Telling a job's owner what holds it back and where it runs: in its AdminComment, and on an srun's terminal."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from capacity_circuit.decision import Decision
-from capacity_circuit.errors import Problem
+from capacity_circuit.model import Nodeset
+from capacity_circuit.offering import OfferingKey
 from circuit_agent.base.actions import Action
 from circuit_agent.base.explain import cause_of
 from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
 from circuit_agent.slurm import exclusions
-from circuit_agent.slurm.actions import JOB_BATCH, PREFIX, Comment, batches, may_comment
+from circuit_agent.slurm.actions import JOB_BATCH, PREFIX, Comment, TellOwner, batches, split_comment
 from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.ledger import Stage
-from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reading import Reading
-from circuit_agent.slurm.snapshot import Snapshot, names
+from circuit_agent.slurm.snapshot import Job, names
 
 MOST_EDITS = 200  # In ALERT seconds. Each is a request to slurmctld, and a line in its log.
+RECORD = re.compile(r"launched in [^;]*")  # The part of our sentence that stays after the job's end.
 
 
 @dataclass(frozen=True)
@@ -27,23 +29,47 @@ class CommentNotes:
     NAME: ClassVar[str] = "job comments 1"
 
     edited_at: float = 0
+    told: dict[str, str] = field(default_factory=dict)  # By job, the last news that its terminal had.
 
 
-def edits(snapshot: Snapshot, wanted: Mapping[str, str], most: int = MOST_EDITS) -> list[Comment]:
+class Word(NamedTuple):
+    comment: str
+    news: str = ""  # For a terminal.
+    detail: str = ""  # It follows that. A change in it is not news.
+
+
+def edits(jobs: Sequence[Job], wanted: Mapping[str, str], most: int) -> list[Comment]:
     """Slurm lists the front of the queue first."""
     stale = (
         (job, text)
-        for job in snapshot.jobs
-        if (text := wanted.get(job.id, "")) != job.comment and may_comment(job)
+        for job in jobs
+        if (job.comment or job.id in wanted) and not job.over
+        if (text := _rewritten(job, wanted.get(job.id, ""))) != job.comment
     )
     by_text = defaultdict(list)
     for job, text in islice(stale, most):
         # scontrol does not take an array's range in a list.
         by_text[text, job.id if job.id.endswith("]") else ""].append(job.addressable)
-    return [Comment(some, text) for (text, _), jobs in by_text.items() for some in batches(jobs, JOB_BATCH)]
+    return [Comment(some, text) for (text, _), ids in by_text.items() for some in batches(ids, JOB_BATCH)]
 
 
-def _held_back(reading: Reading, decisions: Mapping[str, Decision], now: float) -> Iterator[tuple[str, str]]:
+def record_of(job: Job) -> str:
+    return "" if job.state == "PENDING" else "".join(RECORD.findall(split_comment(job)[1]))
+
+
+def _rewritten(job: Job, sentence: str) -> str:
+    """What others wrote stays as it is. Only the record is worth adding to that."""
+    theirs, ours = split_comment(job)
+    if not sentence and job.state == "RUNNING" and not job.restarts:
+        sentence = record_of(job)  # Its nodeset may have left the config.
+    if theirs:
+        sentence = "".join(RECORD.findall(sentence))
+    if not sentence or sentence == ours:
+        return job.comment if sentence else theirs
+    return f"{theirs}{' ' * bool(theirs)}{PREFIX}{sentence}."
+
+
+def _held_back(reading: Reading, decisions: Mapping[str, Decision], now: float) -> Iterator[tuple[Job, Word]]:
     snapshot = reading.snapshot
     excluded = exclusions.excluded_nodes(snapshot)
     if not excluded:
@@ -53,46 +79,101 @@ def _held_back(reading: Reading, decisions: Mapping[str, Decision], now: float) 
     for want in Demand(snapshot, reading.nodesets, (), now).wants:
         holding = [name for name in want.nodesets if name in shut and decisions[name].limited]
         if want.waiting and holding and len(want.usable & free) < want.size:
-            text = f"held back from nodeset {holding[0]}, because of {cause_of(decisions[holding[0]])}"
-            yield from ((job.id, text) for job in want.waiting)
+            word = _waiting(f"held back from nodeset {holding[0]}", decisions[holding[0]])
+            yield from ((job, word) for job in want.waiting)
 
 
-def _launching(reading: Reading) -> Iterator[tuple[str, str]]:
+def _launching(reading: Reading, decisions: Mapping[str, Decision]) -> Iterator[tuple[Job, Word]]:
     """Jobs whose nodes wait for capacity. They keep the comment while another attempt is made."""
-    ledger, waiting = reading.ledger, {}
-    for node, launch in ledger.of(ledger.at(Stage.WANTED, Stage.ASKED)):
-        if launch.notified:
-            causes = [one.cause for one in ledger.tried(launch) if one.failed and one.cause]
-            after = f", after a failed launch ({causes[0].kind})" if causes else ""
-            waiting[node] = f"waiting for a VM{after}"
-    for job in reading.snapshot.jobs if waiting else ():
-        if job.state == "CONFIGURING" and (nodes := names(job.nodes) & waiting.keys()):
-            yield job.id, waiting[min(nodes)]
+    ledger = reading.ledger
+    without_vm = ledger.at(Stage.WANTED, Stage.ASKED)
+    for job in reading.snapshot.jobs if without_vm and ledger.denials else ():
+        if (
+            job.state == "CONFIGURING"
+            and job.id in ledger.denials
+            and (nodes := names(job.nodes) & without_vm)
+        ):
+            its = [decisions[one.name] for one in reading.nodesets if not one.names.isdisjoint(nodes)]
+            if limited := next((one for one in its if one.limited), None):
+                yield job, _waiting("waiting for a VM", limited)
 
 
-def _preempted(snapshot: Snapshot, preemptions: Preemptions) -> Iterator[tuple[str, str]]:
-    for job in snapshot.jobs if preemptions.recent else ():
-        if (job.restarts or job.state == "NODE_FAIL") and (node := preemptions.node_of(job, snapshot)):
-            yield job.id, f"Compute Engine preempted the spot VM of its node {node}"
+def _waiting(what: str, decision: Decision) -> Word:
+    cause, outage = cause_of(decision), decision.outage
+    said = f" Google said: {outage.evidence.text[:300]}" if outage and not outage.silent else ""
+    return Word(
+        f"{what}, because of {cause}",
+        f"This job cannot have its nodes yet, because of {cause}, so it waits.",
+        said,
+    )
+
+
+def _away(reading: Reading) -> Iterator[tuple[Job, Word]]:
+    """Jobs that have all their VMs, of which some are an alternative's."""
+    ledger = reading.ledger
+    without_vm = ledger.at(Stage.WANTED, Stage.ASKED)
+    for job in reading.snapshot.jobs if ledger.away else ():
+        if (
+            job.nodes
+            and not job.over
+            and (nodes := names(job.nodes) & ledger.away)
+            and without_vm.isdisjoint(names(job.nodes))
+        ):
+            places = {
+                _place(launch.offering, nodeset)
+                for nodeset in reading.nodesets
+                for _, launch in ledger.of(nodeset.names & nodes)
+            }
+            text = f"launched in {' and '.join(sorted(places))}"
+            yield job, Word(text, f"This job is {text}, which is not its nodeset's own choice.")
+
+
+def _place(key: OfferingKey, nodeset: Nodeset) -> str:
+    machine = key.machine_type or nodeset.machine_type or "the nodeset's machine type"
+    reserved = nodeset.reservation if key.reservation is None else key.reservation
+    spot = nodeset.spot if key.spot is None else key.spot
+    return f"{key.zone} on {machine} ({'reserved' if reserved else 'spot' if spot else 'on-demand'})"
+
+
+def _preempted(reading: Reading) -> Iterator[tuple[Job, Word]]:
+    for job in reading.snapshot.jobs if reading.preemptions.recent else ():
+        if job.restarts and (node := reading.preemptions.node_of(job, reading.snapshot)):
+            yield job, Word(f"Compute Engine preempted the spot VM of its node {node}")
 
 
 class JobComments(Reconciler[Reading]):
     name = "job comments"
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
-        if 0 <= (rested := now - self.notes.recall(CommentNotes).edited_at) < ALERT:
-            return Plan(again=ALERT - rested)
-        said = [
-            *_preempted(reading.snapshot, reading.preemptions),
-            *_held_back(reading, decisions, now),
-            *_launching(reading),
+        notes, jobs = self.notes.recall(CommentNotes), reading.snapshot.jobs
+        away = list(_away(reading))
+        # A job may be short, and Slurm takes no comment once it has ended. So a record is never put off.
+        actions: list[Action] = [
+            *edits([job for job, _ in away], {job.id: word.comment for job, word in away}, len(away))
         ]
-        actions = edits(reading.snapshot, {job: PREFIX + text for job, text in said})
-        return Plan(actions, ALERT if actions else QUIET, notes=CommentNotes(now) if actions else None)
-
-    def apply(self, action: Action) -> None:
-        try:
-            super().apply(action)
-        except Problem as problem:
-            if "Invalid job id" not in str(problem) and "already finished" not in str(problem):
-                raise
+        resting = 0 <= now - notes.edited_at < ALERT
+        said = (
+            away
+            if resting
+            else [
+                *_preempted(reading),
+                *_held_back(reading, decisions, now),
+                *_launching(reading, decisions),
+                *away,
+            ]
+        )
+        words = {job.id: (job, word) for job, word in said}
+        if not resting:
+            recorded = {job.id for job, _ in away}
+            others = [job for job in jobs if job.id not in recorded] if recorded else jobs
+            actions += edits(others, {name: word.comment for name, (_, word) in words.items()}, MOST_EDITS)
+        live = {job.id for job in jobs if not job.over} if notes.told else set()
+        told = {job: news for job, news in notes.told.items() if job in live}
+        untold = (
+            one for one in words.values() if not one[0].batch and one[1].news not in ("", told.get(one[0].id))
+        )
+        for job, word in list(islice(untold, MOST_EDITS)):
+            actions.append(TellOwner(job.id, word.news + word.detail))
+            told[job.id] = word.news
+        edited_at = now if actions and not resting else notes.edited_at
+        return Plan(actions, ALERT if actions or resting else QUIET, notes=CommentNotes(edited_at, told))

@@ -23,6 +23,7 @@ from circuit_agent.slurm.snapshot import (
     Partition,
     Reservation,
     Settings,
+    Wish,
     union,
 )
 
@@ -33,7 +34,7 @@ JOB_FIELDS = (
     "SubmitTime", "EligibleTime", "StartTime", "EndTime",
     "Reason", "admin_comment", "NodeList", "ReqNodes", "BatchFlag", "Requeue",
     "NumCPUs", "MinCpus", "MinMemory", "tres-per-node", "tres-per-task", "tres-per-job", "Feature",
-    "ExcNodes", "Reservation", "TimeLimit", "Account", "QOS", "UserName", "GroupName",
+    "ExcNodes", "Reservation", "TimeLimit", "Account", "QOS", "UserName", "GroupName", "Comment",
 )  # fmt: skip
 _AMOUNT = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGT]?)", re.IGNORECASE | re.ASCII)
 _UNITS = {unit: 1024**power for power, unit in enumerate(["", "K", "M", "G", "T"])}
@@ -92,7 +93,7 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
                 comment,
                 nodes,
                 requested,
-                _needs(*row[15:]),
+                _needs(_wish(row[-1]), *row[15:-1]),
                 batch != "0",
                 "0" not in (batch, requeue),
             )
@@ -100,16 +101,21 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
     return jobs
 
 
+_wish = lru_cache(maxsize=4096)(Wish.in_comment)
+
+
 @lru_cache(maxsize=4096)
-def _needs(*cells: str) -> Needs:
+def _needs(wish: Wish, *cells: str) -> Needs:
     cpus, node_cpus, memory, per_node, per_task, per_job, *rest = (
         "" if one in _UNSET else one for one in cells
     )
-    features, avoided, reservations, time_limit, *who = rest
+    features, avoided, reservations, time_limit, account, qos, user, group = rest
     # What a job needs in all can be spread over its nodes, as long as each has some.
     gres = (*_gres(per_node), *_gres(per_task), *((name, sort, 1) for name, sort, _ in _gres(per_job)))
     sizes = _size(cpus), _size(node_cpus), _amount(memory, "M") / _UNITS["M"]
-    return Needs(*sizes, gres, features, avoided, reservations, _duration(time_limit), *who)
+    return Needs(
+        *sizes, gres, features, avoided, reservations, _duration(time_limit), account, qos, user, group, wish
+    )
 
 
 def _gres(text: str) -> Gres:

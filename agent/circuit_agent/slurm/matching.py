@@ -55,13 +55,14 @@ def suits(hardware: Hardware, needs: Needs) -> bool:
 
     large_enough = needs.node_cpus <= hardware.cpus and needs.memory <= hardware.memory
     has_gres = all(count <= has(name, sort) for name, sort, count in needs.gres)
-    return large_enough and has_gres and _has_features(needs.features, hardware.features)
+    return large_enough and has_gres and has_features(needs.features, hardware.features)
 
 
-def _has_features(wanted: str, features: frozenset[str]) -> bool:
+def has_features(wanted: str, features: frozenset[str], *, in_doubt: bool = True) -> bool:
+    """A count, as in `[a*2&b*1]`, binds only some of the job's nodes, so then there is doubt."""
     tokens = re.findall(r"[&|,()\[\]]|[^&|,()\[\]]+", wanted)
     if "*" in wanted or len(tokens) > 100:
-        return True  # A count, as in `[a*2&b*1]`, binds only some of the job's nodes.
+        return in_doubt
     return _evaluate(iter(tokens), features)
 
 

@@ -23,12 +23,14 @@ from circuit_agent.platforms import PLATFORMS
 from circuit_agent.platforms.toolkit.config_yaml import log_folder
 from circuit_agent.platforms.toolkit.hook.installing import socket_path
 from circuit_agent.slurm import exclusions
+from circuit_agent.slurm.actions import ForbidRequeue
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.drain_watch import DrainWatch
 from circuit_agent.slurm.failover.reconciler import Failover
 from circuit_agent.slurm.failover.situation import Site
-from circuit_agent.slurm.job_comments import JobComments, edits
+from circuit_agent.slurm.job_comments import JobComments, edits, record_of
 from circuit_agent.slurm.launches.dispatch import Dispatcher
+from circuit_agent.slurm.launches.moving import left_requeueable
 from circuit_agent.slurm.launches.observe import Observer
 from circuit_agent.slurm.launches.reconciler import Launcher
 from circuit_agent.slurm.launches.server import Server
@@ -45,8 +47,10 @@ _TROUBLE = re.compile(
     r"reason set to|state set to (DRAIN|DOWN|FAIL)|requeue job|not resumed by|admin_comment"
 )
 _RECONFIGURED = re.compile(r"Running as primary|[Rr]econfigur|update_part")
-# These are, only while a circuit is not closed.
-_PROGRESS = re.compile(r"now responding|_slurm_rpc_(submit_batch|allocate)|setting begin")
+# These are, only while a circuit is not closed, or an alternative has VMs.
+_PROGRESS = re.compile(
+    r"now responding|_slurm_rpc_(submit_batch|allocate)|setting begin|Allocate JobId|Started JobId"
+)
 _MAX_LINES = 100_000
 _MOST_UNFOLDED = 50_000  # Tasks. More would slow the pass, so bounced ones then keep their delay.
 
@@ -159,7 +163,7 @@ class Slurm:
         self._launch_lines += launches
         if reconfigured := _RECONFIGURED.search(news.text):
             self.client.forget_settings()
-        progress = self._failover.watchful and (launches or _PROGRESS.search(news.text))
+        progress = (self._failover.watchful or self.ledger.away) and (launches or _PROGRESS.search(news.text))
         events = filter(None, map(self.platform.read_line, launches))
         failed = any(event.diagnosis.cause is not Cause.SUCCESS for event in events)
         hooked = self._launcher.dispatcher and self._launcher.dispatcher.news
@@ -167,7 +171,9 @@ class Slurm:
 
     def release(self, reading: Reading) -> Sequence[Action]:
         releases = [exclusions.release(name) for name in exclusions.in_place(reading.snapshot)]
-        return [*releases, *edits(reading.snapshot, {}, most=len(reading.snapshot.jobs))]
+        forbidden = [ForbidRequeue(job.id) for job in left_requeueable(reading.snapshot, reading.ledger)]
+        jobs = reading.snapshot.jobs
+        return [*releases, *forbidden, *edits(jobs, {job.id: record_of(job) for job in jobs}, len(jobs))]
 
     def close(self) -> None:
         self.client.close()
@@ -187,9 +193,7 @@ class Slurm:
             not self.config.observe_only and not any(row.note == NOT_RUNNING for row in rows),
         )
         preempted = self.notes.recall(Preemptions) if rows else in_snapshot(snapshot, self.platform)
-        return why(
-            subject, circuits, self.notes.recall(ReasonHistory).by_node, preempted, self.client.accepts
-        )
+        return why(subject, circuits, self.notes.recall(ReasonHistory).by_node, preempted, self.client)
 
     def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]:
         from circuit_agent.slurm.doctor import checks

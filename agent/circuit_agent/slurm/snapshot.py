@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -34,6 +35,18 @@ class Hardware(NamedTuple):
     gres: Gres
 
 
+class Wish(IntEnum):
+    """Which alternatives a job's owner accepts, from the narrowest."""
+
+    NONE, ZONES, ANY = range(3)
+
+    @classmethod
+    def in_comment(cls, comment: str) -> "Wish":
+        """A word that is misspelt was still meant to narrow, so it counts as the narrowest."""
+        words = re.findall(r"(?i)(?<![\w-])alternatives? *[=:] *[\"']?(\w*)", comment)
+        return min((cls.__members__.get(word.upper(), cls.NONE) for word in words), default=cls.ANY)
+
+
 class Needs(NamedTuple):
     """What a job asks for, and who asks. Thousands of jobs share one."""
 
@@ -50,6 +63,7 @@ class Needs(NamedTuple):
     qos: str = ""
     user: str = ""
     group: str = ""
+    wish: Wish = Wish.ANY
 
 
 class Job(NamedTuple):
@@ -75,6 +89,16 @@ class Job(NamedTuple):
         """The indexes of an array's waiting tasks, which are listed as one job: 12_[1-9:2,20%4]."""
         spans = re.findall(r"[\[,](\d{1,9})(?:-(\d{1,9}))?(?::([1-9]\d{0,8}))?", self.id)
         return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans]
+
+    @property
+    def over(self) -> bool:
+        """Slurm takes no more changes to it."""
+        return self.state not in ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED")
+
+    @property
+    def leader(self) -> str:
+        """The same for every component of a heterogeneous job."""
+        return self.id.partition("+")[0]
 
     @property
     def addressable(self) -> str:

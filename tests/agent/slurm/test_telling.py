@@ -50,7 +50,7 @@ def test_every_answer_of_why_is_true_and_every_move_works(slurm, compute, agent,
     for_l4, by_feature = submit("--gres=gpu:l4:1"), submit("--constraint=fa")
     for_a100, too_large = submit("--gres=gpu:a100:1"), submit("--gres=gpu:a100:1", "-N6")
     until(lambda: all(comment(cluster, job) for job in (by_feature, for_a100, too_large)), "the comments")
-    assert comment(cluster, for_a100) == "capacity-circuit: held back from nodeset a, because of a quota"
+    assert comment(cluster, for_a100) == "capacity-circuit: held back from nodeset a, because of a quota."
     assert comment(cluster, for_l4) == ""
 
     said = {job: why("why", job) for job in (for_l4, by_feature, for_a100, too_large)}

@@ -53,8 +53,7 @@ def _by_zone(
                 of=own.name,
                 number=number,
                 differs_in=differs_in,
-                after=table.after,
-                max_nodes=table.max_nodes,
+                **table.model_dump(include={"after", "max_nodes", "features", "accounts", "qos"}),
                 machine=machine,
             )
             yield made.model_copy(

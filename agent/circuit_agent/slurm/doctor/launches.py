@@ -34,6 +34,11 @@ def alternatives(
                     f"Alternative {number} of {name} only repeats its own choice, or an earlier one.",
                     fix,
                 )
+            enforced = snapshot.settings.values.get("AccountingStorageEnforce", "").lower()
+            for key, needs in (("accounts", "associations"), ("qos", "qos")):
+                if zones and getattr(zones[0], key) and needs not in enforced:
+                    said = f"Alternative {number} of {name} has {key}, but Slurm lets a job name any."
+                    yield Fault("alternatives", said, f"Add {needs} to AccountingStorageEnforce.")
             for one in zones:
                 if fault := misfit(one, nodeset.names, snapshot.settings):
                     yield Fault(

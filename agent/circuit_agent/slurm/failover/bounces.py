@@ -123,8 +123,8 @@ def keeps_delay(job: Job, bounce: Bounce, nodes: Nodes, snapshot: Snapshot) -> b
 
 def with_siblings(jobs: Sequence[Job], snapshot: Snapshot) -> list[Job]:
     """A heterogeneous job is requeued whole, and starts whole."""
-    leaders = {job.id.partition("+")[0] for job in jobs if "+" in job.id}
-    siblings = [job for job in snapshot.jobs if job.id.partition("+")[0] in leaders] if leaders else []
+    leaders = {job.leader for job in jobs if "+" in job.id}
+    siblings = [job for job in snapshot.jobs if job.leader in leaders] if leaders else []
     return list(dict.fromkeys([*jobs, *siblings]))
 
 

@@ -33,9 +33,9 @@ class Facts:
 
     @property
     def only_for_jobs(self) -> bool:
-        """Whether its decision is that of a dearer alternative."""
+        """Whether its decision is that of an alternative that no probe may use."""
         best = self.offering or self.situation.outlooks.get(self.name, (None, None))[1]
-        return bool(best and best.key.dearer)
+        return bool(best and best.only_for_jobs)
 
     @cached_property
     def nodes(self) -> Nodes:

@@ -11,7 +11,7 @@ from circuit_agent.base.actions import Action
 from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Plan
 from circuit_agent.slurm import exclusions, reservation_text
 from circuit_agent.slurm.actions import BATCH, JOB_BATCH, MoveJobs, PowerDown, batches
-from circuit_agent.slurm.failover import bounces, rows, spares, tallies
+from circuit_agent.slurm.failover import away, bounces, rows, spares, tallies
 from circuit_agent.slurm.failover.allowance import allowance, lets_job_probe
 from circuit_agent.slurm.failover.excluded import excluded
 from circuit_agent.slurm.failover.facts import Facts
@@ -86,7 +86,11 @@ def _waiting_their_turn(everyone: Sequence[Facts], situation: Situation) -> set[
 
 
 def _part(facts: Facts, allowed: int | None) -> Part:
-    aside, other_agent = set_aside(facts), facts.situation.kept_by_others.get(facts.name)
+    closed = away.closed(facts)
+    aside, other_agent = (
+        closed | set_aside(facts, closed.nodes),
+        facts.situation.kept_by_others.get(facts.name),
+    )
     nodes, unwanted = excluded(facts, allowed) | aside.nodes, spares.unwanted(facts)
     blocks = enumerate(_blocks(facts.nodeset.names) if nodes else [])
     return Part(

@@ -49,7 +49,7 @@ def _by_offering(part: Facts) -> list[Facts]:
         return [part]
     menu, needs = situation.menus[part.name], situation.needs(part.name) if part.decision.limited else []
     usable = [one for one in menu.offerings if any(not obstacle(one, need, menu) for need in needs)]
-    return [replace(part, offering=one) for one in usable if not one.key.dearer]
+    return [replace(part, offering=one) for one in usable if not one.only_for_jobs]
 
 
 def _pool(part: Facts) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from circuit_agent.slurm.demand import Demand, Want
 from circuit_agent.slurm.failover import bounces
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
 from circuit_agent.slurm.launches.choose import Menu, Need, outlook
-from circuit_agent.slurm.launches.needs import Picture
+from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, union
 
@@ -55,12 +55,24 @@ class Situation:
 
     def needs(self, nodeset: str) -> list[Need]:
         """What the chooser would be asked for the jobs that wait, or else for one that came now."""
-        denied_since = self.picture.denied_since
-        return [
-            Need(want.size, denied_since=min(denied_since(job, nodeset, self.ledger) for job in want.waiting))
-            for want in self.demand.by_nodeset[nodeset]
-            if want.waiting
-        ] or [Need()]
+        return self._needs.get(nodeset) or [Need()]
+
+    @cached_property
+    def _needs(self) -> dict[str, list[Need]]:
+        """Jobs that are alike are as well off as the one that has waited longest."""
+        found = {}
+        for name in self.menus:
+            alike = dict[tuple[object, ...], Need]()
+            for job in (job for want in self.demand.by_nodeset[name] for job in want.waiting):
+                barred, since = (
+                    self.picture.barred(name, job.needs),
+                    self.picture.denied_since(job, name, self.ledger),
+                )
+                key = job.size, *barred
+                if key not in alike or since < alike[key].denied_since:
+                    alike[key] = Need(job.size, denied_since=since, barred=barred)
+            found[name] = list(alike.values())
+        return found
 
     @cached_property
     def outlooks(self) -> dict[str, tuple[Decision, Offering]]:

@@ -11,18 +11,29 @@ from typing import NamedTuple
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.launches.choose import Need, outlook
 from circuit_agent.slurm.ledger import Stage
-from circuit_agent.slurm.snapshot import NO_NODES, Nodes
+from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot
 
 _NEW = ""  # In place of a zone: wherever the chooser would send a job that has no VM yet.
 
 
 class SetAside(NamedTuple):
     nodes: Nodes = NO_NODES
-    surplus: Nodes = NO_NODES  # Idle VMs among them, whose nodes a large job needs in its own zone.
+    surplus: Nodes = NO_NODES  # Idle VMs among them that are to be powered down.
     note: str = ""
 
+    def __or__(self, other: "SetAside") -> "SetAside":
+        return SetAside(self.nodes | other.nodes, self.surplus | other.surplus, self.note or other.note)
 
-def set_aside(facts: Facts) -> SetAside:
+
+def with_room(snapshot: Snapshot) -> Nodes:
+    """Nodes whose VM could take a job, now or as soon as it has booted."""
+    return (
+        snapshot.idle | snapshot.having("mixed") | (snapshot.booting - snapshot.busy)
+    ) - snapshot.withdrawn
+
+
+def set_aside(facts: Facts, closed: Nodes) -> SetAside:
+    """`closed` are excluded in any case."""
     situation, nodeset = facts.situation, facts.nodeset
     snapshot, ledger = situation.snapshot, situation.ledger
     spills = facts.name in situation.outlooks or not facts.nodes.isdisjoint(ledger.away)
@@ -37,13 +48,10 @@ def set_aside(facts: Facts) -> SetAside:
     (home,), vms = nodeset.zones, defaultdict[str, set[str]](set)
     for node, launch in ledger.of(facts.nodes & ledger.at(Stage.ASKED, Stage.CREATED, Stage.UP)):
         vms[launch.offering.zone or home].add(node)
-    with_room = (
-        snapshot.idle | snapshot.having("mixed") | (snapshot.booting - snapshot.busy)
-    ) - snapshot.withdrawn
-    size = large[0].size if large else 1
+    usable, size = with_room(snapshot) - closed, large[0].size if large else 1
 
     def merit(zone: str) -> tuple[bool, int, bool, bool, bool]:
-        ready = len(vms.get(zone, set()) & with_room)
+        ready = len(vms.get(zone, set()) & usable)
         grows = _can_grow(zone, max(1, size - ready), facts)
         return ready + grows * len(facts.launchable) >= size, ready, grows, zone != _NEW, zone == home
 

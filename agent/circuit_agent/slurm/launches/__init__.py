@@ -2,8 +2,11 @@
 
 observe.py     brings the ledger up to date from Slurm's states and the platform's log
 choose.py      which offering to try next
+consent.py     which alternatives a job may not have
+picture.py     what the last pass knew
 needs.py       which nodes have to be chosen for together, and in what order
 dispatch.py    talks to the hook: orders.py is what it sends, answers.py what it hears, and server.py its socket
 reconciler.py  what Slurm has to be told: to call the script again, or that a launch has failed
+moving.py      which waiting jobs would start sooner in another nodeset
 accounting.py  evidence, hours and jobs saved, from the ledger
 """

@@ -46,7 +46,7 @@ def from_attempts(ledger: Ledger, reading: Reading, since: float) -> Iterator[No
         zones = (attempt.offering.zone,) if attempt.offering.zone or not offerings else offerings[0].zones
         if attempt.failed and attempt.cause:
             diagnosis = classify(attempt.text)._replace(cause=attempt.cause)
-            jobs = Counter(launch.job for _, launch in ledger.of(nodes) if launch.job)
+            jobs = Counter(launch.job.partition("+")[0] for _, launch in ledger.of(nodes) if launch.job)
             zone, size = diagnosis.zone, max(jobs.values(), default=1)
         else:
             diagnosis, zone, size = SUCCESS, attempt.zone, 1
@@ -93,7 +93,11 @@ def saved_jobs(ledger: Ledger, reading: Reading) -> Iterator[Tally]:
         requeued = (
             job.state in ("PENDING", "CONFIGURING", "COMPLETING") if job else name.partition("_")[0] in folded
         )
-        if not requeued and denial.since <= reading.snapshot.time:
+        if (
+            not requeued
+            and not (job and denial.lent_requeue and job.state == "RUNNING")
+            and denial.since <= reading.snapshot.time
+        ):
             ledger.set("denials", name, None)
             if job and job.state not in ("CANCELLED", "NODE_FAIL") and not denial.bounced:
                 saved = ledger.summary.saved

@@ -11,7 +11,7 @@ from capacity_circuit.offering import OWN, Offering, OfferingKey
 from capacity_circuit.text import plain
 from circuit_agent.base.actions import brief
 from circuit_agent.base.merge import Json
-from circuit_agent.slurm.launches.needs import Picture
+from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Attempt, Launch, Ledger, Stage
 
 _NO_VM = {"code": "NO_VM", "message": "Compute Engine made no VM, and did not say why."}

@@ -34,6 +34,9 @@ class Need:
     denied_since: float = inf  # When its job first could not get its nodes.
     beside: frozenset[str] = frozenset()  # The zones of VMs that it has to join...
     beside_own: bool = True  # ...and whether all of those are own choices.
+    barred: Mapping[OfferingKey, str] = field(
+        default_factory=dict
+    )  # Alternatives that its job may not have, and why.
     tried: Sequence[Attempt] = ()
     probe: OfferingKey | None = None
 
@@ -85,8 +88,10 @@ def obstacle(offering: Offering, need: Need, menu: Menu) -> str:
         return "the nodeset's own failure is not a shortage"
     if need.beside - {key.zone}:
         return "the job's other VMs are in another zone"
-    if key.dearer and not need.for_job:
-        return "it may cost more, so it is only for a job's own nodes"
+    if offering.only_for_jobs and not need.for_job:
+        return "it is only for a job's own nodes"
+    if key in need.barred:
+        return need.barred[key]
     joins_others = need.beside and not need.beside_own and not key.dearer
     if offering.after and menu.now < need.denied_since + offering.after and not joins_others:
         return f"a job has to wait {span(offering.after)} for its nodes first"
@@ -188,9 +193,13 @@ def outlook(menu: Menu, needs: Sequence[Need], booting: Counter[OfferingKey]) ->
         return limited if decision.out else replace(limited, phase=Phase.RECOVERING, allowance=allowance)
 
     def merit(found: tuple[Decision, Offering]) -> tuple[float, bool, bool]:
-        """Of those that are due a probe a dearer one counts, since only a job can try it."""
-        decision, dearer = found[0], found[1].key.dearer
-        return 0 if decision.out else decision.allowance or inf, decision.probing, dearer == decision.probing
+        """Of those that are due a probe, one that only a job can try counts."""
+        decision, needs_job = found[0], found[1].only_for_jobs
+        return (
+            0 if decision.out else decision.allowance or inf,
+            decision.probing,
+            needs_job == decision.probing,
+        )
 
     usable = [
         one

@@ -17,8 +17,9 @@ from circuit_agent.base.merge import Json
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.launches.answers import record
 from circuit_agent.slurm.launches.choose import NoOffering
-from circuit_agent.slurm.launches.needs import Choice, Picture, choices
+from circuit_agent.slurm.launches.needs import Choice, choices
 from circuit_agent.slurm.launches.orders import orders
+from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Attempt, Launch, Ledger, Stage
 
 # In seconds.
@@ -169,7 +170,7 @@ class Dispatcher:
         """Returns whether the nodes wait with no script running."""
         ledger, verdict = self.ledger, choice.verdict
         launches = dict(ledger.of([*choice.nodes, *choice.give_back]))
-        if verdict is None or not any(one.carrier in mine for one in launches.values()):
+        if verdict is None or not any(one.carrier in mine for _, one in ledger.of(choice.nodes)):
             return False
         for job in choice.jobs:
             if verdict is NoOffering.WAIT or any(one.attempts for one in launches.values()):
@@ -179,7 +180,18 @@ class Dispatcher:
             self.news = True
         if verdict is NoOffering.FAIL or verdict is NoOffering.QUEUE:
             return False
-        ledger.update(choice.give_back, stage=Stage.WANTED, since=now, created=0, given_back=True, zone="")
+        # The script that made those VMs may have ended, so this one deletes them.
+        carrier = min(one.carrier for one in launches.values() if one.carrier in mine)
+        ledger.update(
+            choice.give_back,
+            stage=Stage.WANTED,
+            since=now,
+            created=0,
+            given_back=True,
+            zone="",
+            carrier=carrier,
+        )
+        launches = dict(ledger.of(choice.nodeset.names.intersection(launches)))
         # Slow failures must not use up the time that the VM has to boot, so then the timer is renewed first.
         allowed = max(1.5 * SCRIPT_STARTS_WITHIN, min(60, picture.resume_timeouts[choice.nodeset.name] / 5))
         if verdict is NoOffering.WAIT or any(now - one.timer > allowed for one in launches.values()):
@@ -195,16 +207,8 @@ class Dispatcher:
         open_ones = ledger.of(ledger.at(Stage.WANTED, Stage.ASKED))
         busy = [launch for node, launch in open_ones if node not in parked or launch.given_back]
         finished = mine - {launch.carrier for launch in busy}
-        # A script stays for its job's sake, in case the VMs that it has made have to be given back.
-        created, jobs = (
-            dict(ledger.of(ledger.at(Stage.CREATED))) if finished else {},
-            {one.job for one in busy} - {""},
-        )
-        finished -= {launch.carrier for launch in created.values() if launch.job in jobs}
-        ledger.update(
-            [node for node, one in (*ledger.of(parked), *created.items()) if one.carrier in finished],
-            carrier="",
-        )
+        rest = ledger.of(parked | ledger.at(Stage.CREATED)) if finished else ()
+        ledger.update([node for node, one in rest if one.carrier in finished], carrier="")
         failed = {launch.carrier for _, launch in ledger.of(ledger.at(Stage.FAILED)) if launch.owed}
         return {one: one in failed for one in finished}
 

@@ -7,8 +7,8 @@ from circuit_agent.slurm.snapshot import Nodes, Settings
 def misfit(offering: Offering, nodes: Nodes, settings: Settings) -> str:
     """Why it is never launched, if so. Slurm drains a node that registers with less than its definition."""
     machine = offering.machine
-    if offering.key.dearer and nodes <= settings.static and not offering.fault:
-        return "it may cost more, and every node is static, so it would keep that VM for ever"
+    if offering.only_for_jobs and nodes <= settings.static and not offering.fault:
+        return "it is only for jobs, and every node is static, so it would keep that VM for ever"
     if offering.fault or not machine:
         return offering.fault
     for node in (one for one, some in settings.hardware.items() if not some.isdisjoint(nodes)):

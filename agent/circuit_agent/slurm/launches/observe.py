@@ -95,7 +95,7 @@ class Observer:
             if launch.job != jobs[node].id and launch.began <= now:
                 # The first job's label and placement group are in the request, and the group goes with that job.
                 handed_on = (
-                    {"request": "", "carrier": "", "attempts": (), "notified": False}
+                    {"request": "", "carrier": "", "attempts": ()}
                     if launch.job and launch.stage is Stage.WANTED
                     else {}
                 )
@@ -178,8 +178,9 @@ class Observer:
         yield from accounting.by_offering(nodeset, event, news, ledger, reading)
 
     def _note_unhooked(self, nodeset: Nodeset, launches: list[Launch]) -> None:
+        """These have had an outcome that the hook did not report, because it is missing or broken."""
         since, summary = self.listening_since, self.ledger.summary
-        missed = since is not None and any(not one.hooked and one.began > since for one in launches)
+        missed = since is not None and any(one.began > since for one in launches)
         if missed and not nodeset.flex_start and nodeset.name not in summary.unhooked:
             self.ledger.note(unhooked=(*summary.unhooked, nodeset.name))
 
@@ -203,7 +204,9 @@ class Observer:
             launches = {
                 node: one for node, one in ledger.of(nodes) if one.began <= now and not one.given_back
             }
-            self._note_unhooked(nodeset, [one for one in launches.values() if one.stage is Stage.ASKED])
+            self._note_unhooked(
+                nodeset, [one for one in launches.values() if one.stage is Stage.ASKED and not one.hooked]
+            )
             ledger.update([node for node, one in launches.items() if not one.created], created=now)
             if took := [
                 now - one.asked for one in launches.values() if one.hooked and one.stage is Stage.CREATED

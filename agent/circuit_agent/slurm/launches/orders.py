@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from capacity_circuit.hostlist import ordered
 from capacity_circuit.offering import OWN
 from circuit_agent.base.merge import Json
-from circuit_agent.slurm.launches.needs import Picture
+from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger, Stage
 
 
@@ -17,9 +17,10 @@ def orders(
     alike = defaultdict(list)
     for node, launch in ledger.of(ledger.at(Stage.ASKED, Stage.WANTED)):
         if launch.carrier in requests and (launch.stage is Stage.ASKED or launch.given_back):
-            alike[launch.attempts[-1] if launch.stage is Stage.ASKED else "", launch.carrier].append(node)
-    for (attempt, request), nodes in alike.items():
-        if (name := f"{attempt} {request}") not in running:
+            attempt = launch.attempts[-1] if launch.stage is Stage.ASKED else ""
+            alike[attempt, launch.carrier, node.rpartition("-")[0]].append(node)
+    for (attempt, request, stem), nodes in alike.items():
+        if (name := f"{attempt} {request} {stem}") not in running:
             doomed = [node for node, launch in ledger.of(nodes) if launch.given_back]
             order = {
                 "id": name,

@@ -5,31 +5,34 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 from capacity_circuit.decision import Decision
-from capacity_circuit.errors import Problem
 from capacity_circuit.offering import Offering
-from capacity_circuit.text import count
-from circuit_agent.base.actions import Action, Command
+from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Observation, Plan, Reconciler
 from circuit_agent.slurm.actions import (
     JOB_BATCH,
+    AllowRequeue,
     Comment,
     FailNodes,
+    ForbidRequeue,
     PowerDown,
     Probe,
     Recall,
     ReturnNodes,
+    TellOwner,
     batches,
-    may_comment,
+    split_comment,
 )
 from circuit_agent.slurm.exclusions import Exclude, Release
 from circuit_agent.slurm.launches.choose import NoOffering
 from circuit_agent.slurm.launches.dispatch import Dispatcher, failure_of
-from circuit_agent.slurm.launches.needs import Choice, Picture, choices
+from circuit_agent.slurm.launches.moving import left_requeueable, movable
+from circuit_agent.slurm.launches.needs import choices
+from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import UNDER_WAY, Launch, Ledger, Stage
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes
@@ -49,22 +52,6 @@ class Publish(Action):
     @property
     def subject(self) -> str:
         return "what launches are chosen by"
-
-
-@dataclass(frozen=True)
-class TellOwner(Command):
-    verb, routine = "notify", True
-    job: str
-    nodes: tuple[str, ...]
-    text: str
-
-    @property
-    def subject(self) -> str:
-        return f"job {self.job}"
-
-    @property
-    def argv(self) -> tuple[str, ...]:
-        return ("scontrol", "notify", self.job, f"capacity-circuit: {' '.join(self.text.split())}")
 
 
 class Launcher(Reconciler[Reading]):
@@ -111,8 +98,9 @@ class Launcher(Reconciler[Reading]):
                             ledger.deny(job, action.nodeset, now, bounced=True)
                     case ReturnNodes(nodes):
                         ledger.update(ledger.at(Stage.FAILED).intersection(nodes), since=now)
-                    case TellOwner(_, nodes):
-                        ledger.update(nodes, notified=True)
+                    case AllowRequeue(job):
+                        ledger.deny(job, action.nodeset, now)
+                        ledger.set("denials", job, replace(ledger.denials[job], lent_requeue=True))
                     case Exclude() | Release():
                         ledger.note(excluded=())  # Until the next read, any node may have been freed.
 
@@ -121,13 +109,7 @@ class Launcher(Reconciler[Reading]):
             self.dispatcher.picture = action.picture
             self.published()
             return
-        try:
-            super().apply(action)
-        except Problem:
-            if not isinstance(
-                action, TellOwner | Comment
-            ):  # A batch job has no terminal, and any job may have ended.
-                raise
+        super().apply(action)
 
 
 def plan(
@@ -135,19 +117,22 @@ def plan(
 ) -> Iterator[Action]:
     snapshot = picture.snapshot
     ours = snapshot.booting - snapshot.withdrawn
-    wanted_again, hopeless = set[str](), set[str]()
+    wanted_again, hopeless, parked = set[str](), set[str](), []
     for choice in choices(picture, ledger, now):
-        with_no_script = {
-            node for node, launch in ledger.of([*choice.nodes, *choice.give_back]) if not carried(launch, now)
-        }
-        if isinstance(choice.verdict, Offering):
+        with_no_script = {node for node, launch in ledger.of(choice.nodes) if not carried(launch, now)}
+        if isinstance(choice.verdict, Offering) or choice.give_back:
             wanted_again |= with_no_script
         elif choice.verdict is NoOffering.FAIL and with_no_script.issuperset(choice.nodes):
             # A script that was killed, or went on alone, may have made a VM. The next run looks.
             doubtful = any(one.unsure or one.carrier for _, one in ledger.of(choice.nodes))
             (wanted_again if doubtful and choice.jobs else hopeless).update(choice.nodes)
-        elif choice.verdict is NoOffering.WAIT:
-            yield from _notices(choice, picture, ledger)
+        elif choice.verdict is NoOffering.WAIT and with_no_script.issuperset(choice.nodes):
+            parked.append(choice)
+    # Slurm requeues a job the moment its node is down, so it may be requeued only between two commands.
+    moving = list(movable(parked, picture, ledger, now))
+    hopeless.update(node for choice in moving for node in choice.nodes)
+    lent = [(job, choice.nodeset.name) for choice in moving for job in choice.jobs if not job.requeues]
+    yield from (AllowRequeue(job.id, nodeset=name) for job, name in lent)
     unfinished = ledger.at(*UNDER_WAY, Stage.FAILED) & ours
     for nodeset in picture.nodesets if unfinished else ():
         launches = {node: one for node, one in ledger.of(nodeset.names & unfinished) if one.hooked}
@@ -162,9 +147,19 @@ def plan(
             if node in wanted_again
             or _needs_renewal(one, timeout, inf if carried(one, now) else 2 * boot + 30, now)
         ]
-        yield from Recall.of(due, nodeset=nodeset.name)
+        # Each renewal runs the script, so waiters that will soon be due share this one.
+        waiters = {node for choice in parked for node in choice.nodes} - hopeless if due else ()
+        soon = [
+            node
+            for node, one in launches.items()
+            if node in waiters and now - max(one.timer, one.recalled) > timeout / 3 and not one.unsure
+        ]
+        yield from Recall.of({*due, *soon}, nodeset=nodeset.name)
         untold = [node for node, one in launches.items() if one.owed and now - one.since >= _script_has(one)]
         yield from _failures(nodeset.name, {*untold, *hopeless.intersection(launches)}, picture, ledger)
+    yield from (
+        ForbidRequeue(job.id) for job in {*(job for job, _ in lent), *left_requeueable(snapshot, ledger)}
+    )
 
 
 def _script_has(launch: Launch) -> float:
@@ -193,23 +188,9 @@ def _failures(nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger) -
         by_reason[f"GCP Error: {' '.join(said.split())}"].append(node)
     for reason, some in by_reason.items():
         interactive = {job.id for node in some for job in picture.jobs_on.get(node, ()) if not job.batch}
-        yield from (TellOwner(job, (), reason, nodeset=nodeset) for job in sorted(interactive))
-        jobs = sorted({job.id for node in some for job in picture.jobs_on.get(node, ()) if may_comment(job)})
+        yield from (TellOwner(job, reason, nodeset=nodeset) for job in sorted(interactive))
+        jobs = sorted(
+            {job.id for node in some for job in picture.jobs_on.get(node, ()) if not split_comment(job)[0]}
+        )
         yield from (Comment(batch, reason, nodeset=nodeset) for batch in batches(jobs, JOB_BATCH))
         yield from FailNodes.of(some, reason=reason, nodeset=nodeset)
-
-
-def _notices(choice: Choice, picture: Picture, ledger: Ledger) -> Iterator[TellOwner]:
-    launch, outage = ledger.launches[choice.nodes[0]], picture.decisions[choice.nodeset.name].outage
-    errors = [one.text for one in ledger.tried(launch) if one.failed] + (
-        [outage.evidence.text] if outage else []
-    )
-    text = f"Compute Engine cannot make {count(len(choice.nodes), 'VM')} for this job just now, so it waits."
-    for job in choice.jobs:
-        if not launch.notified:
-            yield TellOwner(
-                job.id,
-                tuple(choice.nodes),
-                f"{text} {''.join(errors[:1])[:300]}",
-                nodeset=choice.nodeset.name,
-            )

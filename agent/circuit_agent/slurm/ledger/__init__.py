@@ -78,7 +78,6 @@ class Launch:
     given_back: bool = False  # Any VM that it has is to be deleted.
     owed: bool = False  # It has failed, and Slurm does not show that yet...
     told: float = 0  # ...though it was told then.
-    notified: bool = False  # Whether its job's owner knows that it waits.
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,7 @@ class Denial:
     nodeset: str
     since: float
     bounced: dict[str, float] = field(default_factory=dict)  # By nodeset, when its launch last failed there.
+    lent_requeue: bool = False  # It is --no-requeue, and has to be made so again.
 
 
 @dataclass(frozen=True)
@@ -225,5 +225,5 @@ class Ledger:
         for attempt in list(self.attempts.values()):
             self.set("attempts", attempt.id, capped(attempt))
         for job, denial in list(self.denials.items()):
-            self.set("denials", job, Denial(denial.nodeset, min(denial.since, now)))
+            self.set("denials", job, replace(denial, since=min(denial.since, now), bounced={}))
         self.note(read_at=now, vm_ended=0, cause_awaited={}, failed_at={})

@@ -1,16 +1,19 @@
 """`why` on Slurm. The reservations' comments carry the explanation to every login node."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.text import when
 from circuit_agent.config import suggest
+from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reasons import Reason
 from circuit_agent.slurm.snapshot import Job, Snapshot
 from circuit_agent.slurm.why.circuits import Knowledge
 from circuit_agent.slurm.why.jobs import about_job
+
+MOST_JOBS = 10
 
 
 def why(
@@ -18,10 +21,12 @@ def why(
     circuits: Knowledge,
     history: Mapping[str, Sequence[Reason]],
     preemptions: Preemptions,
-    accepts: Callable[[Job, str], bool],
+    client: Client,
 ) -> list[str]:
-    """`accepts` asks Slurm whether a partition would take a job from its owner."""
-    snapshot = circuits.snapshot
+    """With no subject, it explains the caller's own jobs."""
+    snapshot, accepts = circuits.snapshot, client.accepts
+    if not subject:
+        return _own_jobs(circuits, preemptions, client)
     if subject in circuits.by_name:
         return [circuits.by_name[subject].text]
     if subject in snapshot.nodes:
@@ -32,12 +37,32 @@ def why(
         found = circuits.concerning(snapshot.partitions[subject])
         limited = [one.text for one in found if one.excluded or one.limited]
         return limited or [circuits.unknowable or f"No shortage holds partition {subject} back."]
+    if re.fullmatch(r"[0-9]+([_+][0-9]+)?", subject) and (job := client.from_accounts(subject)):
+        return about_job(job, circuits, preemptions, accepts)
     if subject[:1].isdigit():
         raise Problem(f"Slurm has no job {subject}: it may have ended, or be hidden from you")
     if not circuits.rows and _is_nodeset(subject, snapshot):
         return [circuits.unknowable or f"Nothing is excluded in {subject}."]
     known = [*circuits.by_name, *sorted(snapshot.nodes)[:1000]]
     raise Problem(f"there is no job, node or nodeset {subject}; {suggest(subject, known)}")
+
+
+def _own_jobs(circuits: Knowledge, preemptions: Preemptions, client: Client) -> list[str]:
+    """A paragraph that several jobs share is given once."""
+    user = client.user()
+    jobs = [
+        one
+        for one in circuits.snapshot.jobs
+        if one.needs.user == user and one.state in ("PENDING", "CONFIGURING")
+    ]
+    said = [
+        text for job in jobs[:MOST_JOBS] for text in about_job(job, circuits, preemptions, client.accepts)
+    ]
+    if len(jobs) > MOST_JOBS:
+        said.append(
+            f"You have {len(jobs) - MOST_JOBS:,} more that wait. Give a job's number to ask about it."
+        )
+    return list(dict.fromkeys(said)) or ["You have no job that waits."]
 
 
 def _is_nodeset(name: str, snapshot: Snapshot) -> bool:

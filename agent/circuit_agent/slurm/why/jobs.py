@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from capacity_circuit.text import count
-from circuit_agent.slurm.actions import PREFIX
+from circuit_agent.slurm.actions import split_comment
 from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.matching import admits, lacks_only_nodes, suits
 from circuit_agent.slurm.preemptions import Preemptions
-from circuit_agent.slurm.snapshot import Job, Nodes, Partition, Snapshot, union
+from circuit_agent.slurm.snapshot import Job, Nodes, Partition, Snapshot, Wish, names, union
 from circuit_agent.slurm.why.circuits import Knowledge, Known
 
 MOST_MOVES = 3
@@ -31,6 +31,13 @@ def about_job(
             if job.state == "NODE_FAIL"
             else f"is {job.state.lower().replace('_', ' ')}"
         )
+        if (ours := split_comment(job)[1]).startswith("waiting for a VM") and job.state == "CONFIGURING":
+            lead = f"Job {job.id} holds {job.nodes}, and is {ours}. Its time limit has not begun."
+            return [
+                lead,
+                *(one.text for one in circuits.concerning(names(job.nodes)) or holding),
+                *_wish(job),
+            ]
         return [f"Job {job.id} {state} {where}.{past}"]
     if not lacks_only_nodes(job) or not job.eligible or job.eligible > snapshot.time + 1:
         # Just after a requeue, Slurm has not given it a reason yet.
@@ -41,34 +48,39 @@ def about_job(
     if not holding:
         return [_not_held(job, circuits) + past]
     too_large = {one.name: needs for one in holding if (needs := _beyond_quota(job, one, usable, snapshot))}
-    names = " and ".join(f"nodeset {one.name} is excluded{one.because}" for one in holding[:3])
+    because = " and ".join(f"nodeset {one.name} is excluded{one.because}" for one in holding[:3])
     elsewhere = usable.difference(*(one.excluded for one in holding), snapshot.withdrawn)
     if len(too_large) == len(holding) and len(elsewhere) < job.size:
         lead = f"Job {job.id} can never start as it is: {min(too_large.values())}, so waiting will not help."
     elif len(elsewhere) >= job.size:
-        lead = f"Job {job.id} waits: {names}, and Slurm has not given it any of its other nodes."
+        lead = f"Job {job.id} waits: {because}, and Slurm has not given it any of its other nodes."
     else:
-        lead = f"Job {job.id} waits: {names}."
+        lead = f"Job {job.id} waits: {because}."
     texts = [
         f"{one.text} But {too_large[one.name]}." if one.name in too_large else one.text for one in holding
     ]
     moves = list(islice((name for name in _roomy(job, demand, circuits) if accepts(job, name)), MOST_MOVES))
     command = f"scontrol update jobid={shlex.quote(job.addressable)} partition="
     advice = ["Another partition has nodes that suit it. To move it there:"] if moves else []
-    return [lead + past, *texts, *advice, *(f" {command}{shlex.quote(name)}" for name in moves)]
+    return [lead + past, *texts, *_wish(job), *advice, *(f" {command}{shlex.quote(name)}" for name in moves)]
 
 
 def _past(job: Job, preempted_on: str) -> str:
     said = f" It has been requeued {count(job.restarts, 'time')}." if job.restarts else ""
+    theirs, ours = split_comment(job)
     if preempted_on:
-        return f"{said} Compute Engine preempted the spot VM of its node {preempted_on}."
-    if job.comment.startswith(PREFIX):
-        return (
-            said
-            if job.state == "PENDING" and "preempted" not in job.comment
-            else f"{said} Note: {job.comment.removeprefix(PREFIX)}."
-        )
-    return said + (f' Its AdminComment is "{job.comment[:400]}".' if job.comment else "")
+        said += f" Compute Engine preempted the spot VM of its node {preempted_on}."
+    elif theirs:
+        said += f' Its AdminComment is "{theirs[:400]}".'
+    if ours.startswith("launched in"):
+        return f"{said} It was {ours}."
+    return f"{said} {ours}." if "preempted" in ours and not preempted_on else said
+
+
+def _wish(job: Job) -> list[str]:
+    allowed = {Wish.NONE: "no alternative", Wish.ZONES: "only other zones"}.get(job.needs.wish)
+    words = "The words are alternatives=none, alternatives=zones and alternatives=any."
+    return [f"Its comment allows {allowed}. {words}"] if allowed else []
 
 
 def _not_held(job: Job, circuits: Knowledge) -> str:
@@ -76,8 +88,8 @@ def _not_held(job: Job, circuits: Knowledge) -> str:
         return (
             f"Job {job.id} waits, and no shortage is what holds it back. Slurm's own reason is: {job.reason}."
         )
-    if job.comment.startswith(f"{PREFIX}held back"):
-        return f"Job {job.id} is {job.comment.removeprefix(PREFIX)}. PrivateData hides the details from you."
+    if (ours := split_comment(job)[1]).startswith("held back"):
+        return f"Job {job.id} is {ours}. PrivateData hides the details from you."
     return f"Job {job.id} waits, and Slurm's own reason is: {job.reason}. {circuits.unknowable}"
 
 

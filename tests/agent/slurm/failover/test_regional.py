@@ -30,7 +30,9 @@ def test_all_are_excluded_and_an_errors_text_stays_text(slurm, agent):
     assert "hpc-b-0" not in cluster.reserved()
     assert "because of a stockout" in login_node(cluster)("why", "hpc-a7-1")
     comments = [one.comment for one in Client(cluster.box.bin).read(time.time()).reservations.values()]
-    assert {(one.because, bool(one.agent)) for one in map(read, comments)} == {(f"a stockout in {ZONE_A}", True)}
+    assert {(one.because, bool(one.agent)) for one in map(read, comments)} == {
+        (f"a stockout in {ZONE_A}", True)
+    }
     assert ("could not" in product.running.output(), product.status()["agent"]["healthy"]) == (False, True)
 
 

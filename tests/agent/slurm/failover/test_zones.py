@@ -27,10 +27,10 @@ OUT = decide(Circuit.of(failed()), T + 1)
     [
         ("", "allocated", [AWAY], 1, "", ""),  # A full zone keeps no job from home.
         ("", "allocated", [AWAY], 0, "hpc-a-1", ""),
-        ("", "allocated", [], 0, "", ""),  # A job's other nodes would join it.
+        ("", "allocated", [], 2, "", ""),  # A job's other nodes would join it.
         ("idle", "", [HOME], 0, "hpc-a-[1-7]", ""),  # A job of one node should have the idle VM...
         ("idle", "", [HOME], 2, "hpc-a-0", ""),  # ...and a larger one cannot.
-        ("idle", "idle", [], 0, "hpc-a-1", ""),
+        ("idle", "idle", [], 0, "hpc-a-[1-7]", ""),  # The next job has to be seen first.
         ("idle", "idle", [], 1, "", ""),
         ("idle", "idle", [], 8, "hpc-a-1", "hpc-a-1"),
         ("idle", "idle", [HOME, AWAY], 8, "hpc-a-[1-7]", ""),  # No VM is given up while none can be had.

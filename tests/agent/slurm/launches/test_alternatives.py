@@ -5,7 +5,6 @@ import re
 import pytest
 
 from circuit_agent.config import load
-from lab.layout import WITH_FALLBACK
 from lab.product import Product
 from lab.wait import until
 from tests.helpers import (
@@ -17,7 +16,6 @@ from tests.helpers import (
     ZONE_C,
     a_pass,
     exits,
-    lands,
     made,
     reaches,
 )
@@ -71,37 +69,6 @@ def test_without_the_hook_srun_dies_and_the_nodeset_is_excluded_until_it_is_inst
     until(lambda: not cluster.reserved(), "the alternative to count again")
     assert exits(stack.enter_context(cluster.spawn("srun", "true"))) == 0
     assert "[resume]" not in product.run("doctor").stdout
-
-
-@BOTH_GENERATIONS
-def test_a_job_with_nowhere_else_to_go_outlasts_the_stockout(defended, compute, stack, later):
-    cluster, _ = defended(later_toolkit=later, timers="SuspendTime=300 SuspendTimeout=120 ResumeTimeout=900")
-    compute.run_out(ZONE_A)
-    srun, batch = stack.enter_context(cluster.spawn("srun", "true")), cluster.submit("--no-requeue")
-    until(lambda: "so it waits" in srun.output(), "its owner to be told")
-    compute.restock(ZONE_A)
-    assert exits(srun) == 0
-    reaches(cluster, batch, "RUNNING")
-
-
-def test_a_cancelled_job_stops_the_tries(defended, compute):
-    cluster, _ = defended()
-    compute.run_out(ZONE_A)
-    job = cluster.submit("--no-requeue")
-    until(lambda: "waiting for a VM" in cluster.run("scontrol", "show", "job", job), "the wait to begin")
-    cluster.run("scancel", job)
-    until(lambda: "POWERING_UP" not in cluster.state("hpc-a-0"), "the node to be returned")
-    assert "ResumeTimeout" not in cluster.log()
-
-
-def test_a_job_that_can_be_requeued_is_moved_to_another_nodeset_and_one_that_cannot_waits(defended, compute):
-    cluster, _ = defended(sizes={"a": 4, "b": 4}, partitions=WITH_FALLBACK, extra=NEVER)
-    compute.delay = 5
-    compute.run_out(ZONE_A)
-    fragile, job = cluster.submit("--no-requeue"), cluster.submit()
-    lands(cluster, job, "b", restarts=1)
-    compute.restock(ZONE_A)
-    reaches(cluster, fragile, "RUNNING")
 
 
 @BOTH_GENERATIONS
@@ -218,7 +185,7 @@ def test_a_shared_partition_spills_and_no_job_is_split(defended, compute, later)
     cluster.run("scancel", *jobs)
     until(lambda: not cluster.run("squeue", "-h"), "both VMs to be idle")
     a_pass(product)
-    assert "have to be in one zone" in product.nodeset("a")["note"]
+    assert "once it has been seen" in product.nodeset("a")["note"]
     large = cluster.submit("-N2", "--no-requeue")
     reaches(cluster, large, "RUNNING")
     assert {compute.vms[node] for node in cluster.allocated(large)} == {ZONE_C}

@@ -1,0 +1,39 @@
+"""Whether a job may be given an alternative: by its owner's word, what it asks for, and the administrator's. Pure."""
+
+import re
+
+from capacity_circuit.offering import Offering
+from circuit_agent.slurm.matching import has_features
+from circuit_agent.slurm.snapshot import Needs, Wish
+
+
+def objection(needs: Needs, alternative: Offering, own: Offering, features: frozenset[str]) -> str:
+    """Nothing, if it may. `features` are those that Slurm has for the nodeset's nodes."""
+    if needs.wish is Wish.NONE or (needs.wish is Wish.ZONES and alternative.key.dearer):
+        return f"the job's comment allows {'only other zones' if needs.wish else 'no alternative'}"
+    for what, its, allowed in (
+        ("account", needs.account, alternative.accounts),
+        ("QOS", needs.qos, alternative.qos),
+    ):
+        if allowed and its.lower() not in map(str.lower, allowed):
+            return f"it is not for the job's {what}"
+    kept = frozenset(one for one in features if _holds(one, alternative, own))
+    if kept != features and not has_features(needs.features, kept, in_doubt=False):
+        return "it may lack a feature that the job asks for"
+    return ""
+
+
+def _holds(feature: str, alternative: Offering, own: Offering) -> bool:
+    """A feature is only a word, so whatever it could mean has to be unchanged."""
+    word, differs_in = feature.lower().replace("_", "-"), alternative.differs_in
+    if word in (one.lower().replace("_", "-") for one in alternative.features):
+        return True
+    if machine := alternative.machine:
+        return bool(machine.gpus) and (word == "gpu" or f"-{word}-" in f"-{machine.gpu_type}-")
+    meanings = {
+        "zones": "|".join(["zone", *own.zones]),
+        "spot": "spot|preempt|demand",
+        "reservation": "reserv",
+        "machine_type": "",
+    }
+    return not any(re.search(meanings[key], word) for key in differs_in)

@@ -1,0 +1,59 @@
+"""Which alternatives a job may have."""
+
+import pytest
+
+from capacity_circuit.offering import Machine, Offering
+from circuit_agent.config import AlternativeConfig
+from circuit_agent.platforms.toolkit.alternatives import resolve
+from circuit_agent.slurm.launches.consent import objection
+from circuit_agent.slurm.snapshot import Needs, Wish
+from tests.helpers import ZONE_A, ZONE_C, nodeset
+
+FEATURES = frozenset(["a100", "fast", "spot", ZONE_A])
+ELSEWHERE, ON_DEMAND = {"zones": [ZONE_C]}, {"spot": False}
+L4, A100 = ({"machine_type": "other", "gpu": gpu} for gpu in ("nvidia-l4", "nvidia-a100-80gb"))
+
+
+@pytest.mark.parametrize(
+    ("comment", "wish"),
+    [
+        ("(null)", Wish.ANY),
+        ("rule_align alternatives=zones,run=7", Wish.ZONES),
+        ("ALTERNATIVES = None", Wish.NONE),
+        ("alternatives=any alternatives=zones", Wish.ZONES),
+        ("alternatives=zoness", Wish.NONE),
+        ("no_alternatives=none", Wish.ANY),
+    ],
+)
+def test_an_owners_word_only_narrows(comment, wish):
+    assert Wish.in_comment(comment) is wish
+
+
+@pytest.mark.parametrize(
+    ("needs", "table", "allowed"),
+    [
+        (Needs(wish=Wish.NONE), ELSEWHERE, False),
+        (Needs(wish=Wish.ZONES), ELSEWHERE, True),
+        (Needs(wish=Wish.ZONES), ON_DEMAND, False),
+        (Needs(), L4, True),
+        (Needs(features="a100"), L4, False),
+        (Needs(features="a100"), A100, True),
+        (Needs(features="a100&fast"), A100, False),
+        (Needs(features="a100&fast"), A100 | {"features": "Fast"}, True),
+        (Needs(features="[fast*1&a100*1]"), A100, False),
+        (Needs(features="a100&fast&spot"), ELSEWHERE, True),
+        (Needs(features=ZONE_A), ELSEWHERE, False),
+        (Needs(features="spot"), ON_DEMAND, False),
+        (Needs(account="physics"), ON_DEMAND | {"accounts": "Physics, bio"}, True),
+        (Needs(account="art"), ON_DEMAND | {"accounts": ["physics"]}, False),
+        (Needs(account="physics", qos="low"), ON_DEMAND | {"accounts": ["physics"], "qos": ["high"]}, False),
+    ],
+)
+def test_a_job_has_only_what_it_and_the_administrator_allow(needs, table, allowed):
+    own, keys = nodeset(spot=True), {key: value for key, value in table.items() if key != "gpu"}
+    (alternative,) = resolve(own, [AlternativeConfig(**keys)], {}, {})
+    if "gpu" in table:
+        alternative = alternative.model_copy(
+            update={"machine": Machine(cpus=9, memory=9, gpus=1, gpu_type=table["gpu"])}
+        )
+    assert (objection(needs, alternative, Offering.own_choice(own), FEATURES) == "") is allowed
