@@ -95,8 +95,9 @@ mkdir "$0"; mount --bind /run/$$ "$0"; exec "$@"
 
 
 class Pool:
-    def __init__(self, extra: str = "") -> None:
-        self.box = Sandbox("trixie", [], {"CONDOR_CONFIG": "{dir}/controller/config"}, _TOOLS)
+    def __init__(self, extra: str = "", root_changes: str = "") -> None:
+        """With `root_changes`, an empty folder, things can be installed in its root."""
+        self.box = Sandbox("trixie", [], {"CONDOR_CONFIG": "{dir}/controller/config"}, _TOOLS, root_changes)
         self.dir, self.extra = self.box.dir, extra
         self.condor = int(self.box.run("id", "-u", "condor"))
 
@@ -151,6 +152,12 @@ class Pool:
         self._start(
             vm, "execute", _EXECUTE_POINT.format(group=group, cpus=cpus, memory=memory, spot=spot) + extra
         )
+
+    def gpu(self, capability: float) -> str:
+        """Settings for an execute point with one GPU."""
+        found = f'DetectedGPUs="GPU-0"\nGPU_0=[ id="GPU-0"; Capability={capability}; ]'
+        inventory = self.box.script(f"gpu-{capability}", f"echo '{found}'")
+        return f"MACHINE_RESOURCE_INVENTORY_GPUs = {inventory}\n"
 
     def halt(self, vm: str) -> None:
         self.box.kill(self.dir / vm / "pid", "QUIT")

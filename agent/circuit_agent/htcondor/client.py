@@ -1,6 +1,7 @@
 """Reading a pool with its own tools. Its Python bindings do not work across versions."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from math import isfinite
@@ -9,10 +10,14 @@ from pathlib import Path
 from capacity_circuit.errors import Problem
 from circuit_agent.base.commands import CommandFailed, Commands
 from circuit_agent.htcondor.snapshot import (
-    HOME,
+    AWAY,
+    COMPUTED,
     MOVED,
+    OPTED_OUT,
+    OWNERS_PIN,
     PINNED,
     STAY,
+    TIED,
     WHY,
     ExecutePoint,
     Factory,
@@ -22,13 +27,14 @@ from circuit_agent.htcondor.snapshot import (
     Size,
 )
 
-OPTED_OUT, TIED = f"it has opted out with {STAY}", "its own Requirements say where it runs"
+_GROUP = re.compile(r"[A-Za-z0-9_.-]{1,63}")  # A name that is safe to put in a constraint.
 # Cluster Toolkit adds one use of CloudCreatedBy, through RequireId, and one of CloudInterruptible, through RequireSpot.
 # These have no backslash, since HTCondor's two syntaxes for a string disagree about those.
 _OURS = "RequireId,.[$].[)],CloudCreatedBy|CloudInterruptible (is|=[?]=) My[.]RequireSpot"
 _TIED = f'regexp("(^|[^a-z])(Cloud[a-z]+|Machine)([^a-z]|$)", replaceAll("{_OURS}", unparse(Requirements), "", "i"), "i")'
 _SIZE = ("Cpus", "Memory", "GPUs", "Disk")
-_KIND = ("RequireId", HOME, "RequireSpot", STAY, MOVED, WHY, *(f"Request{name}" for name in _SIZE))
+_PIN = ("RequireId", "unparse(RequireId)", OWNERS_PIN, AWAY)
+_KIND = (*_PIN, "RequireSpot", STAY, MOVED, WHY, *(f"Request{name}" for name in _SIZE))
 _FACTORY = (
     "TotalSubmitProcs",
     "JobMaterializeNextProcId",
@@ -69,19 +75,19 @@ class PoolClient:
         which = ("-allusers", "-factory") if factories else ("-allusers",)
         return self.rows("condor_q", *which, "-constraint", constraint, fields=fields)
 
-    def read(self, now: float) -> PoolSnapshot:
+    def read(self, now: float, *, every_job: bool = False) -> PoolSnapshot:
         try:
             with ThreadPoolExecutor(1) as pool:
                 machines = pool.submit(self._machines)
-                jobs, factories = self._demand()
+                jobs, factories = self._demand(PINNED if every_job else f"JobStatus == 1 && {PINNED}")
                 return PoolSnapshot(now, jobs, factories, machines.result())
         except (IndexError, TypeError, ValueError) as error:
             raise Problem(f"cannot understand HTCondor's output: {error}") from None
         except CommandFailed as failure:
             raise Problem(f"cannot read HTCondor (are the schedd and the collector up?): {failure}") from None
 
-    def _demand(self) -> tuple[list[IdleJob], list[Factory]]:
-        rows = self.queue(f"JobStatus == 1 && {PINNED}", "ClusterId", "ProcId", *_KIND)
+    def _demand(self, constraint: str) -> tuple[list[IdleJob], list[Factory]]:
+        rows = self.queue(constraint, "ClusterId", "ProcId", *_KIND)
         idle = [row.split("\t", 2) for row in rows]
         rows = self.queue(PINNED, "ClusterId", *_FACTORY, *_KIND, factories=True)
         makers = [row.split("\t", len(_FACTORY) + 1) for row in rows]
@@ -146,13 +152,17 @@ def _number(value: str, default: float = 0) -> float:
 
 @lru_cache(maxsize=4096)
 def _kind(row: str, tied: bool) -> Kind:
-    at, home, spot, stay, moved, told, cpus, *others = row.split("\t")
+    at, written, home, away, spot, stay, moved, told, cpus, *others = row.split("\t")
     size = Size(max(1, _number(cpus)), *map(_number, others))
     stays = TIED if tied else ""
     if stay.lower().strip('"') not in ("undefined", "false", "0"):
         stays = OPTED_OUT
+    if text(written) != at:
+        stays = COMPUTED
+    at, home = text(at), text(home) or text(at)
+    placed = text(away) == at and all(map(_GROUP.fullmatch, (at, home)))
     wants_spot = {"true": True, "false": False}.get(spot)
-    return Kind(text(at), text(home) or text(at), size, wants_spot, stays, _number(moved), text(told))
+    return Kind(at, home, size, wants_spot, stays, _number(moved), text(told), placed)
 
 
 def _to_come(total: str, made: str, paused: str, limit: str, present: str) -> int:

@@ -19,6 +19,9 @@ def how_many(job: Size, room: Size) -> int:
 
 
 def fits(kind: Kind, nodeset: NodesetConfig, snapshot: PoolSnapshot) -> bool:
+    """Whether it is worth starting a VM of this group for the job."""
+    if nodeset.name in kind.refused:
+        return False
     return kind.spot in (None, nodeset.spot) and how_many(kind.size, vm_size(nodeset, snapshot)) > 0
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from capacity_circuit.classify import SUCCESS
-from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event
 from capacity_circuit.model import Nodeset
@@ -19,8 +18,9 @@ from circuit_agent.base.reconciler import NodesetEvent, Reconciler
 from circuit_agent.config import Config
 from circuit_agent.htcondor import doctor
 from circuit_agent.htcondor.client import PoolClient
-from circuit_agent.htcondor.failover.plan import plan
+from circuit_agent.htcondor.failover.plan import release
 from circuit_agent.htcondor.failover.reconciler import PoolFailover
+from circuit_agent.htcondor.matching import Matcher
 from circuit_agent.htcondor.reading import GroupNotes, PoolReading, advance, circumstances, new_vms
 from circuit_agent.htcondor.sizing.reconciler import GroupSizing
 from circuit_agent.htcondor.snapshot import InstanceGroup
@@ -40,6 +40,7 @@ class HTCondor:
         self.config = config
         self.notes = notes
         self.client = PoolClient(config.bin_dir, config.sizing.token_dir if config.sizing else None)
+        self.matcher = Matcher(self.client, config.nodesets, config.state_dir)
         failover = PoolFailover(notes, self.client.run, config)
         self.reconcilers: list[Reconciler[PoolReading]] = [failover]
         if config.sizing:
@@ -62,7 +63,8 @@ class HTCondor:
 
         with ThreadPoolExecutor(4) as pool:
             reads = [(one, pool.submit(read_group, one.name)) for one in nodesets if self.config.project]
-            snapshot = self.client.read(now)
+            snapshot = self.matcher.with_refusals(self.client.read(now))
+        self.problem = self.matcher.problem
         for nodeset, future in reads:
             try:
                 groups[nodeset.name], failures = future.result()
@@ -83,8 +85,7 @@ class HTCondor:
         return False
 
     def release(self, reading: PoolReading) -> Sequence[Action]:
-        snapshot, healthy = reading.snapshot, dict.fromkeys(self.config.nodesets, Decision())
-        return plan(snapshot, self.config.nodesets, healthy, snapshot.time, last=True).actions
+        return release(self.client.read(reading.snapshot.time, every_job=True), self.config.nodesets)
 
     def close(self) -> None:
         pass

@@ -6,10 +6,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 JobId = tuple[int, int]
-# Job attributes. The agent sets the first three, and a job's owner may set the last.
-HOME, MOVED, WHY, STAY = (f"CapacityCircuit{name}" for name in ("Home", "Moved", "Why", "Stay"))
+# Job attributes. The agent sets the first four, and a job's owner may set the last.
+HOME, AWAY, MOVED, WHY, STAY = (f"CapacityCircuit{name}" for name in ("Home", "Away", "Moved", "Why", "Stay"))
+# Where its owner pinned a job. One that is no longer where the agent put it has been pinned anew by hand.
+OWNERS_PIN = f"ifThenElse(({AWAY} ?: RequireId) == RequireId, {HOME} ?: RequireId, RequireId)"
 # The jobs that concern us. Those of the scheduler, grid and local universes never run on an execute point.
 PINNED = "RequireId isnt undefined && !member(JobUniverse, {7, 9, 12})"
+# Why a job must not be moved.
+OPTED_OUT = f"it has opted out with {STAY}"
+TIED = "its own Requirements say where it runs"
+COMPUTED = "its RequireId is an expression, which a move would overwrite"
 
 
 class Size(NamedTuple):
@@ -32,6 +38,8 @@ class Kind(NamedTuple):
     stays: str = ""  # Why it must not be moved.
     moved: float = 0
     told: str = ""
+    placed: bool = False  # The agent is known to have put it there. Release 0.2.0 left no such mark.
+    refused: frozenset[str] = frozenset()  # Fallbacks on which HTCondor does not start it.
 
 
 class IdleJob(NamedTuple):
@@ -69,7 +77,7 @@ class InstanceGroup(NamedTuple):
 @dataclass(frozen=True)
 class PoolSnapshot:
     time: float
-    jobs: Sequence[IdleJob] = ()  # The idle ones, in order.
+    jobs: Sequence[IdleJob] = ()  # The idle ones, in order. For `release`, the others too.
     factories: Sequence[Factory] = ()
     machines: Mapping[str, ExecutePoint] = field(default_factory=dict)  # By VM.
     working: frozenset[str] = frozenset()  # VMs on which the schedd has a job.

@@ -9,9 +9,11 @@ from circuit_agent.base.explain import explain
 from circuit_agent.config import suggest
 from circuit_agent.htcondor.client import PoolClient, text
 from circuit_agent.htcondor.failover.plan import MISFIT
-from circuit_agent.htcondor.snapshot import HOME, WHY
+from circuit_agent.htcondor.snapshot import OWNERS_PIN, WHY
 
-_STATES = {"1": "idle", "2": "running", "3": "removed", "4": "completed", "5": "held"}
+_STATES = dict(
+    enumerate(("idle", "running", "removed", "completed", "held", "sending its output", "suspended"), 1)
+)
 
 
 def why(subject: str, client: PoolClient, rows: Sequence[Row]) -> list[str]:
@@ -28,19 +30,32 @@ def why(subject: str, client: PoolClient, rows: Sequence[Row]) -> list[str]:
         raise Problem(f"there is no job, VM or nodeset {subject}; {suggest(subject, known)}")
     constraint = f"ClusterId == {int(job[1])}" + (f" && ProcId == {int(job[2])}" if job[2] else "")
     found = [
-        row.split("\t") for row in client.queue(constraint, "JobStatus", "ProcId", "RequireId", HOME, WHY)
+        row.split("\t")
+        for row in client.queue(constraint, "JobStatus", "ProcId", "RequireId", OWNERS_PIN, WHY)
     ]
     if not found:
-        raise Problem(f"HTCondor has no job {subject}: it may have ended")
+        raise Problem(f"this access point has no job {subject} in its queue: it may have ended")
     status, proc, *values = min(found, key=lambda row: (int(row[0]), int(row[1])))
     at, home, told = map(text, values)
-    said = f"Job {job[1]}.{proc} is {_STATES.get(status, 'running')}, pinned to {at or 'no instance group'}."
+    said = f"Job {job[1]}.{proc} is {_STATES.get(int(status), 'in the queue')}, pinned to {at or 'no instance group'}."
     said += f" It was moved there from {home}." if home and home != at else ""
     if status != "1":
         return [said]
     limited = [row for row in rows if row.nodeset.name in (at, home) and row.decision.limited]
-    if told:
+    here = next((row for row in rows if row.nodeset.name == at), None)
+    analyze = f"To see what it waits for, run: condor_q -better-analyze {job[1]}.{proc}"
+    if here is None:
+        said += f" The agent last noted that {told}." if told else ""
+        unknown = (
+            "The agent does not watch that group" if rows else "The agent's state cannot be read from here"
+        )
+        said += (
+            f" {unknown}, so this cannot tell whether capacity has run out. {analyze}"
+            if at
+            else f" {analyze}"
+        )
+    elif not here.decision.limited:  # A note on the job is out of date: the agent has yet to clear it.
+        said += f" As far as the agent knows, {at} has capacity available. {analyze}"
+    elif told:
         said += f" It waits because {told}."
-    elif not limited:
-        said += f" No circuit holds it back: try condor_q -better-analyze {job[1]}.{proc}"
     return [said, *(explain(row.nodeset, row.decision) for row in limited if told != MISFIT)]

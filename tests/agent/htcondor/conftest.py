@@ -8,8 +8,8 @@ from tests.helpers import ZONE_A, ZONE_B
 
 @pytest.fixture
 def start_pool(stack):
-    def start(extra=""):
-        pool = stack.enter_context(Pool(extra))
+    def start(extra="", root_changes=""):
+        pool = stack.enter_context(Pool(extra, root_changes))
         stack.callback(lambda: print("--- SchedLog", pool.log()[-1500:], sep="\n"))
         pool.box.script("bin/systemctl", f"cat {pool.dir}/autoscaler 2>/dev/null || echo inactive")
         return pool

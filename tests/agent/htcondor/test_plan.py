@@ -9,9 +9,10 @@ import pytest
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
+from capacity_circuit.report import Row
 from circuit_agent.config import NodesetConfig
 from circuit_agent.htcondor import reading
-from circuit_agent.htcondor.failover.plan import plan
+from circuit_agent.htcondor.failover.plan import plan, release
 from circuit_agent.htcondor.sizing import plan as sizing
 from circuit_agent.htcondor.sizing.notes import SizingNotes, advance
 from circuit_agent.htcondor.snapshot import (
@@ -117,12 +118,32 @@ def test_a_moved_job_that_its_owner_has_pinned_elsewhere_stays_there():
     assert routed([repinned]).demand["d"] == {SMALL.size: 1}
 
 
-def test_a_factory_is_not_edited_while_one_of_its_jobs_has_another_home():
-    factory = Factory(1, SMALL, 5, 2)
-    assert "factory 1 from a to b" in subjects(routed([SMALL, SMALL], factories=[factory]))
-    for home in "ad":  # A job that is made after an edit inherits the factory's.
-        mixed = [SMALL, Kind("d", home, SMALL.size)]
-        assert subjects(routed(mixed, factories=[factory])) == ["1 idle jobs from a to b"]
+def test_a_job_goes_home_though_its_fallback_or_its_home_has_left_the_config():
+    for at, home in ("da", "xa", "bx"):
+        job = Kind(at, home, SMALL.size, placed=True)
+        assert subjects(routed([job], Decision())) == [f"1 idle jobs from {at} to {home}"]
+
+
+def test_a_job_leaves_a_fallback_that_refuses_it_and_no_vm_is_kept_for_it_there():
+    assert subjects(routed([MOVED._replace(refused=frozenset("b"))])) == ["1 idle jobs from b to c"]
+    routing = routed([MOVED._replace(refused=frozenset("bc"))], PROBING)
+    assert (subjects(routing), routing.demand) == (["1 idle jobs from b to a"], {"a": {SMALL.size: 1}})
+
+
+def test_a_factory_is_not_moved_and_its_jobs_to_come_are_the_fallbacks_demand():
+    routing = routed([SMALL, SMALL], factories=[Factory(1, SMALL, 5, 2)])
+    assert (subjects(routing), routing.demand["b"]) == (["2 idle jobs from a to b"], {SMALL.size: 7})
+
+
+def test_a_factory_that_0_2_0_moved_goes_back_unless_that_would_overwrite_another_pin():
+    factories, nodesets = [Factory(1, MOVED, 5, 2)], {"a": group("a", fallbacks=["b"]), "b": group("b")}
+    for other, back in ((MOVED, True), (MOVED._replace(at="d"), False)):
+        snapshot = PoolSnapshot(NOW, [IdleJob((1, 0), MOVED), IdleJob((1, 1), other)], factories)
+        for actions in (
+            routed([MOVED, other], Decision(), factories=factories).actions,
+            release(snapshot, nodesets),
+        ):
+            assert ("factory 1 from b to a" in [action.subject for action in actions]) == back
 
 
 def test_a_fallbacks_own_jobs_have_the_first_claim_on_it():
@@ -224,6 +245,15 @@ def test_a_failing_vm_is_left_to_its_group_while_the_circuit_is_closed_and_a_que
     assert sized(one, instances=failing, notes=old) == ["delete a-0"]
 
 
+def test_a_vm_that_never_joined_is_deleted_once_no_job_has_needed_it_for_long():
+    def after(seconds, demand):
+        notes = SizingNotes(changed_at={"a-0": T - 86400}, spare_since={"a-0": NOW - seconds})
+        return sized(demand, instances={"a-0": UP}, notes=notes)
+
+    assert after(60, {}) == after(1000, {SMALL.size: 1}) == []
+    assert after(1000, {}) == ["delete a-0"]
+
+
 def seen(notes, seconds, instance=UP, machines=(), advance=advance):
     groups = {"a": InstanceGroup({"a-0": instance}, 1)}
     snapshot = PoolSnapshot(T + seconds, machines={one.name: one for one in machines}, groups=groups)
@@ -255,3 +285,20 @@ def test_a_groups_size_is_the_most_that_any_of_its_vms_has_lately_had():
 def test_why_explains_the_first_idle_job_of_a_cluster():
     rows = [f"1\t{proc}\ta\tundefined\tundefined" for proc in (10, 2)]
     assert why("5", SimpleNamespace(queue=lambda *_: rows), [])[0].startswith("Job 5.2 is idle")
+
+
+@pytest.mark.parametrize(
+    ("status", "states", "expected"),
+    [
+        (1, {}, "last noted that X. The agent's state cannot be read from here, so this cannot tell"),
+        (1, {"b": OPEN}, "The agent does not watch that group"),
+        (1, {"a": Decision()}, "pinned to a. As far as the agent knows, a has capacity available."),
+        (1, {"a": OPEN}, "It waits because X."),
+        (7, {"a": OPEN}, "is suspended"),
+    ],
+)
+def test_why_claims_no_more_than_it_knows(status, states, expected):
+    client = SimpleNamespace(queue=lambda *_: [f'{status}\t0\t"a"\t"a"\t"X"'])
+    rows = [Row(group(name), decision, 0, False) for name, decision in states.items()]
+    said = why("5", client, rows)[0]
+    assert (expected in said, "circuit" in said) == (True, False)

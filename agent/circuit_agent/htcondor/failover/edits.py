@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from capacity_circuit.history import What
 from circuit_agent.base.actions import Command
-from circuit_agent.htcondor.snapshot import HOME, MOVED, PINNED, WHY, JobId, Kind
+from circuit_agent.htcondor.snapshot import AWAY, HOME, MOVED, OWNERS_PIN, PINNED, WHY, JobId, Kind
 
 RANGES = 200  # In one command.
+# A range can span a job whose RequireId is an expression that gives one of the two groups.
+_PLAIN = "substr(unparse(RequireId), 1, -1) == RequireId"
 Range = tuple[JobId, JobId]
 
 
@@ -56,12 +58,17 @@ class MoveBack(Move):
     verb = "move back"
 
 
-def _settings(home: str, to: str, why: str, now: float) -> tuple[str, ...]:
-    """HTCondor tests the constraint again for each attribute, so in this order the job's home never changes."""
-    away = {HOME: home, "RequireId": to, MOVED: int(now)}
-    values = (away if to != home else {"RequireId": to, HOME: None, MOVED: None}) | {WHY: why}
+def _settings(at: str, home: str, to: str, why: str, now: float) -> tuple[str, ...]:
+    """HTCondor tests the constraint again for each attribute, so in this order OWNERS_PIN never changes."""
+    values: list[tuple[str, str | int]] = []
+    if at != to == home:
+        values = [("RequireId", to), (HOME, ""), (AWAY, ""), (MOVED, "")]
+    elif at != to:
+        values = [(HOME, home), (AWAY, ""), ("RequireId", to), (AWAY, to), (MOVED, int(now))]
     return tuple(
-        part for name, value in values.items() for part in (name, json.dumps(value) if value else "undefined")
+        part
+        for name, value in (*values, (WHY, why))
+        for part in (name, json.dumps(value) if value else "undefined")
     )
 
 
@@ -76,23 +83,32 @@ def _beyond(sign: str, job: JobId) -> str:
 
 
 def edit_jobs(
-    at: str, home: str, to: str, why: str, ranges: Sequence[tuple[Range, int]], now: float
+    at: str,
+    home: str,
+    to: str,
+    why: str,
+    ranges: Sequence[tuple[Range, int]],
+    now: float,
+    *,
+    idle: bool = True,
 ) -> Iterator[Edit]:
-    """Each range comes with its number of jobs."""
+    """Each range comes with its number of jobs. Without `idle`, it edits held and running jobs too."""
     sort, where = _sort(at, home, to)
+    state, jobs = ("JobStatus == 1 && ", "idle jobs") if idle else ("", "jobs")
     for start in range(0, len(ranges), RANGES):
         batch = ranges[start : start + RANGES]
         among = " || ".join(f"{_beyond('>', first)} && {_beyond('<', last)}" for (first, last), _ in batch)
-        route = f'member(RequireId, {{"{at}", "{to}"}}) && ({HOME} ?: RequireId) == "{home}"'
-        constraint = f"JobStatus == 1 && {PINNED} && {route} && ({among})"
+        route = f'member(RequireId, {{"{at}", "{to}"}}) && {OWNERS_PIN} == "{home}"'
+        route += f" && {_PLAIN}" if at != to else ""
+        constraint = f"{state}{PINNED} && {route} && ({among})"
         number = sum(number for _, number in batch)
-        which, settings = ("-constraint", constraint), _settings(home, to, why, now)
+        which, settings = ("-constraint", constraint), _settings(at, home, to, why, now)
         moved = number if at == home != to else 0
-        yield sort(f"{number} idle jobs {where}", which, settings, moved, nodeset=home)
+        yield sort(f"{number} {jobs} {where}", which, settings, moved, nodeset=home)
 
 
-def edit_factory(cluster: int, kind: Kind, to: str, now: float) -> Edit:
-    """A factory can be edited only together with every job that it has made."""
-    sort, where = _sort(kind.at, kind.home, to)
-    settings = _settings(kind.home, to, "", now)
+def return_factory(cluster: int, kind: Kind) -> Edit:
+    """For one that release 0.2.0 moved. HTCondor edits a factory only together with every job that it has made."""
+    sort, where = _sort(kind.at, kind.home, kind.home)
+    settings = _settings(kind.at, kind.home, kind.home, "", 0)
     return sort(f"factory {cluster} {where}", (str(cluster),), settings, nodeset=kind.home)

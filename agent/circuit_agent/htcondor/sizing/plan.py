@@ -20,7 +20,7 @@ LEAVING = 300  # Seconds for a retired VM with no job to leave it.
 @dataclass(frozen=True)
 class Shortfall:
     more: int  # VMs beyond those that exist or are on their way.
-    spare: list[str]  # VMs with no job, that no waiting job needs.
+    spare: list[str]  # VMs with no job, that no waiting job needs. They may be lost ones.
     stuck: list[str]
     creating: int
     lost: list[str]  # Created, and never joined the pool.
@@ -58,11 +58,13 @@ def need(
         room.take(size, number)
     unused = [place for place in range(len(busy), len(room.vms)) if place not in room.used]
     kept = room.used.union(unused[: nodeset.min_idle])
+    lost = [vm for vm in coming if age(vm) > JOINING and vm not in queued]
+    jobless = enumerate(idle + coming, len(busy))
     return Shortfall(
         more=sum(place >= len(have) for place in kept),
-        spare=[vm for place, vm in enumerate(idle, len(busy)) if place not in kept],
+        spare=[vm for place, vm in jobless if place not in kept and (vm in live or vm in lost)],
         stuck=stuck,
-        lost=[vm for vm in coming if age(vm) > JOINING and vm not in queued],
+        lost=lost,
         creating=unlisted + sum(absent[vm].creating for vm in coming),
     )
 
@@ -87,7 +89,11 @@ def plan(
             # It has rebooted, or the agent died before telling it.
             yield RetireAgain(vm, snapshot.machines[vm].name, nodeset=name)
     for vm in found.spare:
-        if now - notes.spare_since.get(vm, now) >= idle_time:
+        unneeded_for = now - notes.spare_since.get(vm, now)
+        if vm in found.lost:
+            # It cannot be told anything. The wait outlasts a restart of the collector, which hides every VM.
+            gone += [vm] if unneeded_for >= idle_time + JOINING else []
+        elif unneeded_for >= idle_time:
             yield Retire(vm, snapshot.machines[vm].name, nodeset=name)
     if doomed := sorted(gone + found.stuck)[:1000]:
         yield Delete(tuple(doomed), tuple(group.instances[vm].link for vm in doomed), nodeset=name)
