@@ -1,7 +1,6 @@
 # For a Cluster Toolkit blueprint. Beside the blueprint, put capacity-circuit.tar.gz, which `make bundle` writes, and:
 #   capacity-circuit htcondor-file linux-shutdown > linux-shutdown.sh
 #   capacity-circuit htcondor-file windows-shutdown > windows-shutdown.ps1
-#   capacity-circuit htcondor-file retry-transform > retry-transform.conf
 # Then add these settings to your own modules.
 - id: execute_point
   source: community/modules/compute/htcondor-execute-point
@@ -13,9 +12,9 @@
 - id: access_point
   source: community/modules/scheduler/htcondor-access-point
   settings:
-    # Setting this leaves out the Toolkit's autoscalers, also when the access point is made afresh.
-    # It runs once HTCondor has started, and has its keys.
-    autoscaler_runner:
+    # Do not set autoscaler_runner: that would take the Toolkit's autoscaler from every group.
+    access_point_runner:
+      - $(secrets.access_point_runner)   # of your htcondor-pool-secrets module, which `use` no longer adds
       - type: data
         source: $(ghpc_stage("capacity-circuit.tar.gz"))
         destination: /opt/capacity-circuit.tar.gz
@@ -29,25 +28,37 @@
 
           [sizing]
 
-          [nodesets.$(execute_point.mig_id)]    # one for each group
+          [nodesets.$(execute_point.mig_id)]    # a group that is not listed is left to the Toolkit
           region = "$(vars.region)"
           zones = ["us-central1-a"]
           cpus = 4
           memory = 15200
+          spot = false
           max_size = 20
       - type: data
-        source: $(ghpc_stage("retry-transform.conf"))
-        destination: /etc/condor/config.d/90-capacity-circuit-retry
-      - type: shell
-        destination: install-capacity-circuit.sh
+        destination: /opt/install-capacity-circuit.sh
         content: |
-          #!/bin/bash
           set -e
           # Or condor_preen would delete the state folder.
           echo 'VALID_SPOOL_FILES = \$(VALID_SPOOL_FILES) capacity-circuit' > /etc/condor/config.d/90-capacity-circuit-spool
-          chmod a+rX /etc/capacity-circuit /etc/capacity-circuit/config.toml /etc/condor/config.d/90-capacity-circuit-*
-          condor_reconfig
-          command -v python3.11 || dnf install -y python3.11
-          cd "`mktemp -d`"
+          command -v python3.11 || dnf install -y python3.11 || echo "The installer will look for another Python."
+          work=`mktemp -d`
+          trap 'rm -rf "$work"' EXIT
+          cd "$work"
           tar -xzf /opt/capacity-circuit.tar.gz
           AGENT_USER=condor ./install.sh
+          capacity-circuit htcondor-file retry-transform > retry
+          install -m 644 retry /etc/condor/config.d/90-capacity-circuit-retry
+          systemctl reload condor   # HTCondor 23 denies root's condor_reconfig.
+          capacity-circuit htcondor-file autoscaler-guard > guard
+          install -D -m 644 guard /etc/systemd/system/htcondor-autoscaler@.service.d/capacity-circuit.conf
+          systemctl daemon-reload
+      # The install waits until the Toolkit's start-up has ended, so its failure cannot stop that.
+      # To see how it went: systemctl status capacity-circuit-install
+      - type: shell
+        destination: start-capacity-circuit-install.sh
+        content: |
+          #!/bin/bash
+          systemd-run --no-block --remain-after-exit --unit=capacity-circuit-install \
+            --property=Type=oneshot --property=After=google-startup-scripts.service \
+            /bin/bash /opt/install-capacity-circuit.sh || echo "capacity-circuit will not be installed." >&2

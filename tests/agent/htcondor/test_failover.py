@@ -58,10 +58,10 @@ def test_jobs_finish_on_the_fallback_and_those_that_cannot_move_say_why(
     for why, cluster in stuck.items():
         (ad,) = pool.ads(f"ClusterId == {cluster}")
         assert (ad["JobStatus"], ad["RequireId"], why in ad["CapacityCircuitWhy"]) == (1, "first", True)
-        said = product.ok("why", str(cluster), user=NOBODY)
+        said = " ".join(product.ok("why", str(cluster), user=NOBODY).split())
         assert (why in said, f"because of a stockout in {ZONE_A}" in said) == (True, True)
     for why, cluster in hopeless.items():
-        said = product.ok("why", str(cluster))
+        said = " ".join(product.ok("why", str(cluster)).split())
         assert (why in said, "stockout" in said) == (True, False)
 
     compute.restock(ZONE_A)
@@ -70,7 +70,7 @@ def test_jobs_finish_on_the_fallback_and_those_that_cannot_move_say_why(
     assert ran_on(pool, pool.submit("first")) == {"first"}
 
 
-def test_open_close_and_release_move_idle_jobs_and_factories_and_never_a_running_job(pool, groups, configure):
+def test_open_close_and_release_move_idle_jobs_and_never_a_running_job(pool, groups, configure):
     groups[0].resize(1)
     busy = pool.submit("first", "max_idle=2", "request_cpus=2", run="sleep 900", number=9)
     until(lambda: len(pool.ads("JobStatus == 2")) == 1 and len(pool.ads()) == 3, "one job to run", every=1)
@@ -92,7 +92,7 @@ def test_open_close_and_release_move_idle_jobs_and_factories_and_never_a_running
     for undo in ([("close", "first"), ("agent", "--once")], [("release",)]):
         product.ok("open", "first", "--for", "1h")
         product.ok("agent", "--once")
-        assert state() == ({("second", "first")}, {busy: "first", waiting: "second"})
+        assert state() == ({("second", "first")}, at_home[1])
         assert " move " not in product.run("agent", "--once").stderr
         for command in undo:
             product.ok(*command)
@@ -129,7 +129,12 @@ def test_sizing_counts_jobs_that_are_not_yet_materialised_and_a_dry_run_changes_
     (pool.dir / "autoscaler").write_text("active")
     assert "htcondor-autoscaler@first.timer is active" in product.run("agent", "--once").stderr
     assert (product.nodeset("first")["waiting_jobs"], groups[0].instances) == (75, {})
-    assert "ERROR [sizing]" in product.run("doctor").stdout
+    assert "ERROR [sizing] The agent does not size first" in product.run("doctor").stdout
+
+    (pool.dir / "autoscaler").unlink()
+    product.config.write_text(product.config.read_text().partition("fallbacks")[0] + 'region = "us-central1"')
+    for said in (product.run("agent", "--once").stderr, product.run("doctor").stdout):
+        assert "second is sized neither by the agent nor by" in " ".join(said.split())
 
 
 def test_sizing_drops_stuck_instances_and_deletes_only_vms_with_no_job(
@@ -161,7 +166,7 @@ def test_sizing_grows_no_group_until_it_has_a_token_with_which_to_shrink_it(
     product = configure("[sizing]\nidle_time = 2", token=False)
     job = pool.submit("first")
     run_agent(product).await_output("for want of HTCondor's ADMINISTRATOR level")
-    assert (groups[0].instances, "ERROR [sizing] No group is grown" in product.run("doctor").stdout) == (
+    assert (groups[0].instances, "would grow no group" in product.run("doctor").stdout) == (
         {},
         True,
     )
@@ -269,7 +274,7 @@ def test_init_and_doctor(pool, groups, compute, configure):
 @pytest.mark.parametrize(
     ("broken", "reconciler"),
     [
-        ("failover", "htcondor.failover.reconciler:Failover"),
+        ("failover", "htcondor.failover.reconciler:PoolFailover"),
         ("sizing", "htcondor.sizing.reconciler:GroupSizing"),
     ],
 )

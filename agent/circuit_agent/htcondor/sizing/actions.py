@@ -5,6 +5,17 @@ from dataclasses import dataclass
 from circuit_agent.base.actions import Action, Command, brief
 
 
+class Claim(Action):
+    """Keep Cluster Toolkit's autoscaler off a group for a few minutes more."""
+
+    verb = "claim"
+    vital = routine = True
+
+    @property
+    def subject(self) -> str:
+        return f"the sizing of {self.nodeset}"
+
+
 @dataclass(frozen=True)
 class Grow(Action):
     verb = "grow"
