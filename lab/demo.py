@@ -29,9 +29,10 @@ def main() -> None:
             "  .venv/bin/capacity-circuit replay docs/examples/resume.log"
         )
     roots.root()
-    print("Starting a real Slurm, with a stand-in for Compute Engine. The demo takes about two minutes.")
+    print("Starting a real Slurm, with a stand-in for Compute Engine. The demo takes about three minutes.")
     with Compute(delay=2) as compute, defended(Layout(sizes={"a": 8}), compute) as (cluster, product):
         _another_zone(compute, cluster, product)
+        _no_zone(compute, cluster)
     with (
         Compute(delay=2) as compute,
         Cluster(Layout(partitions={"main": "ALL Default=YES"}), compute) as cluster,
@@ -61,8 +62,28 @@ def _another_zone(compute: Compute, cluster: Cluster, product: Product) -> None:
     print(f"\n$ capacity-circuit status\n{product.ok('status')}", end="")
 
 
+def _no_zone(compute: Compute, cluster: Cluster) -> None:
+    tell = Narrator("2. The same nodeset, with every zone empty")
+    compute.run_out(AWAY)
+    with cluster.spawn("srun", "printenv", "SLURMD_NODENAME") as srun:
+        tell("A user runs srun. Its terminal says:")
+        until(lambda: len(compute.failures()) > 1 and "so it waits" in srun.output(), "the user to be told")
+        tell(
+            next(line for line in srun.output().splitlines() if "so it waits" in line).partition(" Google")[0]
+        )
+        failures = len(compute.failures())
+        until(lambda: len(compute.failures()) > failures, "another try")
+        tell("Another try has failed. The job keeps its node, and its time limit has not begun.")
+        compute.restock(AWAY)
+        tell(f"Capacity returns in {AWAY}.")
+        code = srun.popen.wait(240)
+        *said, node = srun.output().splitlines()
+        tell(next(line for line in said if "launched in" in line))
+        tell(f"The job has run on {node}, and srun exits with {code}.")
+
+
 def _another_nodeset(compute: Compute, cluster: Cluster, product: Product) -> None:
-    tell = Narrator("2. No alternative and no hook, but a second nodeset in the partition")
+    tell = Narrator("3. No alternative and no hook, but a second nodeset in the partition")
     compute.run_out(HOME)
     job = cluster.submit(run="hostname")
     tell(f"Job {job} is submitted. Slurm prefers nodeset a (8 nodes), whose zone has run out.")

@@ -8,7 +8,18 @@ from pathlib import Path
 
 import click
 
-NAMES = ("alternatives", "failover", "traces", "scale", "regional", "storm", "replay", "htcondor", "startup")
+NAMES = (
+    "alternatives",
+    "waiting",
+    "failover",
+    "traces",
+    "scale",
+    "regional",
+    "storm",
+    "replay",
+    "htcondor",
+    "startup",
+)
 
 
 def _run(name: str, arguments: tuple[Path, ...]) -> None:

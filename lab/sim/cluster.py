@@ -121,6 +121,7 @@ class Cluster:
             with suppress(CommandFailed):
                 self.slurm.scontrol(ADMIN, "update", f"nodename={node}", "state=resume")
             self.referee.withdrawn(node)
+            self.referee.resumed_too_soon.update([node] * ("powering_up" in found.flags))
 
     def unsettled(self) -> str:
         if len(self._arrived) < len(self.scenario.arrivals):

@@ -52,6 +52,9 @@ class Referee:
         self.arrived: dict[str, float] = {}  # By job.
         self._as_submitted: dict[str, Job] = {}
         self._interrupted = -inf
+        self.resumed_too_soon: set[str] = (
+            set()
+        )  # By an administrator. Slurm then waits for a VM that nobody asked for.
         self._wrongly_answered: dict[str, float] = {}  # By node.
         self._own_first_failed = inf
         compute.on_request.append(self._requested)
@@ -113,7 +116,7 @@ class Referee:
         nodes, now = expand(job.nodes), self.fate.now
         wrong = any(now - self._wrongly_answered.get(one, -inf) < RESUME_TIMEOUT for one in nodes)
         unobeyed = self._was_interrupted(60) or not nodes.isdisjoint(self.stepped_aside)
-        drained = not nodes.isdisjoint(self.drains)
+        drained = not nodes.isdisjoint({*self.drains, *self.resumed_too_soon})
         if not (wrong or unobeyed or drained or node in self.compute.vms or self.scenario.clock_step):
             raise self.broken(11, f"job {job.id} was ended by the failure of {node}")
 

@@ -1,5 +1,6 @@
 """`why` on HTCondor."""
 
+import getpass
 import re
 from collections.abc import Sequence
 
@@ -11,12 +12,20 @@ from circuit_agent.htcondor.client import PoolClient, text
 from circuit_agent.htcondor.failover.plan import MISFIT
 from circuit_agent.htcondor.snapshot import OWNERS_PIN, WHY
 
+MOST_CLUSTERS = 10
 _STATES = dict(
     enumerate(("idle", "running", "removed", "completed", "held", "sending its output", "suspended"), 1)
 )
 
 
 def why(subject: str, client: PoolClient, rows: Sequence[Row]) -> list[str]:
+    if not subject:
+        waiting = sorted(client.queue("JobStatus == 1", "ClusterId", "Owner"))
+        mine = dict.fromkeys(
+            one.split("\t")[0] for one in waiting if text(one.split("\t")[1]) == getpass.getuser()
+        )
+        said = [line for cluster in list(mine)[:MOST_CLUSTERS] for line in why(cluster, client, rows)]
+        return list(dict.fromkeys(said)) or ["You have no job that waits."]
     for row in rows:
         if subject == row.nodeset.name or row.nodeset.owns(subject.partition(".")[0]):
             return [explain(row.nodeset, row.decision) + (f" Note: {row.note}." if row.note else "")]
