@@ -24,8 +24,8 @@ def why(subject: str, client: PoolClient, rows: Sequence[Row]) -> list[str]:
         mine = dict.fromkeys(
             one.split("\t")[0] for one in waiting if text(one.split("\t")[1]) == getpass.getuser()
         )
-        said = [line for cluster in list(mine)[:MOST_CLUSTERS] for line in why(cluster, client, rows)]
-        return list(dict.fromkeys(said)) or ["You have no job that waits."]
+        lines = [line for cluster in list(mine)[:MOST_CLUSTERS] for line in why(cluster, client, rows)]
+        return list(dict.fromkeys(lines)) or ["You have no job that waits."]
     for row in rows:
         if subject == row.nodeset.name or row.nodeset.owns(subject.partition(".")[0]):
             return [explain(row.nodeset, row.decision) + (f" Note: {row.note}." if row.note else "")]
