@@ -26,6 +26,7 @@ class Shape:
     spot: bool = False
     placed: bool = False  # In a placement group.
     asked_at: float = 0
+    boots: bool = True  # Whether it has the start-up script that starts slurmd.
 
 
 ORDINARY = Shape()
@@ -58,6 +59,7 @@ class Compute:
         self.launches: list[Launch] = []
         self.sinks: list[Callable[[Json], None]] = []
         self.routes: dict[str, Json | Route] = {}  # By the path after /compute/v1.
+        self.beta: Callable[[Request], Response] | None = None  # The Toolkit's API, once there is a cluster.
         self.requests: list[str] = []
         self._limits: dict[str, tuple[int, str, Callable[[Shape], bool]]] = {}
         self._ids = count(1)
@@ -165,6 +167,8 @@ class Compute:
             self.vms.pop(node, None)
 
     def _answer(self, request: Request) -> Response:
+        if self.beta and request.url.startswith("/compute/beta"):
+            return self.beta(request)
         url = urlsplit(request.url)
         path = url.path.removeprefix("/compute/v1")
         self.requests.append(f"{request.method} {path}")

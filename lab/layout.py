@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from lab.roots import SLURM_SUITE
+from lab.shapes import MACHINE_TYPE
 
 REGION = "us-central1"
 # Partition `main` has every nodeset, and `only-a` has no fallback.
@@ -53,6 +54,7 @@ class Layout:
     project: str = "lab-project"
     sizes: Mapping[str, int] = field(default_factory=lambda: {"a": 8, "b": 4})
     static: Mapping[str, int] = field(default_factory=dict)  # How many of a nodeset's first nodes stay up.
+    machine_type: str = MACHINE_TYPE
     spot: Collection[str] = ()
     zone_letters: Mapping[str, str] = field(default_factory=dict)  # For a nodeset of several zones.
     hardware: Mapping[str, str] = field(default_factory=dict)  # More of a nodeset's line in slurm.conf.

@@ -122,7 +122,7 @@ def defended(slurm, compute, agent):
             Product(cluster.box, config).ok("hook", "install")
         product = agent(cluster, config=config, env=env or {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
         until(lambda: product.status()["agent"]["healthy"], "the first pass", every=1)
-        if alternatives:
+        if alternatives or "allow" in settings:
             until(lambda: product.nodeset("a")["pools"], "the template to be read", every=1)
         return cluster, product
 

@@ -6,6 +6,7 @@ import pytest
 
 from capacity_circuit import model, policy
 from capacity_circuit.offering import OfferingKey
+from capacity_circuit.report import Spending
 from circuit_agent.base.actions import Command
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.daemon.circuits import Circuits
@@ -93,6 +94,7 @@ BUGS = {
     "sets no zone aside": (10, plan, "set_aside", lambda *_: zones.SetAside()),
     "does not renew a waiter's timer": (11, reconciler, "_needs_renewal", lambda *_: False),
     "lets a job that cannot be requeued fail": (11, choose, "_waiting_helps", lambda *_: False),
+    "ignores the budget": (10, Spending, "left", 10**9),
     "ignores an owner's word": (10, picture, "objection", lambda *_: ""),
     "forgets that a name may still be in use": (
         10,

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from itertools import combinations
 from math import inf
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -99,7 +99,10 @@ _REQUIRED = {
     "htcondor": {"cpus": "8", "memory": "30000", "zones": '["us-central1-a"]'},
 }
 # By scheduler, the keys that only the other one reads.
-_FOREIGN = {"slurm": ("sizing",), "htcondor": ("topology", "power", "toolkit_config")}
+_FOREIGN = {
+    "slurm": ("sizing",),
+    "htcondor": ("topology", "power", "toolkit_config", "alternatives", "budget", "prices"),
+}
 # By scheduler, the keys that it accepts and does not read: at the top, and in a nodeset.
 _UNREAD = {
     "slurm": ((), ("region", "cpus", "memory", "gpus", "os", "fallbacks", "min_idle", "max_size")),
@@ -113,6 +116,42 @@ def webhook_url(text: str) -> str:
     if not re.fullmatch(r"(?i)https?://[!-~]+", text := text.strip()):
         raise ValueError("write one URL, which starts with https://")
     return text
+
+
+Way = Literal["zones", "machines", "on-demand"]
+Dollars = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
+
+
+def _ways(words: Any) -> Any:
+    """As people write them: "Zones, on_demand" is as good as a list."""
+    words = words.split(",") if isinstance(words, str) else words
+    if not isinstance(words, list | tuple):
+        return words
+    found = [re.sub("[ _]", "-", str(word).strip().lower()) for word in words]
+    for word in (one for one in found if one not in get_args(Way)):
+        raise ValueError(f"{word} cannot be allowed; {suggest(word, list(get_args(Way)))}")
+    return found
+
+
+def _priced(name: str) -> str:
+    if not (
+        found := re.fullmatch(
+            r"([a-z0-9]+-[a-z0-9-]+)(?: (spot)| on-demand)?", " ".join(name.lower().split())
+        )
+    ):
+        raise ValueError('write a machine type, like "g2-standard-4" or "g2-standard-4 spot"')
+    return " ".join(filter(None, found.groups()))
+
+
+class Alternatives(Section):
+    """For every nodeset that lists none of its own."""
+
+    allow: Annotated[tuple[Way, ...], BeforeValidator(_ways)] = ()
+    max_price: float = Field(default=1.25, gt=0, le=100)
+
+
+class Budget(Section):
+    per_month: Dollars
 
 
 class Cloud(Section):
@@ -186,6 +225,9 @@ class Config(Section):
     probe: Annotated[Literal["node", "job"], AnyCase] = "node"
     observe_only: bool = False
     nodesets: dict[Name, NodesetConfig] = Field(default={}, max_length=500)
+    alternatives: Alternatives = Alternatives()
+    budget: Budget | None = None
+    prices: dict[Annotated[str, AfterValidator(_priced)], Dollars] = Field(default={}, max_length=5000)
     cloud: Cloud | None = None
     metrics: Metrics | None = None
     notify: Notify = Notify()
@@ -218,12 +260,9 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_nodesets(self) -> Self:
-        for name, nodeset in self.nodesets.items():
-            if nodeset.alternatives and not (self.toolkit_config and self.platform == "cluster-toolkit"):
-                fix = f'add toolkit_config = "{paths.TOOLKIT_CONFIG}" at the top'
-                raise ValueError(
-                    f"nodesets.{name}.alternatives: only Cluster Toolkit's Slurm has them; {fix}"
-                )
+        if self.has_alternatives and not (self.toolkit_config and self.platform == "cluster-toolkit"):
+            fix = f'add toolkit_config = "{paths.TOOLKIT_CONFIG}" at the top'
+            raise ValueError(f"alternatives: only Cluster Toolkit's Slurm has them; {fix}")
         for name, nodeset in self.own_nodesets.items():
             if self.scheduler == "slurm" and nodeset.cpus and not nodeset.nodes:
                 raise ValueError(
@@ -258,6 +297,15 @@ class Config(Section):
                 "topology: needs a placement_file or kubernetes_labels, or else project at the top"
             )
         return self
+
+    @property
+    def has_alternatives(self) -> bool:
+        return bool(self.alternatives.allow) or any(one.alternatives for one in self.nodesets.values())
+
+    def listed(self, nodeset: str) -> tuple[AlternativeConfig, ...] | None:
+        """None, if its alternatives are to be derived. With `alternatives = []` it has none."""
+        table = self.nodesets.get(nodeset)
+        return table.alternatives if table and "alternatives" in table.model_fields_set else None
 
     @property
     def own_nodesets(self) -> dict[str, NodesetConfig]:

@@ -13,6 +13,7 @@ NAMES = (
     "waiting",
     "failover",
     "traces",
+    "zones",
     "scale",
     "regional",
     "storm",
@@ -20,6 +21,7 @@ NAMES = (
     "htcondor",
     "startup",
 )
+OVER_TRACES = ("traces", "zones")
 
 
 def _run(name: str, arguments: tuple[Path, ...]) -> None:
@@ -31,6 +33,7 @@ def _run(name: str, arguments: tuple[Path, ...]) -> None:
 @click.option(
     "--trace",
     "traces",
+    "zones",
     multiple=True,
     type=click.Path(exists=True, path_type=Path),
     help="A file or a folder.",
@@ -40,7 +43,7 @@ def main(names: tuple[str, ...], traces: tuple[Path, ...]) -> None:
     for name in names or NAMES:
         print(f"\n## {name}\n", flush=True)
         # In a process of its own, since a command's peak memory starts at its parent's.
-        process = Process(target=_run, args=(name, traces if name == "traces" else ()))
+        process = Process(target=_run, args=(name, traces if name in OVER_TRACES else ()))
         process.start()
         process.join()
         if process.exitcode:

@@ -14,7 +14,7 @@ from circuit_agent.slurm.snapshot import Job, Needs, Reservation
 from lab.sim.compute import Compute
 from lab.sim.hook import Hook
 from lab.sim.promises import ADMIN, Referee
-from lab.sim.scenario import NODES, OTHER_ZONE, Arrival, ClusterScenario
+from lab.sim.scenario import EXTRA, NODES, OTHER_ZONE, TIME_LIMIT, Arrival, ClusterScenario
 from lab.sim.slurm import SimulatedSlurm
 from lab.sim.toolkit import Toolkit
 
@@ -28,13 +28,18 @@ class Cluster:
         tables: dict[str, dict[str, Any]] = {
             key: {
                 "nodes": f"{name}-{key}-[0-{NODES - 1}]",
-                "machine_type": "m",
+                "machine_type": "m-1",
                 "zones": zones,
                 "placement": True,
             }
             for key, zones in compute.scenario.zones.items()
         }
         settings = {"lease": LEASE, "probe": scenario.probe, "cloud": {"project": "p", "topic": "t"}}
+        if scenario.budget:
+            settings |= {
+                "budget": {"per_month": scenario.budget},
+                "prices": {"m-1": 1 + EXTRA, "m-1 spot": 1},
+            }
         if scenario.alternatives:
             tables["a"] |= {"spot": True, "alternatives": scenario.alternatives}
         if scenario.hooked:
@@ -94,7 +99,7 @@ class Cluster:
 
     def _submit(self, arrival: Arrival) -> None:
         job, now = str(len(self._arrived) + 1), self.clock() // 1
-        needs = Needs(reservations=arrival.reservation, wish=arrival.wish)
+        needs = Needs(reservations=arrival.reservation, time_limit=TIME_LIMIT, wish=arrival.wish)
         self.slurm.jobs[job] = Job(
             job, "PENDING", arrival.partition, arrival.size, 0, now, now, reason="None", needs=needs
         )._replace(batch=arrival.sort != "srun", requeues=arrival.sort == "batch")

@@ -10,7 +10,7 @@ from circuit_agent.config import Config
 from circuit_agent.slurm.snapshot import Job, Wish, union
 from lab.sim.compute import QUOTA, Compute, Launch
 from lab.sim.fate import Broken
-from lab.sim.scenario import PLENTY, ClusterScenario
+from lab.sim.scenario import EXTRA, PLENTY, ClusterScenario
 from lab.sim.slurm import REQUEUE_DELAY, RESUME_TIMEOUT, SimulatedSlurm
 from lab.sim.toolkit import JOB_DELAY
 
@@ -52,6 +52,7 @@ class Referee:
         self.arrived: dict[str, float] = {}  # By job.
         self._as_submitted: dict[str, Job] = {}
         self._interrupted = -inf
+        self._spent, self._metered = 0.0, self.fate.now
         self.resumed_too_soon: set[str] = (
             set()
         )  # By an administrator. Slurm then waits for a VM that nobody asked for.
@@ -236,6 +237,14 @@ class Referee:
 
     def step(self) -> None:
         now, clock = self.fate.now, self.slurm.clock()
+        # While the agent is dead it bounds nothing, and does not claim to.
+        if not self._was_interrupted(10):
+            self._spent += (
+                (now - self._metered) * EXTRA / 3600 * sum(vm.dearer for vm in self.compute.vms.values())
+            )
+        self._metered = now
+        if self.acting and self._spent > (self.scenario.budget or inf):
+            raise self.broken(10, f"{self._spent:.0f} dollars are beyond the budget")
         for job in self.slurm.jobs.values():
             if job.state != "COMPLETED":
                 self._wanted[job.partitions] = now

@@ -23,6 +23,8 @@ KINDS = (
 TROUBLE = 400  # Seconds in which jobs arrive and things go wrong. After that, all capacity is back.
 NODES = 4  # In each nodeset.
 PLENTY = 1000
+TIME_LIMIT = 120  # Of every job.
+EXTRA = 3600  # Dollars for an hour of on-demand, above spot.
 OTHER_ZONE = "us-central1-c"
 
 
@@ -74,6 +76,7 @@ class ClusterScenario:
     alternatives: list[dict[str, object]]  # Of nodeset a, which is then spot.
     # The rest are only where there is a hook.
     hooked: bool = False
+    budget: float | None = None  # Dollars.
     wrong_answers: bool = False  # And late ones.
     edits: Sequence[
         float
@@ -172,6 +175,7 @@ def _with_hook(cluster: ClusterScenario, draw: random.Random) -> ClusterScenario
         cluster,
         hooked=True,
         arrivals=sorted(_with_owners(one, owners) for one in cluster.arrivals + burst),
+        budget=owners.choice([None, 300, 800, 1500]) if cluster.alternatives else None,
         wrong_answers=draw.random() < 0.5,
         edits=[draw.uniform(0, TROUBLE) for _ in range(draw.randint(0, 2)) if cluster.alternatives],
     )

@@ -13,38 +13,32 @@ from urllib.parse import parse_qsl, urlsplit
 from lab import shapes
 from lab.compute import Compute, Shape
 from lab.http import Request, Response
-from lab.layout import REGION, Layout
+from lab.layout import Layout
+from lab.machines import machine_types, schema_errors
 from lab.shapes import Json
 from lab.toolkit.config_yaml import link
 
 _URL = re.compile(r"/compute/\w+/projects/[\w-]+/(global|aggregated|\w+/[\w-]+)/(\w+)/?([\w-]*)")
 _LABELS = {"slurm_instance_role": "compute"}
 _SPOT = {"provisioningModel": "SPOT", "preemptible": True, "instanceTerminationAction": "STOP"}
-# By machine type, its CPUs, its MiB, and its GPUs' type.
-_MACHINES = {
-    shapes.MACHINE_TYPE: (12, 87040, "nvidia-tesla-a100"),
-    "a2-ultragpu-1g": (12, 174080, "nvidia-a100-80gb"),
-    "f1-micro": (1, 614, ""),
-}
 
 
-def template(*, spot: bool) -> Json:
+def template(machine_type: str, *, spot: bool) -> Json:
+    disk = {
+        "boot": True,
+        "type": "PERSISTENT",
+        "initializeParams": {"diskType": "pd-standard", "sourceImage": "slurm"},
+    }
     return {
-        "machineType": shapes.MACHINE_TYPE,
-        "disks": [{"boot": True, "type": "PERSISTENT", "initializeParams": {"diskType": "pd-standard"}}],
+        "machineType": machine_type,
+        "disks": [disk],
         "labels": _LABELS,
         "scheduling": _SPOT if spot else {"provisioningModel": "STANDARD"},
     }
 
 
-def machine_types() -> Json:
-    offers = [
-        {"name": name, "guestCpus": cpus, "memoryMb": memory, "zone": f"{REGION}-{letter}"}
-        | ({"accelerators": [{"guestAcceleratorType": gpu, "guestAcceleratorCount": 1}]} if gpu else {})
-        for name, (cpus, memory, gpu) in _MACHINES.items()
-        for letter in "abcf"
-    ]
-    return {"items": {"zones/any": {"machineTypes": offers}}}
+def _offers() -> Json:
+    return {"items": {"zones/any": {"machineTypes": machine_types()}}}
 
 
 class Refusal(Exception):
@@ -60,10 +54,13 @@ class Api:
         self.compute, self.project, self.boot, self.halt = compute, layout.project, boot, halt
         self._physical_hosts = layout.physical_hosts
         self._templates = {
-            f"{layout.name}-compute-{one}": template(spot=one in layout.spot) for one in layout.sizes
+            f"{layout.name}-compute-{one}": template(layout.machine_type, spot=one in layout.spot)
+            for one in layout.sizes
         }
         # The agent asks for these too, from outside the sandbox.
-        compute.routes[f"/projects/{self.project}/aggregated/machineTypes"] = machine_types()
+        compute.routes[f"/projects/{self.project}/aggregated/machineTypes"] = _offers()
+        compute.routes.setdefault(f"/projects/{self.project}", {"vmDnsSetting": "GLOBAL_DEFAULT"})
+        compute.beta = self.answer
         for name, properties in self._templates.items():
             compute.routes[f"/projects/{self.project}/global/instanceTemplates/{name}"] = {
                 "properties": properties
@@ -136,8 +133,7 @@ class Api:
             case "GET", "instanceTemplates":
                 return {"name": name, "properties": self._templates[name]}
             case "GET", "machineTypes":
-                offers = machine_types()["items"]["zones/any"]["machineTypes"]
-                return next((one for one in offers if one["name"] == name), machine_types())
+                return next((one for one in machine_types() if one["name"] == name), _offers())
         raise Refusal(404, "notFound", f"The lab has no {request.method} {request.url}")
 
     def _operation(self, sort: str, place: str, work: Callable[[Json], Json] | None = None) -> Json:
@@ -167,6 +163,8 @@ class Api:
         return operation
 
     def _bulk_insert(self, place: str, body: Json) -> Json:
+        for error in schema_errors(body, {"$ref": "BulkInsertInstanceResource"}):
+            raise Refusal(400, "invalid", error)
         nodes = list(body["perInstanceProperties"])
         least, allowed = body.get("minCount", len(nodes)), body.get("locationPolicy", {}).get("zones")
         shape = self._shape(body)
@@ -193,7 +191,14 @@ class Api:
         spot = scheduling["provisioningModel"] == "SPOT"
         if not spot and (scheduling.get("preemptible") or scheduling.get("instanceTerminationAction")):
             raise Refusal(400, "invalid", "Invalid value for field 'resource.instanceProperties.scheduling'.")
-        return Shape((base | asked)["machineType"], spot, bool(asked.get("resourcePolicies")), time.time())
+        machine, disk = (
+            (base | asked)["machineType"],
+            (base | asked)["disks"][0]["initializeParams"]["diskType"],
+        )
+        if machine.startswith(("c3", "c4", "n4")) and disk == "pd-standard":
+            raise Refusal(400, "invalid", f"Invalid value for field 'disks': {machine} cannot use {disk}.")
+        boots = asked.get("metadata") != {"items": []}
+        return Shape(machine, spot, bool(asked.get("resourcePolicies")), time.time(), boots)
 
     def _create(self, bulk: Json, zone: str, nodes: list[str], least: int, shape: Shape) -> Json:
         created, errors = self.compute.bulk_insert(self.project, zone, nodes, least, shape)
@@ -208,7 +213,7 @@ class Api:
                 "targetLink": link(self.project, f"zones/{zone}/instances/{node}"),
             }
             if node in created:
-                self._start(node, zone, placed=shape.placed)
+                self._start(node, zone, shape)
             else:
                 wrapped = not created and errors[node]["code"] != shapes.TAKEN
                 insert["error"] = {"errors": [*[too_few] * wrapped, errors[node]]}
@@ -216,7 +221,7 @@ class Api:
         outcome = {"instancesBulkInsertOperationMetadata": {"perLocationStatus": {f"zones/{zone}": counts}}}
         return outcome if created else outcome | {"error": {"errors": [too_few]}}
 
-    def _start(self, node: str, zone: str, *, placed: bool) -> None:
+    def _start(self, node: str, zone: str, shape: Shape) -> None:
         instance = self._instances[zone, node] = {
             "name": node,
             "zone": link(self.project, f"zones/{zone}"),
@@ -225,9 +230,9 @@ class Api:
             "labels": _LABELS,
             "scheduling": {},
         }
-        if placed and self._physical_hosts:
+        if shape.placed and self._physical_hosts:
             instance["resourceStatus"] = {"physicalHost": f"/cluster/rack/{node}"}
-        if zone not in self.compute.mute_zones:
+        if shape.boots and zone not in self.compute.mute_zones:
             boot = threading.Timer(
                 self.compute.boot_takes, lambda: instance["status"] == "RUNNING" and self.boot(node)
             )

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import google.auth
 from google.api_core.exceptions import ClientError, GoogleAPIError
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError
@@ -13,6 +14,7 @@ from capacity_circuit.entries import read_event
 from capacity_circuit.events import Event
 from capacity_circuit.model import Cause
 
+_SCOPE = "https://www.googleapis.com/auth/compute"
 DEADLINE = 5
 BOUNDED: dict[str, Any] = {"timeout": DEADLINE, "retry": None}  # The client's own retries last ten minutes.
 # What a call can raise: the API's errors, missing credentials, and the network's (requests' are OSErrors).
@@ -30,6 +32,24 @@ def client(name: str) -> Any:
     from google.cloud import compute_v1
 
     return getattr(compute_v1, f"{name}Client")(**endpoint())
+
+
+def rest(project: str) -> Callable[..., dict[str, Any]]:
+    """For a request of the Toolkit's. It is in the beta API, which the typed client does not have."""
+    from google.auth.transport.requests import AuthorizedSession
+
+    stand_in = endpoint()
+    url = stand_in["client_options"]["api_endpoint"] if stand_in else "https://compute.googleapis.com"
+    session = AuthorizedSession(stand_in.get("credentials") or google.auth.default([_SCOPE])[0])
+
+    def call(method: str, path: str, body: object = None) -> dict[str, Any]:
+        return dict(
+            session.request(
+                method, f"{url}/compute/beta/projects/{project}/{path}", json=body, timeout=150
+            ).json()
+        )
+
+    return call
 
 
 def as_json(message: Any) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class What(StrEnum):
     WAITED = "waited"
     PROBE_TIME = "probe time"
     ALTERNATIVE = "alternative"
+    EXTRA = "extra"  # Cents that alternatives cost above the own choice.
     # From when to when the agent ran, and in which mode.
     ACTING = "acting"
     OBSERVING = "observing"

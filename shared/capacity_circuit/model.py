@@ -93,6 +93,18 @@ class Nodeset(BaseModel):
     def names(self) -> frozenset[str]:
         return hostlist.expand(self.nodes)
 
+    @property
+    def bought(self) -> str:
+        return (
+            "flex-start"
+            if self.flex_start
+            else "reserved"
+            if self.reservation
+            else "spot"
+            if self.spot
+            else "on-demand"
+        )
+
     def owns(self, instance: str) -> bool:
         if self.instance_prefix:
             return instance.rpartition("-")[0] == self.instance_prefix

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from capacity_circuit.model import Name, Nodeset, Text
 
@@ -21,7 +21,7 @@ class OfferingKey:
 
     @property
     def dearer(self) -> bool:
-        """Or may be: prices are not known here."""
+        """Or may be. Any that differs in more than its zone is bought only for a job, and given up afterwards."""
         return self != OfferingKey(self.zone)
 
     @property
@@ -44,6 +44,7 @@ class Machine(BaseModel, frozen=True):
     """A machine type, as its slurmd would report it."""
 
     cpus: int
+    cores: int = 0
     memory: int  # MiB
     gpus: int = 0
     gpu_type: Text = ""
@@ -64,6 +65,12 @@ class Offering(Nodeset):
     qos: tuple[Text, ...] = ()
     machine: Machine | None = None  # If its type differs.
     fault: Text = ""  # Why it is never launched.
+    derived: bool = False  # Nobody listed it.
+    # Estimates, in dollars for each VM's hour.
+    price: float | None = None
+    extra: float | None = None  # Above the own choice.
+    # What matters of the nodeset's template, as JSON. It is not sent to the cloud.
+    template: str = Field(default="{}", exclude=True, repr=False)
 
     @classmethod
     def own_choice(cls, nodeset: Nodeset) -> Self:

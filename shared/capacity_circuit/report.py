@@ -5,6 +5,7 @@ ignores what it does not know, and what is sent is spelled out here and not take
 """
 
 from dataclasses import dataclass, field, fields
+from math import inf
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, GetCoreSchemaHandler, GetPydanticSchema
@@ -65,6 +66,21 @@ class AlternativeRow:
     nodes: Hostlist = ""  # Those whose VMs it made.
     node_seconds: float = 0  # Since it was first used.
     unused_because: Text = ""
+    dollars: float = 0  # Above the own choice, since it was first used.
+
+
+@dataclass(frozen=True)
+class Spending:
+    """Estimates, in dollars above what the nodesets' own choices would have cost."""
+
+    spent: float = 0  # This month.
+    committed: float = 0  # What VMs may yet spend, up to their jobs' time limits.
+    per_month: float | None = None
+    holds_jobs_back: bool = False
+
+    @property
+    def left(self) -> float:
+        return inf if self.per_month is None else self.per_month - self.spent - self.committed
 
 
 @dataclass(frozen=True)
@@ -114,6 +130,7 @@ class Report(BaseModel, frozen=True):
     problem: Text = ""
     rows: list[Annotated[Row, BeforeValidator(_with_its_nodes)]] = Field(default=[], max_length=MAX_NODESETS)
     stranded: list[Text] = Field(default=[], max_length=500)  # Partitions with no capacity left.
+    spending: Spending = Spending()
     circuits: dict[Name, Circuit] = Field(
         default={}, max_length=MAX_NODESETS
     )  # Its own evidence, by nodeset.

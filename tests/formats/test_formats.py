@@ -31,7 +31,7 @@ from circuit_agent.htcondor.sizing.notes import SizingNotes
 from circuit_agent.last_good import last_good
 from circuit_agent.notify.news import Told
 from circuit_agent.notify.outbox import Unsent
-from circuit_agent.platforms.toolkit.discovery import Templates
+from circuit_agent.platforms.toolkit.discovery import MarketNotes, Templates
 from circuit_agent.slurm.drain_watch import WatchNotes
 from circuit_agent.slurm.failover.notes import FailoverNotes, Failure
 from circuit_agent.slurm.job_comments import CommentNotes
@@ -146,7 +146,13 @@ def test_notes_1_and_launch_records_1(tmp_path):
     )
     assert not list(folder.glob("*.json"))
     source = "".join(path.read_text() for path in (ONE.parents[2] / "agent").rglob("*.py"))
-    assert set(re.findall(r'NAME: ClassVar\[str\] = "(.* 1)"', source)) == notes.keys()
+    assert set(re.findall(r'NAME: ClassVar\[str\] = "(.* 1)"', source)) == {*notes, "market 1"}
+
+
+def test_market_1():
+    store = SqliteStore()
+    store.note("market 1", text := (ONE / "market.json").read_text())
+    assert as_json(Database(store), MarketNotes) == json.loads(text)
 
 
 def test_ledger_1():

@@ -11,12 +11,12 @@ from circuit_agent.base.reconciler import Observation
 from circuit_agent.config import AlternativeConfig, Config
 from circuit_agent.daemon.circuits import Circuits
 from circuit_agent.daemon.database import Database
-from circuit_agent.platforms.toolkit.alternatives import resolve
+from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from tests.helpers import OWN, ZONE_A, ZONE_C, T, nodeset
 
 SPOT = nodeset(spot=True)
 ELSEWHERE, ON_DEMAND = resolve(
-    SPOT, [AlternativeConfig(zones=[ZONE_C]), AlternativeConfig(spot=False)], {}, {}
+    Original(SPOT), [AlternativeConfig(zones=[ZONE_C]), AlternativeConfig(spot=False)]
 )
 STOCKOUT = classify("ZONE_RESOURCE_POOL_EXHAUSTED vmType=a2-highgpu-1g reason=resource_availability")
 

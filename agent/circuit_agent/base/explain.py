@@ -5,7 +5,7 @@ from typing import Any
 from capacity_circuit.classify import SHORTAGES
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.model import Cause, Nodeset
-from capacity_circuit.report import AlternativeRow, Report, Row
+from capacity_circuit.report import AlternativeRow, Report, Row, Spending
 from capacity_circuit.text import count, iso, plain, when
 from circuit_agent.base.actions import brief
 
@@ -27,6 +27,8 @@ _CAUSES = {
 }
 
 
+MOST_NAMED = 5
+SET_ASIDE = "set aside"
 _BY_OPERATOR = "an administrator's decision"
 
 
@@ -124,7 +126,36 @@ def explain_alternatives(row: Row, *, lasting: bool = False) -> list[str]:
         return [f"Note: {row.note}. {said}" if row.note else said]
     if lasting and row.note:
         return [f"Note: {row.note}."]
-    return [f"Alternative {one.alternative.key.label} {standing(one)}." for one in row.alternatives]
+    return [f"{text[0].upper()}{text[1:]}." for text in alternative_notes(row)]
+
+
+def alternative_notes(row: Row) -> list[str]:
+    """Of those that were derived, only the few that there is most to say about are named."""
+    derived = [one for one in row.alternatives if one.alternative.derived]
+    notable = [one for one in derived if one.nodes or one.unused_because or one.decision.out]
+    named = [one for one in row.alternatives if not one.alternative.derived]
+    named += sorted(notable, key=lambda one: (not one.nodes, not one.unused_because.startswith(SET_ASIDE)))[
+        :MOST_NAMED
+    ]
+    usable = sum(not one.unused_because and not one.decision.out for one in derived)
+    summary = [f"{usable} of its {count(len(derived), 'derived alternative')} can be used"] if derived else []
+    return [*(f"alternative {one.alternative.key.label} {standing(one)}" for one in named), *summary]
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}"
+
+
+def explain_spending(spending: Spending) -> str:
+    """Nothing, if there is no budget and nothing has been spent."""
+    if spending.per_month is None and not spending.spent:
+        return ""
+    of = "" if spending.per_month is None else f", of a budget of {dollars(spending.per_month)}"
+    return (
+        f"This month alternatives have cost an estimated {dollars(spending.spent)} above the nodesets' own choices{of}."
+        + f" VMs that are up may cost {dollars(spending.committed)} more." * bool(spending.committed)
+        + " That leaves too little for some jobs, which wait for their own choice." * spending.holds_jobs_back
+    )
 
 
 def standing(one: AlternativeRow) -> str:
@@ -140,9 +171,8 @@ def standing(one: AlternativeRow) -> str:
     else:
         said = "can be used"
     said += f"; it runs {brief(one.nodes)}" if one.nodes else ""
-    return plain(
-        said + (f"; {one.node_seconds / 3600:.1f} node-hours so far" if one.node_seconds or one.nodes else "")
-    )
+    said += f"; {one.node_seconds / 3600:.1f} node-hours so far" if one.node_seconds or one.nodes else ""
+    return plain(said + f", and an estimated {dollars(one.dollars)} more" * bool(one.dollars))
 
 
 def explain_stranded(report: Report) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Instance templates and machine types, which say what a nodeset's VMs are."""
+"""Instance templates, which say what a nodeset's VMs are."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,10 @@ from capacity_circuit.errors import Problem
 from circuit_agent.base.merge import Json
 
 # The rest includes start-up scripts, which have no place in a file that anyone may read.
-KEPT = ("machineType", "guestAccelerators", "scheduling", "advancedMachineFeatures", "reservationAffinity")
+KEPT = (
+    "machineType", "guestAccelerators", "scheduling", "advancedMachineFeatures", "reservationAffinity",
+    "disks", "networkInterfaces", "minCpuPlatform", "networkPerformanceConfig", "confidentialInstanceConfig",
+)  # fmt: skip
 
 
 def shape(properties: Json) -> Json:
@@ -33,7 +36,7 @@ def shape(properties: Json) -> Json:
 
 
 @contextmanager
-def _reading(what: str) -> Iterator[ModuleType]:
+def reading(what: str) -> Iterator[ModuleType]:
     try:
         from capacity_circuit import compute
     except ModuleNotFoundError:
@@ -48,28 +51,17 @@ def read_templates(links: list[str]) -> dict[str, Json]:
     """The properties that matter of some instance templates, global or regional."""
     found = {}
     for link in links:
-        with _reading(f"instance template {link}") as compute:
+        with reading(f"instance template {link}") as compute:
             parts = link[link.index("projects/") :].split("/")
             region = {"region": parts[3]} if parts[2] == "regions" else {}
             api = compute.client("RegionInstanceTemplates" if region else "InstanceTemplates")
             template = api.get(project=parts[1], instance_template=parts[-1], **compute.BOUNDED, **region)
             properties = compute.as_json(template)["properties"]
         found[link] = {key: properties.get(key) for key in KEPT}
-        found[link]["disks"] = [{"type": disk.get("type")} for disk in properties.get("disks", ())]
+        found[link]["dns"] = dns_setting(properties.get("metadata"))
     return found
 
 
-def read_machine_types(project: str, names: list[str]) -> dict[str, Json]:
-    """Each one's size, and the `zones` that offer it."""
-    found: dict[str, Json] = {name: {"zones": []} for name in names}
-    for name in names:
-        with _reading(f"machine type {name}") as compute:
-            request = {"project": project, "filter": f'name = "{name}"'}
-            for page in compute.pages(compute.client("MachineTypes").aggregated_list, request):
-                offers = [
-                    one for place in page.get("items", {}).values() for one in place.get("machineTypes", ())
-                ]
-                for offer in (one for one in offers if one["name"] == name):
-                    found[name]["zones"].append(offer["zone"].rpartition("/")[2])
-                    found[name] |= {key: offer.get(key) for key in ("guestCpus", "memoryMb", "accelerators")}
-    return found
+def dns_setting(metadata: Json | None) -> str:
+    items = (metadata or {}).get("items", ())
+    return next((str(one.get("value")) for one in items if one.get("key", "").lower() == "vmdnssetting"), "")

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
 from capacity_circuit.decision import Decision
+from capacity_circuit.errors import Problem
 from capacity_circuit.events import Event
 from capacity_circuit.history import Tally
 from capacity_circuit.model import Nodeset
 from capacity_circuit.policy import Circumstances
-from capacity_circuit.report import Row
+from capacity_circuit.report import Row, Spending
 from circuit_agent.base.actions import Action, Command
-from circuit_agent.base.commands import CommandFailed
 from circuit_agent.base.notes import Note, Notes
 
 QUIET = 25  # Seconds between passes when nothing is happening.
@@ -43,6 +43,7 @@ class Plan:
     # Only failover has these, for `status`.
     rows: list[Row] = field(default_factory=list)
     stranded: list[str] = field(default_factory=list)
+    spending: Spending = field(default_factory=Spending)
 
 
 class Reconciler(ABC, Generic[R]):
@@ -73,7 +74,7 @@ class Reconciler(ABC, Generic[R]):
             raise TypeError(f"{self.name} cannot {action}")
         try:
             self.run(*action.argv)
-        except CommandFailed as failure:
+        except Problem as failure:
             if not action.excused(str(failure)):
                 raise
 

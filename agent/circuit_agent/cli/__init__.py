@@ -9,6 +9,7 @@ from circuit_agent.cli import options
 # By command, its module and its function.
 COMMANDS = {
     "agent": ("agent", "agent"),
+    "alternatives": ("alternatives", "alternatives"),
     "close": ("override", "close_circuit"),
     "dead-letters": ("dead_letters", "dead_letters"),
     "doctor": ("doctor", "doctor"),
@@ -20,6 +21,7 @@ COMMANDS = {
     "replay": ("replay", "replay"),
     "report": ("report", "report"),
     "status": ("status", "status"),
+    "try": ("try_out", "try_out"),
     "why": ("why", "why"),
 }
 

@@ -10,7 +10,7 @@ from typing import get_args
 import click
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.model import Cause
+from circuit_agent.base.explain import SET_ASIDE
 from circuit_agent.base.fault import Check, Fault
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
@@ -77,10 +77,13 @@ def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
         text = f"Slurm launched nodes of {names} that the hook never saw, so exclusion is all they have."
         fix = "Run: sudo capacity-circuit hook install. It covers the Toolkit's resume.py, but no instance group or TPU."
         yield Fault("resume", text, fix)
-    for one in (one for row in report.rows for one in row.alternatives):
-        if one.decision.outage and (failure := one.decision.outage.evidence).cause is Cause.CONFIGURATION:
-            text = f'Google refuses alternative {one.alternative.key.label} of {one.alternative.of}: "{failure.text}".'
-            yield Fault("alternatives", text, "Correct or remove it. The nodeset's template may not suit it.")
+    for one in (
+        one for row in report.rows for one in row.alternatives if one.unused_because.startswith(SET_ASIDE)
+    ):
+        text = f"Alternative {one.alternative.key.label} of {one.alternative.of} is {one.unused_because}"
+        yield Fault(
+            "alternatives", text, f"Put that right, and run: sudo capacity-circuit try {one.alternative.of}"
+        )
     nodesets = discover(config, database, fetch=True)
     for complaint in unknown_names(config, nodesets):
         yield Fault("config", complaint, "Correct the name, or remove its table.", fatal=True)

@@ -15,15 +15,18 @@ import click
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from capacity_circuit.text import plain
-from circuit_agent.base.instance_templates import read_machine_types, read_templates
+from circuit_agent.base.instance_templates import read_templates
 from circuit_agent.base.merge import Json
 from circuit_agent.cli import options
-from circuit_agent.config import load
+from circuit_agent.config import Alternatives, Way, load
 from circuit_agent.daemon.build import installed_scheduler
+from circuit_agent.machines.market import Market, read_market, region_of
 from circuit_agent.platforms.toolkit import config_yaml
-from circuit_agent.platforms.toolkit.alternatives import region_of
+from circuit_agent.platforms.toolkit.alternatives import Original
+from circuit_agent.platforms.toolkit.derive import derive
 from circuit_agent.slurm import first_config
 
+_ALLOW: tuple[Way, ...] = ("zones", "machines", "on-demand")
 _SIGNATURE = "# Until this file is edited, `init --refresh` may rewrite it. "
 
 
@@ -39,15 +42,14 @@ def _tables(nodesets: Iterable[Nodeset], hints: Iterable[str] = ()) -> list[str]
     return lines
 
 
-def _other_zones(nodeset: Nodeset, offers: Mapping[str, Json]) -> list[str]:
-    """Those of its region that offer its machine."""
-    regions = {region_of(zone) for zone in nodeset.zones}
-    offered = offers.get(nodeset.machine_type, {}).get("zones", ())
-    zones = sorted(zone for zone in offered if region_of(zone) in regions and zone not in nodeset.zones)
-    if not zones or nodeset.flex_start:
-        return []
-    keys = {"zones": zones, **({"reservation": ""} if nodeset.reservation else {})}
-    return ["#", f"# [[nodesets.{nodeset.name}.alternatives]]", *(f"# {line}" for line in _assignments(keys))]
+def _would_find(original: Original) -> list[str]:
+    found = [one for one in derive(original, Alternatives(allow=_ALLOW)) if not one.fault]
+    ways = [
+        f"{machine} {bought}"
+        for machine, bought in dict.fromkeys((one.machine_type, one.bought) for one in found)
+    ]
+    zones = ", ".join(sorted({one.key.zone for one in found}))
+    return [f"#   {original.own.name}: {', '.join(ways)}, in {zones}"] if found else []
 
 
 def _render(
@@ -95,22 +97,28 @@ def _create_closed(path: Path) -> None:
 def _from_toolkit(path: Path) -> tuple[dict[str, object], list[str], str]:
     """The top-level keys, the rest of the file, and a warning."""
     blueprint, warning = config_yaml.read_blueprint(path), ""
-    templates, offers = dict[str, Json](), dict[str, Json]()
+    templates, market = dict[str, Json](), Market()
     try:
         templates = read_templates(blueprint.templates)
-        names = sorted({one.machine_type for one in blueprint.describe(templates)})
-        offers = read_machine_types(blueprint.project, names)
+        regions = {region_of(zone) for one in blueprint.describe({}) for zone in one.zones}
+        market = read_market(blueprint.project, regions, time.time())
     except Problem as problem:
         warning = f"{problem}. Only alternatives, and sharing between clusters, need machine types."
+    originals = [
+        Original(one, blueprint.properties(one.name, templates), market)
+        for one in blueprint.describe(templates)
+    ]
+    found = [line for one in originals for line in _would_find(one)]
     body = [
         "",
         "# The agent follows toolkit_config, so nodesets that are added or resized later need no edit here.",
         "# These are today's. To override one, remove the # from its lines.",
         *(f"# {line}".rstrip() for line in _tables(blueprint.describe(templates))),
         "",
-        "# Other ways to launch a nodeset, tried in order when its own has run out. To use one, remove the # from",
-        "# its lines.",
-        *(line for one in blueprint.describe(templates) for line in _other_zones(one, offers)),
+        "# To launch a node another way when its own has run out, remove the # from these two lines:",
+        "# [alternatives]",
+        *(f"# {line}" for line in _assignments({"allow": _ALLOW})),
+        *(["# Today that would find:", *found] if found else []),
     ]
     keys: dict[str, object] = {"cluster": blueprint.cluster, "toolkit_config": str(path.resolve())}
     return keys | ({"bin_dir": blueprint.bin_dir} if blueprint.bin_dir else {}), body, warning

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -12,7 +13,13 @@ from capacity_circuit.decision import Phase
 from capacity_circuit.errors import Problem
 from capacity_circuit.report import Report, Row
 from capacity_circuit.text import count, iso, plain, span
-from circuit_agent.base.explain import allowance_shown, decision_json, explain_stranded, standing
+from circuit_agent.base.explain import (
+    allowance_shown,
+    alternative_notes,
+    decision_json,
+    explain_spending,
+    explain_stranded,
+)
 from circuit_agent.base.output import console, table
 from circuit_agent.cli import options
 from circuit_agent.config import Config
@@ -46,6 +53,8 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
                     "dearer": one.alternative.key.dearer,
                     "nodes": one.nodes or None,
                     "node_hours": round(one.node_seconds / 3600, 3),
+                    "estimated_price": one.alternative.price,
+                    "estimated_extra_dollars": one.dollars,
                     "unused_because": one.unused_because or None,
                 }
                 for one in row.alternatives
@@ -58,6 +67,7 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
         "agent": agent,
         "nodesets": nodesets,
         "stranded_partitions": report.stranded,
+        "estimated_spending": asdict(report.spending),
     }
 
 
@@ -65,6 +75,7 @@ def _render(report: Report, now: float) -> RenderableType:
     headings = ("NODESET", "STATE", "CAUSE", "AGE", "ALLOW", "PROBE", "WAITING", "WHERE")
     notes = [f"{row.nodeset.name}: {note}" for row in report.rows for note in _notes(row)]
     notes += explain_stranded(report).values()
+    notes += filter(None, [explain_spending(report.spending)])
     notes.append(f"The agent of {report.cluster} {health(report, now)}.")
     return Group(
         table(headings, [_cells(row, now, report.acting(now)) for row in report.rows]),
@@ -102,7 +113,7 @@ def _cells(row: Row, now: float, acting: bool) -> list[str]:
 def _notes(row: Row) -> list[str]:
     unknown = row.decision.unknown_errors
     errors = f"{count(unknown, 'unrecognised error')} in the last two hours" if unknown else ""
-    alternatives = [f"alternative {one.alternative.key.label} {standing(one)}" for one in row.alternatives]
+    alternatives = alternative_notes(row)
     preemptions = [
         f"{count(n, 'preemption')} in the last day, in {pool}" for pool, n in row.preemptions.items()
     ]

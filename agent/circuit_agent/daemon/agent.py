@@ -166,7 +166,9 @@ class Agent:
 
     def _publish(self, planned: Plan | None, now: float) -> None:
         """Make the report, for `status`, notifications, the metrics and the cloud. `planned` is failover's."""
-        failover = planned or Plan(rows=self.report.rows, stranded=self.report.stranded)
+        failover = planned or Plan(
+            rows=self.report.rows, stranded=self.report.stranded, spending=self.report.spending
+        )
         if self.link and self.link.problem:
             self.problems.append(self.link.problem)
         self.report = Report(
@@ -177,6 +179,7 @@ class Agent:
             problem="; ".join(self.problems)[:MAX_TEXT],
             rows=failover.rows,
             stranded=failover.stranded[:500],
+            spending=failover.spending,
         )
         if planned and self.keeps_state:
             with self._boundary("notifications"):

@@ -56,8 +56,22 @@ class _AgentCollector(Collector):
         seconds = CounterMetricFamily(
             "capacity_circuit_alternative_node_seconds", "Its VMs' time.", labels=labels
         )
+        extra = CounterMetricFamily(
+            "capacity_circuit_alternative_extra_dollars", "An estimate, above the own choice.", labels=labels
+        )
+        month = GaugeMetricFamily(
+            "capacity_circuit_month_dollars", "Estimates, above the own choices.", labels=["of"]
+        )
+        for name, amount in (
+            ("spent", report.spending.spent),
+            ("committed", report.spending.committed),
+            ("budget", report.spending.per_month),
+        ):
+            if amount is not None:
+                month.add_metric([name], amount)
         for one in (one for row in report.rows for one in row.alternatives):
             nodes.add_metric([one.alternative.of, one.alternative.key.label], len(expand(one.nodes)))
+            extra.add_metric([one.alternative.of, one.alternative.key.label], one.dollars)
             seconds.add_metric([one.alternative.of, one.alternative.key.label], one.node_seconds)
         preemptions = GaugeMetricFamily(
             "capacity_circuit_preemptions", "In the last day.", labels=["nodeset", "pool"]
@@ -83,6 +97,8 @@ class _AgentCollector(Collector):
             saved,
             nodes,
             seconds,
+            extra,
+            month,
             preemptions,
             stranded,
             actions,

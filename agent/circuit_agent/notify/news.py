@@ -4,7 +4,7 @@ The report is compared with what they have been told already, so a restart repea
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, ClassVar
 
@@ -12,7 +12,14 @@ from capacity_circuit.decision import Phase
 from capacity_circuit.report import Report, Row
 from capacity_circuit.text import iso, plain, span
 from circuit_agent.base.actions import brief
-from circuit_agent.base.explain import cause_of, decision_json, explain, explain_stranded
+from circuit_agent.base.explain import (
+    cause_of,
+    decision_json,
+    dollars,
+    explain,
+    explain_spending,
+    explain_stranded,
+)
 
 # In seconds.
 GATHER = 10  # What changes this close together is one message, as in a regional event.
@@ -27,6 +34,7 @@ class Topic(StrEnum):
     CLOSED = "closed"
     STRANDED = "stranded"
     DEARER = "dearer"
+    BUDGET = "budget"
 
 
 @dataclass(frozen=True)
@@ -121,10 +129,19 @@ def _conditions(report: Report) -> Iterator[Announcement]:
         one for row in report.rows for one in row.alternatives if one.nodes and one.alternative.key.dearer
     ):
         offering = one.alternative
-        text = (
-            f"Nodeset {offering.of} now runs {brief(one.nodes)} on {offering.key.label}, which may cost more."
+        costs = (
+            "which may cost more"
+            if offering.extra is None
+            else f"at an estimated {dollars(offering.extra)} more for each VM's hour"
         )
-        yield Announcement(Topic.DEARER, one.alternative.name, text, {"nodes": one.nodes})
+        text = f"Nodeset {offering.of} now runs {brief(one.nodes)} on {offering.key.label}, {costs}."
+        yield Announcement(
+            Topic.DEARER, offering.name, text, {"nodes": one.nodes, "estimated_extra_price": offering.extra}
+        )
+    if report.spending.holds_jobs_back:
+        yield Announcement(
+            Topic.BUDGET, report.cluster, explain_spending(report.spending), asdict(report.spending)
+        )
 
 
 def message(report: Report, changes: Sequence[Announcement], now: float) -> dict[str, Any]:

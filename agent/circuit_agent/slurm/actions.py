@@ -75,6 +75,12 @@ class Probe(NodeUpdate):
         return What.PROBE, len(self.nodes)
 
 
+class TryOut(Probe):
+    """For `try`."""
+
+    verb = "try"
+
+
 class Recall(NodeUpdate):
     """On a node that is powering up already, this restarts ResumeTimeout and calls the Toolkit's script again."""
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
 from typing import ClassVar, NamedTuple
 
@@ -16,11 +17,14 @@ from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.actions import JOB_BATCH, PREFIX, Comment, TellOwner, batches, split_comment
 from circuit_agent.slurm.demand import Demand
+from circuit_agent.slurm.launches.choose import Menu, lacks_only_budget
+from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Stage
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Job, names
 
 MOST_EDITS = 200  # In ALERT seconds. Each is a request to slurmctld, and a line in its log.
+OVER_BUDGET = ", and the budget for dearer VMs would not cover its time limit"
 RECORD = re.compile(r"launched in [^;]*")  # The part of our sentence that stays after the job's end.
 
 
@@ -36,6 +40,39 @@ class Word(NamedTuple):
     comment: str
     news: str = ""  # For a terminal.
     detail: str = ""  # It follows that. A change in it is not news.
+
+
+class Waiting:
+    """Puts into words why a job waits for a nodeset."""
+
+    def __init__(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> None:
+        self.ledger, self.now = reading.ledger, now
+        self.picture = Picture(
+            reading.snapshot, reading.nodesets, reading.offerings, decisions, reading.per_month
+        )
+        self._menus: dict[str, Menu] = {}
+        self._words = cache(self._word)
+
+    def __call__(self, job: Job, what: str, nodeset: str) -> Word:
+        picture = self.picture
+        if picture.per_month is None:
+            return self._words(what, nodeset, False)
+        if nodeset not in self._menus:
+            its = next(one for one in picture.nodesets if one.name == nodeset)
+            self._menus[nodeset] = picture.menu(its, self.ledger, self.now)
+        return self._words(
+            what, nodeset, lacks_only_budget(picture.need_of(job, nodeset, self.ledger), self._menus[nodeset])
+        )
+
+    def _word(self, what: str, nodeset: str, over_budget: bool) -> Word:
+        decision = self.picture.decisions[nodeset]
+        cause, outage = cause_of(decision) + OVER_BUDGET * over_budget, decision.outage
+        said = f" Google said: {outage.evidence.text[:300]}" if outage and not outage.silent else ""
+        return Word(
+            f"{what}, because of {cause}",
+            f"This job cannot have its nodes yet, because of {cause}, so it waits.",
+            said,
+        )
 
 
 def edits(jobs: Sequence[Job], wanted: Mapping[str, str], most: int) -> list[Comment]:
@@ -69,7 +106,9 @@ def _rewritten(job: Job, sentence: str) -> str:
     return f"{theirs}{' ' * bool(theirs)}{PREFIX}{sentence}."
 
 
-def _held_back(reading: Reading, decisions: Mapping[str, Decision], now: float) -> Iterator[tuple[Job, Word]]:
+def _held_back(
+    reading: Reading, decisions: Mapping[str, Decision], waiting: Waiting, now: float
+) -> Iterator[tuple[Job, Word]]:
     snapshot = reading.snapshot
     excluded = exclusions.excluded_nodes(snapshot)
     if not excluded:
@@ -79,11 +118,15 @@ def _held_back(reading: Reading, decisions: Mapping[str, Decision], now: float) 
     for want in Demand(snapshot, reading.nodesets, (), now).wants:
         holding = [name for name in want.nodesets if name in shut and decisions[name].limited]
         if want.waiting and holding and len(want.usable & free) < want.size:
-            word = _waiting(f"held back from nodeset {holding[0]}", decisions[holding[0]])
-            yield from ((job, word) for job in want.waiting)
+            yield from (
+                (job, waiting(job, f"held back from nodeset {holding[0]}", holding[0]))
+                for job in want.waiting
+            )
 
 
-def _launching(reading: Reading, decisions: Mapping[str, Decision]) -> Iterator[tuple[Job, Word]]:
+def _launching(
+    reading: Reading, decisions: Mapping[str, Decision], waiting: Waiting
+) -> Iterator[tuple[Job, Word]]:
     """Jobs whose nodes wait for capacity. They keep the comment while another attempt is made."""
     ledger = reading.ledger
     without_vm = ledger.at(Stage.WANTED, Stage.ASKED)
@@ -93,19 +136,9 @@ def _launching(reading: Reading, decisions: Mapping[str, Decision]) -> Iterator[
             and job.id in ledger.denials
             and (nodes := names(job.nodes) & without_vm)
         ):
-            its = [decisions[one.name] for one in reading.nodesets if not one.names.isdisjoint(nodes)]
-            if limited := next((one for one in its if one.limited), None):
-                yield job, _waiting("waiting for a VM", limited)
-
-
-def _waiting(what: str, decision: Decision) -> Word:
-    cause, outage = cause_of(decision), decision.outage
-    said = f" Google said: {outage.evidence.text[:300]}" if outage and not outage.silent else ""
-    return Word(
-        f"{what}, because of {cause}",
-        f"This job cannot have its nodes yet, because of {cause}, so it waits.",
-        said,
-    )
+            its = (one.name for one in reading.nodesets if not one.names.isdisjoint(nodes))
+            if limited := next((name for name in its if decisions[name].limited), None):
+                yield job, waiting(job, "waiting for a VM", limited)
 
 
 def _away(reading: Reading) -> Iterator[tuple[Job, Word]]:
@@ -151,14 +184,15 @@ class JobComments(Reconciler[Reading]):
         actions: list[Action] = [
             *edits([job for job, _ in away], {job.id: word.comment for job, word in away}, len(away))
         ]
+        waiting = Waiting(reading, decisions, now)
         resting = 0 <= now - notes.edited_at < ALERT
         said = (
             away
             if resting
             else [
                 *_preempted(reading),
-                *_held_back(reading, decisions, now),
-                *_launching(reading, decisions),
+                *_held_back(reading, decisions, waiting, now),
+                *_launching(reading, decisions, waiting),
                 *away,
             ]
         )

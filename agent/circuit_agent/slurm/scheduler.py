@@ -21,6 +21,7 @@ from circuit_agent.base.reconciler import Reconciler
 from circuit_agent.config import Config
 from circuit_agent.platforms import PLATFORMS
 from circuit_agent.platforms.toolkit.config_yaml import log_folder
+from circuit_agent.platforms.toolkit.discovery import MarketNotes
 from circuit_agent.platforms.toolkit.hook.installing import socket_path
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.actions import ForbidRequeue
@@ -30,6 +31,7 @@ from circuit_agent.slurm.failover.reconciler import Failover
 from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.job_comments import JobComments, edits, record_of
 from circuit_agent.slurm.launches.dispatch import Dispatcher
+from circuit_agent.slurm.launches.home_probe import HomeProbe
 from circuit_agent.slurm.launches.moving import left_requeueable
 from circuit_agent.slurm.launches.observe import Observer
 from circuit_agent.slurm.launches.reconciler import Launcher
@@ -85,6 +87,8 @@ class Slurm:
             self._watch,
             self._reasons,
         ]
+        self._home = HomeProbe(notes, run, ledger, config)
+        self.reconcilers.append(self._home)
         if config.power:
             self.reconcilers.append(IdlePower(notes, self._configure, config.power.seconds))
         if config.topology:
@@ -144,6 +148,7 @@ class Slurm:
                 following,
                 self._offerings,
                 bool(dispatcher),
+                self.config.budget.per_month if self.config.budget else None,
             )
         )
 
@@ -166,7 +171,7 @@ class Slurm:
         progress = (self._failover.watchful or self.ledger.away) and (launches or _PROGRESS.search(news.text))
         events = filter(None, map(self.platform.read_line, launches))
         failed = any(event.diagnosis.cause is not Cause.SUCCESS for event in events)
-        hooked = self._launcher.dispatcher and self._launcher.dispatcher.news
+        hooked = (self._launcher.dispatcher and self._launcher.dispatcher.news) or self._home.has_news()
         return bool(reconfigured or progress or failed or hooked or _TROUBLE.search(news.text))
 
     def release(self, reading: Reading) -> Sequence[Action]:
@@ -198,7 +203,7 @@ class Slurm:
     def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]:
         from circuit_agent.slurm.doctor import checks
 
-        return checks.examine(self.config, nodesets, self.client, now)
+        return checks.examine(self.config, nodesets, self.client, self.notes.recall(MarketNotes).market, now)
 
 
 def _folded_tasks(snapshot: Snapshot) -> int:

@@ -8,10 +8,11 @@ from google.cloud.firestore_v1 import types as firestore
 from google.pubsub_v1 import types as pubsub
 
 from capacity_circuit.errors import Problem
-from circuit_agent.base.instance_templates import read_machine_types, read_templates
+from circuit_agent.base.instance_templates import read_templates
 from circuit_agent.config import Config, NodesetConfig, Topology
 from circuit_agent.htcondor import first_config
 from circuit_agent.htcondor.groups import Manager
+from circuit_agent.machines.market import read_market
 from circuit_agent.slurm.topology.placement import read_placement
 from lab import shapes
 from tests.helpers import CONFIG, ZONE_A, T, cli, nodeset
@@ -45,7 +46,7 @@ def api(compute, monkeypatch):
         (f"{GROUP}/listErrors", 1, lambda: manager().read(0)),
         (f"/projects/p/zones/{ZONE_A}/instances", 1, lambda: read_placement(*SETTINGS, [nodeset()])),
         ("/projects/p/aggregated/instanceGroupManagers", 1, lambda: first_config.describe_pool("p")),
-        ("/projects/p/aggregated/machineTypes", 1, lambda: read_machine_types("p", ["n2"])),
+        ("/projects/p/aggregated/machineTypes", 1, lambda: read_market("p", ["us-central1"], 0)),
         (
             "/projects/p/global/instanceTemplates/t",
             0,

@@ -12,7 +12,7 @@ from circuit_agent.config import AlternativeConfig, Notify
 from circuit_agent.daemon.database import Database
 from circuit_agent.notify import news
 from circuit_agent.notify.outbox import Outbox
-from circuit_agent.platforms.toolkit.alternatives import resolve
+from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from lab.wait import until
 from tests.helpers import CONFIG, T, cli, failed, nodeset, succeeded, webhook
 
@@ -45,7 +45,7 @@ def test_a_flapping_pool_does_not_flood():
 
 
 def test_a_partition_with_nothing_left_and_a_dearer_alternative_are_each_told_once():
-    (dearer,) = resolve(nodeset(spot=True), [AlternativeConfig(spot=False)], {}, {})
+    (dearer,) = resolve(Original(nodeset(spot=True)), [AlternativeConfig(spot=False)])
 
     def report(rows, seconds):
         in_use = AlternativeRow(

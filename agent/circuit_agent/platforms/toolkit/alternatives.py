@@ -1,30 +1,74 @@
-"""From the config's alternatives to offerings."""
+"""From the config's alternatives to offerings, each with its price and any reason that it cannot work. Pure."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Machine, Offering
 from circuit_agent.base.merge import Json
 from circuit_agent.config import AlternativeConfig
+from circuit_agent.machines.families import ATTACHES_GPUS, family_name, family_of
+from circuit_agent.machines.market import Market, region_of
+from circuit_agent.machines.prices import price
+from circuit_agent.platforms.toolkit.faults import fault
 
-UNREAD = "its machine type has not been read from Compute Engine yet"
-_ONE_THREAD_A_CORE = ("t2a", "t2d", "h3", "h4d", "c4a", "n4a", "a4x")
+MOST = 100  # Offerings of one nodeset.
 
 
-def resolve(
-    own: Nodeset, tables: Sequence[AlternativeConfig], template: Json, machine_types: Mapping[str, Json]
-) -> list[Offering]:
+@dataclass(frozen=True)
+class Original:
+    """A nodeset's own choice, and all that its alternatives are worked out from."""
+
+    own: Nodeset
+    template: Json = field(default_factory=dict)
+    market: Market = field(default_factory=Market)
+    prices: Mapping[str, float] = field(default_factory=dict)  # The administrator's.
+
+    @property
+    def region(self) -> str:
+        return region_of("".join(self.own.zones[:1]))
+
+    def price(self, vm: Nodeset) -> float | None:
+        return price(vm, self.region, self.prices)
+
+    def machine(self, name: str) -> Machine | None:
+        """As the Toolkit would define a node of this type with the nodeset's template."""
+        facts, family = self.market.machine_types.get(name, {}), family_of(name)
+        if "guestCpus" not in facts or not self.own.machine_type:
+            return None
+        features, cpus, memory = (
+            self.template.get("advancedMachineFeatures") or {},
+            facts["guestCpus"],
+            facts["memoryMb"],
+        )
+        threads = min(cpus, family.threads if family else 2)
+        cores = min(cpus // threads, features.get("visibleCoreCount") or cpus)
+        gpu_type, _, gpus = self.own.accelerators.partition(".")[0].partition(":")
+        if built_in := facts.get("accelerators"):
+            gpu_type, gpus = built_in[0]["guestAcceleratorType"], built_in[0]["guestAcceleratorCount"]
+        elif family_name(name) != ATTACHES_GPUS:
+            gpu_type, gpus = "", "0"
+        return Machine(
+            cpus=cores * min(threads, features.get("threadsPerCore") or threads),
+            cores=cores,
+            memory=memory - 400 - 30 * (memory // 1024),  # The kernel's share.
+            gpus=int(gpus or 0),
+            gpu_type=gpu_type,
+        )
+
+
+def resolve(original: Original, tables: Sequence[AlternativeConfig]) -> list[Offering]:
     """One for each zone, so that it is always known which pool was tried and where a VM is."""
     found: dict[str, Offering] = {}
     for number, table in enumerate(tables, 1):
-        for alternative in _by_zone(own, table, number, template, machine_types):
+        for alternative in by_zone(original, table, number):
             found.setdefault(alternative.name, alternative)
-    return list(found.values())[:100]
+    return list(found.values())[:MOST]
 
 
-def _by_zone(
-    own: Nodeset, table: AlternativeConfig, number: int, template: Json, machine_types: Mapping[str, Json]
-) -> Iterator[Offering]:
+def by_zone(original: Original, table: AlternativeConfig, number: int = 1) -> Iterator[Offering]:
+    own = original.own
     given = {"machine_type": table.machine_type or None, "spot": table.spot, "reservation": table.reservation}
     # Until its template has been read, it is not known whether the nodeset is spot.
     unknown = () if own.machine_type else ("spot",)
@@ -33,68 +77,31 @@ def _by_zone(
         for key, value in given.items()
         if value is not None and (key in unknown or value != getattr(own, key))
     }
-    facts = machine_types.get(table.machine_type) if "machine_type" in changes and own.machine_type else None
-    machine = _machine(table.machine_type, facts, own, template) if facts and facts["zones"] else None
-    gpus = (
-        {"accelerators": f"{machine.gpu_type}:{machine.gpus}"}
-        if machine and machine.gpus and own.accelerators
-        else {}
-    )
+    keys: Json = own.model_dump(include=set(Nodeset.model_fields) - {"nodes"}) | changes
+    keys |= table.model_dump(include={"after", "max_nodes", "features", "accounts", "qos"})
+    keys["template"] = json.dumps(original.template, sort_keys=True)
+    if "machine_type" in changes:
+        keys["machine"] = machine = original.machine(table.machine_type)
+        if machine and own.accelerators:
+            keys["accelerators"] = f"{machine.gpu_type}:{machine.gpus}" * bool(machine.gpus)
     for zone in table.zones or own.zones:
-        differs_in = frozenset(changes if zone in own.zones else [*changes, "zones"])
-        if differs_in:
-            keys: Json = (
-                own.model_dump(include=set(Nodeset.model_fields) - {"name", "nodes"}) | changes | gpus
-            )
+        if differs_in := frozenset(changes if zone in own.zones else [*changes, "zones"]):
             keys["zones"] = (zone,)
-            made = Offering(
-                **keys,
-                name=own.name,
-                of=own.name,
-                number=number,
-                differs_in=differs_in,
-                **table.model_dump(include={"after", "max_nodes", "features", "accounts", "qos"}),
-                machine=machine,
-            )
+            made = Offering(**keys, of=own.name, number=number, differs_in=differs_in)
+            its_price = original.price(made)
             yield made.model_copy(
-                update={"name": made.key.circuit_name(own.name), "fault": _fault(made, own, facts)}
+                update={
+                    "name": made.key.circuit_name(own.name),
+                    "fault": fault(made, own, original.template, original.market),
+                    "price": its_price,
+                    "extra": _extra(made, its_price, original),
+                }
             )
 
 
-def _fault(alternative: Offering, own: Nodeset, facts: Json | None) -> str:
-    (zone,), differs_in = alternative.zones, alternative.differs_in
-    if own.flex_start:
-        return "a flex-start nodeset is left to the Toolkit"
-    if region_of(zone) not in map(region_of, own.zones):
-        return "it is not in the nodeset's region, which the subnet and the template belong to"
-    if own.reservation and "reservation" not in differs_in:
-        return 'the nodeset\'s reservation is for one zone and one kind of VM; add reservation = ""'
-    if "machine_type" in differs_in and not facts:
-        return UNREAD
-    if facts and zone not in facts["zones"]:
-        return f"Google does not offer {alternative.machine_type} in {zone}"
-    return ""
-
-
-def region_of(zone: str) -> str:
-    return zone.rpartition("-")[0]
-
-
-def _machine(name: str, facts: Json, own: Nodeset, template: Json) -> Machine:
-    """As the Toolkit would define a node of this type with the nodeset's template."""
-    features = template.get("advancedMachineFeatures") or {}
-    cpus = facts["guestCpus"]
-    memory = facts["memoryMb"]
-    threads = 1 if name.partition("-")[0] in _ONE_THREAD_A_CORE or cpus == 1 else 2
-    cores = min(cpus // threads, features.get("visibleCoreCount") or cpus)
-    gpu_type, _, gpus = own.accelerators.partition(".")[0].partition(":")
-    if built_in := facts.get("accelerators"):
-        gpu_type, gpus = built_in[0]["guestAcceleratorType"], built_in[0]["guestAcceleratorCount"]
-    elif not name.startswith("n1-"):  # No other family takes GPUs that are attached.
-        gpu_type, gpus = "", "0"
-    return Machine(
-        cpus=cores * min(threads, features.get("threadsPerCore") or threads),
-        memory=memory - 400 - 30 * (memory // 1024),  # The kernel's share.
-        gpus=int(gpus or 0),
-        gpu_type=gpu_type,
-    )
+def _extra(alternative: Offering, its_price: float | None, original: Original) -> float | None:
+    """A reservation is paid for whether or not it is used. What costs less is no credit."""
+    if alternative.reservation or not alternative.key.dearer:
+        return 0
+    own_price = 0 if original.own.reservation else original.price(original.own)
+    return None if its_price is None or own_price is None else round(max(0, its_price - own_price), 4)

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from capacity_circuit.errors import Problem, first_error
 from capacity_circuit.model import Nodeset
-from circuit_agent.base.instance_templates import shape
+from circuit_agent.base.instance_templates import KEPT, shape
 from circuit_agent.base.merge import Json, merged
 
 
@@ -28,6 +28,16 @@ class Blueprint:
 
     def template_of(self, nodeset: str) -> str:
         return str(self.nodesets.get(nodeset, {}).get("instance_template", ""))
+
+    def properties(self, nodeset: str, templates: Mapping[str, Json]) -> Json:
+        """What matters of its template, with the blueprint's own changes."""
+        changes = self.nodesets.get(nodeset, {}).get("instance_properties") or {}
+        return dict(
+            merged(
+                templates.get(self.template_of(nodeset), {}),
+                {key: changes[key] for key in KEPT if key in changes},
+            )
+        )
 
     def describe(self, templates: Mapping[str, Json]) -> list[Nodeset]:
         """A nodeset whose template is not given has no machine type, and so shares no evidence."""

@@ -7,21 +7,25 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
+from capacity_circuit.offering import Offering
 from capacity_circuit.report import MAX_NODESETS
-from circuit_agent.base.instance_templates import KEPT, read_machine_types, read_templates
+from circuit_agent.base.elsewhere import in_another_process
+from circuit_agent.base.instance_templates import KEPT, read_templates
 from circuit_agent.base.merge import Json
 from circuit_agent.base.notes import Notes
 from circuit_agent.config import Config, suggest
-from circuit_agent.platforms.toolkit.alternatives import resolve
+from circuit_agent.machines.market import Market, read_market, region_of
+from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.platforms.toolkit.config_yaml import Blueprint, read_blueprint
+from circuit_agent.platforms.toolkit.derive import derive
 
 # In seconds.
 RETRY = 300
-OFFERS_KEPT = 6 * 3600  # Zones start and stop selling a machine type.
+OFFERS_KEPT = 6 * 3600  # Zones start and stop selling a machine type, and quotas are raised.
 
 
 @dataclass(frozen=True)
@@ -29,15 +33,30 @@ class Templates:
     NAME: ClassVar[str] = "templates"
 
     by_link: dict[str, Json] = field(default_factory=dict)  # A template never changes.
-    machine_types: dict[str, Json] = field(default_factory=dict)
-
-    def __or__(self, other: "Templates") -> "Templates":
-        return Templates(self.by_link | other.by_link, self.machine_types | other.machine_types)
 
 
-def _fetch(project: str, links: list[str], machine_types: list[str]) -> Templates:
-    offers = read_machine_types(project, machine_types).items()
-    return Templates(read_templates(links), {name: one | {"read_at": time.time()} for name, one in offers})
+@dataclass(frozen=True)
+class MarketNotes:
+    NAME: ClassVar[str] = "market 1"
+
+    market: Market = field(default_factory=Market)
+
+
+class _Missing(NamedTuple):
+    project: str
+    links: list[str]
+    regions: list[str]
+
+
+def _fetch(missing: _Missing) -> tuple[dict[str, Json], Market | None]:
+    templates = read_templates(missing.links)
+    return templates, read_market(missing.project, missing.regions, time.time()) if missing.regions else None
+
+
+def _keep(notes: Notes, templates: dict[str, Json], market: Market | None) -> None:
+    notes.remember(Templates(notes.recall(Templates).by_link | templates))
+    if market:
+        notes.remember(MarketNotes(market))
 
 
 class Discovery:
@@ -48,9 +67,9 @@ class Discovery:
         self.problem = ""
         self.changed_at = 0.0  # When the Toolkit last wrote its config.
         self._nodesets: list[Nodeset] | None = None
-        self._read: tuple[int, Templates, float] | None = None
-        self._missing: tuple[str, list[str], list[str]] | None = None
-        self._fetch: Future[Templates] | None = None
+        self._read: tuple[object, ...] | None = None
+        self._missing: _Missing | None = None
+        self._fetch: Future[tuple[dict[str, Json], Market | None]] | None = None
         self._fetched_at = -inf
 
     def __call__(self) -> list[Nodeset]:
@@ -71,31 +90,26 @@ class Discovery:
 
     def _refresh(self, path: Path) -> None:
         written = path.stat().st_mtime_ns if path.exists() else 0
-        known = self.notes.recall(Templates)
-        state = written, known, time.time() // OFFERS_KEPT
+        known = self.notes.recall(Templates), self.notes.recall(MarketNotes).market
+        state = written, known, time.time() - known[1].read_at > OFFERS_KEPT
         if state != self._read:
             self._read = None  # If this fails, the same file may yet be put back.
             blueprint = read_blueprint(path)
-            self._nodesets = _describe(self.config, blueprint, known)
-            self._missing = _missing(self.config, blueprint, known)
+            self._nodesets = _describe(self.config, blueprint, *known)
+            self._missing = _missing(self.config, blueprint, *known)
             self.changed_at, self._read = written / 1e9, state
             self.problem = "; ".join(unknown_names(self.config, self._nodesets))
 
     def _fetch_missing(self) -> bool:
-        """Returns whether some have come. Another process fetches them, since the client would triple our memory."""
+        """Returns whether some have come."""
         if self._fetch is None:
             if self.fetch and self._missing and time.monotonic() - self._fetched_at > RETRY:
-                from concurrent.futures import ProcessPoolExecutor
-                from multiprocessing import get_context
-
-                pool = ProcessPoolExecutor(1, get_context("spawn"))
-                self._fetch, self._fetched_at = pool.submit(_fetch, *self._missing), time.monotonic()
-                pool.shutdown(wait=False)
+                self._fetch, self._fetched_at = in_another_process(_fetch, self._missing), time.monotonic()
         elif self._fetch.done():
             fetch, self._fetch = self._fetch, None
             if error := fetch.exception():
                 raise Problem(str(error))
-            self.notes.remember(self.notes.recall(Templates) | fetch.result())
+            _keep(self.notes, *fetch.result())
             self._fetched_at, self._missing = -inf, None
             return True
         return False
@@ -111,7 +125,7 @@ def unknown_names(config: Config, nodesets: Sequence[Nodeset]) -> list[str]:
     ]
 
 
-def _describe(config: Config, blueprint: Blueprint, known: Templates) -> list[Nodeset]:
+def _originals(config: Config, blueprint: Blueprint, known: Templates, market: Market) -> list[Original]:
     own = config.own_nodesets
     nodesets = list[Nodeset](own.values()) + [
         one
@@ -120,39 +134,56 @@ def _describe(config: Config, blueprint: Blueprint, known: Templates) -> list[No
     ]
     if len(nodesets) > MAX_NODESETS:
         raise Problem(f"{blueprint.path} has {len(nodesets):,} nodesets, and the limit is {MAX_NODESETS:,}")
-    return nodesets + [
-        alternative
+    return [
+        Original(one, blueprint.properties(one.name, known.by_link), market, config.prices)
         for one in nodesets
-        if one.name in config.nodesets
-        for alternative in resolve(
-            one,
-            config.nodesets[one.name].alternatives,
-            known.by_link.get(blueprint.template_of(one.name), {}),
-            known.machine_types,
-        )
     ]
 
 
-def _missing(
-    config: Config, blueprint: Blueprint, known: Templates
-) -> tuple[str, list[str], list[str]] | None:
-    """Only pools and alternatives need to know what a VM is."""
-    tables = [table for one in config.nodesets.values() for table in one.alternatives]
-    # Release 0.1.0 kept less of a template, so those are fetched again.
+def alternatives_of(original: Original, config: Config) -> list[Offering]:
+    """With those that are ruled out."""
+    if (tables := config.listed(original.own.name)) is not None:
+        return resolve(original, tables)
+    return derive(original, config.alternatives) if config.alternatives.allow else []
+
+
+def _describe(config: Config, blueprint: Blueprint, known: Templates, market: Market) -> list[Nodeset]:
+    """One that is listed and cannot work is kept, so that its author is told."""
+    found = _originals(config, blueprint, known, market)
+    alternatives = [one for original in found for one in alternatives_of(original, config)]
+    return [*(one.own for one in found), *(one for one in alternatives if not (one.derived and one.fault))]
+
+
+def _missing(config: Config, blueprint: Blueprint, known: Templates, market: Market) -> _Missing | None:
+    # Earlier releases kept less of a template, so those are fetched again.
     have = {link for link, one in known.by_link.items() if one.keys() >= set(KEPT)}
-    links = [link for link in blueprint.templates if link not in have] if config.cloud or tables else []
-    fresh = {
-        name for name, one in known.machine_types.items() if time.time() - one.get("read_at", 0) < OFFERS_KEPT
-    }
-    names = sorted({one.machine_type for one in tables} - {"", *fresh})
-    return (blueprint.project, links, names) if links or names else None
+    links = [link for link in blueprint.templates if link not in have]
+    regions = sorted(
+        {region_of(zone) for one in _originals(config, blueprint, known, market) for zone in one.own.zones}
+    )
+    fresh = abs(time.time() - market.read_at) < OFFERS_KEPT and market.zero_quotas.keys() >= set(regions)
+    if not config.has_alternatives:  # Only pools and alternatives need to know what a VM is.
+        return _Missing(blueprint.project, links, []) if links and config.cloud else None
+    return (
+        _Missing(blueprint.project, links, [] if fresh else regions)
+        if links or (regions and not fresh)
+        else None
+    )
+
+
+def originals(config: Config, notes: Notes) -> list[Original]:
+    """For a command. It waits for whatever the agent has not fetched. Raises Problem."""
+    if config.toolkit_config is None:
+        return []
+    blueprint = read_blueprint(config.toolkit_config)
+    if missing := _missing(config, blueprint, notes.recall(Templates), notes.recall(MarketNotes).market):
+        _keep(notes, *_fetch(missing))
+    return _originals(config, blueprint, notes.recall(Templates), notes.recall(MarketNotes).market)
 
 
 def discover(config: Config, notes: Notes, *, fetch: bool = False) -> list[Nodeset]:
-    """Once, for a command. With `fetch`, it waits for what alternatives need to know."""
-    if fetch and config.toolkit_config and any(one.alternatives for one in config.nodesets.values()):
-        known = notes.recall(Templates)
-        if missing := _missing(config, read_blueprint(config.toolkit_config), known):
-            with suppress(Problem):  # Each alternative that this leaves unchecked says so.
-                notes.remember(known | _fetch(*missing))
+    """Once, for a command."""
+    if fetch and config.has_alternatives:
+        with suppress(Problem):  # Each alternative that this leaves unchecked says so.
+            originals(config, notes)
     return Discovery(config, notes, fetch=False)()

@@ -1,10 +1,12 @@
 """From a bulkInsert that the Toolkit built to one for some of its nodes, on some offering. Pure."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.merge import Json, merged
+from circuit_agent.machines.families import Family, family_name, family_of
 
 _SCHEDULING = {
     True: {
@@ -26,6 +28,12 @@ class BulkInsert:
     def nodes(self) -> list[str]:
         return list(self.body["perInstanceProperties"])
 
+    def for_a_test(self, own: Offering, name: str) -> "BulkInsert":
+        """One VM of the own choice that is no node. With no metadata, it starts no slurmd."""
+        body: Json = self.body | {"perInstanceProperties": {name: {}}}
+        body["instanceProperties"] = (body.get("instanceProperties") or {}) | {"metadata": {"items": []}}
+        return BulkInsert(self.place, body).on(own, [name], whole=True, probe=True)
+
     def on(self, offering: Offering, nodes: Sequence[str], *, whole: bool, probe: bool) -> "BulkInsert":
         """With `whole`, it makes all the VMs or none."""
         each = self.body["perInstanceProperties"]
@@ -45,8 +53,46 @@ class BulkInsert:
         if offering.key == OWN:
             return BulkInsert(self.place, body | {"instanceProperties": properties})
         body.pop("locationPolicy", None)
-        body["instanceProperties"] = merged(properties, _changes(offering))
+        body["instanceProperties"] = merged(_suited(properties, offering), _changes(offering))
         return BulkInsert(f"zones/{offering.key.zone}", body)
+
+
+def _suited(properties: Json, offering: Offering) -> Json:
+    """Without what ties the template to its own family. A list in a request replaces the template's whole."""
+    family, template = family_of(offering.machine_type), json.loads(offering.template)
+    if not family or family_name(offering.machine_type) == family_name(
+        template.get("machineType") or offering.machine_type
+    ):
+        return properties
+    asked, changes = merged(template, properties), dict[str, object]()
+    if (disks := [_suited_disk(one, family) for one in asked.get("disks") or ()]) != (
+        asked.get("disks") or []
+    ):
+        changes["disks"] = disks
+    cards = asked.get("networkInterfaces") or ()
+    if family.gvnic and any(one.get("nicType") == "VIRTIO_NET" for one in cards):
+        changes["networkInterfaces"] = [one | {"nicType": "GVNIC"} for one in cards]
+    if asked.get("minCpuPlatform"):
+        changes["minCpuPlatform"] = None
+    unsupported = ["turboMode", "performanceMonitoringUnit", *["threadsPerCore"] * (family.threads == 1)]
+    if features := [one for one in unsupported if (asked.get("advancedMachineFeatures") or {}).get(one)]:
+        changes["advancedMachineFeatures"] = dict.fromkeys(features)
+    if not family.migrates or (offering.machine and offering.machine.gpus):
+        changes["scheduling"] = {"onHostMaintenance": "TERMINATE"}
+    kept = {key: value for key, value in properties.items() if family.placement or key != "resourcePolicies"}
+    return dict(merged(kept, changes))
+
+
+def _suited_disk(disk: Json, family: Family) -> Json:
+    if disk.get("type") == "SCRATCH" or "initializeParams" not in disk:
+        return disk
+    made = disk["initializeParams"]
+    if made.get("diskType", "pd-standard").rpartition("/")[2] not in family.disks:
+        made = {key: value for key, value in made.items() if not key.startswith("provisioned")}
+        made["diskType"] = family.disks[0]
+    return {key: value for key, value in disk.items() if key != "interface" or not family.gvnic} | {
+        "initializeParams": made
+    }
 
 
 def _changes(offering: Offering) -> Json:

@@ -1,5 +1,6 @@
 """`doctor`'s checks of Slurm."""
 
+import json
 import os
 from collections.abc import Collection, Iterator, Sequence
 from math import inf
@@ -13,6 +14,7 @@ from circuit_agent.base import paths
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.base.fault import Fault
 from circuit_agent.config import Config, Topology
+from circuit_agent.machines.market import Market
 from circuit_agent.platforms import PLATFORMS, recognise
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.platforms.toolkit.config_yaml import config_beside, log_folder
@@ -25,7 +27,9 @@ from circuit_agent.slurm.topology.placement import read_placement
 from circuit_agent.slurm.topology.plan import plugin_loaded
 
 
-def examine(config: Config, nodesets: Sequence[Nodeset], client: Client, now: float) -> Iterator[Fault]:
+def examine(
+    config: Config, nodesets: Sequence[Nodeset], client: Client, market: Market, now: float
+) -> Iterator[Fault]:
     nodesets, alternatives = apart(nodesets)
     snapshot = client.read(now).knowing(nodesets)
     yield from _nodes(snapshot, nodesets)
@@ -36,6 +40,7 @@ def examine(config: Config, nodesets: Sequence[Nodeset], client: Client, now: fl
     if not PLATFORMS[config.platform].own_failover:
         yield from _fallbacks(snapshot, nodesets, alternatives.keys(), config)
     yield from launches.alternatives(config, nodesets, alternatives, snapshot)
+    yield from launches.dns(alternatives, market)
     yield from hook_faults
     yield from _power(config, snapshot, nodesets)
     if config.topology:
@@ -111,9 +116,11 @@ def _fallbacks(
         if len(sources) == 1 and not provided_for and not nodes.difference(*(one.names for one in members)):
             text = f"Partition {name} has no fallback: a stockout in {', '.join(one.name for one in members)} stops it."
             fix = "Add a nodeset with another zone or machine type"
-            if config.toolkit_config:
-                fix = f"Add [[nodesets.{members[0].name}.alternatives]] to the config"
-                fix += ', with reservation = ""' if members[0].reservation else ""
+            if config.alternatives.allow:
+                fix = f"See what is ruled out, with: capacity-circuit alternatives {members[0].name}"
+            elif config.toolkit_config:
+                allow = ["zones", "machines", *["on-demand"] * bool(members[0].reservation)]
+                fix = f"Add [alternatives] to the config, with allow = {json.dumps(allow)}"
             yield Fault("fallback", text, f"{fix}, or pass --ignore fallback.")
 
 

@@ -1,5 +1,7 @@
 """`doctor`'s checks of the hook and of alternatives."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from capacity_circuit.errors import Problem
@@ -7,12 +9,14 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering
 from circuit_agent.base.fault import Fault
 from circuit_agent.config import Config
+from circuit_agent.machines.market import Market
 from circuit_agent.platforms.toolkit.config_yaml import config_beside, is_v5
 from circuit_agent.platforms.toolkit.hook import installing
 from circuit_agent.slurm.launches.fit import misfit
 from circuit_agent.slurm.snapshot import Settings, Snapshot
 
 INSTALL = "Run: sudo capacity-circuit hook install"
+GLOBAL_DNS = "add the metadata VmDnsSetting: GlobalOnly to the controller, the login nodes and the nodeset in the blueprint"
 
 
 def alternatives(
@@ -40,12 +44,32 @@ def alternatives(
                     said = f"Alternative {number} of {name} has {key}, but Slurm lets a job name any."
                     yield Fault("alternatives", said, f"Add {needs} to AccountingStorageEnforce.")
             for one in zones:
-                if fault := misfit(one, nodeset.names, snapshot.settings):
+                if fault := misfit(one, nodeset.names, snapshot.settings, budgeted=bool(config.budget)):
                     yield Fault(
                         "alternatives",
                         f"Alternative {one.key.label} of {name} is never launched: {fault}.",
                         fix,
                     )
+
+
+def dns(by_nodeset: Mapping[str, Sequence[Offering]], market: Market) -> Iterator[Fault]:
+    """Nodes find the controller by its short name. Reports differ on whether zonal DNS allows that across zones."""
+    elsewhere = {
+        name: one
+        for name, its in by_nodeset.items()
+        for one in its
+        if "zones" in one.differs_in and not one.fault
+    }
+    settings = {name: json.loads(one.template).get("dns") or market.dns for name, one in elsewhere.items()}
+    if zonal := sorted(
+        name for name, setting in settings.items() if not re.search("(?i)global|preferred", setting)
+    ):
+        setting = f"is {settings[zonal[0]]}" if settings[zonal[0]] else "could not be read"
+        yield Fault(
+            "dns",
+            f"The DNS setting of {', '.join(zonal[:10])} {setting}, so a node in another zone may not find the controller.",
+            f"Run: sudo capacity-circuit try {zonal[0]}. If that passes, pass --ignore dns. If not, {GLOBAL_DNS}.",
+        )
 
 
 def hook(config: Config, nodesets: Sequence[Nodeset], settings: Settings) -> Iterator[Fault]:

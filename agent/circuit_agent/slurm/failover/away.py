@@ -4,10 +4,14 @@ Slurm gives a VM that is up to any job, without calling the script. So such a VM
 wait, and all of them may have it. A job that arrives is then seen before it can take one.
 """
 
+from collections.abc import Sequence
+
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.zones import SetAside, with_room
+from circuit_agent.slurm.launches import home
+from circuit_agent.slurm.launches.budget import TAIL
 from circuit_agent.slurm.ledger import Stage
-from circuit_agent.slurm.snapshot import NO_NODES
+from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes
 
 ABOUT_TO_START = 15  # Seconds. A job that is delayed for longer cannot take a VM before the next pass.
 
@@ -18,26 +22,60 @@ def closed(facts: Facts) -> SetAside:
     away = facts.nodes & ledger.away
     if not away or not snapshot.shared(facts.nodes):
         return SetAside()
-    vms = {node: one.offering for node, one in ledger.of(away) if one.stage is not Stage.ENDING}
+    vms = {node: one for node, one in ledger.of(away) if one.stage is not Stage.ENDING}
     jobs = [
         job
         for want in facts.waiting
         for job in want.waiting
         if job.eligible <= situation.now + ABOUT_TO_START
     ]
+    retired = _retired(facts, jobs)
+    given_up = SetAside(
+        retired,
+        (retired & snapshot.idle) - snapshot.static,
+        "its dearer VMs are given up as their jobs end" * bool(retired),
+    )
+    rest = frozenset(vms) - retired
     if not jobs:
         # If the nodes with no VM were left open, the next job would buy a VM while one stood idle.
-        spare_room = not with_room(snapshot).isdisjoint(vms)
-        cold = facts.nodes - snapshot.warm - snapshot.booting if spare_room else NO_NODES
-        return SetAside(
-            cold.union(vms), note="VMs of alternatives are opened to each job once it has been seen"
+        cold = (
+            NO_NODES
+            if with_room(snapshot).isdisjoint(rest)
+            else facts.nodes - snapshot.warm - snapshot.booting
+        )
+        return given_up | SetAside(
+            cold | rest, note="VMs of alternatives are opened to each job once it has been seen" * bool(rest)
         )
     barred = {
         key for needs in {job.needs for job in jobs} for key in situation.picture.barred(facts.name, needs)
     }
-    refused = frozenset(node for node, key in vms.items() if key in barred)
+    refused = frozenset(node for node in rest if vms[node].offering in barred)
     # With no other node left, a job that refuses an idle VM would wait for as long as that stayed up.
     in_the_way = NO_NODES if facts.launchable else (refused & snapshot.idle) - snapshot.static
-    return SetAside(
+    return given_up | SetAside(
         refused, in_the_way, "a job that waits may not have some VMs of alternatives" * bool(refused)
     )
+
+
+def _retired(facts: Facts, jobs: Sequence[Job]) -> Nodes:
+    """All the dearer ones, once home has room. Until then, those for which the budget would not cover another job."""
+    situation = facts.situation
+    dearer = home.dearer_vms(facts.nodeset, situation.ledger, situation.snapshot)
+    if home.has_room(facts.name, situation.by_circuit[facts.name], situation.ledger):
+        return frozenset(dearer)
+    # Each nodeset that has such VMs may open them for its share of what is left.
+    sharers = sum(
+        bool(home.dearer_vms(one, situation.ledger, situation.snapshot)) for one in situation.nodesets
+    )
+    left, ends = (
+        situation.spending.left / max(1, sharers),
+        situation.now + situation.picture.seconds_for(jobs, facts.name) - TAIL,
+    )
+    found = []
+    for node, launch in sorted(dearer.items()):
+        more = launch.extra * max(0, ends - max(launch.until, situation.now)) / 3600 if jobs else 0
+        if launch.extra and more > left:
+            found.append(node)
+        else:
+            left -= more
+    return frozenset(found)

@@ -18,7 +18,7 @@ from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.probes import probes
 from circuit_agent.slurm.failover.returns import returns
 from circuit_agent.slurm.failover.situation import Situation
-from circuit_agent.slurm.failover.zones import set_aside
+from circuit_agent.slurm.failover.zones import SetAside, set_aside
 from circuit_agent.slurm.ledger import Stage
 from circuit_agent.slurm.snapshot import Job, Nodes
 
@@ -67,6 +67,7 @@ def plan(situation: Situation) -> Plan:
         gauges=list(tallies.gauges(situation)),
         rows=[part.row for part in parts.values()],
         stranded=situation.stranded,
+        spending=situation.spending,
     )
 
 
@@ -86,10 +87,14 @@ def _waiting_their_turn(everyone: Sequence[Facts], situation: Situation) -> set[
 
 
 def _part(facts: Facts, allowed: int | None) -> Part:
-    closed = away.closed(facts)
+    situation, closed = facts.situation, away.closed(facts)
+    on_trial = facts.nodes.intersection(
+        one.node for one in situation.ledger.trials.values() if one.passed is None
+    )
+    aside = SetAside(on_trial, note="`try` is proving its alternatives" * bool(on_trial))
     aside, other_agent = (
-        closed | set_aside(facts, closed.nodes),
-        facts.situation.kept_by_others.get(facts.name),
+        aside | closed | set_aside(facts, closed.nodes),
+        situation.kept_by_others.get(facts.name),
     )
     nodes, unwanted = excluded(facts, allowed) | aside.nodes, spares.unwanted(facts)
     blocks = enumerate(_blocks(facts.nodeset.names) if nodes else [])

@@ -104,7 +104,10 @@ def _due(part: Facts, want: Want) -> bool:
 
 
 def _being_probed(part: Facts) -> bool:
-    situation, spare = part.situation, spares.spares(part)
+    situation, spare = (
+        part.situation,
+        {node: one for node, one in spares.spares(part).items() if not one.trial},
+    )
     in_flight = [launch for launch in spare.values() if launch.stage is not Stage.UP]
     waiting = part.nodes & situation.ledger.at(Stage.WANTED)
     if any(job.size == 1 for node in waiting for job in situation.picture.jobs_on.get(node, ())):

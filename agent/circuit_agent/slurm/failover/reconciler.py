@@ -48,7 +48,7 @@ class Failover(Reconciler[Reading]):
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         snapshot, notes = reading.snapshot.claimed_too(self.claimed()), self.notes.recall(FailoverNotes)
-        launches = reading.ledger, reading.offerings, reading.listening
+        launches = reading.ledger, reading.offerings, reading.listening, reading.per_month
         planned = plan(Situation(snapshot, notes, reading.nodesets, decisions, self.site, now, *launches))
         if reading.preemptions.recent:
             rows = [

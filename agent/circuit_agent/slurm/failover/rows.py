@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from capacity_circuit.hostlist import fold
+from capacity_circuit.model import MAX_TEXT
 from capacity_circuit.report import MAX_ATTEMPTS, AlternativeRow, Row, SentAttempt
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.launches.accounting import nodes_away
@@ -17,8 +18,8 @@ def row(facts: Facts, excluded: int, note: str) -> Row:
     return Row(
         facts.nodeset,
         situation.by_circuit[facts.name],
-        sum(want.number for want in facts.waiting),
-        facts.wanted,
+        sum(want.number for want in facts.waiting) + len(situation.holders.get(facts.name, ())),
+        facts.wanted or bool(situation.holders.get(facts.name)),
         0 if situation.site.platform.own_failover else excluded,
         note or _note(facts) or (UNHOOKED if unhooked else ""),
         tuple(_alternatives(facts)),
@@ -43,13 +44,20 @@ def _alternatives(facts: Facts) -> Iterator[AlternativeRow]:
     situation = facts.situation
     if menu := situation.menus.get(facts.name):
         away, needs = nodes_away(situation.ledger, facts.nodeset), situation.needs(facts.name)
+        if (holders := situation.holders.get(facts.name)) and not facts.waiting:
+            needs = [situation.picture.need_of(job, facts.name, situation.ledger) for job in holders[:10]]
         for one in menu.offerings[1:]:
             # If any job could use it, the shortest is empty.
             why = min((obstacle(one, need, menu) for need in needs), key=len)
             seconds = situation.ledger.summary.node_seconds.get(one.name, 0)
             unused = why if situation.hooked(facts.name) else UNHOOKED
             yield AlternativeRow(
-                one, situation.by_circuit[one.name], fold(away[one.name]), round(seconds), unused
+                one,
+                situation.by_circuit[one.name],
+                fold(away[one.name]),
+                round(seconds),
+                unused[:MAX_TEXT],
+                round(situation.ledger.summary.dollars.get(one.name, 0), 4),
             )
 
 

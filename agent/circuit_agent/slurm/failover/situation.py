@@ -1,22 +1,25 @@
 """What every nodeset's part of the plan has in common. Each fact is worked out only if it is asked for."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from operator import attrgetter
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering
+from capacity_circuit.report import Spending
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import exclusions, reservation_text
 from circuit_agent.slurm.demand import Demand, Want
 from circuit_agent.slurm.failover import bounces
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
-from circuit_agent.slurm.launches.choose import Menu, Need, outlook
+from circuit_agent.slurm.launches import budget
+from circuit_agent.slurm.launches.choose import Menu, Need, lacks_only_budget, outlook
 from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.ledger import Ledger
-from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, union
+from circuit_agent.slurm.ledger import Ledger, Stage
+from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, union
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Situation:
     ledger: Ledger = field(default_factory=Ledger)
     offerings: Mapping[str, Sequence[Offering]] = field(default_factory=dict)  # By nodeset.
     listening: bool = False  # For the hook.
+    per_month: float | None = None  # The budget.
 
     def hooked(self, nodeset: str) -> bool:
         """Going by its latest launch. Without the hook, alternatives are no reason to leave a nodeset in use."""
@@ -45,7 +49,7 @@ class Situation:
 
     @cached_property
     def picture(self) -> Picture:
-        return Picture(self.snapshot, self.nodesets, self.offerings, self.by_circuit)
+        return Picture(self.snapshot, self.nodesets, self.offerings, self.by_circuit, self.per_month)
 
     @cached_property
     def menus(self) -> dict[str, Menu]:
@@ -59,20 +63,42 @@ class Situation:
 
     @cached_property
     def _needs(self) -> dict[str, list[Need]]:
-        """Jobs that are alike are as well off as the one that has waited longest."""
+        """Jobs that are alike are as well off as the one that has waited longest, or the one that is shortest."""
         found = {}
         for name in self.menus:
-            alike = dict[tuple[object, ...], Need]()
+            alike = defaultdict(list)
             for job in (job for want in self.demand.by_nodeset[name] for job in want.waiting):
-                barred, since = (
-                    self.picture.barred(name, job.needs),
-                    self.picture.denied_since(job, name, self.ledger),
-                )
-                key = job.size, *barred
-                if key not in alike or since < alike[key].denied_since:
-                    alike[key] = Need(job.size, denied_since=since, barred=barred)
-            found[name] = list(alike.values())
+                need = self.picture.need_of(job, name, self.ledger)
+                alike[need.size, *need.barred].append(need)
+            found[name] = [
+                min(some, key=attrgetter(merit))
+                for some in alike.values()
+                for merit in ("denied_since", "seconds")
+            ]
         return found
+
+    @cached_property
+    def holders(self) -> dict[str, list[Job]]:
+        """By nodeset, the jobs that hold its nodes while they wait for capacity."""
+        without_vm = self.ledger.at(Stage.WANTED, Stage.ASKED) if self.ledger.denials else NO_NODES
+        found = {}
+        for nodeset in self.nodesets if without_vm else ():
+            jobs = {job for node in nodeset.names & without_vm for job in self.picture.jobs_on.get(node, ())}
+            found[nodeset.name] = [job for job in jobs if job.id in self.ledger.denials]
+        return found
+
+    @cached_property
+    def spending(self) -> Spending:
+        short = self.per_month is not None and any(
+            lacks_only_budget(need, menu)
+            for name, menu in self.menus.items()
+            if menu.own.out
+            for need in (
+                *self._needs[name],
+                *(self.picture.need_of(job, name, self.ledger) for job in self.holders.get(name, ())),
+            )
+        )
+        return replace(budget.spending(self.ledger, self.per_month, self.now), holds_jobs_back=short)
 
     @cached_property
     def outlooks(self) -> dict[str, tuple[Decision, Offering]]:

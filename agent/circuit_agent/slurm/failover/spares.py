@@ -20,7 +20,8 @@ def unwanted(facts: Facts) -> Nodes:
     return frozenset(
         node
         for node, spare in spares(facts).items()
-        if not any(node in want.usable and _would_take(want, spare, facts) for want in facts.waiting)
+        if spare.trial
+        or not any(node in want.usable and _would_take(want, spare, facts) for want in facts.waiting)
     )
 
 

@@ -27,6 +27,7 @@ def gauges(situation: Situation) -> Iterator[Tally]:
             out = [name for name in want.nodesets if situation.decisions[name].out]
             if want.waiting and out:
                 yield Tally(out[0], What.WAITED, want.number)
+    yield from (Tally(name, What.WAITED, len(jobs)) for name, jobs in situation.holders.items())
     paid_for = {node for node, launch in situation.ledger.of(situation.ledger.spare) if launch.created}
     for nodeset in situation.nodesets if paid_for else ():
         yield Tally(nodeset.name, What.PROBE_TIME, len(nodeset.names & paid_for))

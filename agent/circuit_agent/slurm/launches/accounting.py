@@ -11,6 +11,7 @@ from capacity_circuit.model import HOOK, Cause, Nodeset
 from capacity_circuit.offering import OfferingKey
 from capacity_circuit.policy import Circumstances
 from circuit_agent.base.reconciler import NodesetEvent
+from circuit_agent.slurm.launches.budget import month
 from circuit_agent.slurm.ledger import Launch, Ledger, Stage
 from circuit_agent.slurm.reading import Reading
 
@@ -20,10 +21,10 @@ def _as_evidence(
 ) -> Iterator[NodesetEvent]:
     """An offering that has been edited away has no circuit."""
     name, time, failed_at = key.circuit_name(nodeset), event.time or 0, ledger.summary.failed_at
-    ledger.failed(name, event.diagnosis.cause, time)
     if event.diagnosis.cause is Cause.SUCCESS and 0 < asked < failed_at.get(name, -1) + 1:
         # A VM that was asked for before the last failure does not show that capacity is back.
         event = event._replace(time=min(asked, time))
+    ledger.failed(name, event.diagnosis.cause, event.time or 0)
     yield from ((one, event) for one in reading.offerings.get(nodeset, ()) if one.key == key)
 
 
@@ -115,14 +116,30 @@ def nodes_away(ledger: Ledger, nodeset: Nodeset) -> dict[str, list[str]]:
 
 
 def add_hours(ledger: Ledger, reading: Reading) -> list[Tally]:
-    """VMs are paid for while the agent is away too, but only those that outlast that are seen."""
-    snapshot, summary = reading.snapshot, ledger.summary
-    seconds = dict(summary.node_seconds)
+    """A VM that went while the agent was away has no hours, but its dollars are counted up to its job's time limit."""
+    snapshot, summary, now = reading.snapshot, ledger.summary, reading.snapshot.time
+    seconds, dollars = defaultdict(float, summary.node_seconds), defaultdict(float, summary.dollars)
     gone = snapshot.having("powered_down") - snapshot.booting if ledger.away else frozenset()
     for nodeset in reading.nodesets if ledger.away else ():
         for name, nodes in nodes_away(ledger, nodeset).items():
-            starts = [max(summary.read_at, one.created) for node, one in ledger.of(nodes) if node not in gone]
-            seconds[name] = seconds.get(name, 0) + sum(max(0, snapshot.time - start) for start in starts)
-    ledger.note(node_seconds=seconds)
-    added = {name: round(total) - round(summary.node_seconds.get(name, 0)) for name, total in seconds.items()}
-    return [Tally(name, What.ALTERNATIVE, number) for name, number in added.items() if number]
+            for node, launch in ledger.of(nodes):
+                start = max(summary.read_at, launch.created)
+                seconds[name] += 0 if node in gone else max(0, now - start)
+                dollars[name] += (
+                    launch.extra * max(0, (min(now, launch.until) if node in gone else now) - start) / 3600
+                )
+    if more := sum(dollars.values()) - sum(summary.dollars.values()):
+        ledger.note(spent=summary.spent | {month(now): summary.spent.get(month(now), 0) + more})
+    ledger.note(node_seconds=dict(seconds), dollars=dict(dollars))
+    return [
+        *_growth(What.ALTERNATIVE, summary.node_seconds, seconds, 1),
+        *_growth(What.EXTRA, summary.dollars, dollars, 100),
+    ]
+
+
+def _growth(
+    what: What, before: Mapping[str, float], after: Mapping[str, float], units: int
+) -> Iterator[Tally]:
+    for name, total in after.items():
+        if number := round(units * total) - round(units * before.get(name, 0)):
+            yield Tally(name, what, number)

@@ -47,8 +47,11 @@ def record(answer: Json, ledger: Ledger, picture: Picture, now: float) -> Iterat
         zone=min(made.values(), default=""),
     )
     if failed := answer["nodes"] - made.keys():
-        attempt = _with_errors(attempt, answer)
+        attempt = with_errors(attempt, answer)
         ledger.failed(attempt.offering.circuit_name(attempt.nodeset), attempt.cause, now)
+        for one in picture.offerings.get(attempt.nodeset, ())[1:]:
+            if one.key == attempt.offering and attempt.cause is Cause.CONFIGURATION:
+                ledger.learn(one, f"Google refused it: {attempt.text}", now)
         yield plain(f"[{attempt.offering.label}] No VM for {fold(failed)}: {attempt.text}")
     if made and attempt.offering != OWN:
         yield f"[{attempt.offering.label}] Made {brief(fold(made))}"
@@ -57,6 +60,9 @@ def record(answer: Json, ledger: Ledger, picture: Picture, now: float) -> Iterat
     ledger.update(its if answer["look"] else its.keys() & made.keys(), leftover=None)
     for (zone, offering), some in by_place.items():
         ledger.update(some, stage=Stage.CREATED, created=now, zone=zone, offering=offering)
+        if offering != attempt.offering:
+            known = picture.offerings.get(attempt.nodeset, ())
+            ledger.update(some, extra=next((one.extra or 0 for one in known if one.key == offering), 0))
 
 
 def _made_by(launch: Launch, zone: str, offerings: Sequence[Offering]) -> OfferingKey:
@@ -69,7 +75,7 @@ def _made_by(launch: Launch, zone: str, offerings: Sequence[Offering]) -> Offeri
     return OWN if zone in own_zones or not own_zones else OfferingKey(zone)
 
 
-def _with_errors(attempt: Attempt, answer: Json) -> Attempt:
+def with_errors(attempt: Attempt, answer: Json) -> Attempt:
     """All of them are judged together, since the first is often only that too few VMs were made."""
     given = answer.get("errors") or [_NO_VM]
     operation = {"operationType": "bulkInsert", "error": {"errors": given}}

@@ -14,8 +14,9 @@ from capacity_circuit.text import span
 from circuit_agent.slurm.ledger import Attempt
 
 RETRIES = 3  # Attempts in a row on one offering, after errors that say nothing of capacity.
-RETRY_GAP = 20  # Seconds before a job that waits tries an offering again, whatever its circuit says.
+RETRY_GAP = 15  # Seconds before a job that waits tries an offering again, whatever its circuit says.
 _PASSING = (Cause.TRANSIENT, Cause.IGNORED)  # The second is a name that an old VM still had.
+OVER_BUDGET = "the month's budget would not cover the job's time limit"
 
 
 class NoOffering(Enum):
@@ -31,6 +32,7 @@ class Need:
     size: int = 1  # The fewest VMs that are of any use.
     for_job: bool = True  # A dearer VM is never bought for no job, or for a static node, which would keep it.
     waits: bool = False  # Whether a failure would harm its job more than waiting does.
+    seconds: float = 0  # For which its VMs may have to be paid.
     denied_since: float = inf  # When its job first could not get its nodes.
     beside: frozenset[str] = frozenset()  # The zones of VMs that it has to join...
     beside_own: bool = True  # ...and whether all of those are own choices.
@@ -48,9 +50,10 @@ class Menu:
     offerings: Sequence[Offering]  # The own choice, and then the alternatives in the administrator's order.
     decisions: Mapping[str, Decision]
     now: float
-    misfits: Mapping[OfferingKey, str] = field(default_factory=dict)  # Why some are never launched.
+    misfits: Mapping[OfferingKey, str] = field(default_factory=dict)  # Why some are not launched.
     vms: Counter[OfferingKey] = field(default_factory=Counter)  # With those that have been asked for.
     asked: Counter[OfferingKey] = field(default_factory=Counter)  # Nodes whose answer is awaited.
+    dollars: float = inf  # That the budget has left.
     just_failed: set[OfferingKey] = field(default_factory=set)  # Since the decisions were made.
 
     @property
@@ -80,7 +83,7 @@ def obstacle(offering: Offering, need: Need, menu: Menu) -> str:
         joins = need.beside_own or need.beside <= set(offering.zones)
         return "" if joins else "the job's other VMs are in another zone"
     if misfit := menu.misfits.get(key):
-        return f"never launched: {misfit}"
+        return misfit
     if own.phase is Phase.OVERRIDDEN and not own.own_choice_only:
         return "the whole nodeset has been opened"
     outage = None if own.own_choice_only else own.outage
@@ -95,7 +98,18 @@ def obstacle(offering: Offering, need: Need, menu: Menu) -> str:
     joins_others = need.beside and not need.beside_own and not key.dearer
     if offering.after and menu.now < need.denied_since + offering.after and not joins_others:
         return f"a job has to wait {span(offering.after)} for its nodes first"
+    if cost(offering, need) > max(0, menu.dollars):
+        return OVER_BUDGET
     return "it is at its max_nodes" if menu.room(offering) < need.size else ""
+
+
+def lacks_only_budget(need: Need, menu: Menu) -> bool:
+    return menu.dollars < inf and any(obstacle(one, need, menu) == OVER_BUDGET for one in menu.offerings)
+
+
+def cost(offering: Offering, need: Need) -> float:
+    """The most that it could add to the bill."""
+    return (offering.extra or 0) * need.size * need.seconds / 3600
 
 
 def is_mistake(cause: Cause | None, text: str) -> bool:

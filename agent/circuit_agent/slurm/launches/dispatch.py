@@ -15,7 +15,9 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.merge import Json
 from circuit_agent.platforms.toolkit.requests import BulkInsert
+from circuit_agent.slurm.launches import trials
 from circuit_agent.slurm.launches.answers import record
+from circuit_agent.slurm.launches.budget import TAIL
 from circuit_agent.slurm.launches.choose import NoOffering
 from circuit_agent.slurm.launches.needs import Choice, choices
 from circuit_agent.slurm.launches.orders import orders
@@ -72,6 +74,9 @@ class Dispatcher:
             return None
         if "telling" in message:
             return {"tell": list(self._tell(message["telling"], now))}
+        if "trials" in message:
+            self.news |= not message["trials"].keys() <= ledger.trials.keys()
+            return trials.answer(message["trials"], ledger, picture.offerings, now)
         if "installed" in message:
             ledger.note(unhooked=())
             self.news = True
@@ -163,7 +168,13 @@ class Dispatcher:
             # The first stays, since it tells whether waiting can help.
             attempts = (*earlier[:1], *earlier[1:][-KEPT_ATTEMPTS:], attempt.id)
             ledger.update(
-                some, stage=Stage.ASKED, since=now, asked=now, offering=offering.key, attempts=attempts
+                some,
+                stage=Stage.ASKED,
+                since=now,
+                asked=now,
+                offering=offering.key,
+                attempts=attempts,
+                extra=offering.extra or 0,
             )
 
     def _carry_out(self, choice: Choice, mine: Collection[str], picture: Picture, now: float) -> bool:
@@ -199,6 +210,10 @@ class Dispatcher:
             return True
         if all(self.carried(one, now) for one in launches.values()):
             self._ask(choice.nodeset, list(launches), verdict, now, whole=bool(choice.jobs))
+            if verdict.extra:
+                ledger.update(
+                    launches, until=now + picture.seconds_for(choice.jobs, choice.nodeset.name) - TAIL
+                )
         return False
 
     def _finish(self, mine: set[str], parked: set[str]) -> dict[str, bool]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from capacity_circuit.hostlist import ordered
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import OWN, Offering
-from circuit_agent.slurm.launches.choose import Menu, Need, NoOffering, choose
+from circuit_agent.slurm.launches.choose import Menu, Need, NoOffering, choose, cost
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger, Stage
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, names, union
@@ -49,13 +49,11 @@ def choices(picture: Picture, ledger: Ledger, now: float) -> Iterator[Choice]:
         refused = menu.own.refused or inf  # A launch that is too large for now lets the smaller ones by.
         for party in sorted(
             round_.parties(nodeset, nodes - unseen),
-            key=lambda one: (len(one.nodes) >= refused, ledger.launches[one.nodes[0]].began),
+            key=lambda one: (len(one.nodes) >= refused, round_.place_in_line(one)),
         ):
             choice = round_.choose_for(party)
             if isinstance(choice.verdict, Offering):
-                menu.take(
-                    choice.verdict, len(choice.nodes) + len(nodeset.names.intersection(choice.give_back))
-                )
+                round_.take(choice, choice.verdict)
             yield choice
 
 
@@ -67,11 +65,24 @@ class _Round:
 
     def __post_init__(self) -> None:
         self._menus: dict[str, Menu] = {}
+        self._promised = 0.0  # Dollars.
 
     def menu(self, nodeset: Nodeset) -> Menu:
         if nodeset.name not in self._menus:
             self._menus[nodeset.name] = self.picture.menu(nodeset, self.ledger, self.now)
+            self._menus[nodeset.name].dollars -= self._promised
         return self._menus[nodeset.name]
+
+    def take(self, choice: Choice, offering: Offering) -> None:
+        """Every nodeset draws on the one budget."""
+        size = len(choice.nodes) + len(choice.nodeset.names.intersection(choice.give_back))
+        self.menu(choice.nodeset).take(offering, size)
+        dollars = cost(
+            offering, Need(size, seconds=self.picture.seconds_for(choice.jobs, choice.nodeset.name))
+        )
+        self._promised += dollars
+        for menu in self._menus.values():
+            menu.dollars -= dollars
 
     def parties(self, nodeset: Nodeset, nodes: Nodes) -> Iterator[_Party]:
         """Jobs that share a node are one party. So are the nodes of one request that have no job."""
@@ -91,6 +102,11 @@ class _Round:
                     nodeset, ordered(reached & nodes), list(jobs.values()), frozenset(reached - nodes)
                 )
         yield from (_Party(nodeset, some, [], NO_NODES) for some in jobless.values())
+
+    def place_in_line(self, party: _Party) -> tuple[float, int, str]:
+        """Slurm's times are whole seconds, so within one the jobs go by their numbers."""
+        began = self.ledger.launches[party.nodes[0]].began
+        return min(((job.started, len(job.id), job.id) for job in party.jobs), default=(began, 0, ""))
 
     def choose_for(self, party: _Party) -> Choice:
         (nodeset, nodes, jobs, others), snapshot = party, self.picture.snapshot
@@ -157,6 +173,7 @@ class _Round:
             size=len(nodes) if jobs else 1,
             for_job=bool(jobs) and static.isdisjoint(nodes),
             waits=spared or any(not job.requeues for job in jobs),
+            seconds=picture.seconds_for(jobs, nodeset.name),
             denied_since=min(
                 [inf, *failed, *(picture.denied_since(job, nodeset.name, ledger) for job in jobs)]
             ),

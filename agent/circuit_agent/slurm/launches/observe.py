@@ -12,7 +12,7 @@ from capacity_circuit.policy import AHEAD
 from circuit_agent.base.reconciler import NodesetEvent, Observation
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import exclusions
-from circuit_agent.slurm.launches import accounting, events
+from circuit_agent.slurm.launches import accounting, budget, events, trials
 from circuit_agent.slurm.ledger import UNDER_WAY, Launch, Ledger, Stage
 from circuit_agent.slurm.reading import LaunchNews, Reading
 from circuit_agent.slurm.snapshot import Nodes, names, union
@@ -46,6 +46,8 @@ class Observer:
             ]
             failures += accounting.told_failures(ledger, reading, self._read_at)
             self._endings(reading)
+            budget.follow_jobs(ledger, snapshot)
+            trials.advance(ledger, reading)
             saved = list(accounting.saved_jobs(ledger, reading))
             news = LaunchNews(
                 Observation(evidence, accounting.circumstances(ledger, reading), saved, hours), failures
@@ -187,6 +189,7 @@ class Observer:
     def _registrations(self, reading: Reading) -> Iterator[NodesetEvent]:
         ledger, now = self.ledger, reading.snapshot.time
         new = (reading.snapshot.warm & reading.managed) - ledger.at(Stage.UP)
+        new = new and new - reading.snapshot.having("invalid_reg")
         for nodeset in reading.nodesets if new else ():
             nodes = nodeset.names & new
             # One that was ENDING is a VM that has come back, as after a drain that was to power it down.
@@ -213,6 +216,10 @@ class Observer:
             ]:
                 known = ledger.summary.boot_seconds
                 ledger.note(boot_seconds=known | {nodeset.name: max(*took, 0.9 * known.get(nodeset.name, 0))})
+            proven = {one.offering.circuit_name(nodeset.name) for one in launches.values()}
+            ledger.note(
+                set_aside={name: one for name, one in ledger.summary.set_aside.items() if name not in proven}
+            )
             ledger.update(launches, stage=Stage.UP, since=now, carrier="", owed=False)
             if nodeset.name in ledger.summary.followed:
                 event = Event(now, SUCCESS, "node state", registration=True)

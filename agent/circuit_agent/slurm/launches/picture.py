@@ -10,11 +10,13 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering, OfferingKey
 from capacity_circuit.scope import counts
-from circuit_agent.slurm.launches.choose import Menu
+from circuit_agent.base.explain import SET_ASIDE
+from circuit_agent.slurm.launches.budget import LONGEST, TAIL, spending
+from circuit_agent.slurm.launches.choose import Menu, Need
 from circuit_agent.slurm.launches.consent import objection
 from circuit_agent.slurm.launches.fit import misfit
 from circuit_agent.slurm.ledger import Ledger, Stage
-from circuit_agent.slurm.snapshot import Job, Needs, Snapshot, names
+from circuit_agent.slurm.snapshot import Job, Needs, Nodes, Snapshot, names
 
 # Seconds for which an attempt with no answer keeps others from its offering's allowance.
 ANSWER_AWAITED = 180
@@ -26,6 +28,7 @@ class Picture:
     nodesets: Sequence[Nodeset]
     offerings: Mapping[str, Sequence[Offering]]  # By nodeset.
     decisions: Mapping[str, Decision]
+    per_month: float | None = None  # The budget.
 
     @cached_property
     def jobs_on(self) -> dict[str, list[Job]]:
@@ -62,21 +65,53 @@ class Picture:
         return {one.name: self.snapshot.resume_timeout(one.names) for one in self.nodesets}
 
     def menu(self, nodeset: Nodeset, ledger: Ledger, now: float) -> Menu:
-        offerings, settings = self.offerings[nodeset.name], self.snapshot.settings
+        offerings = self.offerings[nodeset.name]
         asked = [launch for _, launch in ledger.of(nodeset.names & ledger.at(Stage.ASKED))]
         return Menu(
             offerings,
             self.decisions,
             now,
-            {one.key: misfit(one, nodeset.names, settings) for one in offerings[1:]},
+            {one.key: self._ruled_out(one, nodeset, ledger, now) for one in offerings[1:]},
             Counter(launch.offering for _, launch in ledger.of(nodeset.names & ledger.away)),
             Counter(launch.offering for launch in asked if now - launch.asked < ANSWER_AWAITED),
+            inf if self.per_month is None else spending(ledger, self.per_month, now).left,
             {
                 one.offering
                 for one in ledger.attempts.values()
                 if one.answered > self.snapshot.time and one.nodeset == nodeset.name
                 if one.failed and one.cause and counts(one.cause, nodeset)
             },
+        )
+
+    @cached_property
+    def _misfit(self) -> Callable[[Offering, Nodes], str]:
+        return cache(
+            lambda offering, nodes: misfit(
+                offering, nodes, self.snapshot.settings, budgeted=self.per_month is not None
+            )
+        )
+
+    def _ruled_out(self, offering: Offering, nodeset: Nodeset, ledger: Ledger, now: float) -> str:
+        if never := self._misfit(offering, nodeset.names):
+            return f"never launched: {never}"
+        lesson = ledger.lesson(offering, now)
+        return lesson and f"{SET_ASIDE} for a day, or until `try` passes it. {lesson}"
+
+    def seconds_for(self, jobs: Sequence[Job], nodeset: str) -> float:
+        """For how long a VM that is bought for them now may have to be paid for."""
+        return (
+            self.resume_timeouts[nodeset]
+            + min(max((job.needs.time_limit for job in jobs), default=0), LONGEST)
+            + TAIL
+        )
+
+    def need_of(self, job: Job, nodeset: str, ledger: Ledger) -> Need:
+        """What the chooser would be asked for a job that had no node yet."""
+        return Need(
+            job.size,
+            seconds=self.seconds_for([job], nodeset),
+            denied_since=self.denied_since(job, nodeset, ledger),
+            barred=self.barred(nodeset, job.needs),
         )
 
     def denied_since(self, job: Job, nodeset: str, ledger: Ledger) -> float:

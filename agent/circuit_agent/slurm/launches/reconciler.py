@@ -24,12 +24,15 @@ from circuit_agent.slurm.actions import (
     Recall,
     ReturnNodes,
     TellOwner,
+    TryOut,
     batches,
     split_comment,
 )
 from circuit_agent.slurm.exclusions import Exclude, Release
+from circuit_agent.slurm.launches import trials
 from circuit_agent.slurm.launches.choose import NoOffering
 from circuit_agent.slurm.launches.dispatch import Dispatcher, failure_of
+from circuit_agent.slurm.launches.duds import GiveUp, duds, give_up
 from circuit_agent.slurm.launches.moving import left_requeueable, movable
 from circuit_agent.slurm.launches.needs import choices
 from circuit_agent.slurm.launches.picture import Picture
@@ -74,10 +77,21 @@ class Launcher(Reconciler[Reading]):
             return Plan()
         # Failover has taken its time, and the hook may have written since the reading.
         snapshot, ledger = reading.snapshot.claimed_too(self.claimed()), self.ledger.copy()
-        picture = Picture(snapshot, reading.nodesets, reading.offerings, decisions)
-        actions = list(plan(picture, ledger, self.dispatcher.carried, now))
+        picture = Picture(snapshot, reading.nodesets, reading.offerings, decisions, reading.per_month)
+        given_up = list(duds(picture, ledger, now))
+        actions = [
+            *given_up,
+            *plan(picture, ledger, self.dispatcher.carried, now),
+            *trials.starts(ledger, snapshot),
+        ]
         unfinished = [launch for _, launch in ledger.of(ledger.at(*UNDER_WAY, Stage.FAILED)) if launch.hooked]
-        again = SOON if any(one.owed for one in unfinished) else ALERT if unfinished else QUIET
+        again = (
+            SOON
+            if given_up or ledger.trials or any(one.owed for one in unfinished)
+            else ALERT
+            if unfinished
+            else QUIET
+        )
         return Plan([Publish(picture), *actions], again)
 
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
@@ -88,8 +102,23 @@ class Launcher(Reconciler[Reading]):
                     case Probe(nodes, offering):
                         ledger.begin(
                             nodes,
-                            Launch(now, since=now, asked=now, offering=offering, spare=True, probe=offering),
+                            Launch(
+                                now,
+                                since=now,
+                                asked=now,
+                                offering=offering,
+                                spare=True,
+                                probe=offering,
+                                trial=isinstance(action, TryOut),
+                            ),
                         )
+                        ledger.trials |= {
+                            name: replace(one, started=now)
+                            for name, one in ledger.trials.items()
+                            if one.node in nodes and not one.started
+                        }
+                    case GiveUp():
+                        give_up(action, ledger, reading.offerings[action.nodeset], now)
                     case Recall(nodes):
                         ledger.update(nodes, recalled=now)
                     case FailNodes(nodes):
@@ -108,8 +137,8 @@ class Launcher(Reconciler[Reading]):
         if isinstance(action, Publish) and self.dispatcher:
             self.dispatcher.picture = action.picture
             self.published()
-            return
-        super().apply(action)
+        elif not isinstance(action, GiveUp):
+            super().apply(action)
 
 
 def plan(

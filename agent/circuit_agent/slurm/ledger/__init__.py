@@ -5,13 +5,16 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from threading import RLock
 from typing import Any
+from zlib import crc32
 
 from capacity_circuit.model import Cause
-from capacity_circuit.offering import OWN, OfferingKey
+from capacity_circuit.offering import OWN, Offering, OfferingKey
+from capacity_circuit.tracks import BURST
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.snapshot import Nodes
 
 KEPT = 600  # Seconds for which a launch is remembered after its VM's end, and an attempt after its answer.
+LESSON_KEPT = 86400  # Seconds for which an alternative is set aside.
 
 
 class Stage(StrEnum):
@@ -65,6 +68,9 @@ class Launch:
     job_seen: float = 0  # When that was first seen.
     spare: bool = False  # No job has its VM: it is a probe's, or a partly failed launch left it behind.
     probe: OfferingKey | None = None
+    trial: bool = False  # That probe is an administrator's, and no job may have its VM.
+    extra: float = 0  # Dollars for each hour of its VM, above the own choice.
+    until: float = 0  # When the time limits of its jobs run out, if it has an `extra`.
     despite_exclusion: bool = False  # The node was excluded before this began.
     # The rest are known only of a launch that goes through the hook.
     hooked: bool = False
@@ -91,6 +97,28 @@ class Denial:
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """What a try has shown to be wrong with an alternative."""
+
+    time: float
+    text: str
+    template: int  # A checksum. Another template may suit it.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An alternative that `try` is proving. It lasts only while that command runs."""
+
+    nodeset: str
+    offering: OfferingKey
+    heard: float  # From the command.
+    node: str = ""
+    started: float = 0
+    progress: str = "waiting for a free node"
+    passed: bool | None = None
+
+
+@dataclass(frozen=True)
 class Summary:
     """What the ledger keeps beside its launches."""
 
@@ -106,7 +134,11 @@ class Summary:
     boot_seconds: dict[str, float] = field(default_factory=dict)  # By nodeset, about the longest lately.
     # By the name of an offering's circuit.
     failed_at: dict[str, float] = field(default_factory=dict)
+    made_at: dict[str, float] = field(default_factory=dict)  # When it last gave a VM after a failure.
     node_seconds: dict[str, float] = field(default_factory=dict)
+    dollars: dict[str, float] = field(default_factory=dict)  # Above the own choice.
+    set_aside: dict[str, Lesson] = field(default_factory=dict)
+    spent: dict[str, float] = field(default_factory=dict)  # Those dollars, by month.
 
 
 class Ledger:
@@ -118,6 +150,7 @@ class Ledger:
         self.attempts: dict[str, Attempt] = {}
         self.requests: dict[str, BulkInsert] = {}
         self.denials: dict[str, Denial] = {}  # By job.
+        self.trials: dict[str, Trial] = {}  # These are not saved.
         self.summary = Summary()
         self.changed: set[tuple[str, str]] = set()  # Each is a table and a key that have not been saved.
         self._by_stage: dict[Stage, set[str]] = {stage: set() for stage in Stage}
@@ -181,6 +214,25 @@ class Ledger:
         failed_at = self.summary.failed_at
         if cause not in (Cause.SUCCESS, Cause.TRANSIENT, Cause.IGNORED) and time > failed_at.get(circuit, 0):
             self.note(failed_at=failed_at | {circuit: time})
+        if (
+            cause is Cause.SUCCESS
+            and self.summary.made_at.get(circuit, 0) < failed_at.get(circuit, 0) + BURST <= time
+            and circuit in failed_at
+        ):
+            self.note(made_at=self.summary.made_at | {circuit: time})
+
+    def learn(self, alternative: Offering, text: str, now: float) -> None:
+        lesson = Lesson(now, text[:300], crc32(alternative.template.encode()))
+        self.note(set_aside=self.summary.set_aside | {alternative.name: lesson})
+
+    def lesson(self, alternative: Offering, now: float) -> str:
+        found = self.summary.set_aside.get(alternative.name)
+        holds = (
+            found
+            and now - found.time < LESSON_KEPT
+            and found.template == crc32(alternative.template.encode())
+        )
+        return found.text if found and holds else ""
 
     def deny(self, job: str, nodeset: str, now: float, *, bounced: bool = False) -> None:
         old = self.denials.get(job) or Denial(nodeset, now)
@@ -192,7 +244,7 @@ class Ledger:
         """For a plan, which takes too long to hold the lock."""
         new = Ledger()
         with self.lock:
-            for name in ("launches", "attempts", "denials", "away", "spare"):
+            for name in ("launches", "attempts", "denials", "trials", "away", "spare"):
                 setattr(new, name, getattr(self, name).copy())
             new.summary, new._by_stage = (
                 self.summary,
@@ -209,7 +261,9 @@ class Ledger:
         for one in list(self.attempts.values()):
             if one.id not in attempts and now - (one.answered or one.began) > KEPT:
                 self.set("attempts", one.id, None)
-        for request in self.requests.keys() - {launch.request for launch in unfinished}:
+        # Whether home has room again is tested with the request of a VM that is away.
+        in_use = {launch.request for launch in (*unfinished, *(one for _, one in self.of(self.away)))}
+        for request in self.requests.keys() - in_use:
             self.set("requests", request, None)
 
     def set_back(self, now: float) -> None:
@@ -217,7 +271,12 @@ class Ledger:
 
         def capped(entry: Any) -> Any:
             return replace(
-                entry, **{key: now for key, one in vars(entry).items() if type(one) is float and one > now}
+                entry,
+                **{
+                    key: now
+                    for key, one in vars(entry).items()
+                    if type(one) is float and one > now and key != "until"
+                },
             )
 
         for node, launch in list(self.launches.items()):
@@ -226,4 +285,4 @@ class Ledger:
             self.set("attempts", attempt.id, capped(attempt))
         for job, denial in list(self.denials.items()):
             self.set("denials", job, replace(denial, since=min(denial.since, now), bounced={}))
-        self.note(read_at=now, vm_ended=0, cause_awaited={}, failed_at={})
+        self.note(read_at=now, vm_ended=0, cause_awaited={}, failed_at={}, made_at={})

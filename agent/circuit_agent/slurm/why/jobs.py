@@ -8,6 +8,7 @@ from itertools import islice
 from capacity_circuit.text import count
 from circuit_agent.slurm.actions import split_comment
 from circuit_agent.slurm.demand import Demand
+from circuit_agent.slurm.job_comments import OVER_BUDGET
 from circuit_agent.slurm.matching import admits, lacks_only_nodes, suits
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.snapshot import Job, Nodes, Partition, Snapshot, Wish, names, union
@@ -36,7 +37,7 @@ def about_job(
             return [
                 lead,
                 *(one.text for one in circuits.concerning(names(job.nodes)) or holding),
-                *_wish(job),
+                *_what_narrows_it(job),
             ]
         return [f"Job {job.id} {state} {where}.{past}"]
     if not lacks_only_nodes(job) or not job.eligible or job.eligible > snapshot.time + 1:
@@ -62,7 +63,13 @@ def about_job(
     moves = list(islice((name for name in _roomy(job, demand, circuits) if accepts(job, name)), MOST_MOVES))
     command = f"scontrol update jobid={shlex.quote(job.addressable)} partition="
     advice = ["Another partition has nodes that suit it. To move it there:"] if moves else []
-    return [lead + past, *texts, *_wish(job), *advice, *(f" {command}{shlex.quote(name)}" for name in moves)]
+    return [
+        lead + past,
+        *texts,
+        *_what_narrows_it(job),
+        *advice,
+        *(f" {command}{shlex.quote(name)}" for name in moves),
+    ]
 
 
 def _past(job: Job, preempted_on: str) -> str:
@@ -77,7 +84,11 @@ def _past(job: Job, preempted_on: str) -> str:
     return f"{said} {ours}." if "preempted" in ours and not preempted_on else said
 
 
-def _wish(job: Job) -> list[str]:
+def _what_narrows_it(job: Job) -> list[str]:
+    if OVER_BUDGET in job.comment:
+        return [
+            "A dearer VM is allowed, but the month's budget would not cover this job's time limit. A shorter limit may fit."
+        ]
     allowed = {Wish.NONE: "no alternative", Wish.ZONES: "only other zones"}.get(job.needs.wish)
     words = "The words are alternatives=none, alternatives=zones and alternatives=any."
     return [f"Its comment allows {allowed}. {words}"] if allowed else []

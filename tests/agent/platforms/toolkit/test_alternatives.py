@@ -5,7 +5,8 @@ import pytest
 from capacity_circuit.errors import Problem
 from capacity_circuit.offering import Offering
 from circuit_agent.config import AlternativeConfig, load
-from circuit_agent.platforms.toolkit.alternatives import resolve
+from circuit_agent.machines.market import Market
+from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.launches.fit import misfit
 from circuit_agent.slurm.snapshot import Hardware, Settings
@@ -21,9 +22,8 @@ L4 = {
 
 
 def resolved(own, *tables, template=None):
-    return resolve(
-        own, [AlternativeConfig(**one) for one in tables], template or {}, {"g2": L4 | {"zones": [ZONE_A]}}
-    )
+    market = Market({"g2": L4 | {"zones": [ZONE_A]}, "other": {"zones": [ZONE_B, ZONE_C]}})
+    return resolve(Original(own, template or {}, market), [AlternativeConfig(**one) for one in tables])
 
 
 @pytest.mark.parametrize(
@@ -35,6 +35,9 @@ def resolved(own, *tables, template=None):
         (f'{TOP}{TABLE}zone = ["{ZONE_C}"]', "did you mean zones"),
         (f'{TOP}{TABLE}spot = false\nafter = "soon"', "not a duration"),
         (f"{TOP}{TABLE}spot = false\nmax_nodes = 0", "greater than 0"),
+        (f'{TOP}[alternatives]\nallow = ["zone"]', "did you mean zones"),
+        (f"{TOP}[budget]\nper_month = -1", "greater than or equal to 0"),
+        (f'{TOP}[prices]\n"g2-standard-4 cheap" = 1', "write a machine type"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, said):

@@ -11,6 +11,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.config import Config, load
 from circuit_agent.daemon.database import Database
+from circuit_agent.machines.market import Market
 from circuit_agent.platforms.toolkit.config_yaml import Blueprint, read_blueprint
 from circuit_agent.platforms.toolkit.discovery import Discovery, Templates, _missing
 from lab.layout import WITH_FALLBACK
@@ -192,9 +193,8 @@ def test_where_a_machine_type_is_sold_is_asked_again_in_time(tmp_path):
     config = Config.model_validate(
         {"cluster": "hpc", "toolkit_config": tmp_path / "config.yaml", "nodesets": tables}
     )
-    config.toolkit_config.write_text(
-        "{slurm_cluster_name: hpc, project: p, nodeset: {a: {node_count_dynamic_max: 1}}}"
-    )
-    for age, asked in ((60, None), (86400, ("p", [], ["a2-ultragpu-1g"]))):
-        known = Templates({}, {"a2-ultragpu-1g": {"zones": [], "read_at": time.time() - age}})
-        assert _missing(config, read_blueprint(config.toolkit_config), known) == asked
+    nodesets = f"{{a: {{node_count_dynamic_max: 1, zone_policy_allow: [{ZONE_A}]}}}}"
+    config.toolkit_config.write_text(f"{{slurm_cluster_name: hpc, project: p, nodeset: {nodesets}}}")
+    for age, asked in ((60, None), (86400, ("p", [], ["us-central1"]))):
+        market = Market(zero_quotas={"us-central1": []}, read_at=time.time() - age)
+        assert _missing(config, read_blueprint(config.toolkit_config), Templates(), market) == asked

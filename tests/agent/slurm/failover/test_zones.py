@@ -9,7 +9,7 @@ from capacity_circuit.offering import Offering
 from capacity_circuit.policy import decide
 from circuit_agent.config import AlternativeConfig
 from circuit_agent.platforms import PLATFORMS
-from circuit_agent.platforms.toolkit.alternatives import resolve
+from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
@@ -18,7 +18,10 @@ from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
 from tests.helpers import ZONE_C, T, failed, nodeset
 
-HOME, AWAY = Offering.own_choice(nodeset()), *resolve(nodeset(), [AlternativeConfig(zones=[ZONE_C])], {}, {})
+HOME, AWAY = (
+    Offering.own_choice(nodeset()),
+    *resolve(Original(nodeset()), [AlternativeConfig(zones=[ZONE_C])]),
+)
 OUT = decide(Circuit.of(failed()), T + 1)
 
 

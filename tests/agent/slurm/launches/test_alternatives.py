@@ -1,10 +1,10 @@
 """The hook on a real Slurm: the job never meets the stockout."""
 
+import json
 import re
 
 import pytest
 
-from circuit_agent.config import load
 from lab.product import Product
 from lab.wait import until
 from tests.helpers import (
@@ -136,7 +136,7 @@ def test_another_machine_type_is_used_unless_it_is_too_small_or_refused(defended
     said = product.run("doctor").stdout
     assert "f1-micro of a is never launched: it has 1 CPUs" in said
     assert "europe-west4-a of a is never launched" in said
-    assert f"Google refuses alternative {ZONE_B}" in said
+    assert f"Alternative {ZONE_B} of a is set aside for a day" in said
     assert "[resume]" not in said
 
 
@@ -233,9 +233,18 @@ def test_alternatives_that_add_nothing_or_cannot_be_used_are_told(defended):
     assert "until an alternative can be used" in said
 
 
-def test_init_offers_the_regions_other_zones_and_they_load_once_uncommented(slurm, compute):
-    cluster = slurm(sizes={"a": 2})
+def test_init_says_what_one_line_would_find_and_alternatives_lists_it(slurm, compute):
+    cluster = slurm(sizes={"a": 2}, machine_type="c2-standard-4")
     product = Product(cluster.box, "", {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
     text = product.ok("init", "--print", "--toolkit-config", str(cluster.toolkit.config))
-    product.config.write_text(re.sub(r"# (\[\[.*\n)# ", r"\1", text))
-    assert load(product.config).nodesets["a"].alternatives[0].zones == (ZONE_B, ZONE_C, "us-central1-f")
+    assert "#   a: c2-standard-4 on-demand, n4-standard-4 on-demand" in text
+    product.config.write_text(re.sub(r"# (\[alternatives]\n)# ", r"\1", text))
+    (listed,) = json.loads(product.ok("alternatives", "a", "--json"))["nodesets"]
+    assert [one["name"] for one in listed["alternatives"][2:4]] == [
+        "us-central1-f",
+        f"{ZONE_A} n4-standard-4",
+    ]
+    said = product.ok("alternatives")
+    assert re.search(r"4 +us-central1-a +n4-standard-4 +on-demand +\$0.18", said)
+    assert "its CPU is amd, and the nodeset's is intel" in said
+    assert "did you mean a" in product.run("alternatives", "aa").stderr

@@ -13,7 +13,7 @@ from capacity_circuit.model import Circuit
 from capacity_circuit.offering import Offering, OfferingKey
 from capacity_circuit.policy import decide
 from circuit_agent.config import AlternativeConfig
-from circuit_agent.platforms.toolkit.alternatives import resolve
+from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.slurm.launches.choose import Menu, Need, NoOffering, choose, obstacle, outlook
 from circuit_agent.slurm.ledger import Attempt
 from tests.helpers import STOCKOUT, ZONE_B, ZONE_C, T, failed, nodeset, succeeded
@@ -24,7 +24,7 @@ OPEN = decide(Circuit.of(failed(45, text=STOCKOUT)), NOW)
 PROBING = decide(Circuit.of(failed(text=STOCKOUT)), NOW)
 RETURNING = decide(Circuit.of(failed(), succeeded(45)), NOW)
 TABLES = [AlternativeConfig(zones=[ZONE_B, ZONE_C]), AlternativeConfig(spot=False, after="10m", max_nodes=2)]
-OFFERINGS = [Offering.own_choice(nodeset(spot=True)), *resolve(nodeset(spot=True), TABLES, {}, {})]
+OFFERINGS = [Offering.own_choice(nodeset(spot=True)), *resolve(Original(nodeset(spot=True)), TABLES)]
 HOME, B, C, DEARER = OFFERINGS
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from capacity_circuit.offering import Machine, Offering
 from circuit_agent.config import AlternativeConfig
-from circuit_agent.platforms.toolkit.alternatives import resolve
+from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.slurm.launches.consent import objection
 from circuit_agent.slurm.snapshot import Needs, Wish
 from tests.helpers import ZONE_A, ZONE_C, nodeset
@@ -51,7 +51,7 @@ def test_an_owners_word_only_narrows(comment, wish):
 )
 def test_a_job_has_only_what_it_and_the_administrator_allow(needs, table, allowed):
     own, keys = nodeset(spot=True), {key: value for key, value in table.items() if key != "gpu"}
-    (alternative,) = resolve(own, [AlternativeConfig(**keys)], {}, {})
+    (alternative,) = resolve(Original(own), [AlternativeConfig(**keys)])
     if "gpu" in table:
         alternative = alternative.model_copy(
             update={"machine": Machine(cpus=9, memory=9, gpus=1, gpu_type=table["gpu"])}

@@ -1,0 +1,1 @@
+"""What Compute Engine sells: families, what is offered where, and list prices."""

@@ -1,0 +1,107 @@
+"""Why Compute Engine would refuse an alternative, or its VM would be of no use. Such a one is never sent. Pure."""
+
+from collections.abc import Iterator
+
+from capacity_circuit.model import Nodeset
+from capacity_circuit.offering import Offering
+from circuit_agent.base.merge import Json
+from circuit_agent.machines.families import ATTACHES_GPUS, NOT_ON_DEMAND, family_name, family_of
+from circuit_agent.machines.market import Market, region_of
+
+UNREAD = "its machine type has not been read from Compute Engine yet"
+
+
+def fault(alternative: Offering, own: Nodeset, template: Json, market: Market) -> str:
+    if own.flex_start:
+        return "a flex-start nodeset is left to the Toolkit"
+    if region_of(alternative.key.zone) not in map(region_of, own.zones):
+        return "it is not in the nodeset's region, which the subnet and the template belong to"
+    if own.reservation and "reservation" not in alternative.differs_in:
+        return 'the nodeset\'s reservation is for one zone and one kind of VM; add reservation = ""'
+    found = [*_not_sold(alternative, own, market)]
+    found += _tied_to_zone(template) if "zones" in alternative.differs_in else ()
+    found += _tied_to_machine(alternative, own, template, market) if alternative.machine else ()
+    return next(iter(found), "")
+
+
+def _not_sold(alternative: Offering, own: Nodeset, market: Market) -> Iterator[str]:
+    zone, name, family = alternative.key.zone, alternative.machine_type, family_of(alternative.machine_type)
+    zones, gpu = market.zones(region_of(zone)), alternative.accelerators.partition(":")[0]
+    if "machine_type" in alternative.differs_in and not (zones and own.machine_type):
+        yield UNREAD
+    if zones and zone not in zones:
+        yield f"Google has no zone {zone}"
+    # A custom type is not listed, so the nodeset's own is taken to be sold everywhere.
+    if zones and (name in market.machine_types or "machine_type" in alternative.differs_in):
+        for sold in [name, *[gpu] * (family_name(name) == ATTACHES_GPUS and gpu in market.machine_types)]:
+            if zone not in market.machine_types.get(sold, {}).get("zones", ()):
+                yield f"Google does not offer {sold} in {zone}"
+    if alternative.spot and family and not family.spot:
+        yield f"{name} is not sold as spot"
+    if not (alternative.spot or alternative.reservation) and name.startswith(NOT_ON_DEMAND):
+        yield f"{name} is not sold on demand"
+    yield from _no_quota(alternative, market)
+
+
+def _no_quota(alternative: Offering, market: Market) -> Iterator[str]:
+    """A spot VM uses the ordinary quota, unless the project has a preemptible one."""
+    region, zero = (
+        region_of(alternative.key.zone),
+        market.zero_quotas.get(region_of(alternative.key.zone), ()),
+    )
+    quotas = {f"{family_name(alternative.machine_type).upper()}_CPUS": "PREEMPTIBLE_CPUS"}
+    if gpu := gpu_quota(alternative, market):
+        quotas = {gpu: f"PREEMPTIBLE_{gpu}"}  # A machine with GPUs needs no quota for its CPUs.
+    for ordinary, preemptible in quotas.items():
+        if ordinary in zero and (preemptible in zero or not alternative.spot):
+            yield f"the quota {ordinary} is zero in {region}"
+
+
+def gpu_quota(vm: Nodeset, market: Market) -> str:
+    built_in = market.machine_types.get(vm.machine_type, {}).get("accelerators")
+    gpu = built_in[0]["guestAcceleratorType"] if built_in else vm.accelerators.partition(":")[0]
+    return gpu and f"{gpu.replace('-tesla', '').replace('-', '_').upper()}_GPUS"
+
+
+def _has_rdma(template: Json) -> bool:
+    return any("RDMA" in (card.get("nicType") or "") for card in template.get("networkInterfaces") or ())
+
+
+def _tied_to_zone(template: Json) -> Iterator[str]:
+    if _has_rdma(template):
+        yield "the nodeset's RDMA network is in one zone"
+    if any(disk.get("source") for disk in template.get("disks") or ()):
+        yield "the nodeset's template attaches a disk that is in one zone"
+
+
+def _tied_to_machine(alternative: Offering, own: Nodeset, template: Json, market: Market) -> Iterator[str]:
+    name, facts = alternative.machine_type, market.machine_types
+    family = family_of(name)
+    if _is_arm(name, market) != _is_arm(own.machine_type, market):
+        yield "the nodeset's image is for another CPU architecture"
+    if _has_rdma(template):
+        yield "the nodeset's RDMA network cards need its own machine type"
+    if family_name(name) != family_name(own.machine_type) and any(
+        (template.get("confidentialInstanceConfig") or {}).values()
+    ):
+        yield "the nodeset is a Confidential VM, which needs its own family"
+    bundled, own_bundled = (
+        facts.get(one, {}).get("bundledLocalSsds", {}).get("partitionCount", 0)
+        for one in (name, own.machine_type)
+    )
+    if own.local_ssds or own_bundled:
+        attachable = (
+            family and not bundled and own.local_ssds * family.cpus_per_ssd >= facts[name]["guestCpus"]
+        )
+        if not (bundled == own_bundled if own_bundled else attachable and own.local_ssds in (1, 2, 4, 8)):
+            yield f"{name} does not take the nodeset's local SSDs"
+    tier_1 = (template.get("networkPerformanceConfig") or {}).get("totalEgressBandwidthTier") == "TIER_1"
+    if tier_1 and family and not 0 < family.tier_1_from <= facts[name]["guestCpus"]:
+        yield f"{name} does not have the nodeset's Tier 1 networking"
+
+
+def _is_arm(name: str, market: Market) -> bool:
+    family = family_of(name)
+    return (
+        family.cpu == "arm" if family else market.machine_types.get(name, {}).get("architecture") == "ARM64"
+    )

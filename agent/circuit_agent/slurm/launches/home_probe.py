@@ -1,0 +1,104 @@
+"""Testing whether home has room, while dearer VMs keep a shared partition busy.
+
+No job's launch would test it then, and there may be no free node to probe with. So the agent itself asks for
+one VM that is no node, and deletes it at once. Should the agent die first, the Toolkit's sync deletes it.
+"""
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+from capacity_circuit.decision import Decision, Phase
+from capacity_circuit.history import What
+from capacity_circuit.model import Cause
+from capacity_circuit.offering import OWN
+from circuit_agent.base.actions import Action
+from circuit_agent.base.elsewhere import in_another_process
+from circuit_agent.base.merge import Json
+from circuit_agent.base.notes import Notes
+from circuit_agent.base.reconciler import Plan, Reconciler
+from circuit_agent.config import Config
+from circuit_agent.platforms.toolkit.requests import BulkInsert
+from circuit_agent.platforms.toolkit.throwaway import make_and_delete
+from circuit_agent.slurm.launches.answers import with_errors
+from circuit_agent.slurm.launches.home import dearer_vms, has_room
+from circuit_agent.slurm.ledger import Attempt, Ledger, Stage
+from circuit_agent.slurm.reading import Reading
+
+GAP = 60  # Seconds between the tests of one nodeset.
+INDEX = 999_999  # The Toolkit takes a VM with such a name to be left over from a larger nodeset.
+
+
+@dataclass(frozen=True)
+class AskHome(Action):
+    verb = "probe"
+
+    insert: BulkInsert
+
+    @property
+    def subject(self) -> str:
+        return f"the own choice, with {self.insert.nodes[0]}"
+
+    @property
+    def history(self) -> tuple[What, int]:
+        return What.PROBE, 1
+
+
+class HomeProbe(Reconciler[Reading]):
+    name = "going home"
+
+    def __init__(self, notes: Notes, run: Callable[..., str], ledger: Ledger, config: Config) -> None:
+        super().__init__(notes, run)
+        self.ledger, self.config = ledger, config
+        self._asked_at: dict[str, float] = {}  # By nodeset.
+        self._pending: tuple[Attempt, Future[Json]] | None = None
+
+    def has_news(self) -> bool:
+        return bool(self._pending and self._pending[1].done())
+
+    def prepare(self, reading: Reading, now: float) -> None:
+        """The next pass takes the attempt as evidence. Raises Problem if Google could not be asked."""
+        if self._pending and self._pending[1].done():
+            (attempt, future), self._pending = self._pending, None
+            answer = future.result()
+            attempt = replace(attempt, answered=now, cause=Cause.SUCCESS, zone=answer.get("zone", ""))
+            with self.ledger.lock:
+                self.ledger.set(
+                    "attempts", attempt.id, attempt if attempt.zone else with_errors(attempt, answer)
+                )
+
+    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
+        ledger = reading.ledger
+        if self._pending or not (ledger.away and reading.listening and self.config.probe == "node"):
+            return Plan()
+        for nodeset in sorted(reading.nodesets, key=lambda one: self._asked_at.get(one.name, 0)):
+            own, vms = decisions[nodeset.name], dearer_vms(nodeset, ledger, reading.snapshot)
+            due = (
+                own.phase in (Phase.PROBING, Phase.HEALTHY)
+                and abs(now - self._asked_at.get(nodeset.name, 0)) >= GAP
+            )
+            if (
+                due
+                and not has_room(nodeset.name, own, ledger)
+                and nodeset.names.isdisjoint(ledger.at(Stage.ASKED))
+            ):
+                for node in vms.keys() & reading.snapshot.busy:
+                    if request := self.ledger.requests.get(vms[node].request):
+                        name = f"{node.rpartition('-')[0]}-{INDEX}"
+                        insert = request.for_a_test(reading.offerings[nodeset.name][0], name)
+                        return Plan([AskHome(insert, nodeset=nodeset.name)])
+        return Plan()
+
+    def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
+        self._asked_at |= {one.nodeset: now for one in actions if isinstance(one, AskHome)}
+
+    def apply(self, action: Action) -> None:
+        if isinstance(action, AskHome):
+            attempt = Attempt(
+                str(uuid.uuid4()), action.nodeset, OWN, action.insert.nodes[0], self._asked_at[action.nodeset]
+            )
+            self._pending = attempt, self.send(action.insert, attempt.id)
+
+    def send(self, insert: BulkInsert, request_id: str) -> Future[Json]:
+        return in_another_process(make_and_delete, self.config.toolkit_config, insert, request_id)
