@@ -53,6 +53,7 @@ class Compute:
         self.failure_takes: float | None = None  # ...and one that fails, if that differs.
         self.boot_takes, self.deletion_takes = 0.5, 20.0
         self.mute_zones: set[str] = set()  # Where VMs are created and never answer.
+        self.flex_room = threading.Semaphore(0)  # Each release lets one queued VM start.
         self.vms: dict[str, str] = {}
         self.under_way: list[str] = []  # Each launch's zone.
         self.doubled: list[str] = []  # Names that were given to a second VM, in another zone.

@@ -12,7 +12,7 @@ from circuit_agent.base.commands import CommandFailed
 from circuit_agent.daemon.circuits import Circuits
 from circuit_agent.slurm import actions, drain_watch, exclusions, snapshot
 from circuit_agent.slurm.failover import bounces, plan, zones
-from circuit_agent.slurm.launches import choose, picture, reconciler
+from circuit_agent.slurm.launches import choose, duds, picture, reconciler
 from circuit_agent.slurm.ledger import Ledger
 from lab.layout import WITH_FALLBACK
 from lab.sim.comparison import losses
@@ -94,6 +94,7 @@ BUGS = {
     "sets no zone aside": (10, plan, "set_aside", lambda *_: zones.SetAside()),
     "does not renew a waiter's timer": (11, reconciler, "_needs_renewal", lambda *_: False),
     "lets a job that cannot be requeued fail": (11, choose, "_waiting_helps", lambda *_: False),
+    "leaves a request queued": (8, duds, "_unwanted", lambda *_: ""),
     "ignores the budget": (10, Spending, "left", 10**9),
     "ignores an owner's word": (10, picture, "objection", lambda *_: ""),
     "forgets that a name may still be in use": (
@@ -118,7 +119,8 @@ def test_a_planted_bug_is_caught(monkeypatch, bug):
     promise, *patch = BUGS[bug]
     monkeypatch.setattr(*patch)
     with_alternatives = range(KINDS.index("alternatives"), 300 * len(KINDS), len(KINDS))
-    seeds = with_alternatives if promise == 10 else range(300)
+    with_flex_start = range(len(KINDS) - 1, 300 * len(KINDS), len(KINDS))
+    seeds = with_alternatives if promise == 10 else with_flex_start if "queued" in bug else range(300)
     for seed in [*SHOWN_BY.get(bug, []), *seeds]:
         try:
             simulate(seed)

@@ -63,6 +63,7 @@ class AlternativeConfig(Section):
     machine_type: GoogleName = ""
     spot: bool | None = None
     reservation: Annotated[Text | None, BeforeValidator(lambda value: "" if value is False else value)] = None
+    flex_start: bool = False
     after: Duration = 0
     max_nodes: PositiveInt | None = None
     features: Words = ()
@@ -71,8 +72,14 @@ class AlternativeConfig(Section):
 
     @model_validator(mode="after")
     def _differs(self) -> Self:
-        if not (self.zones or self.machine_type) and self.spot is None and self.reservation is None:
-            raise ValueError("say how it differs, with zones, machine_type, spot or reservation")
+        if (
+            not (self.zones or self.machine_type or self.flex_start)
+            and self.spot is None
+            and self.reservation is None
+        ):
+            raise ValueError("say how it differs, with zones, machine_type, spot, reservation or flex_start")
+        if self.flex_start and (self.spot or self.reservation):
+            raise ValueError("a flex-start VM is neither spot nor reserved")
         return self
 
 
@@ -118,7 +125,7 @@ def webhook_url(text: str) -> str:
     return text
 
 
-Way = Literal["zones", "machines", "on-demand"]
+Way = Literal["zones", "machines", "flex-start", "on-demand"]
 Dollars = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
 
 
@@ -136,7 +143,7 @@ def _ways(words: Any) -> Any:
 def _priced(name: str) -> str:
     if not (
         found := re.fullmatch(
-            r"([a-z0-9]+-[a-z0-9-]+)(?: (spot)| on-demand)?", " ".join(name.lower().split())
+            r"([a-z0-9]+-[a-z0-9-]+)(?: (spot|flex-start)| on-demand)?", " ".join(name.lower().split())
         )
     ):
         raise ValueError('write a machine type, like "g2-standard-4" or "g2-standard-4 spot"')
@@ -148,6 +155,7 @@ class Alternatives(Section):
 
     allow: Annotated[tuple[Way, ...], BeforeValidator(_ways)] = ()
     max_price: float = Field(default=1.25, gt=0, le=100)
+    after_preemptions: int = Field(default=2, ge=0)  # With 0, no job gets on-demand for that.
 
 
 class Budget(Section):

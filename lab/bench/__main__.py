@@ -14,6 +14,7 @@ NAMES = (
     "failover",
     "traces",
     "zones",
+    "spot",
     "scale",
     "regional",
     "storm",
@@ -21,7 +22,7 @@ NAMES = (
     "htcondor",
     "startup",
 )
-OVER_TRACES = ("traces", "zones")
+OVER_TRACES = ("traces", "zones", "spot")
 
 
 def _run(name: str, arguments: tuple[Path, ...]) -> None:
@@ -33,7 +34,6 @@ def _run(name: str, arguments: tuple[Path, ...]) -> None:
 @click.option(
     "--trace",
     "traces",
-    "zones",
     multiple=True,
     type=click.Path(exists=True, path_type=Path),
     help="A file or a folder.",

@@ -28,7 +28,7 @@ class Cluster:
         tables: dict[str, dict[str, Any]] = {
             key: {
                 "nodes": f"{name}-{key}-[0-{NODES - 1}]",
-                "machine_type": "m-1",
+                "machine_type": "g2-1",
                 "zones": zones,
                 "placement": True,
             }
@@ -38,10 +38,10 @@ class Cluster:
         if scenario.budget:
             settings |= {
                 "budget": {"per_month": scenario.budget},
-                "prices": {"m-1": 1 + EXTRA, "m-1 spot": 1},
+                "prices": {"g2-1": 1 + EXTRA, "g2-1 spot": 1},
             }
         if scenario.alternatives:
-            tables["a"] |= {"spot": True, "alternatives": scenario.alternatives}
+            tables["a"] |= {"spot": True, "alternatives": scenario.alternatives, "accelerators": "gpu:1"}
         if scenario.hooked:
             folder = Path(cleanup.enter_context(TemporaryDirectory()))
             (folder / "config.yaml").write_text(f"{{slurm_cluster_name: {name}, nodeset: {{}}}}")
@@ -67,6 +67,8 @@ class Cluster:
                 self.hook.stepped_aside,
                 self.hook.answer_lost,
             )
+        for time in scenario.preemptions:
+            self.fate.after(time, self._preempt)
         for time in scenario.edits:
             self.fate.after(time, self._edit_config)
         self.waits: dict[str, float] = {}  # By job, from its arrival to its last start.
@@ -84,6 +86,15 @@ class Cluster:
     def _step_clock(self, seconds: float) -> None:
         self.skew += seconds
         self.referee.clock_stepped(seconds)
+
+    def _preempt(self) -> None:
+        running = {
+            node for job in self.slurm.jobs.values() if job.state == "RUNNING" for node in expand(job.nodes)
+        }
+        for node in sorted(running & self.config.nodesets["a"].names)[:1]:
+            if not (vm := self.compute.vms[node]).dearer and node not in self.referee.drains:
+                vm.preempted = True
+                self.fate.tally["preemptions"] += 1
 
     def _edit_config(self) -> None:
         """Neither change may give the alternatives' VMs a second `max_nodes`."""
@@ -106,6 +117,15 @@ class Cluster:
         self.referee.submitted(self.slurm.jobs[job])
         self.slurm.run_times[job], self._arrived[job] = arrival.runs_for // 1, self.fate.now
         self.slurm.say("_slurm_rpc_submit_batch_job")
+        self.fate.after(arrival.patience, partial(self._lose_patience, job))
+
+    def _lose_patience(self, job: str) -> None:
+        if (
+            any(one.run_for and job in one.jobs for one in self.compute.under_way)
+            and self.slurm.jobs[job].nodes
+        ):
+            self.slurm.requeue(min(expand(self.slurm.jobs[job].nodes)), ADMIN)
+            self.fate.tally["queued jobs cancelled"] += 1
 
     def _started(self, job: Job) -> None:
         self.referee.started(job)

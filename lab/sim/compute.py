@@ -19,6 +19,8 @@ class VM:
     dearer: bool = False
     used: bool = False  # By a job.
     stopping: bool = False
+    preempted: bool = False  # It is stopped, and has not been restarted.
+    ends: float = 0  # By itself, if it is flex-start.
 
 
 @dataclass(eq=False)
@@ -31,6 +33,7 @@ class Launch:
     hooked: bool = False
     jobs: Collection[str] = ()  # Of its nodes. One that has none adds an empty name.
     late_by: float = 0
+    run_for: float = 0  # If it is for flex-start.
     unheard: Callable[[], bool] = lambda: False  # Whether its script has been killed, or has lost the agent.
     zone: str = ""
     error: str = ""
@@ -47,6 +50,9 @@ class Compute:
         self.watchers: list[Callable[[Launch], None]] = []  # Told of each answer.
 
     def launch(self, launch: Launch, answer: Callable[[Launch], None]) -> None:
+        if launch.run_for:
+            self._queue(launch, answer)
+            return
         launch.zone = max(
             launch.nodeset.zones, key=lambda zone: min(self._room(zone, launch), len(launch.nodes))
         )
@@ -64,6 +70,21 @@ class Compute:
             lambda: self._finish(launch, answer, doomed=doomed),
         )
 
+    def _queue(self, launch: Launch, answer: Callable[[Launch], None]) -> None:
+        """Google finds the VM in a while, or the request lapses."""
+        launch.zone, draw = launch.nodeset.zones[0], self.fate.draw
+        self.under_way.append(launch)
+        for watcher in self.on_request:
+            watcher(launch)
+        lapses, wait = draw.random() < 0.2, draw.choice([5, 5, draw.uniform(5, 500)])
+        self.fate.tally["flex-start requests"] += 1
+
+        def end() -> None:
+            if launch in self.under_way:
+                self._finish(launch, answer, doomed=lapses)
+
+        self.fate.after(wait, end)
+
     def _finish(self, launch: Launch, answer: Callable[[Launch], None], *, doomed: bool) -> None:
         self.under_way.remove(launch)
         room, quota = 0 if doomed else self._room(launch.zone, launch), self._quota_left(launch)
@@ -78,12 +99,16 @@ class Compute:
         for node in launch.created:
             if node in taken:
                 raise self.fate.broken(10, f"{node} has two VMs")
-            self.vms[node] = VM(launch.zone, launch.dearer)
+            self.vms[node] = VM(
+                launch.zone, launch.dearer, ends=launch.run_for and self.fate.now + launch.run_for
+            )
             self.bought.append(self.vms[node])
         for watcher in (*self.watchers, answer):
             watcher(launch)
 
     def _room(self, zone: str, launch: Launch) -> int:
+        if launch.run_for:
+            return PLENTY
         time, shortages = self.fate.now - START, self.scenario.shortages
         pool = on_demand(zone) if launch.dearer else zone
         room = min(
@@ -98,6 +123,9 @@ class Compute:
         return launch.cluster.quota - sum(node.startswith(launch.cluster.name) for node in self.vms)
 
     def delete(self, node: str) -> None:
+        for launch in [one for one in self.under_way if one.run_for and node in one.nodes]:
+            launch.error = STOCKOUT
+            self.under_way.remove(launch)
         if (vm := self.vms.get(node)) and not vm.stopping:
             vm.stopping = True
             self.fate.after(self.scenario.deletion_takes, lambda: self._remove(node, vm))

@@ -45,7 +45,11 @@ class Hook:
         ] = {}  # By nodeset, when a launch last ended with nobody to hear it.
         self.sent: dict[str, Launch] = {}  # By requestId.
         self.ids = count()
-        self.slurm.on_resume = self._call
+        self.slurm.on_resume, toolkit.on_listing = self._call, self._pass_on
+
+    def _pass_on(self, vms: dict[str, str]) -> None:
+        if (self.ask(vms=vms) or {}).get("questions"):
+            self.ask(vms=vms, operations=[])
 
     def _call(self, nodes: list[str]) -> None:
         self.stepped_aside.difference_update(set(nodes) - self.slurm.recalled)
@@ -138,6 +142,7 @@ class Script:
 
     def _send(self, order: Json, nodes: list[str], error: str = "") -> None:
         original, body, slurm = self.requests[order["request"]].original, order["body"], self.hook.slurm
+        scheduling = body.get("instanceProperties", body).get("scheduling", {})
         zones = (
             [order["place"].removeprefix("zones/")]
             if order["place"].startswith("zones/")
@@ -147,7 +152,8 @@ class Script:
         launch = Launch(
             original.cluster, nodeset, nodes, body.get("minCount", len(nodes)), hooked=True, error=error
         )
-        launch.dearer = "scheduling" in body["instanceProperties"]
+        launch.dearer = bool(scheduling)
+        launch.run_for = scheduling.get("maxRunDuration", {}).get("seconds", 0)
         launch.jobs = {slurm.nodes[node].job for node in nodes}
         launch.late_by = self.fate.draw.uniform(20, 100) * self.fate.chance(
             0.05 * original.cluster.wrong_answers, "late answers"

@@ -1,14 +1,21 @@
 """Where the real agent runs in the simulation. To the agent, this is both Slurm's client and the link to the cloud."""
 
 import sqlite3
+import time
+from concurrent.futures import Future
 from typing import cast
 
+from capacity_circuit.model import Nodeset
 from capacity_circuit.report import Report
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.base.commands import CommandFailed
+from circuit_agent.base.merge import Json
 from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.daemon.agent import Agent
 from circuit_agent.daemon.database import Database
+from circuit_agent.machines.market import Market
+from circuit_agent.platforms.toolkit.discovery import MarketNotes
+from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.client import Client, LogNews
 from circuit_agent.slurm.ledger.file import StoredLedger
 from circuit_agent.slurm.logs import Position
@@ -16,6 +23,7 @@ from circuit_agent.slurm.scheduler import Slurm
 from circuit_agent.slurm.snapshot import Settings, Snapshot
 from lab.sim.cloud import Cloud
 from lab.sim.cluster import Cluster
+from lab.sim.compute import Launch
 from lab.sim.promises import AGENT
 from lab.sim.toolkit import TOOLKIT
 
@@ -100,8 +108,25 @@ class Host:
         scheduler = Slurm(self.cluster.config, database, "agent", database.ledger, cast(Client, self))
         if self.cluster.hook:
             self.cluster.hook.dispatcher = scheduler.take_launches(self.cluster.clock())
+        scheduler.home_probe.send = self._make_and_delete
+        # So that the agent has nothing to ask the real Google.
+        database.remember(MarketNotes(Market(zero_quotas={"us-central1": []}, read_at=time.time())))
         self.referee.configured(self.cluster.config)
         return scheduler
+
+    def _make_and_delete(self, insert: BulkInsert, request_id: str) -> Future[Json]:
+        answer, compute, own = Future[Json](), self.cluster.compute, self.cluster.config.nodesets["a"]
+
+        def answered(launch: Launch) -> None:
+            compute.delete(insert.nodes[0])
+            code, _, message = launch.error.partition(": ")
+            answer.set_result(
+                {"errors": [{"code": code, "message": message}]} if code else {"zone": launch.zone}
+            )
+
+        nodeset = Nodeset(name="a", zones=(insert.place.rpartition("/")[2],), machine_type=own.machine_type)
+        compute.launch(Launch(self.cluster.scenario, nodeset, insert.nodes, 1, jobs=[""]), answered)
+        return answer
 
     def die(self) -> None:
         if self.cluster.hook:

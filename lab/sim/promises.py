@@ -12,9 +12,10 @@ from lab.sim.compute import QUOTA, Compute, Launch
 from lab.sim.fate import Broken
 from lab.sim.scenario import EXTRA, PLENTY, ClusterScenario
 from lab.sim.slurm import REQUEUE_DELAY, RESUME_TIMEOUT, SimulatedSlurm
-from lab.sim.toolkit import JOB_DELAY
+from lab.sim.toolkit import JOB_DELAY, PREEMPTION
 
 AGENT, ADMIN = "agent", "admin"
+OUTLIVES_ITS_JOB = 60
 PROBE_WITHIN = 120
 UNANSWERED_PROBE_WITHIN = 190
 SILENT_PROBE_WITHIN = 700
@@ -52,6 +53,7 @@ class Referee:
         self.arrived: dict[str, float] = {}  # By job.
         self._as_submitted: dict[str, Job] = {}
         self._interrupted = -inf
+        self._jobless: dict[str, float] = {}
         self._spent, self._metered = 0.0, self.fate.now
         self.resumed_too_soon: set[str] = (
             set()
@@ -81,7 +83,9 @@ class Referee:
         listed = [
             one
             for one in own.alternatives
-            if launch.zone in (one.zones or own.zones) and launch.dearer == (one.spot is False)
+            if launch.zone in (one.zones or own.zones)
+            and launch.dearer == (one.spot is False or one.flex_start)
+            and bool(launch.run_for) == one.flex_start
         ]
         if not listed:
             raise self.broken(10, f"{launch.nodes[0]} was launched in a way that is not listed")
@@ -96,8 +100,10 @@ class Referee:
                 raise self.broken(10, f"{launch.nodes[0]} was launched in a way that job {job.id} refuses")
         if launch.dearer and "" in launch.jobs:
             raise self.broken(10, f"{launch.nodes[0]} was launched at a higher price for no job")
-        asked = [node for one in self.compute.under_way if one.dearer for node in one.nodes]
-        held = [node for node, vm in self.compute.vms.items() if vm.dearer and not vm.stopping]
+        asked = [
+            node for one in self.compute.under_way if one.dearer and not one.run_for for node in one.nodes
+        ]
+        held = [node for node, vm in self.compute.vms.items() if vm.dearer and not (vm.stopping or vm.ends)]
         if launch.dearer and len(asked + held) > (listed[0].max_nodes or inf):
             raise self.broken(10, f"{', '.join(asked + held)} are more than max_nodes")
 
@@ -106,6 +112,9 @@ class Referee:
         in_a = nodes <= self.config.nodesets["a"].names and nodes.isdisjoint(self.stepped_aside)
         if self.scenario.alternatives and in_a and len({self.compute.vms[node].zone for node in nodes}) > 1:
             raise self.broken(10, f"job {job.id} has VMs in two zones")
+        ends = min(self.compute.vms[node].ends or inf for node in nodes)
+        if ends < self.fate.now + job.needs.time_limit and not self._was_interrupted(60):
+            raise self.broken(1, f"job {job.id} has started on a VM that will end under it")
         if job.requeues and not self._as_submitted[job.id].requeues and not self._was_interrupted(30):
             raise self.broken(11, f"job {job.id} was left so that it could run twice")
 
@@ -146,7 +155,7 @@ class Referee:
     def _killed(self, job: Job, node: str, by: str) -> None:
         if by == AGENT and job.state == "RUNNING":
             raise self.broken(1, f"job {job.id} was killed")
-        if by in (AGENT, ADMIN):
+        if by in (AGENT, ADMIN, PREEMPTION):
             return
         self.bounces += 1
         if not job.requeues and self.acting:
@@ -243,6 +252,7 @@ class Referee:
                 (now - self._metered) * EXTRA / 3600 * sum(vm.dearer for vm in self.compute.vms.values())
             )
         self._metered = now
+        self._check_flex_start()
         if self.acting and self._spent > (self.scenario.budget or inf):
             raise self.broken(10, f"{self._spent:.0f} dollars are beyond the budget")
         for job in self.slurm.jobs.values():
@@ -267,6 +277,21 @@ class Referee:
             elif now - self._shut.setdefault(name, now) > self._probe_within(name):
                 raise self.broken(
                     9, f"a job has waited for {name} for {now - self._shut[name]:.0f} s with no probe"
+                )
+
+    def _check_flex_start(self) -> None:
+        """Promise 8: no request or VM outlives its job for long."""
+        now, compute = self.fate.now, self.compute
+        nodes = [node for one in compute.under_way if one.run_for for node in one.nodes]
+        nodes += [node for node, vm in compute.vms.items() if vm.ends and not vm.stopping]
+        jobless = [node for node in nodes if not self.slurm.nodes[node].job and node not in self.drains]
+        self._jobless = {
+            node: self._jobless.get(node, now) for node in jobless if not self._was_interrupted(10)
+        }
+        for node, since in self._jobless.items():
+            if now - since > OUTLIVES_ITS_JOB:
+                raise self.broken(
+                    8, f"the flex-start request or VM of {node} has had no job for {now - since:.0f} s"
                 )
 
     def _shut_out(self, job: Job, nodeset: Nodeset) -> bool:

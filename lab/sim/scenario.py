@@ -19,6 +19,7 @@ KINDS = (
     "clock steps",
     "several clusters",
     "alternatives",
+    "spot and flex-start",
 )
 TROUBLE = 400  # Seconds in which jobs arrive and things go wrong. After that, all capacity is back.
 NODES = 4  # In each nodeset.
@@ -26,6 +27,7 @@ PLENTY = 1000
 TIME_LIMIT = 120  # Of every job.
 EXTRA = 3600  # Dollars for an hour of on-demand, above spot.
 OTHER_ZONE = "us-central1-c"
+FLEX_START: dict[str, object] = {"flex_start": True}
 
 
 def on_demand(zone: str) -> str:
@@ -41,6 +43,9 @@ class Arrival(NamedTuple):
     reservation: str
     sort: str = "batch"  # Or no-requeue, or srun.
     wish: Wish = Wish.ANY
+    patience: float = (
+        0  # If it has waited this long for VMs at Google, its owner cancels it and submits it again.
+    )
 
 
 class Drain(NamedTuple):
@@ -77,6 +82,7 @@ class ClusterScenario:
     # The rest are only where there is a hook.
     hooked: bool = False
     budget: float | None = None  # Dollars.
+    preemptions: Sequence[float] = ()  # When a spot VM is taken back.
     wrong_answers: bool = False  # And late ones.
     edits: Sequence[
         float
@@ -100,7 +106,7 @@ def draw_scenario(seed: int) -> Scenario:
     zones = {"a": ["us-central1-a", *["us-central1-c"] * (kind == "several zones")], "b": ["us-central1-b"]}
     short = [] if kind in ("quota that frees", "silent launches") else zones["a"]
     short = [*short, *zones["b"] * (draw.random() < 0.2)]
-    short += [OTHER_ZONE, on_demand(zones["a"][0])][: draw.randint(0, 2)] if kind == "alternatives" else []
+    short += [OTHER_ZONE, on_demand(zones["a"][0])][: draw.randint(0, 2)] if kind in KINDS[-2:] else []
     launch_takes = draw.uniform(3, 15)
     return Scenario(
         kind,
@@ -162,7 +168,11 @@ def _cluster(name: str, kind: str, draw: random.Random) -> ClusterScenario:
         first_sync=draw.uniform(0, 60),
         arrivals=sorted(arrivals),
         drains=drains,
-        alternatives=_alternatives(draw) if kind == "alternatives" else [],
+        alternatives=_alternatives(draw)
+        if kind == "alternatives"
+        else _for_spot(draw)
+        if kind == KINDS[-1]
+        else [],
     )
 
 
@@ -176,6 +186,9 @@ def _with_hook(cluster: ClusterScenario, draw: random.Random) -> ClusterScenario
         hooked=True,
         arrivals=sorted(_with_owners(one, owners) for one in cluster.arrivals + burst),
         budget=owners.choice([None, 300, 800, 1500]) if cluster.alternatives else None,
+        preemptions=[
+            owners.uniform(0, 2 * TROUBLE) for _ in range(12 * (FLEX_START in cluster.alternatives))
+        ],
         wrong_answers=draw.random() < 0.5,
         edits=[draw.uniform(0, TROUBLE) for _ in range(draw.randint(0, 2)) if cluster.alternatives],
     )
@@ -183,7 +196,13 @@ def _with_hook(cluster: ClusterScenario, draw: random.Random) -> ClusterScenario
 
 def _with_owners(arrival: Arrival, draw: random.Random) -> Arrival:
     sort = draw.choice(["batch", "batch", "no-requeue", "srun"])
-    return arrival._replace(sort=sort, wish=draw.choice([*Wish, *[Wish.ANY] * 5]))
+    return arrival._replace(
+        sort=sort, wish=draw.choice([*Wish, *[Wish.ANY] * 5]), patience=30 + 40 * (arrival.time % 7)
+    )
+
+
+def _for_spot(draw: random.Random) -> list[dict[str, object]]:
+    return [*draw.choice([[], _alternatives(draw)]), FLEX_START]
 
 
 def _alternatives(draw: random.Random) -> list[dict[str, object]]:

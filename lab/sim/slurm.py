@@ -119,7 +119,7 @@ class SimulatedSlurm:
         if state in ("down", "power_down_force") or (
             state == "drain" and node.flags & {"powering_up", "powered_down"}
         ):
-            self._requeue(name, by)
+            self.requeue(name, by)
         if state == "down":
             node.down = True
         elif state == "drain":
@@ -152,7 +152,7 @@ class SimulatedSlurm:
             self.nodes[name].flags.discard("drain")
             self.on_undrain(name, by)
 
-    def _requeue(self, name: str, by: str) -> None:
+    def requeue(self, name: str, by: str) -> None:
         if job := self.jobs.get(self.nodes[name].job):
             self.on_kill(job, name, by)
             self._free(job)
@@ -285,7 +285,7 @@ class SimulatedSlurm:
                 f"node {name} not resumed by ResumeTimeout({RESUME_TIMEOUT}), setting DOWN and POWERED_DOWN"
             )
             self._undrain(name, "slurm")
-            self._requeue(name, "slurm")
+            self.requeue(name, "slurm")
             node.down, node.flags = True, {"powered_down"}
             node.reason, node.reason_time = "ResumeTimeout reached", now // 1
             self.on_suspend(name)

@@ -1,7 +1,7 @@
 """Cluster Toolkit's resume, suspend and sync scripts, simulated. It has both generations."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -14,7 +14,7 @@ from lab.sim.fate import START
 from lab.sim.scenario import ClusterScenario
 from lab.sim.slurm import SimulatedSlurm
 
-TOOLKIT = "toolkit"
+TOOLKIT, PREEMPTION = "toolkit", "preemption"
 JOB_DELAY = 90  # The later generation's.
 SYNC_EVERY = 60
 
@@ -30,12 +30,28 @@ class Toolkit:
         self.scenario, self.nodesets, self.slurm, self.compute = scenario, nodesets, slurm, compute
         self.fate = compute.fate
         self.log: list[Line] = []
-        slurm.on_resume, slurm.on_suspend = self.resume, compute.delete
+        self.on_listing: Callable[[dict[str, str]], None] = lambda vms: None
+        slurm.on_resume, slurm.on_suspend = self.resume, self._suspend
         self.fate.after(scenario.first_sync, self._sync)
 
     def _update(self, *terms: str) -> None:
         with suppress(CommandFailed):
             self.slurm.scontrol(TOOLKIT, "update", *terms)
+
+    def _list(self) -> None:
+        spot = {
+            node: vm
+            for node, vm in self.compute.vms.items()
+            if "-a-" in node and not vm.dearer and not vm.stopping
+        }
+        if self.scenario.preemptions:
+            self.on_listing(
+                {node: f"{'TERMINATED' if vm.preempted else 'RUNNING'} spot" for node, vm in spot.items()}
+            )
+
+    def _suspend(self, node: str) -> None:
+        self._list()
+        self.compute.delete(node)
 
     def resume(self, nodes: list[str]) -> None:
         for launch in self.launches(nodes):
@@ -79,7 +95,7 @@ class Toolkit:
     def _boot(self, node: str, vm: VM) -> None:
         # Slurm ignores a VM whose kernel started before its node was last powered up.
         kernel_started = self.slurm.clock() - 0.7 * self.compute.scenario.boot_takes
-        if not vm.stopping and (
+        if not (vm.stopping or vm.preempted) and (
             node not in self.slurm.recalled or self.slurm.nodes[node].since <= kernel_started
         ):
             self.slurm.booted(node)
@@ -104,11 +120,26 @@ class Toolkit:
             job, f"GCP {'Quota Exceeded' if 'Quota' in error else 'Capacity Exhausted'}: {error}"
         )
 
+    def _restart(self, node: str, vm: VM) -> None:
+        self.slurm.scontrol(
+            PREEMPTION, "update", f"nodename={node}", "state=down", "reason=Preempted instance"
+        )
+        vm.preempted = False
+
+        def back() -> None:
+            if self.compute.vms.get(node) is vm and not (vm.stopping or vm.preempted):
+                self.slurm.nodes[node].down = False
+
+        self.fate.after(self.compute.scenario.boot_takes, back)
+
     def _sync(self) -> None:
         self.fate.after(SYNC_EVERY, self._sync)
+        self._list()
         for name, node in self.slurm.nodes.items():
-            if name in self.compute.vms:
-                if "powered_down" in node.flags and not node.job and "power_up" not in node.flags:
+            if vm := self.compute.vms.get(name):
+                if vm.preempted and not vm.stopping and not node.flags & {"powered_down", "powering_down"}:
+                    self._restart(name, vm)
+                elif "powered_down" in node.flags and not node.job and "power_up" not in node.flags:
                     self.compute.delete(name)
             elif "powering_up" in node.flags:
                 continue

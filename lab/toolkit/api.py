@@ -72,6 +72,8 @@ class Api:
         self._ids = count(1)
         self._by_request_id: dict[str, Json] = {}
         self.deleted: list[str] = []
+        self.queued: list[Json] = []  # Each flex-start request.
+        self._endings: list[Json] = []  # Operations.
         # A test may put its own here, to answer late or wrongly. It is given the way to the right answer.
         self.fault: Callable[[Request, Callable[[], Response]], Response] = lambda _, answer: answer()
 
@@ -109,6 +111,10 @@ class Api:
         place, collection, name = found.groups() if (found := _URL.match(request.url)) else ("", "", "")
         body, query = json.loads(request.body or "{}"), dict(parse_qsl(urlsplit(request.url).query))
         match request.method, collection:
+            case "POST", "instances" if name not in ("", "bulkInsert"):
+                return self._restart(place, name)
+            case "POST", "instances" if not name:
+                return self._queue(place, query["sourceInstanceTemplate"], body)
             case "POST", "instances":
                 request_id = query.get("requestId", "")
                 if not request_id:
@@ -123,6 +129,8 @@ class Api:
             case "POST", "operations":
                 self._done[name].result()
                 return self._operations[name]
+            case "GET", "operations" if "operationType" in query.get("filter", ""):
+                return {"items": self._endings}
             case "GET", "operations":
                 inserts = [one for one in list(self._operations.values()) if one["operationType"] == "insert"]
                 group = query.get("filter", "").partition("operationGroupId = ")[2].strip('"')
@@ -228,7 +236,7 @@ class Api:
             "status": "RUNNING",
             "creationTimestamp": shapes.stamp(time.time()),
             "labels": _LABELS,
-            "scheduling": {},
+            "scheduling": _SPOT if shape.spot else {},
         }
         if shape.placed and self._physical_hosts:
             instance["resourceStatus"] = {"physicalHost": f"/cluster/rack/{node}"}
@@ -239,11 +247,66 @@ class Api:
             boot.daemon = True
             boot.start()
 
+    def _queue(self, place: str, template_link: str, body: Json) -> Json:
+        """A flex-start VM is PENDING until the test lets it in, its wait ends, or it is deleted."""
+        for error in schema_errors(body, {"$ref": "Instance"}):
+            raise Refusal(400, "invalid", error)
+        node, zone, compute = body["name"], place.rpartition("/")[2], self.compute
+        if (zone, node) in self._instances:
+            raise Refusal(409, "alreadyExists", f"The resource '{node}' already exists")
+        self.queued.append(body)
+        self._start(node, zone, Shape(boots=False))
+        instance, end = (
+            self._instances[zone, node],
+            time.time() + int(body["params"]["requestValidForDuration"]["seconds"]),
+        )
+        instance["status"], machine = (
+            "PENDING",
+            self._templates[template_link.rpartition("/")[2]]["machineType"],
+        )
+
+        def work(_: Json) -> Json:
+            while instance["status"] == "PENDING" and time.time() < end:
+                if compute.flex_room.acquire(timeout=0.2):
+                    compute.vms[node] = zone
+                    self._start(node, zone, Shape(machine))
+                    return {}
+            if instance["status"] == "PENDING":
+                del self._instances[zone, node]
+            return {"error": {"errors": [shapes.error("bare", zone)]}}
+
+        return self._operation("insert", place, work)
+
+    def statuses(self) -> list[str]:
+        return sorted(one["status"] for one in list(self._instances.values()))
+
+    def stop(self, node: str, why: str = "compute.instances.preempted", *, delete: bool = False) -> None:
+        """`why` is the type of the Operation that this leaves."""
+        zone = self.compute.vms[node]
+        self._instances[zone, node]["status"] = "TERMINATED"
+        self.halt(node)
+        self._note_ending(node, zone, why)
+        if delete:
+            del self._instances[zone, node]
+            self.compute.delete(node)
+
+    def _note_ending(self, node: str, zone: str, why: str) -> None:
+        target = link(self.project, f"zones/{zone}/instances/{node}")
+        self._endings.append(
+            {"operationType": why, "targetLink": target, "insertTime": shapes.stamp(time.time())}
+        )
+
+    def _restart(self, place: str, node: str) -> Json:
+        if self._instances.get((zone := place.rpartition("/")[2], node), {}).get("status") == "TERMINATED":
+            self._start(node, zone, Shape(spot=True))
+        return self._operation("start", place)
+
     def _delete(self, place: str, node: str) -> Json:
         zone = place.rpartition("/")[2]
         if not (instance := self._instances.get((zone, node))):
             raise Refusal(404, "notFound", f"The resource '{node}' was not found")
         self.deleted.append(node)
+        self._note_ending(node, zone, "delete")
         again, instance["status"] = instance["status"] == "STOPPING", "STOPPING"
 
         def work(_: Json) -> Json:

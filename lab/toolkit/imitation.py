@@ -158,8 +158,8 @@ class Scripts:
             self.scontrol("update", f"jobid={job}", f"starttime=now+{JOB_DELAY}")
 
     def _instances(self) -> dict[str, Json]:
-        zones = self.call("GET", "aggregated/instances")["items"].values()
-        return {one["name"]: one for zone in zones for one in zone["instances"]}
+        listing = compute_service().instances().aggregatedList(project=self.config["project"]).execute()
+        return {one["name"]: one for zone in listing["items"].values() for one in zone["instances"]}
 
     def suspend(self, hostlist: str) -> None:
         instances = self._instances()
@@ -169,7 +169,7 @@ class Scripts:
             self.call("DELETE", f"zones/{instances[node]['zone'].rpartition('/')[2]}/instances/{node}")
 
     def slurmsync(self) -> None:
-        """What it does to a node with no VM, whatever the node's reason."""
+        """What it does to a node with no VM or a stopped one, whatever the node's reason."""
         instances, changes = self._instances(), defaultdict(list)
         for node, state in re.findall(
             r"(?m)^NodeName=(\S+) .*? State=(\S+)", self.scontrol("-o", "show", "nodes")
@@ -177,6 +177,13 @@ class Scripts:
             if node not in instances and (nodeset := self.nodeset(node)):
                 static = int(node.rpartition("-")[2]) < nodeset["node_count_static"]
                 changes[_change(set(state.split("+")), static)].append(node)
+            elif instances.get(node, {}).get("status") == "TERMINATED" and not re.search(
+                "POWER(ED|ING)_DOWN", state
+            ):
+                self.scontrol("update", f"nodename={node}", "state=down", "reason=Preempted instance")
+                self.call(
+                    "POST", f"zones/{instances[node]['zone'].rpartition('/')[2]}/instances/{node}/start"
+                )
         for terms, nodes in changes.items():
             if terms:
                 self.scontrol("update", f"nodename={fold(nodes)}", *terms)

@@ -18,6 +18,7 @@ class OfferingKey:
     machine_type: str = ""
     spot: bool | None = None
     reservation: str | None = None  # Empty is outside the nodeset's.
+    flex_start: bool = False
 
     @property
     def dearer(self) -> bool:
@@ -27,6 +28,8 @@ class OfferingKey:
     @property
     def label(self) -> str:
         words = [self.zone, self.machine_type]
+        if self.flex_start:
+            return " ".join(filter(None, [*words, "flex-start"]))
         if self.spot is not None:
             words.append("spot" if self.spot else "on-demand")
         if self.reservation is not None:
@@ -91,6 +94,7 @@ class Offering(Nodeset):
             self.machine_type if "machine_type" in self.differs_in else "",
             self.spot if "spot" in self.differs_in else None,
             self.reservation.rpartition("/")[2][:63] if "reservation" in self.differs_in else None,
+            "flex_start" in self.differs_in,
         )
 
 

@@ -67,6 +67,7 @@ class AlternativeRow:
     node_seconds: float = 0  # Since it was first used.
     unused_because: Text = ""
     dollars: float = 0  # Above the own choice, since it was first used.
+    queued: Hostlist = ""  # Nodes whose flex-start requests wait at Google.
 
 
 @dataclass(frozen=True)

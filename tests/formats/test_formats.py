@@ -23,7 +23,7 @@ from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.cloud.sharing import CloudKnowledge
 from circuit_agent.config import NodesetConfig
 from circuit_agent.daemon.circuits import LastCircumstances
-from circuit_agent.daemon.database import open_database, read_database
+from circuit_agent.daemon.database import Database, open_database, read_database
 from circuit_agent.daemon.meters import Meters
 from circuit_agent.htcondor.failover import reconciler as htcondor_failover
 from circuit_agent.htcondor.reading import GroupNotes

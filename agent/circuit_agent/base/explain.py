@@ -132,11 +132,11 @@ def explain_alternatives(row: Row, *, lasting: bool = False) -> list[str]:
 def alternative_notes(row: Row) -> list[str]:
     """Of those that were derived, only the few that there is most to say about are named."""
     derived = [one for one in row.alternatives if one.alternative.derived]
-    notable = [one for one in derived if one.nodes or one.unused_because or one.decision.out]
+    notable = [one for one in derived if one.nodes or one.queued or one.unused_because or one.decision.out]
     named = [one for one in row.alternatives if not one.alternative.derived]
-    named += sorted(notable, key=lambda one: (not one.nodes, not one.unused_because.startswith(SET_ASIDE)))[
-        :MOST_NAMED
-    ]
+    named += sorted(
+        notable, key=lambda one: (not (one.nodes or one.queued), not one.unused_because.startswith(SET_ASIDE))
+    )[:MOST_NAMED]
     usable = sum(not one.unused_because and not one.decision.out for one in derived)
     summary = [f"{usable} of its {count(len(derived), 'derived alternative')} can be used"] if derived else []
     return [*(f"alternative {one.alternative.key.label} {standing(one)}" for one in named), *summary]
@@ -170,6 +170,7 @@ def standing(one: AlternativeRow) -> str:
         )
     else:
         said = "can be used"
+    said += f"; it queues at Google for {brief(one.queued)}" if one.queued else ""
     said += f"; it runs {brief(one.nodes)}" if one.nodes else ""
     said += f"; {one.node_seconds / 3600:.1f} node-hours so far" if one.node_seconds or one.nodes else ""
     return plain(said + f", and an estimated {dollars(one.dollars)} more" * bool(one.dollars))

@@ -52,6 +52,7 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
                     **decision_json(one.decision),
                     "dearer": one.alternative.key.dearer,
                     "nodes": one.nodes or None,
+                    "queued_nodes": one.queued or None,
                     "node_hours": round(one.node_seconds / 3600, 3),
                     "estimated_price": one.alternative.price,
                     "estimated_extra_dollars": one.dollars,

@@ -55,6 +55,9 @@ def list_price(machine_type: str, region: str, *, spot: bool) -> float | None:
 
 
 def price(vm: Nodeset, region: str, overrides: Mapping[str, float]) -> float | None:
+    """Flex-start is in no list. It costs less than on-demand, which is therefore taken for it."""
+    if vm.flex_start and (given := overrides.get(f"{vm.machine_type} flex-start")) is not None:
+        return given
     suffix = " spot" * vm.spot
     machine = overrides.get(vm.machine_type + suffix, list_price(vm.machine_type, region, spot=vm.spot))
     if machine is None or not vm.accelerators or family_name(vm.machine_type) != ATTACHES_GPUS:

@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import OfferingKey
+from capacity_circuit.text import count
 from circuit_agent.base.actions import Action
 from circuit_agent.base.explain import cause_of
 from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
@@ -47,9 +48,7 @@ class Waiting:
 
     def __init__(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> None:
         self.ledger, self.now = reading.ledger, now
-        self.picture = Picture(
-            reading.snapshot, reading.nodesets, reading.offerings, decisions, reading.per_month
-        )
+        self.picture = Picture.of(reading, decisions)
         self._menus: dict[str, Menu] = {}
         self._words = cache(self._word)
 
@@ -137,8 +136,15 @@ def _launching(
             and (nodes := names(job.nodes) & without_vm)
         ):
             its = (one.name for one in reading.nodesets if not one.names.isdisjoint(nodes))
+            queue = next((one.offering.zone for _, one in ledger.of(nodes) if one.queued), "")
             if limited := next((name for name in its if decisions[name].limited), None):
-                yield job, waiting(job, "waiting for a VM", limited)
+                word = waiting(
+                    job, f"waiting for a VM{f' in the flex-start queue of {queue}' * bool(queue)}", limited
+                )
+                yield (
+                    job,
+                    word._replace(news=word.news + f" It is queued at Google, in {queue}." * bool(queue)),
+                )
 
 
 def _away(reading: Reading) -> Iterator[tuple[Job, Word]]:
@@ -157,15 +163,18 @@ def _away(reading: Reading) -> Iterator[tuple[Job, Word]]:
                 for nodeset in reading.nodesets
                 for _, launch in ledger.of(nodeset.names & nodes)
             }
-            text = f"launched in {' and '.join(sorted(places))}"
+            preempted = len(reading.preemptions.by_job.get(job.id, ()))
+            text = (
+                f"launched in {' and '.join(sorted(places))}"
+                + f" after {count(preempted, 'preemption')}" * bool(preempted)
+            )
             yield job, Word(text, f"This job is {text}, which is not its nodeset's own choice.")
 
 
 def _place(key: OfferingKey, nodeset: Nodeset) -> str:
     machine = key.machine_type or nodeset.machine_type or "the nodeset's machine type"
-    reserved = nodeset.reservation if key.reservation is None else key.reservation
-    spot = nodeset.spot if key.spot is None else key.spot
-    return f"{key.zone} on {machine} ({'reserved' if reserved else 'spot' if spot else 'on-demand'})"
+    changes = {name: value for name, value in vars(key).items() if value is not None}
+    return f"{key.zone} on {machine} ({nodeset.model_copy(update=changes).bought})"
 
 
 def _preempted(reading: Reading) -> Iterator[tuple[Job, Word]]:

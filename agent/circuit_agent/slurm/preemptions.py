@@ -1,20 +1,31 @@
 """Spot VMs that were taken back, and the jobs that were on them. They open no circuit. Pure."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, NamedTuple
 
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import OWN
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger import Ending, Ledger, Stage
 from circuit_agent.slurm.snapshot import NO_NODES, Group, Job, Snapshot, names
 
 # In seconds.
 SHOWN_FOR = 86400
+EARLY = 2 * 3600  # A VM that is taken back sooner than this counts against its offering...
+FORGIVEN_AFTER = 3600  # ...for this long.
 SAME_MOMENT = 2
 REQUEUED_WITHIN = 5  # A job is back in the queue this soon...
 CLEAN_UP = 60  # ...unless it has other nodes, which have to be clean first.
+
+
+class Loss(NamedTuple):
+    """A run of a job that a preemption ended."""
+
+    restarts: int  # Before it.
+    node: str
+    time: float
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,12 @@ class Preemptions:
     down: dict[str, float] = field(default_factory=dict)
     # Each is a time, a node, and the circuit of the offering that made its VM.
     recent: tuple[tuple[float, str, str], ...] = ()
+    early: tuple[tuple[float, str], ...] = ()  # The time and the circuit of those whose VMs were young.
+    by_job: dict[str, tuple[Loss, ...]] = field(default_factory=dict)
+
+    def lately(self, now: float) -> Counter[str]:
+        """Early ones, by circuit."""
+        return Counter(circuit for time, circuit in self.early if now - time < FORGIVEN_AFTER)
 
     def by_pool(self, *offerings: Nodeset) -> dict[str, int]:
         counts = {
@@ -34,9 +51,13 @@ class Preemptions:
 
     def node_of(self, job: Job, snapshot: Snapshot) -> str:
         """The node whose preemption ended the job's last run, if one did."""
-        return next(
-            (node for time, node, _ in reversed(self.recent) if _ended_by(job, node, time, snapshot)), ""
-        )
+        last_run = job.restarts - (job.state == "PENDING")
+        if known := [one.node for one in self.by_job.get(job.id, ()) if one.restarts == last_run]:
+            return known[0]
+        # The job began after the last read, or there is no hook. Then only the moment of its end shows it.
+        placed = {(one.time, one.node) for losses in self.by_job.values() for one in losses}
+        unplaced = (one for one in reversed(self.recent) if one[:2] not in placed)
+        return next((node for time, node, _ in unplaced if _ended_by(job, node, time, snapshot)), "")
 
 
 def _pool(offering: Nodeset) -> str:
@@ -62,17 +83,52 @@ def follow(
     down = {
         node: before.down.get(node, one.time) for one in _preempted(snapshot, platform) for node in one.nodes
     }
-    new = [
-        (
-            down[node],
-            node,
-            (ledger.launches[node].offering if node in ledger.launches else OWN).circuit_name(one.name),
-        )
-        for one in (nodesets if down else ())
-        for node in one.names & (down.keys() - before.down.keys())
-    ]
-    recent = tuple(one for one in (*before.recent, *new) if snapshot.time - one[0] < SHOWN_FOR)
-    return Preemptions(down, recent[-5000:]), [circuit for _, _, circuit in new]
+    counted, now = {one[:2] for one in before.recent}, snapshot.time
+    with_vm = ledger.of(ledger.at(Stage.CREATED, Stage.UP, Stage.ENDING, Stage.GONE))
+    endings = {node: one.ending for node, one in with_vm if one.ending}
+    # Where the hook has seen a VM's end, the platform's reason for its node adds nothing.
+    found = {node: Ending(down[node], True) for node in down.keys() - before.down.keys()} | endings
+    found = {
+        node: one
+        for node, one in found.items()
+        if one.preempted and (one.time, node) not in counted and now - one.time < SHOWN_FOR
+    }
+    new, early, losses = [], [], dict(before.by_job)
+    for nodeset in nodesets if found else ():
+        for node in sorted(nodeset.names & found.keys()):
+            launch, time = ledger.launches.get(node), found[node].time
+            new.append(
+                (time, node, circuit := (launch.offering if launch else OWN).circuit_name(nodeset.name))
+            )
+            early += [(time, circuit)] if launch and time - launch.created < EARLY else []
+            for job, restarts in found[node].jobs.items():
+                _add(losses, job, Loss(restarts, node, time))
+    recent = tuple(one for one in (*before.recent, *new) if now - one[0] < SHOWN_FOR)[-5000:]
+    early = [one for one in (*before.early, *early) if now - one[0] < FORGIVEN_AFTER][-5000:]
+    after = Preemptions(down, recent, tuple(early), losses)
+    return replace(after, by_job=_losses_of_live_jobs(after, snapshot)), [circuit for _, _, circuit in new]
+
+
+def _add(losses: dict[str, tuple[Loss, ...]], job: str, loss: Loss) -> None:
+    """Several of a job's VMs can be taken at once, and that is one run lost."""
+    if all(one.restarts != loss.restarts for one in losses.get(job, ())):
+        losses[job] = (*losses.get(job, ()), loss)
+
+
+def _losses_of_live_jobs(known: Preemptions, snapshot: Snapshot) -> dict[str, tuple[Loss, ...]]:
+    losses = dict(known.by_job)
+    if known.recent and snapshot.time - known.recent[-1][0] < 2 * CLEAN_UP:
+        for job in (one for one in snapshot.jobs if one.restarts and one.state == "PENDING"):
+            if node := known.node_of(job, snapshot):
+                time = max((time for time, its, _ in known.recent if its == node), default=0)
+                _add(losses, job.id, Loss(job.restarts - 1, node, time))
+    # An array's requeued tasks are not listed while it is folded.
+    listed = (
+        {job.id.partition("_")[0] if job.id.endswith("]") else job.id for job in snapshot.jobs}
+        if losses
+        else ()
+    )
+    return {job: its for job, its in losses.items() if job in listed or job.partition("_")[0] in listed}
 
 
 def _ended_by(job: Job, node: str, time: float, snapshot: Snapshot) -> bool:

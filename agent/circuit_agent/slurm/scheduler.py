@@ -87,8 +87,8 @@ class Slurm:
             self._watch,
             self._reasons,
         ]
-        self._home = HomeProbe(notes, run, ledger, config)
-        self.reconcilers.append(self._home)
+        self.home_probe = HomeProbe(notes, run, ledger, config)
+        self.reconcilers.append(self.home_probe)
         if config.power:
             self.reconcilers.append(IdlePower(notes, self._configure, config.power.seconds))
         if config.topology:
@@ -149,6 +149,7 @@ class Slurm:
                 self._offerings,
                 bool(dispatcher),
                 self.config.budget.per_month if self.config.budget else None,
+                self.config.alternatives.after_preemptions,
             )
         )
 
@@ -171,7 +172,7 @@ class Slurm:
         progress = (self._failover.watchful or self.ledger.away) and (launches or _PROGRESS.search(news.text))
         events = filter(None, map(self.platform.read_line, launches))
         failed = any(event.diagnosis.cause is not Cause.SUCCESS for event in events)
-        hooked = (self._launcher.dispatcher and self._launcher.dispatcher.news) or self._home.has_news()
+        hooked = (self._launcher.dispatcher and self._launcher.dispatcher.news) or self.home_probe.has_news()
         return bool(reconfigured or progress or failed or hooked or _TROUBLE.search(news.text))
 
     def release(self, reading: Reading) -> Sequence[Action]:

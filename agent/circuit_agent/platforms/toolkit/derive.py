@@ -21,6 +21,9 @@ def derive(original: Original, policy: Alternatives) -> list[Offering]:
     ways = [] if own.reservation else [own.spot]
     ways += [False] if "on-demand" in allow and (own.spot or own.reservation) else []
     found = [one for spot in ways for one in _bought_as(original, policy, tuple(dict.fromkeys(zones)), spot)]
+    if "flex-start" in allow:
+        queued = AlternativeConfig.model_construct(zones=tuple(dict.fromkeys(zones)), flex_start=True)
+        found += (_without(one, one.fault or _unpriced(one)) for one in by_zone(original, queued))
     usable = [one for one in found if not one.fault][:MOST]
     return [
         one.model_copy(update={"derived": True}) for one in (*usable, *(one for one in found if one.fault))

@@ -22,6 +22,7 @@ from circuit_agent.machines.market import Market, read_market, region_of
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.platforms.toolkit.config_yaml import Blueprint, read_blueprint
 from circuit_agent.platforms.toolkit.derive import derive
+from circuit_agent.platforms.toolkit.faults import NO_PREEMPTIBLE_QUOTA
 
 # In seconds.
 RETRY = 300
@@ -148,10 +149,17 @@ def alternatives_of(original: Original, config: Config) -> list[Offering]:
 
 
 def _describe(config: Config, blueprint: Blueprint, known: Templates, market: Market) -> list[Nodeset]:
-    """One that is listed and cannot work is kept, so that its author is told."""
+    """One that cannot work is kept if somebody has to be told: its author, or whoever can raise a quota."""
     found = _originals(config, blueprint, known, market)
     alternatives = [one for original in found for one in alternatives_of(original, config)]
-    return [*(one.own for one in found), *(one for one in alternatives if not (one.derived and one.fault))]
+    return [
+        *(one.own for one in found),
+        *(
+            one
+            for one in alternatives
+            if not (one.derived and one.fault) or one.fault.startswith(NO_PREEMPTIBLE_QUOTA)
+        ),
+    ]
 
 
 def _missing(config: Config, blueprint: Blueprint, known: Templates, market: Market) -> _Missing | None:

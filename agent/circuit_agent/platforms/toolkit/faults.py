@@ -9,6 +9,7 @@ from circuit_agent.machines.families import ATTACHES_GPUS, NOT_ON_DEMAND, family
 from circuit_agent.machines.market import Market, region_of
 
 UNREAD = "its machine type has not been read from Compute Engine yet"
+NO_PREEMPTIBLE_QUOTA = "its request would only wait, since the quota"
 
 
 def fault(alternative: Offering, own: Nodeset, template: Json, market: Market) -> str:
@@ -38,9 +39,21 @@ def _not_sold(alternative: Offering, own: Nodeset, market: Market) -> Iterator[s
                 yield f"Google does not offer {sold} in {zone}"
     if alternative.spot and family and not family.spot:
         yield f"{name} is not sold as spot"
-    if not (alternative.spot or alternative.reservation) and name.startswith(NOT_ON_DEMAND):
+    if alternative.bought == "on-demand" and name.startswith(NOT_ON_DEMAND):
         yield f"{name} is not sold on demand"
-    yield from _no_quota(alternative, market)
+    yield from (
+        _cannot_queue(alternative, market) if alternative.flex_start else _no_quota(alternative, market)
+    )
+
+
+def _cannot_queue(alternative: Offering, market: Market) -> Iterator[str]:
+    region, gpu = region_of(alternative.key.zone), gpu_quota(alternative, market)
+    if not alternative.machine_type:
+        yield UNREAD
+    if not gpu and family_name(alternative.machine_type) != "h4d":
+        yield "flex-start is only for GPUs and H4D"
+    if f"PREEMPTIBLE_{gpu}" in market.zero_quotas.get(region, ()):
+        yield f"{NO_PREEMPTIBLE_QUOTA} PREEMPTIBLE_{gpu} is zero in {region}"
 
 
 def _no_quota(alternative: Offering, market: Market) -> Iterator[str]:

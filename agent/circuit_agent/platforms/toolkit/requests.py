@@ -8,7 +8,8 @@ from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.merge import Json, merged
 from circuit_agent.machines.families import Family, family_name, family_of
 
-_SCHEDULING = {
+_UNRESERVED = {"consumeReservationType": "NO_RESERVATION", "key": None, "values": None}
+_SCHEDULING: dict[bool, Json] = {
     True: {
         "provisioningModel": "SPOT",
         "preemptible": True,
@@ -28,11 +29,11 @@ class BulkInsert:
     def nodes(self) -> list[str]:
         return list(self.body["perInstanceProperties"])
 
-    def for_a_test(self, own: Offering, name: str) -> "BulkInsert":
-        """One VM of the own choice that is no node. With no metadata, it starts no slurmd."""
+    def for_a_test(self, offering: Offering, name: str) -> "BulkInsert":
+        """One VM that is no node. With no metadata, it starts no slurmd."""
         body: Json = self.body | {"perInstanceProperties": {name: {}}}
         body["instanceProperties"] = (body.get("instanceProperties") or {}) | {"metadata": {"items": []}}
-        return BulkInsert(self.place, body).on(own, [name], whole=True, probe=True)
+        return BulkInsert(self.place, body).on(offering, [name], whole=True, probe=True)
 
     def on(self, offering: Offering, nodes: Sequence[str], *, whole: bool, probe: bool) -> "BulkInsert":
         """With `whole`, it makes all the VMs or none."""
@@ -55,6 +56,39 @@ class BulkInsert:
         body.pop("locationPolicy", None)
         body["instanceProperties"] = merged(_suited(properties, offering), _changes(offering))
         return BulkInsert(f"zones/{offering.key.zone}", body)
+
+
+def queued(insert: BulkInsert, run_for: float, wait: float) -> Json:
+    """The order for one flex-start VM, from a bulkInsert for it. Only a plain insert can queue.
+
+    That takes links where a bulkInsert takes names. The VM ends by itself, and so does its wait.
+    """
+    asked = {
+        key: value for key, value in insert.body["instanceProperties"].items() if key != "resourcePolicies"
+    }
+
+    def linked(settings: Json, key: str) -> Json:
+        name = settings.get(key)
+        return settings | ({key: f"{insert.place}/{key}s/{name.rpartition('/')[2]}"} if name else {})
+
+    body = linked(asked, "machineType") | {
+        "name": insert.nodes[0],
+        "params": {"requestValidForDuration": {"seconds": int(wait)}},
+    }
+    if "guestAccelerators" in asked:
+        body["guestAccelerators"] = [linked(one, "acceleratorType") for one in asked["guestAccelerators"]]
+    if "disks" in asked:
+        body["disks"] = [
+            one | {key: linked(one[key], "diskType") for key in one.keys() & {"initializeParams"}}
+            for one in asked["disks"]
+        ]
+    scheduling = _SCHEDULING[True] | {"provisioningModel": "FLEX_START", "preemptible": False}
+    scheduling |= {"instanceTerminationAction": "DELETE", "maxRunDuration": {"seconds": int(run_for)}}
+    return {
+        "path": f"{insert.place}/instances",
+        "query": {"sourceInstanceTemplate": insert.body.get("sourceInstanceTemplate")},
+        "body": merged(body, {"scheduling": scheduling, "reservationAffinity": _UNRESERVED}),
+    }
 
 
 def _suited(properties: Json, offering: Offering) -> Json:
@@ -107,11 +141,7 @@ def _changes(offering: Offering) -> Json:
     if offering.key.spot is not None or offering.key.reservation == "":
         changes["scheduling"] = _SCHEDULING[offering.spot]
     if offering.key.reservation == "":
-        changes["reservationAffinity"] = {
-            "consumeReservationType": "NO_RESERVATION",
-            "key": None,
-            "values": None,
-        }
+        changes["reservationAffinity"] = _UNRESERVED
     elif offering.key.reservation:
         changes["reservationAffinity"] = {
             "consumeReservationType": "SPECIFIC_RESERVATION",

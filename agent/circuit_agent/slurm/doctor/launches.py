@@ -25,6 +25,14 @@ def alternatives(
     by_nodeset: Mapping[str, Sequence[Offering]],
     snapshot: Snapshot,
 ) -> Iterator[Fault]:
+    for name, fault in dict.fromkeys(
+        (name, one.fault) for name, its in by_nodeset.items() for one in its if one.derived and one.fault
+    ):
+        yield Fault(
+            "alternatives",
+            f"Flex-start is never used for {name}: {fault}.",
+            "Ask Google to raise that quota.",
+        )
     for nodeset in (one for one in nodesets if one.name in config.nodesets):
         name, its = nodeset.name, by_nodeset.get(nodeset.name, ())
         for number in range(1, len(config.nodesets[name].alternatives) + 1):

@@ -6,10 +6,12 @@ wait, and all of them may have it. A job that arrives is then seen before it can
 
 from collections.abc import Sequence
 
+from capacity_circuit.offering import OWN, Offering
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.zones import SetAside, with_room
 from circuit_agent.slurm.launches import home
 from circuit_agent.slurm.launches.budget import TAIL
+from circuit_agent.slurm.launches.choose import choose
 from circuit_agent.slurm.ledger import Stage
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes
 
@@ -17,18 +19,40 @@ ABOUT_TO_START = 15  # Seconds. A job that is delayed for longer cannot take a V
 
 
 def closed(facts: Facts) -> SetAside:
+    return _alternatives(facts) | _for_the_preempted(facts)
+
+
+def _about_to_start(facts: Facts) -> list[Job]:
+    soon = facts.situation.now + ABOUT_TO_START
+    return [job for want in facts.waiting for job in want.waiting if job.eligible <= soon]
+
+
+def _for_the_preempted(facts: Facts) -> SetAside:
+    """A job that is due an on-demand VM must not be handed a spot one that is up."""
+    situation, picture = facts.situation, facts.situation.picture
+    if facts.name not in situation.outlooks or not situation.preemptions.by_job:
+        return SetAside()
+    for job in filter(picture.preempted_too_often, _about_to_start(facts)):
+        chosen = choose(picture.need_of(job, facts.name, situation.ledger), situation.menus[facts.name])
+        if isinstance(chosen, Offering) and not chosen.spot and len(facts.launchable) >= job.size:
+            vms = situation.ledger.of(facts.nodes & with_room(situation.snapshot))
+            spot = frozenset(
+                node
+                for node, one in vms
+                if one.offering.spot or (one.offering.spot is None and facts.nodeset.spot)
+            )
+            return SetAside(spot, note="a job that waits is due an on-demand VM" * bool(spot))
+    return SetAside()
+
+
+def _alternatives(facts: Facts) -> SetAside:
     situation = facts.situation
     snapshot, ledger = situation.snapshot, situation.ledger
     away = facts.nodes & ledger.away
     if not away or not snapshot.shared(facts.nodes):
         return SetAside()
     vms = {node: one for node, one in ledger.of(away) if one.stage is not Stage.ENDING}
-    jobs = [
-        job
-        for want in facts.waiting
-        for job in want.waiting
-        if job.eligible <= situation.now + ABOUT_TO_START
-    ]
+    jobs = _about_to_start(facts)
     retired = _retired(facts, jobs)
     given_up = SetAside(
         retired,
@@ -61,8 +85,11 @@ def _retired(facts: Facts, jobs: Sequence[Job]) -> Nodes:
     """All the dearer ones, once home has room. Until then, those for which the budget would not cover another job."""
     situation = facts.situation
     dearer = home.dearer_vms(facts.nodeset, situation.ledger, situation.snapshot)
+    # A flex-start VM ends by itself, soon after the job that it was made for.
+    found = {node for node, one in dearer.items() if one.offering.flex_start}
     if home.has_room(facts.name, situation.by_circuit[facts.name], situation.ledger):
-        return frozenset(dearer)
+        restless = OWN in situation.picture.churn(facts.name)
+        found |= {node for node, one in dearer.items() if not restless or one.offering.spot is False}
     # Each nodeset that has such VMs may open them for its share of what is left.
     sharers = sum(
         bool(home.dearer_vms(one, situation.ledger, situation.snapshot)) for one in situation.nodesets
@@ -71,11 +98,10 @@ def _retired(facts: Facts, jobs: Sequence[Job]) -> Nodes:
         situation.spending.left / max(1, sharers),
         situation.now + situation.picture.seconds_for(jobs, facts.name) - TAIL,
     )
-    found = []
-    for node, launch in sorted(dearer.items()):
+    for node, launch in sorted(one for one in dearer.items() if one[0] not in found):
         more = launch.extra * max(0, ends - max(launch.until, situation.now)) / 3600 if jobs else 0
         if launch.extra and more > left:
-            found.append(node)
+            found.add(node)
         else:
             left -= more
     return frozenset(found)

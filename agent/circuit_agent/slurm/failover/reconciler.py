@@ -49,7 +49,10 @@ class Failover(Reconciler[Reading]):
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         snapshot, notes = reading.snapshot.claimed_too(self.claimed()), self.notes.recall(FailoverNotes)
         launches = reading.ledger, reading.offerings, reading.listening, reading.per_month
-        planned = plan(Situation(snapshot, notes, reading.nodesets, decisions, self.site, now, *launches))
+        steering = reading.preemptions, reading.after_preemptions
+        planned = plan(
+            Situation(snapshot, notes, reading.nodesets, decisions, self.site, now, *launches, *steering)
+        )
         if reading.preemptions.recent:
             rows = [
                 replace(row, preemptions=reading.preemptions.by_pool(*row.offerings)) for row in planned.rows

@@ -23,6 +23,15 @@ def returns(facts: Facts) -> Iterator[Action]:
     yield from ReturnNodes.of(
         union(one.nodes & facts.nodes for one in failed) - snapshot.withdrawn, nodeset=facts.name
     )
+    # The Toolkit restarts a preempted VM where it was. Once it is deleted instead, the next launch is chosen for.
+    if facts.name in situation.outlooks:
+        preempted = (
+            facts.nodes.intersection(situation.preemptions.down) - snapshot.static - snapshot.withdrawn
+        )
+        yield from ReturnNodes.of(
+            preempted and preempted - snapshot.having("power_down", "powering_down", "powered_down"),
+            nodeset=facts.name,
+        )
     # These are powering down, though they have no VM to delete.
     resting = union(
         one.nodes & facts.nodes

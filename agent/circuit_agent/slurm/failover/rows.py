@@ -50,6 +50,15 @@ def _alternatives(facts: Facts) -> Iterator[AlternativeRow]:
             # If any job could use it, the shortest is empty.
             why = min((obstacle(one, need, menu) for need in needs), key=len)
             seconds = situation.ledger.summary.node_seconds.get(one.name, 0)
+            queued = (
+                [
+                    node
+                    for node, its in situation.ledger.of(facts.nodes & situation.ledger.away)
+                    if its.queued and its.offering == one.key
+                ]
+                if one.flex_start
+                else []
+            )
             unused = why if situation.hooked(facts.name) else UNHOOKED
             yield AlternativeRow(
                 one,
@@ -58,6 +67,7 @@ def _alternatives(facts: Facts) -> Iterator[AlternativeRow]:
                 round(seconds),
                 unused[:MAX_TEXT],
                 round(situation.ledger.summary.dollars.get(one.name, 0), 4),
+                fold(queued),
             )
 
 

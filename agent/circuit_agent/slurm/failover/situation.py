@@ -19,6 +19,7 @@ from circuit_agent.slurm.launches import budget
 from circuit_agent.slurm.launches.choose import Menu, Need, lacks_only_budget, outlook
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger, Stage
+from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, union
 
 
@@ -42,6 +43,8 @@ class Situation:
     offerings: Mapping[str, Sequence[Offering]] = field(default_factory=dict)  # By nodeset.
     listening: bool = False  # For the hook.
     per_month: float | None = None  # The budget.
+    preemptions: Preemptions = field(default_factory=Preemptions)
+    after_preemptions: int = 0
 
     def hooked(self, nodeset: str) -> bool:
         """Going by its latest launch. Without the hook, alternatives are no reason to leave a nodeset in use."""
@@ -49,7 +52,15 @@ class Situation:
 
     @cached_property
     def picture(self) -> Picture:
-        return Picture(self.snapshot, self.nodesets, self.offerings, self.by_circuit, self.per_month)
+        return Picture(
+            self.snapshot,
+            self.nodesets,
+            self.offerings,
+            self.by_circuit,
+            self.per_month,
+            self.preemptions,
+            self.after_preemptions,
+        )
 
     @cached_property
     def menus(self) -> dict[str, Menu]:

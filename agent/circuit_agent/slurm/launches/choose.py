@@ -1,7 +1,7 @@
 """The chooser: which offering some nodes try next. The hook's launches and failover both ask it. Pure."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from math import inf
@@ -16,6 +16,8 @@ from circuit_agent.slurm.ledger import Attempt
 RETRIES = 3  # Attempts in a row on one offering, after errors that say nothing of capacity.
 RETRY_GAP = 15  # Seconds before a job that waits tries an offering again, whatever its circuit says.
 _PASSING = (Cause.TRANSIENT, Cause.IGNORED)  # The second is a name that an old VM still had.
+# Google's bounds for flex-start, in seconds.
+SHORTEST_RUN, LONGEST_RUN, QUEUES = 600, 7 * 86400, 7200
 OVER_BUDGET = "the month's budget would not cover the job's time limit"
 
 
@@ -39,6 +41,7 @@ class Need:
     barred: Mapping[OfferingKey, str] = field(
         default_factory=dict
     )  # Alternatives that its job may not have, and why.
+    on_demand: bool = False  # Its job has been preempted too often.
     tried: Sequence[Attempt] = ()
     probe: OfferingKey | None = None
 
@@ -54,6 +57,7 @@ class Menu:
     vms: Counter[OfferingKey] = field(default_factory=Counter)  # With those that have been asked for.
     asked: Counter[OfferingKey] = field(default_factory=Counter)  # Nodes whose answer is awaited.
     dollars: float = inf  # That the budget has left.
+    churn: Mapping[OfferingKey, int] = field(default_factory=dict)  # VMs that were lately taken back early.
     just_failed: set[OfferingKey] = field(default_factory=set)  # Since the decisions were made.
 
     @property
@@ -93,6 +97,8 @@ def obstacle(offering: Offering, need: Need, menu: Menu) -> str:
         return "the job's other VMs are in another zone"
     if offering.only_for_jobs and not need.for_job:
         return "it is only for a job's own nodes"
+    if offering.flex_start and not 0 < need.seconds <= LONGEST_RUN:
+        return "it is only for a job whose time limit is under seven days"
     if key in need.barred:
         return need.barred[key]
     joins_others = need.beside and not need.beside_own and not key.dearer
@@ -131,7 +137,7 @@ def choose(need: Need, menu: Menu) -> Offering | NoOffering:
     if again := next((one for one in allowed if _worth_repeating(one, need, _PASSING)), None):
         return again
     queue = False
-    for offering in _in_order((one for one in allowed if _hopeful(one, need, menu)), need, menu):
+    for offering in _in_order([one for one in allowed if _hopeful(one, need, menu)], need, menu):
         decision = menu.decisions[offering.name]
         if menu.asked[offering.key] >= (decision.allowance or inf):
             # One that is coming back is worth a launch's time, where the next would cost more for good.
@@ -172,7 +178,25 @@ def _hopeful(offering: Offering, need: Need, menu: Menu) -> bool:
     return decision.allowance != 0 and not too_large and offering.key not in menu.just_failed
 
 
-def _in_order(offerings: Iterable[Offering], need: Need, menu: Menu) -> list[Offering]:
+def _in_order(offerings: Sequence[Offering], need: Need, menu: Menu) -> list[Offering]:
+    """Whatever can be had at once is tried once before a job queues at Google, and again after each queue."""
+    at_once = _calm_first(_by_doubt([one for one in offerings if not one.flex_start], need, menu), menu)
+    if need.on_demand:
+        at_once.sort(key=lambda one: one.spot)
+    turns = {one.offering: number for number, one in enumerate(need.tried)}
+    last_queue = max((number for key, number in turns.items() if key.flex_start), default=-1)
+    queues = sorted((one for one in offerings if one.flex_start), key=lambda one: turns.get(one.key, -1))
+    untried = [one for one in at_once if turns.get(one.key, -1) <= last_queue]
+    return [*untried, *queues] if queues else at_once
+
+
+def _calm_first(offerings: Sequence[Offering], menu: Menu) -> list[Offering]:
+    """Spot offerings change places only with one another, so that no job leaves spot for another's preemption."""
+    spot = iter(sorted((one for one in offerings if one.spot), key=lambda one: menu.churn.get(one.key, 0)))
+    return [next(spot) if one.spot else one for one in offerings]
+
+
+def _by_doubt(offerings: Sequence[Offering], need: Need, menu: Menu) -> list[Offering]:
     """Those that nothing is known against come first, and then the one that has been due a probe for longest.
 
     But a launch's first attempt keeps the administrator's order, which is how launches go home again.
@@ -186,7 +210,10 @@ def _in_order(offerings: Iterable[Offering], need: Need, menu: Menu) -> list[Off
 
 def _waiting_helps(need: Need, menu: Menu) -> bool:
     """A bulkInsert that says only that it made too few has found no room."""
-    if any(is_shortage(one.text) or "VM_MIN_COUNT_NOT_REACHED" in one.text for one in need.tried):
+    if any(
+        one.offering.flex_start or is_shortage(one.text) or "VM_MIN_COUNT_NOT_REACHED" in one.text
+        for one in need.tried
+    ):
         return True
     outage = menu.own.outage
     if outage and menu.own.phase is not Phase.OVERRIDDEN:

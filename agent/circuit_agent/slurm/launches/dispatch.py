@@ -15,10 +15,10 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.merge import Json
 from circuit_agent.platforms.toolkit.requests import BulkInsert
-from circuit_agent.slurm.launches import trials
+from circuit_agent.slurm.launches import endings, trials
 from circuit_agent.slurm.launches.answers import record
 from circuit_agent.slurm.launches.budget import TAIL
-from circuit_agent.slurm.launches.choose import NoOffering
+from circuit_agent.slurm.launches.choose import SHORTEST_RUN, NoOffering
 from circuit_agent.slurm.launches.needs import Choice, choices
 from circuit_agent.slurm.launches.orders import orders
 from circuit_agent.slurm.launches.picture import Picture
@@ -77,6 +77,11 @@ class Dispatcher:
         if "trials" in message:
             self.news |= not message["trials"].keys() <= ledger.trials.keys()
             return trials.answer(message["trials"], ledger, picture.offerings, now)
+        if "vms" in message:
+            self.news |= "operations" in message
+            return {
+                "questions": endings.examine(message["vms"], message.get("operations"), ledger, picture, now)
+            }
         if "installed" in message:
             ledger.note(unhooked=())
             self.news = True
@@ -141,6 +146,9 @@ class Dispatcher:
         """Slurm calls the script again for a node whose timer is renewed, and this time names no job."""
         timer = max(launch.recalled, now - SCRIPT_STARTS_WITHIN) if launch.recalled else launch.timer
         renewed = replace(launch, timer=timer, recalled=0, request=launch.request or request)
+        # The latest run of the script follows all that are queued, so that the earlier ones can end.
+        if launch.queued and any(one.operation for one in self.ledger.tried(launch)[-1:]):
+            return replace(renewed, carrier=request)
         if launch.created or self.carried(launch, now):
             return renewed
         return replace(renewed, carrier=request, unsure=launch.unsure or bool(launch.carrier))
@@ -151,18 +159,22 @@ class Dispatcher:
         away = not nodeset.names.isdisjoint(ledger.away)
         if away and (picture.snapshot.shared(nodeset.names) or not picture.snapshot.static.isdisjoint(nodes)):
             return False
-        if picture.decisions[nodeset.name].limited or any(one.probe for _, one in ledger.of(nodes)):
+        if (
+            picture.steers(nodeset.name)
+            or picture.decisions[nodeset.name].limited
+            or any(one.probe for _, one in ledger.of(nodes))
+        ):
             return False
         return ledger.summary.failed_at.get(nodeset.name, 0) <= picture.snapshot.time
 
     def _ask(
         self, nodeset: Nodeset, nodes: Sequence[str], offering: Offering, now: float, *, whole: bool
     ) -> None:
-        """The nodes of two requests can be in two placement groups, so each has an attempt of its own."""
+        """Each request has an attempt of its own, since it has its own placement group. So has each node that queues."""
         ledger, alike = self.ledger, defaultdict(list)
         for node, launch in ledger.of(nodes):
-            alike[launch.request, launch.carrier, launch.attempts].append(node)
-        for (_, _, earlier), some in alike.items():
+            alike[launch.request, launch.carrier, node * offering.flex_start, launch.attempts].append(node)
+        for (*_, earlier), some in alike.items():
             attempt = Attempt(str(uuid.uuid4()), nodeset.name, offering.key, fold(some), now, whole)
             ledger.set("attempts", attempt.id, attempt)
             # The first stays, since it tells whether waiting can help.
@@ -184,7 +196,8 @@ class Dispatcher:
         if verdict is None or not any(one.carrier in mine for _, one in ledger.of(choice.nodes)):
             return False
         for job in choice.jobs:
-            if verdict is NoOffering.WAIT or any(one.attempts for one in launches.values()):
+            waits = verdict is NoOffering.WAIT or (isinstance(verdict, Offering) and verdict.flex_start)
+            if waits or any(one.attempts for one in launches.values()):
                 ledger.deny(job.id, choice.nodeset.name, now, bounced=verdict is NoOffering.FAIL)
         if verdict is NoOffering.FAIL:
             ledger.update(choice.nodes, stage=Stage.FAILED, since=now, owed=True)
@@ -204,16 +217,18 @@ class Dispatcher:
         )
         launches = dict(ledger.of(choice.nodeset.names.intersection(launches)))
         # Slow failures must not use up the time that the VM has to boot, so then the timer is renewed first.
-        allowed = max(1.5 * SCRIPT_STARTS_WITHIN, min(60, picture.resume_timeouts[choice.nodeset.name] / 5))
+        allowed = picture.fresh_for(choice.nodeset.name)
         if verdict is NoOffering.WAIT or any(now - one.timer > allowed for one in launches.values()):
             self.news = True
             return True
         if all(self.carried(one, now) for one in launches.values()):
             self._ask(choice.nodeset, list(launches), verdict, now, whole=bool(choice.jobs))
-            if verdict.extra:
-                ledger.update(
-                    launches, until=now + picture.seconds_for(choice.jobs, choice.nodeset.name) - TAIL
-                )
+            seconds = picture.seconds_for(choice.jobs, choice.nodeset.name)
+            ledger.update(
+                launches,
+                until=(now + seconds - TAIL) * bool(verdict.extra),
+                run_for=max(SHORTEST_RUN, seconds) * verdict.flex_start,
+            )
         return False
 
     def _finish(self, mine: set[str], parked: set[str]) -> dict[str, bool]:

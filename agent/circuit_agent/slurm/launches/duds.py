@@ -1,17 +1,23 @@
-"""VMs of alternatives that will never run a job. Each is given back before Slurm would end its job for it. Pure."""
+"""VMs of alternatives, and queued requests, that are to be given back before they cost their job or the bill. Pure."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from capacity_circuit.model import Cause
+from capacity_circuit.model import Cause, Nodeset
 from capacity_circuit.offering import Offering
 from circuit_agent.base.actions import Action
 from circuit_agent.slurm.actions import PowerDown
+from circuit_agent.slurm.launches.choose import obstacle
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.launches.trials import NEVER_REGISTERED
-from circuit_agent.slurm.ledger import Ledger, Stage
+from circuit_agent.slurm.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.snapshot import Job, names
 
-MARGIN = 20  # Seconds before ResumeTimeout, in which to renew it.
+# In seconds.
+MARGIN = 20  # Before ResumeTimeout, in which to renew it.
+REST_FOLLOWS = (
+    15  # For which a job's first flex-start VM waits for its others. Once it registers it has to be kept.
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,7 @@ class GiveUp(Action):
 
     node: str
     why: str
-    sets_aside: bool
+    sets_aside: bool = False
 
     @property
     def subject(self) -> str:
@@ -41,17 +47,64 @@ def duds(picture: Picture, ledger: Ledger, now: float) -> Iterator[Action]:
         proven = {
             one.offering for node, one in launches.items() if one.stage is Stage.UP and node not in refused
         }
+        for node in refused - snapshot.having("power_down", "powering_down"):
+            yield GiveUp(node, f"Slurm refused its VM: {snapshot.reason(node)}", True, nodeset=nodeset.name)
+            yield PowerDown((node,), nodeset=nodeset.name)
         for node, one in launches.items():
-            if node in refused and node not in snapshot.having("power_down", "powering_down"):
-                yield GiveUp(
-                    node, f"Slurm refused its VM: {snapshot.reason(node)}", True, nodeset=nodeset.name
-                )
-                yield PowerDown((node,), nodeset=nodeset.name)
-            elif one.stage is Stage.CREATED and one.hooked and node in snapshot.booting:
-                if now >= one.timer + timeout - min(timeout / 4, MARGIN):
-                    yield GiveUp(node, NEVER_REGISTERED, one.offering not in proven, nodeset=nodeset.name)
-                elif one.trial and all(trial.node != node for trial in ledger.trials.values()):
-                    yield GiveUp(node, "its trial was interrupted", False, nodeset=nodeset.name)
+            sent = one.queued and any(attempt.operation for attempt in ledger.tried(one)[-1:])
+            if node not in snapshot.booting or not (sent or (one.stage is Stage.CREATED and one.hooked)):
+                continue
+            if one.created and now >= one.timer + timeout - min(timeout / 4, MARGIN):
+                # Slurm ignores a VM that began to boot before its node was last renewed.
+                blameless = one.offering in proven or one.timer > max(one.asked, one.created - MARGIN)
+                yield GiveUp(node, NEVER_REGISTERED, not blameless, nodeset=nodeset.name)
+            elif one.asked <= snapshot.time and (why := _unwanted(node, one, nodeset, picture, ledger, now)):
+                yield GiveUp(node, why, nodeset=nodeset.name)
+
+
+def _unwanted(
+    node: str, launch: Launch, nodeset: Nodeset, picture: Picture, ledger: Ledger, now: float
+) -> str:
+    """Slurm gives a booting node whose job has been cancelled to the next job, whatever that is."""
+    jobs = picture.jobs_on.get(node, ())
+    if launch.trial:
+        return "" if any(one.node == node for one in ledger.trials.values()) else "its trial was interrupted"
+    for job in jobs:
+        barred = (
+            picture.barred_for(job, nodeset.name)
+            if launch.queued
+            else picture.barred(nodeset.name, job.needs)
+        )
+        if launch.offering in barred:
+            return barred[launch.offering]
+    if not launch.offering.flex_start:
+        return ""
+    if not jobs or picture.seconds_for(jobs, nodeset.name) > launch.run_for:
+        return "the job that it was for has gone"
+    theirs = [one for job in jobs for _, one in ledger.of(names(job.nodes))]
+    patience = min(REST_FOLLOWS, ledger.summary.boot_seconds.get(nodeset.name, 2 * REST_FOLLOWS) / 2)
+    if any(one.queued for one in theirs) and all(one.stage is not Stage.UP for one in theirs):
+        if any(one.stage is Stage.WANTED or 0 < one.created <= now - patience for one in theirs):
+            return "its job has only some of its VMs"
+        if _room_at_once(launch, jobs, nodeset, picture, ledger, now):
+            return "a VM can now be had at once"
+    return ""
+
+
+def _room_at_once(
+    launch: Launch, jobs: Sequence[Job], nodeset: Nodeset, picture: Picture, ledger: Ledger, now: float
+) -> bool:
+    """A place in Google's queue is given up only for an offering that has made a VM since."""
+    since = [
+        one
+        for one in picture.offerings[nodeset.name]
+        if not one.flex_start and ledger.summary.made_at.get(one.name, 0) > launch.asked
+    ]
+    if not since:
+        return False
+    menu, need = picture.menu(nodeset, ledger, now), picture.need_of(jobs[0], nodeset.name, ledger)
+    decisions = [menu.decisions[one.name] for one in since if not obstacle(one, need, menu)]
+    return any(not one.out and need.size < (one.refused or need.size + 1) for one in decisions)
 
 
 def give_up(action: GiveUp, ledger: Ledger, offerings: Sequence[Offering], now: float) -> None:
@@ -59,11 +112,18 @@ def give_up(action: GiveUp, ledger: Ledger, offerings: Sequence[Offering], now: 
     for offering in offerings:
         if offering.key == launch.offering and action.sets_aside:
             ledger.learn(offering, action.why[0].upper() + action.why[1:], now)
-    if launch.stage is Stage.CREATED:
+    if launch.stage is Stage.CREATED or launch.queued:
         for attempt in ledger.tried(launch)[-1:]:
-            errors = ({"code": "NOT_REGISTERED", "message": action.why},)
+            cause = (
+                Cause.STOCKOUT if launch.offering.flex_start else Cause.UNKNOWN
+            )  # The first opens no circuit.
+            errors = ({"code": "GIVEN_UP", "message": action.why},)
             ledger.set(
-                "attempts", attempt.id, replace(attempt, cause=Cause.UNKNOWN, text=action.why, errors=errors)
+                "attempts",
+                attempt.id,
+                replace(
+                    attempt, answered=attempt.answered or now, cause=cause, text=action.why, errors=errors
+                ),
             )
         ledger.update(
             [action.node],

@@ -1,4 +1,4 @@
-"""Testing whether home has room, while dearer VMs keep a shared partition busy.
+"""Testing whether home has room, while dearer VMs keep a shared partition busy, or jobs queue at Google.
 
 No job's launch would test it then, and there may be no free node to probe with. So the agent itself asks for
 one VM that is no node, and deletes it at once. Should the agent die first, the Toolkit's sync deletes it.
@@ -8,11 +8,12 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import partial
 
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.history import What
 from capacity_circuit.model import Cause
-from capacity_circuit.offering import OWN
+from capacity_circuit.offering import OfferingKey
 from circuit_agent.base.actions import Action
 from circuit_agent.base.elsewhere import in_another_process
 from circuit_agent.base.merge import Json
@@ -23,6 +24,7 @@ from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.platforms.toolkit.throwaway import make_and_delete
 from circuit_agent.slurm.launches.answers import with_errors
 from circuit_agent.slurm.launches.home import dearer_vms, has_room
+from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Attempt, Ledger, Stage
 from circuit_agent.slurm.reading import Reading
 
@@ -35,10 +37,11 @@ class AskHome(Action):
     verb = "probe"
 
     insert: BulkInsert
+    offering: OfferingKey
 
     @property
     def subject(self) -> str:
-        return f"the own choice, with {self.insert.nodes[0]}"
+        return f"{self.offering.label}, with {self.insert.nodes[0]}"
 
     @property
     def history(self) -> tuple[What, int]:
@@ -51,6 +54,9 @@ class HomeProbe(Reconciler[Reading]):
     def __init__(self, notes: Notes, run: Callable[..., str], ledger: Ledger, config: Config) -> None:
         super().__init__(notes, run)
         self.ledger, self.config = ledger, config
+        self.send: Callable[[BulkInsert, str], Future[Json]] = partial(
+            in_another_process, make_and_delete, config.toolkit_config
+        )
         self._asked_at: dict[str, float] = {}  # By nodeset.
         self._pending: tuple[Attempt, Future[Json]] | None = None
 
@@ -73,21 +79,29 @@ class HomeProbe(Reconciler[Reading]):
         if self._pending or not (ledger.away and reading.listening and self.config.probe == "node"):
             return Plan()
         for nodeset in sorted(reading.nodesets, key=lambda one: self._asked_at.get(one.name, 0)):
-            own, vms = decisions[nodeset.name], dearer_vms(nodeset, ledger, reading.snapshot)
-            due = (
-                own.phase in (Phase.PROBING, Phase.HEALTHY)
-                and abs(now - self._asked_at.get(nodeset.name, 0)) >= GAP
-            )
-            if (
-                due
-                and not has_room(nodeset.name, own, ledger)
-                and nodeset.names.isdisjoint(ledger.at(Stage.ASKED))
+            asked = dict(ledger.of(nodeset.names & ledger.at(Stage.ASKED)))
+            queued = {node: one for node, one in asked.items() if one.queued}
+            if len(queued) < len(asked) or abs(now - self._asked_at.get(nodeset.name, 0)) < GAP:
+                continue
+            own, busy = reading.offerings[nodeset.name][0], reading.snapshot.busy
+            if queued:
+                picture = Picture.of(reading, decisions)
+                ruled_out = picture.menu(nodeset, ledger, now).misfits
+                due = [
+                    one
+                    for one in reading.offerings[nodeset.name]
+                    if decisions[one.name].probing and not (one.only_for_jobs or ruled_out.get(one.key))
+                ]
+            else:
+                untested = decisions[own.name].phase in (Phase.PROBING, Phase.HEALTHY)
+                due = [own] if untested and not has_room(own.name, decisions[own.name], ledger) else []
+            for node, launch in (
+                (queued or dearer_vms(nodeset, ledger, reading.snapshot)).items() if due else ()
             ):
-                for node in vms.keys() & reading.snapshot.busy:
-                    if request := self.ledger.requests.get(vms[node].request):
-                        name = f"{node.rpartition('-')[0]}-{INDEX}"
-                        insert = request.for_a_test(reading.offerings[nodeset.name][0], name)
-                        return Plan([AskHome(insert, nodeset=nodeset.name)])
+                if node in busy and (request := self.ledger.requests.get(launch.request)):
+                    offering = min(due, key=lambda one: decisions[one.name].next_probe or 0)
+                    insert = request.for_a_test(offering, f"{node.rpartition('-')[0]}-{INDEX}")
+                    return Plan([AskHome(insert, offering.key, nodeset=nodeset.name)])
         return Plan()
 
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
@@ -96,9 +110,10 @@ class HomeProbe(Reconciler[Reading]):
     def apply(self, action: Action) -> None:
         if isinstance(action, AskHome):
             attempt = Attempt(
-                str(uuid.uuid4()), action.nodeset, OWN, action.insert.nodes[0], self._asked_at[action.nodeset]
+                str(uuid.uuid4()),
+                action.nodeset,
+                action.offering,
+                action.insert.nodes[0],
+                self._asked_at[action.nodeset],
             )
             self._pending = attempt, self.send(action.insert, attempt.id)
-
-    def send(self, insert: BulkInsert, request_id: str) -> Future[Json]:
-        return in_another_process(make_and_delete, self.config.toolkit_config, insert, request_id)

@@ -6,11 +6,10 @@ A --no-requeue job is among them. It has not begun, so putting it back in the qu
 from collections.abc import Iterator, Sequence
 
 from circuit_agent.slurm import exclusions
-from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.launches.needs import Choice
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger
-from circuit_agent.slurm.snapshot import Job, Snapshot, names, union
+from circuit_agent.slurm.snapshot import Job, Snapshot, names
 
 MOST_AT_ONCE = 20  # Jobs. Each takes several commands.
 
@@ -20,16 +19,14 @@ def movable(waiting: Sequence[Choice], picture: Picture, ledger: Ledger, now: fl
     alone = [one for one in waiting if len(one.jobs) == 1 and _may_move(one, snapshot, ledger, now)]
     if not alone:
         return
-    excluded, demand = exclusions.excluded_nodes(snapshot), Demand(snapshot, picture.nodesets, (), now)
-    out = union(one.names for one in picture.nodesets if picture.decisions[one.name].out)
-    free, moved = set((snapshot.ready - out) | snapshot.idle) - excluded, 0
+    excluded, taken, moved = exclusions.excluded_nodes(snapshot), set[str](), 0
     for choice in alone:
         job, here = choice.jobs[0], choice.nodeset.names
         # Unless its nodeset is shut, Slurm would hand the job another of the same nodes.
         if (here & snapshot.ready) <= excluded and moved < MOST_AT_ONCE:
-            elsewhere = sorted((free & demand.want_of(job).usable) - here)
+            elsewhere = sorted(picture.free_elsewhere(job, choice.nodeset.name) - taken)
             if len(elsewhere) >= job.size:
-                free.difference_update(elsewhere[: job.size])
+                taken.update(elsewhere[: job.size])
                 moved += 1
                 yield choice
 

@@ -164,15 +164,20 @@ class _Round:
         # Slurm alone would not have bounced the job off this nodeset again so soon.
         bounced = [one.bounced.get(nodeset.name, 0) for job in jobs if (one := ledger.denials.get(job.id))]
         spared = self.now < max(bounced, default=-inf) + snapshot.settings.requeue_delay
+        queued = any(
+            one.offering.flex_start and one.offering not in picture.barred_for(job, nodeset.name)
+            for one in tried
+            for job in jobs
+        )
         failed = [one.answered for one in tried if one.failed]
-        barred = {key: why for job in jobs for key, why in picture.barred(nodeset.name, job.needs).items()}
+        barred = {key: why for job in jobs for key, why in picture.barred_for(job, nodeset.name).items()}
         for offering in picture.offerings[nodeset.name][1:] if partners else ():
             if not all(self._could_follow(partner, offering.key.zone) for partner in partners):
                 barred[offering.key] = "the job's other nodes cannot be had in its zone"
         return Need(
             size=len(nodes) if jobs else 1,
             for_job=bool(jobs) and static.isdisjoint(nodes),
-            waits=spared or any(not job.requeues for job in jobs),
+            waits=spared or queued or any(not job.requeues for job in jobs),
             seconds=picture.seconds_for(jobs, nodeset.name),
             denied_since=min(
                 [inf, *failed, *(picture.denied_since(job, nodeset.name, ledger) for job in jobs)]
@@ -180,6 +185,7 @@ class _Round:
             beside=frozenset(zones.union(map(self._only_zone, unknown))),
             beside_own=all(one.offering == OWN for one in vms.values()),
             barred=barred,
+            on_demand=any(map(picture.preempted_too_often, jobs)),
             tried=tried,
             probe=None if jobs else launches[0].probe,
         )

@@ -212,7 +212,9 @@ class Observer:
             )
             ledger.update([node for node, one in launches.items() if not one.created], created=now)
             if took := [
-                now - one.asked for one in launches.values() if one.hooked and one.stage is Stage.CREATED
+                now - (one.created if one.offering.flex_start else one.asked)
+                for one in launches.values()
+                if one.hooked and one.stage is Stage.CREATED
             ]:
                 known = ledger.summary.boot_seconds
                 ledger.note(boot_seconds=known | {nodeset.name: max(*took, 0.9 * known.get(nodeset.name, 0))})

@@ -6,8 +6,12 @@ from collections.abc import Collection, Iterator
 from capacity_circuit.hostlist import ordered
 from capacity_circuit.offering import OWN
 from circuit_agent.base.merge import Json
+from circuit_agent.platforms.toolkit.requests import queued
+from circuit_agent.slurm.launches.choose import QUEUES
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger, Stage
+
+TRIAL_QUEUES = 600  # Seconds.
 
 
 def orders(
@@ -54,4 +58,8 @@ def _to_send(name: str, nodes: list[str], ledger: Ledger, picture: Picture) -> J
         "operation": attempt.operation,
         "place": insert.place,
         "body": insert.body,
-    }
+    } | (
+        queued(insert, launches[0].run_for, TRIAL_QUEUES if launches[0].trial else QUEUES)
+        if offering.flex_start
+        else {}
+    )

@@ -2,21 +2,26 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from math import inf
+from typing import Self
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering, OfferingKey
 from capacity_circuit.scope import counts
 from circuit_agent.base.explain import SET_ASIDE
+from circuit_agent.slurm import exclusions
+from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.launches.budget import LONGEST, TAIL, spending
 from circuit_agent.slurm.launches.choose import Menu, Need
 from circuit_agent.slurm.launches.consent import objection
 from circuit_agent.slurm.launches.fit import misfit
 from circuit_agent.slurm.ledger import Ledger, Stage
-from circuit_agent.slurm.snapshot import Job, Needs, Nodes, Snapshot, names
+from circuit_agent.slurm.preemptions import Preemptions
+from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.snapshot import NO_NODES, Job, Needs, Nodes, Snapshot, names, union
 
 # Seconds for which an attempt with no answer keeps others from its offering's allowance.
 ANSWER_AWAITED = 180
@@ -29,6 +34,15 @@ class Picture:
     offerings: Mapping[str, Sequence[Offering]]  # By nodeset.
     decisions: Mapping[str, Decision]
     per_month: float | None = None  # The budget.
+    preemptions: Preemptions = field(default_factory=Preemptions)
+    after_preemptions: int = 0
+
+    @classmethod
+    def of(cls, reading: Reading, decisions: Mapping[str, Decision], claimed: Nodes = NO_NODES) -> Self:
+        steering = reading.per_month, reading.preemptions, reading.after_preemptions
+        return cls(
+            reading.snapshot.claimed_too(claimed), reading.nodesets, reading.offerings, decisions, *steering
+        )
 
     @cached_property
     def jobs_on(self) -> dict[str, list[Job]]:
@@ -75,6 +89,7 @@ class Picture:
             Counter(launch.offering for _, launch in ledger.of(nodeset.names & ledger.away)),
             Counter(launch.offering for launch in asked if now - launch.asked < ANSWER_AWAITED),
             inf if self.per_month is None else spending(ledger, self.per_month, now).left,
+            self.churn(nodeset.name),
             {
                 one.offering
                 for one in ledger.attempts.values()
@@ -105,17 +120,64 @@ class Picture:
             + TAIL
         )
 
+    def fresh_for(self, nodeset: str) -> float:
+        """Seconds after its renewal for which a node's ResumeTimeout still leaves a VM time to boot."""
+        return max(15, min(60, self.resume_timeouts[nodeset] / 5))
+
+    def churn(self, nodeset: str) -> dict[OfferingKey, int]:
+        lately = self.preemptions.lately(self.snapshot.time)
+        return {one.key: lately[one.name] for one in self.offerings[nodeset] if one.name in lately}
+
+    def preempted_too_often(self, job: Job) -> bool:
+        return 0 < self.after_preemptions <= len(self.preemptions.by_job.get(job.id, ()))
+
+    def steers(self, nodeset: str) -> bool:
+        """Whether preemptions could send a launch past an own choice that has room."""
+        own, *others = self.offerings[nodeset]
+        due = 0 < self.after_preemptions <= max(map(len, self.preemptions.by_job.values()), default=0)
+        return bool(others) and own.spot and (due or own.key in self.churn(nodeset))
+
+    @cached_property
+    def demand(self) -> Demand:
+        return Demand(self.snapshot, self.nodesets, (), self.snapshot.time)
+
+    @cached_property
+    def free(self) -> Nodes:
+        """The nodes that Slurm could give a job now, and that are sure of a VM as far as is known."""
+        snapshot, out = (
+            self.snapshot,
+            union(one.names for one in self.nodesets if self.decisions[one.name].out),
+        )
+        return ((snapshot.ready - out) | snapshot.idle) - exclusions.excluded_nodes(snapshot)
+
+    def free_elsewhere(self, job: Job, nodeset: str) -> Nodes:
+        here = next(one.names for one in self.nodesets if one.name == nodeset)
+        return (self.free & self.demand.want_of(job).usable) - here
+
+    def barred_for(self, job: Job, nodeset: str) -> dict[OfferingKey, str]:
+        barred, queues = (
+            self.barred(nodeset, job.needs),
+            [one.key for one in self.offerings[nodeset] if one.key.flex_start],
+        )
+        if queues and job.batch and "+" not in job.id and len(self.free_elsewhere(job, nodeset)) >= job.size:
+            return barred | dict.fromkeys(queues, "the job can start in another nodeset")
+        return barred
+
     def need_of(self, job: Job, nodeset: str, ledger: Ledger) -> Need:
         """What the chooser would be asked for a job that had no node yet."""
         return Need(
             job.size,
             seconds=self.seconds_for([job], nodeset),
             denied_since=self.denied_since(job, nodeset, ledger),
-            barred=self.barred(nodeset, job.needs),
+            barred=self.barred_for(job, nodeset),
+            on_demand=self.preempted_too_often(job),
         )
 
     def denied_since(self, job: Job, nodeset: str, ledger: Ledger) -> float:
         """A job that an exclusion held back has had no launch, and has waited for as long as both have lasted."""
         own, denial = self.decisions[nodeset], ledger.denials.get(job.id)
         held_back = max(job.eligible, own.since) if own.out and own.since and job.eligible else inf
-        return min(denial.since if denial else inf, held_back)
+        preempted = (
+            [one.time for one in self.preemptions.by_job[job.id]] if self.preempted_too_often(job) else []
+        )
+        return min([denial.since if denial else inf, held_back, *preempted])

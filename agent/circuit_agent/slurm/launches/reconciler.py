@@ -30,7 +30,7 @@ from circuit_agent.slurm.actions import (
 )
 from circuit_agent.slurm.exclusions import Exclude, Release
 from circuit_agent.slurm.launches import trials
-from circuit_agent.slurm.launches.choose import NoOffering
+from circuit_agent.slurm.launches.choose import QUEUES, NoOffering
 from circuit_agent.slurm.launches.dispatch import Dispatcher, failure_of
 from circuit_agent.slurm.launches.duds import GiveUp, duds, give_up
 from circuit_agent.slurm.launches.moving import left_requeueable, movable
@@ -76,18 +76,17 @@ class Launcher(Reconciler[Reading]):
         if self.dispatcher is None:
             return Plan()
         # Failover has taken its time, and the hook may have written since the reading.
-        snapshot, ledger = reading.snapshot.claimed_too(self.claimed()), self.ledger.copy()
-        picture = Picture(snapshot, reading.nodesets, reading.offerings, decisions, reading.per_month)
+        picture, ledger = Picture.of(reading, decisions, self.claimed()), self.ledger.copy()
         given_up = list(duds(picture, ledger, now))
         actions = [
             *given_up,
             *plan(picture, ledger, self.dispatcher.carried, now),
-            *trials.starts(ledger, snapshot),
+            *trials.starts(ledger, picture.snapshot),
         ]
         unfinished = [launch for _, launch in ledger.of(ledger.at(*UNDER_WAY, Stage.FAILED)) if launch.hooked]
         again = (
             SOON
-            if given_up or ledger.trials or any(one.owed for one in unfinished)
+            if given_up or ledger.trials or any(one.owed for one in unfinished) or _part_queued(unfinished)
             else ALERT
             if unfinished
             else QUIET
@@ -176,6 +175,14 @@ def plan(
             if node in wanted_again
             or _needs_renewal(one, timeout, inf if carried(one, now) else 2 * boot + 30, now)
         ]
+        # A VM that has been queued for can come at any moment, and then needs its time to boot.
+        queued = {
+            node: one for node, one in launches.items() if one.queued and now - one.asked < QUEUES + DEADLINE
+        }
+        if any(
+            now - max(one.timer, one.recalled) > picture.fresh_for(nodeset.name) for one in queued.values()
+        ):
+            due += queued
         # Each renewal runs the script, so waiters that will soon be due share this one.
         waiters = {node for choice in parked for node in choice.nodes} - hopeless if due else ()
         soon = [
@@ -191,6 +198,13 @@ def plan(
     )
 
 
+def _part_queued(launches: Sequence[Launch]) -> bool:
+    """Whether a job has some flex-start VMs, and queues for the rest."""
+    return not {one.job for one in launches if one.queued}.isdisjoint(
+        one.job for one in launches if one.created
+    )
+
+
 def _script_has(launch: Launch) -> float:
     return SCRIPT_TELLS_WITHIN if launch.told else SCRIPT_ASKS_WITHIN if launch.carrier else 0
 
@@ -202,7 +216,7 @@ def _needs_renewal(launch: Launch, timeout: float, patience: float, now: float) 
     killed, it is also renewed after `patience`, by when any VM would have registered.
     """
     last_moment = now >= launch.timer + timeout - min(timeout / 2, 30)
-    if launch.stage is Stage.ASKED:
+    if launch.stage is Stage.ASKED and not launch.queued:
         return now - launch.asked < DEADLINE and (last_moment or now - launch.asked > patience)
     return launch.stage is Stage.WANTED and last_moment
 

@@ -75,7 +75,7 @@ def _judged(trial: Trial, ledger: Ledger, snapshot: Snapshot) -> Trial:
     if launch.stage is Stage.UP:
         return replace(trial, passed=True, progress=f"registered after {launch.since - trial.started:.0f} s")
     if launch.stage in _PROGRESS:
-        return replace(trial, progress=_PROGRESS[launch.stage])
+        return replace(trial, progress="queued at Google" if launch.queued else _PROGRESS[launch.stage])
     return replace(trial, passed=False, progress=NEVER_REGISTERED)
 
 

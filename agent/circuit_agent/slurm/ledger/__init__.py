@@ -54,6 +54,17 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class Ending:
+    """Of a spot VM that has stopped or gone."""
+
+    time: float  # When that was seen.
+    preempted: bool
+    jobs: dict[str, int] = field(
+        default_factory=dict
+    )  # Those that it had, each with its restarts until then.
+
+
+@dataclass(frozen=True)
 class Launch:
     """One node's, from Slurm's call to the end of its VM."""
 
@@ -72,6 +83,9 @@ class Launch:
     extra: float = 0  # Dollars for each hour of its VM, above the own choice.
     until: float = 0  # When the time limits of its jobs run out, if it has an `extra`.
     despite_exclusion: bool = False  # The node was excluded before this began.
+    run_for: float = 0  # Seconds after which its VM ends by itself, if it is flex-start.
+    listed_as_spot: bool = False
+    ending: Ending | None = None
     # The rest are known only of a launch that goes through the hook.
     hooked: bool = False
     request: str = ""  # The id of the script's request from which each attempt is made.
@@ -84,6 +98,11 @@ class Launch:
     given_back: bool = False  # Any VM that it has is to be deleted.
     owed: bool = False  # It has failed, and Slurm does not show that yet...
     told: float = 0  # ...though it was told then.
+
+    @property
+    def queued(self) -> bool:
+        """At Google, for a flex-start VM."""
+        return self.stage is Stage.ASKED and self.offering.flex_start and self.hooked
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def test_another_family_is_found_and_gets_a_disk_that_it_can_boot(defended, comp
     compute.run_out(ZONE_A, of=lambda shape: not shape.machine_type.startswith("c3"))
     assert exits(stack.enter_context(cluster.spawn("srun", "-N2", "true"))) == 0
     assert [one.shape.machine_type[:2] for one in compute.launches] == ["c2", "n4", "n2", "c3"]
-    assert "of its 3 derived alternatives can be used" in product.ok("status")
+    assert "of its 4 derived alternatives can be used" in product.ok("status")
 
 
 def test_the_budget_covers_time_limits_and_holds_across_a_restart(defended, agent, compute):
@@ -105,7 +105,7 @@ def test_try_boots_each_once_names_dns_and_leaves_no_vm(defended, compute):
         "estimated $1.84",
         "FAILED: its VM never registered",
         "PASSED",
-        "FAILED: ZONE_RESOURCE",
+        "POOL_EXHAUSTED",
         "1 of 3",
         "DNS",
     ):

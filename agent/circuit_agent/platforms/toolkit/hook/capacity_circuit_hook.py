@@ -1,9 +1,11 @@
-"""capacity-circuit's hook. A copy of this file runs inside Cluster Toolkit's resume.py.
+"""capacity-circuit's hook. A copy of this file runs inside Cluster Toolkit's scripts.
 
-It takes each bulkInsert that the script makes, asks the agent what to send, sends that with the script's
+It takes each bulkInsert that resume.py makes, asks the agent what to send, sends that with the script's
 credentials, and reports Google's answer. The script is given a pending Operation at once, and the outcome
 when it waits for that. With no answer from the agent, the request goes out as it is, or the script gets
 its real failure.
+
+It also passes on the scripts' listings of VMs, which show a preemption before the VM is deleted or restarted.
 
 It holds no policy, and imports nothing of ours. The agent's side is slurm/launches/dispatch.py.
 """
@@ -129,17 +131,15 @@ class Errand:
         return {"made": self.made, **failure}
 
     def send(self, nodes: list[str]) -> str:
-        each = self.order["body"]["perInstanceProperties"]
-        body = {
-            **self.order["body"],
-            "count": len(nodes),
-            "perInstanceProperties": {one: each[one] for one in nodes},
-        }
-        path, lost = f"{self.order['place']}/instances/bulkInsert", 0
+        body, lost = self.order["body"], 0
+        if each := body.get("perInstanceProperties"):
+            body = {**body, "count": len(nodes), "perInstanceProperties": {one: each[one] for one in nodes}}
+        path = self.order.get("path") or f"{self.order['place']}/instances/bulkInsert"
+        query = {"requestId": self.order["attempt"], **self.order.get("query", {})}
         for _ in self.pauses():
             try:
                 with _sending:
-                    self.request.operation = self.call("POST", path, body, requestId=self.order["attempt"])
+                    self.request.operation = self.call("POST", path, body, **query)
                 return re.sub(r".*/projects/[^/]+/", "", self.request.operation["selfLink"])
             except CallFailed as error:
                 lost += not error.refused
@@ -264,6 +264,7 @@ class Hook:
         self.answers: dict[str, dict[str, Any]] = {}  # By order, those that the agent does not have yet.
         self.started: dict[str, str] = {}  # Likewise by attempt, the links of their Operations.
         self.alone = False  # Once the agent has failed us, the rest of this run is the Toolkit's.
+        self._listed: dict[str, str] = {}  # By VM, its status on the pages so far.
         self._heard_at, self._again = 0.0, 1.0
         self._talking, self._wake = threading.RLock(), threading.Event()
         self._keeper: threading.Thread | None = None
@@ -286,7 +287,31 @@ class Hook:
         if str(call.methodId).endswith("nstances.bulkInsert") and not self.alone:
             with suppress(Exception):  # Whatever it was, the nodes have to be launched.
                 return self.take(ScriptRequest(call))
-        return _execute(call, *arguments, **options)
+        result = _execute(call, *arguments, **options)
+        if str(call.methodId).endswith(".instances.aggregatedList"):
+            with suppress(Exception):  # Whatever it was, the script has to get its listing.
+                self.pass_on(call, result)
+        return result
+
+    def pass_on(self, call: HttpRequest, page: dict[str, Any]) -> None:
+        """The agent may want to know why some VMs have ended, which only a zone's Operations say."""
+        places = page.get("items", {}).values()
+        self._listed.update(
+            {
+                vm["name"]: vm["status"] + " spot" * bool(vm.get("scheduling", {}).get("preemptible"))
+                for one in places
+                for vm in one.get("instances", ())
+            }
+        )
+        if page.get("nextPageToken"):
+            return
+        vms, self._listed, found = self._listed, {}, []
+        if questions := self.ask(vms=vms)["questions"]:
+            for question in questions:
+                url = f"{call.uri.partition('/aggregated/')[0]}/{question}"
+                with suppress(HttpError):
+                    found += _execute(HttpRequest(call.http, JsonModel().response, url)).get("items", ())
+            self.ask(vms=vms, operations=found)
 
     def take(self, request: ScriptRequest) -> dict[str, Any]:
         self.requests[request.id] = request

@@ -1,4 +1,4 @@
-"""Putting the hook in the Toolkit's Python: a copy of its file, and a .pth that loads it for resume.py alone."""
+"""Putting the hook in the Toolkit's Python: a copy of its file, and a .pth that loads it for its scripts alone."""
 
 import shlex
 from functools import cache
@@ -12,12 +12,13 @@ from circuit_agent.base.files import write_whole
 
 MODULE = "capacity_circuit_hook"
 SOURCE = Path(__file__).with_name(f"{MODULE}.py")
+SCRIPTS = ("resume.py", "suspend.py", "slurmsync.py")
 PTH = "zz-capacity-circuit.pth"  # Read last, since other such files may be what makes Google's client importable.
 
 _LOAD = (
     "try: import {module}; {module}.HOOK = {module}.install({socket!r}, {version!r})\nexcept Exception: pass"
 )
-_LINE = "import sys; any(word.rpartition('/')[2] == 'resume.py' for word in sys.argv) and exec({load!r})\n"
+_LINE = "import sys; any(word.rpartition('/')[2] in {scripts!r} for word in sys.argv) and exec({load!r})\n"
 _GREET = f"""import sys
 hook = getattr(sys.modules.get("{MODULE}"), "HOOK", None)
 print(hook and hook.version, hook and hook.path, sep="\\n")
@@ -59,7 +60,10 @@ def install(scripts: Path, state_dir: Path) -> Path:
     folder = _site_packages(scripts)
     load = _LOAD.format(module=MODULE, socket=str(socket_path(state_dir)), version=version())
     try:
-        for name, text in ((SOURCE.name, SOURCE.read_text()), (PTH, _LINE.format(load=load))):
+        for name, text in (
+            (SOURCE.name, SOURCE.read_text()),
+            (PTH, _LINE.format(load=load, scripts=SCRIPTS)),
+        ):
             write_whole(folder / name, text.encode(), 0o644)
     except OSError as error:
         raise Problem(f"cannot write in {folder}: {error.strerror}; run this as root") from None
