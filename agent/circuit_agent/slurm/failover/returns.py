@@ -41,7 +41,9 @@ def returns(facts: Facts) -> Iterator[Action]:
     rested = [
         node
         for node, launch in ledger.of(resting - snapshot.withdrawn)
-        if launch.stage is Stage.FAILED and situation.now - launch.since >= SUSPEND_SETTLE
+        if launch.stage is Stage.FAILED
+        and not launch.given_back
+        and situation.now - launch.since >= SUSPEND_SETTLE
     ]
     yield from ResumeNodes.of(rested, nodeset=facts.name)
 

@@ -109,9 +109,7 @@ def test_try_boots_each_once_names_dns_and_leaves_no_vm(defended, compute):
         "1 of 3",
         "DNS",
     ):
-        assert part in done.stdout.replace(
-            "VM_MIN_COUNT_NOT_REACHED: Requested minimum count of 1 VMs could not be created.; ", ""
-        )
+        assert part in done.stdout
     until(
         lambda: list(compute.vms) == ["hpc-a-0"] and not cluster.reserved(), "the trials' VMs to be deleted"
     )
