@@ -24,6 +24,7 @@ from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot, union
+from lab import shapes
 from lab.bench.measure import medians, table
 from lab.cloud import Deployment, Emulators
 from lab.compute import Compute
@@ -35,6 +36,7 @@ from lab.wait import until
 
 NODESETS, JOBS, RECORDS = 500, 40_000, 400_000
 FAILURE = "ERROR: Marking nodes hpc-{}-0 as DOWN, reason: GCP Error: ZONE_RESOURCE_POOL_EXHAUSTED: No room."
+OUTSIDE, ZONE = 100, "us-central1-a"  # Other people's VMs that fail with them.
 Figure = tuple[str, str]
 
 
@@ -55,10 +57,15 @@ def _event(emulators: Emulators) -> Iterator[Figure]:
             ]
             began = time.time()
             (cluster.dir / "log/resume.log").write_text("".join(lines))
+            for number in range(OUTSIDE):
+                cloud.publish(
+                    compute.finish(layout.project, ZONE, f"gke-{number}-x", shapes.error("stockout", ZONE))
+                )
             until(lambda: agent.output().count(" exclude ") >= NODESETS, "the exclusions", 300, every=0.2)
             yield f"{NODESETS} nodesets fail at once: all excluded", f"{time.time() - began:.1f} s"
             until(lambda: len(cloud.logged("transition")) >= NODESETS, "the functions", 300)
-            took, out = time.time() - began, sum(map(failing, cloud.store.circuits().values()))
+            took = time.time() - began
+            out = sum(failing(one) for key, one in cloud.store.circuits().items() if key.kind == "nodeset")
             yield (
                 "Nodes reserved, and circuits out in Firestore",
                 f"{len(cluster.reserved()):,}, and {out} after {took:.0f} s",

@@ -18,6 +18,7 @@ from lab.compute import Compute
 from lab.wait import until
 
 ENTRIES, SPAN, ZONE = 10_000, 120, "us-central1-a"
+OUTSIDE = 2000  # More entries, of VMs that are no cluster's.
 
 
 def _push(url: str, entry: object) -> int:
@@ -56,6 +57,10 @@ def run() -> None:
             compute.finish("lab-project", ZONE, f"hpc-a-{n}", error, began + SPAN * n / half)
             for n in range(half)
         ] * 2
+        storm += [
+            compute.finish("lab-project", ZONE, f"gke-pool-{n}-x", error, began + SPAN * n / OUTSIDE)
+            for n in range(OUTSIDE)
+        ]
         random.Random(1).shuffle(storm)
 
         def writes() -> int:
@@ -68,7 +73,7 @@ def run() -> None:
         time.sleep(2)
         before, asked, start = writes(), len(compute.requests), time.time()
         with ThreadPoolExecutor(64) as pool:
-            answers = list(pool.map(lambda n: _push(urls[n % 2], storm[n]), range(ENTRIES)))
+            answers = list(pool.map(lambda n: _push(urls[n % 2], storm[n]), range(len(storm))))
         took, circuit = time.time() - start, cloud.store.circuits()[pool_key]
         first = until(lambda: opened, "the listener")[0]
         for watch in watches:
@@ -76,9 +81,9 @@ def run() -> None:
         outage = outage_start(circuit), circuit.failure.last
         right = failing(circuit) and outage == (began, began + SPAN - 1)
         figures = [
-            ("Entries acknowledged", f"{answers.count(204):,} of {ENTRIES:,}, in {took:.0f} s"),
+            ("Entries acknowledged", f"{answers.count(204):,} of {len(storm):,}, in {took:.0f} s"),
             ("The circuit is right", "yes" if right else "NO"),
-            ("Document writes, the pool's and the nodeset's", writes() - before),
+            ("Document writes", writes() - before),
             ("Operation look-ups", len(compute.requests) - asked),
             ("From the first entry to a listener seeing it open", f"{first - start:.2f} s"),
         ]

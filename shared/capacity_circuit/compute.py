@@ -52,6 +52,16 @@ def rest(project: str) -> Callable[..., dict[str, Any]]:
     return call
 
 
+def own_account() -> str:
+    """The service account that this machine acts as, if it has one."""
+    from google.auth.transport.requests import Request
+
+    credentials = endpoint().get("credentials") or google.auth.default([_SCOPE])[0]
+    if getattr(credentials, "service_account_email", "") == "default":  # A VM's, until it has been asked.
+        credentials.refresh(Request())
+    return str(getattr(credentials, "service_account_email", ""))
+
+
 def as_json(message: Any) -> dict[str, Any]:
     """A client's message as the REST API spells it."""
     options = {"preserving_proto_field_name": False, "use_integers_for_enums": False}

@@ -67,6 +67,7 @@ class Decision:
     outage: Outage | None = None  # The one that is going on, even behind an override.
     answered: float | None = None  # When a success or `close` ended the latest outage that is over.
     own_choice_only: bool = False  # An override that leaves the nodeset's alternatives in use.
+    warned: bool = False  # VMs that are no cluster's have just met a stockout there. That holds nothing back.
     pools: Mapping[CircuitKey, "Decision"] = field(default_factory=dict)  # A nodeset's, each on its own.
 
     @property

@@ -40,6 +40,10 @@ class FirestoreStore:
     def circuits(self) -> dict[CircuitKey, Circuit]:
         return _circuits(self._all("circuits"))
 
+    def changed_since(self, since: float) -> dict[CircuitKey, Circuit]:
+        query = self.client.collection("circuits").where(filter=FieldFilter("updated", ">=", moment(since)))
+        return _circuits(query.stream(**_QUERY))
+
     def circuits_of(self, cluster: str, pools: Collection[CircuitKey]) -> dict[CircuitKey, Circuit]:
         return _circuits(doc for query in self._queries(cluster, pools) for doc in query.stream(**_QUERY))
 

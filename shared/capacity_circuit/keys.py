@@ -5,11 +5,11 @@ from typing import Self
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
-_NODESET, _POOL = "nodeset", "pool"
+_NODESET, POOL, OUTSIDE = "nodeset", "pool", "outside"
 
 
 class CircuitKey(str):
-    """`nodeset CLUSTER NAME`, or `pool ZONE SHAPE standard`. It is stored and sent as that text."""
+    """`nodeset CLUSTER NAME`, `pool ZONE SHAPE standard`, or `outside ZONE MACHINE`. It is stored and sent as that text."""
 
     __slots__ = ()
 
@@ -19,7 +19,12 @@ class CircuitKey(str):
 
     @classmethod
     def of_pool(cls, zone: str, shape: str, *, spot: bool) -> Self:
-        return cls(f"{_POOL} {zone} {shape} {'spot' if spot else 'standard'}")
+        return cls(f"{POOL} {zone} {shape} {'spot' if spot else 'standard'}")
+
+    @classmethod
+    def of_outside(cls, zone: str, machine_type: str) -> Self:
+        """For the stockouts of VMs that are no cluster's. Google does not say whether those were spot."""
+        return cls(f"{OUTSIDE} {zone} {machine_type}")
 
     @classmethod
     def of_replayed(cls, name: str) -> Self:

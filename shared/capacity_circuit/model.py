@@ -119,6 +119,11 @@ class Nodeset(BaseModel):
         shape = "+".join(part for part in parts if part)
         return {zone: CircuitKey.of_pool(zone, shape, spot=self.spot) for zone in self.zones}
 
+    @cached_property
+    def outside(self) -> list[CircuitKey]:
+        """The keys of what other people's VMs have met in those pools."""
+        return [CircuitKey.of_outside(zone, self.machine_type) for zone in self.pools]
+
 
 @dataclass(frozen=True, order=True)
 class Evidence:

@@ -78,7 +78,7 @@ class Offering(Nodeset):
     @classmethod
     def own_choice(cls, nodeset: Nodeset) -> Self:
         members = {name: getattr(nodeset, name) for name in Nodeset.model_fields.keys() - {"nodes"}}
-        return cls.model_construct(**members, of=nodeset.name, number=0)
+        return cls.model_construct(**members, of=nodeset.name, number=0, extra=0)
 
     @property
     def only_for_jobs(self) -> bool:

@@ -80,6 +80,10 @@ class Spending:
     holds_jobs_back: bool = False
 
     @property
+    def nearly_used(self) -> bool:
+        return self.holds_jobs_back or (self.per_month is not None and self.left < self.per_month / 10)
+
+    @property
     def left(self) -> float:
         return inf if self.per_month is None else self.per_month - self.spent - self.committed
 

@@ -104,6 +104,9 @@ class SqliteStore:
         rows = self.db.execute("SELECT key, json FROM circuits")
         return {CircuitKey(key): CIRCUIT.validate_json(text) for key, text in rows}
 
+    def changed_since(self, since: float) -> dict[CircuitKey, Circuit]:
+        return self.circuits()
+
     def merge(self, key: CircuitKey, circuit: Circuit, now: float) -> Merge:
         with self.transaction():
             row = self.db.execute("SELECT json FROM circuits WHERE key = ?", (key,)).fetchone()

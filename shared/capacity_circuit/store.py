@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from pydantic import TypeAdapter
 
 from capacity_circuit.history import Record
-from capacity_circuit.keys import CircuitKey
+from capacity_circuit.keys import OUTSIDE, CircuitKey
 from capacity_circuit.model import Circuit, Time
 from capacity_circuit.policy import decide
 from capacity_circuit.report import Report
@@ -39,6 +39,9 @@ class Merge(NamedTuple):
 class Store(Protocol):
     def circuits(self) -> dict[CircuitKey, Circuit]: ...
 
+    def changed_since(self, since: float) -> dict[CircuitKey, Circuit]:
+        """The circuits that have been written since then, and maybe more."""
+
     def merge(self, key: CircuitKey, circuit: Circuit, now: float) -> Merge:
         """Merge atomically, and record the outages that have ended."""
 
@@ -65,6 +68,8 @@ def merged(key: CircuitKey, json: str | None, circuit: Circuit, now: float) -> M
         # Evidence can come days late, as a dead letter does. It is judged at its own time first.
         moments[:1] = [(before, min(decided, after.last)), (after, after.last)]
     decisions = [(decide(*moment), moment[1]) for moment in moments]
+    if key.kind == OUTSIDE:  # Other people's stockouts are no cluster's outages.
+        decisions = []
     found = [one for (old, _), (new, time) in pairwise(decisions) for one in transitions(key, old, new, time)]
     if after == before and not found:
         return Merge(after, [], None)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from capacity_circuit.decision import Decision, Outage, Phase
 from capacity_circuit.history import Record, What
-from capacity_circuit.keys import CircuitKey
+from capacity_circuit.keys import OUTSIDE, CircuitKey
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
 from capacity_circuit.tracks import LAPSE
@@ -44,5 +44,5 @@ def outage_record(key: CircuitKey, outage: Outage, until: float) -> Record:
 
 def unfinished_outage(key: CircuitKey, circuit: Circuit, now: float) -> Record | None:
     """The outage that was going on at the circuit's latest evidence. No transition may have ended it yet."""
-    outage = decide(circuit, circuit.last).outage
+    outage = None if key.kind == OUTSIDE else decide(circuit, circuit.last).outage
     return outage_record(key, outage, now) if outage else None

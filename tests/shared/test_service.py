@@ -9,14 +9,16 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.history import Record
 from capacity_circuit.model import AUDIT, Cause, Circuit
 from capacity_circuit.offering import Offering
-from capacity_circuit.report import AlternativeRow, Report, Row
+from capacity_circuit.policy import decide
+from capacity_circuit.pools import OUTSIDERS, pool_states
+from capacity_circuit.report import AlternativeRow, Report, Row, SentAttempt, Spending
 from capacity_circuit.service.entries import EntryService
-from capacity_circuit.service.push import FunctionSettings, serve
+from capacity_circuit.service.push import FunctionSettings, Push, TooSoon, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
 from capacity_circuit.tracks import failing
 from lab import shapes
-from tests.helpers import OWN, POOL, ZONE_A, T, failed, nodeset, push
+from tests.helpers import OWN, POOL, ZONE_A, T, failed, nodeset, push, succeeded
 
 SENDERS = {name: {"project": f"{name}-project", "subscription": f"agent-{name}"} for name in ("hpc", "far")}
 SETTINGS = FunctionSettings(project="ops", database="d", entries_subscription="entries", clusters=SENDERS)
@@ -92,7 +94,7 @@ def test_when_the_look_up_fails_the_evidence_stays_with_the_nodeset(entries, sto
 def test_a_look_up_is_tried_again_unless_its_error_is_permanent(
     entries, store, compute, monkeypatch, status, message, failures, asked, opens
 ):
-    monkeypatch.setattr("capacity_circuit.service.entries._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("capacity_circuit.service.operations._PAUSES", (0, 0, 0))
     burst, errors = (
         [launch(compute, node=f"hpc-a-{n}") for n in range(3)],
         [{"error": {"message": message}}] * failures,
@@ -146,13 +148,112 @@ def test_one_offerings_operation_is_not_taken_for_the_next_in_the_same_zone(entr
     assert {POOL, *large.pools.values()} <= store.circuits().keys()
 
 
-def test_a_vm_of_no_registered_nodeset_or_another_project_opens_nothing(entries, store, compute):
-    assert (
-        entries(push(launch(compute, node="web-1")))
-        == entries(push(launch(compute, project="far-project")))
-        == 204
+OUTSIDE = f"outside {ZONE_A} {shapes.MACHINE_TYPE}"
+
+
+def logged(capsys, event):
+    return [one for one in map(json.loads, capsys.readouterr().out.splitlines()) if one["event"] == event]
+
+
+def handle(service, message, now, subscription="entries"):
+    service.handle(Push.model_validate_json(push(message, subscription, now)), now)
+
+
+@pytest.mark.parametrize(
+    ("vm", "project"), [("gke-prod-pool-1f2e-x9zq", "hpc-project"), ("hpc-a-1", "far-project")]
+)
+def test_anyones_stockout_in_a_watched_project_shows_for_a_while_and_opens_no_pool(
+    entries, store, compute, vm, project
+):
+    assert entries(push(launch(compute, node=vm, project=project))) == 204
+    assert list(store.circuits()) == [OUTSIDE]
+    assert pool_states(store.circuits(), [], T + 60) == [(OUTSIDE[8:], "out", T, OUTSIDERS)]
+    assert (pool_states(store.circuits(), [], T + 700), store.history(0)) == ([], [])
+
+
+def test_a_project_that_is_not_watched_and_a_strangers_quota_leave_nothing(entries, store, compute):
+    entries(push(launch(compute, node="web-1", project="other")))
+    entries(push(launch(compute, "quota", node="web-1")))
+    assert (store.circuits(), compute.requests) == ({}, [])
+
+
+def test_a_refusal_at_once_has_its_machine_type_in_the_request(entries, store):
+    entry = shapes.audit_entry("notebook", T, "ZONE_RESOURCE_POOL_EXHAUSTED", project="hpc-project")
+    entry["protoPayload"]["request"] = {"machineType": f"zones/{ZONE_A}/machineTypes/{shapes.MACHINE_TYPE}"}
+    del entry["operation"]
+    entries(push(entry))
+    assert list(store.circuits()) == [OUTSIDE]
+
+
+@pytest.mark.parametrize("name", ["gke-{}-x", "hpc-{}-x"])
+def test_a_storm_of_other_peoples_failures_costs_a_bounded_number_of_reads(
+    store, compute, monkeypatch, capsys, name
+):
+    monkeypatch.setenv("CAPACITY_CIRCUIT_GOOGLE_ENDPOINT", compute.url)
+    service, reads, reports = EntryService(SETTINGS, store, Operations().look_up), [], store.reports
+    monkeypatch.setattr(store, "reports", lambda: reads.append(1) or reports())
+    for n in range(120):
+        handle(service, launch(compute, node=name.format(n), when=T + n / 2), T + n / 2)
+    assert (len(reads) <= 12, len(compute.requests), len(logged(capsys, "write")) <= 2) == (True, 30, True)
+
+
+def test_a_bulk_inserts_own_entry_is_not_lost_and_a_repeated_one_counts_once(entries, store, compute, capsys):
+    entry = launch(compute)
+    entry["protoPayload"]["resourceName"] = f"projects/hpc-project/zones/{ZONE_A}/instances"
+    for one in [entry, launch(compute)] * 3:
+        entries(push(one))
+    assert [one["nodeset"] for one in logged(capsys, "failure")] == ["-", "a"]
+    assert OUTSIDE in store.circuits()
+
+
+def test_an_on_demand_alternative_does_not_blind_the_functions_to_the_spot_pool(store, compute, monkeypatch):
+    monkeypatch.setenv("CAPACITY_CIRCUIT_GOOGLE_ENDPOINT", compute.url)
+    spot, service = nodeset(spot=True), EntryService(SETTINGS, store, Operations().look_up)
+    dear = Offering(
+        **nodeset().model_dump(exclude={"name", "nodes"}), name="a on demand", of="a", differs_in={"spot"}
     )
-    assert store.circuits() == {}
+
+    def register(time, *attempts):
+        row = Row(
+            spot,
+            decide(Circuit.of(failed(-50)), T),
+            alternatives=(AlternativeRow(dear, Decision()),),
+            attempts=attempts,
+        )
+        store.register(Report(cluster="hpc", time=time, rows=[row]))
+
+    register(T - 0.5)
+    failure, success = launch(compute), launch(compute, None, when=T + 20)
+    with pytest.raises(TooSoon):
+        handle(service, failure, T + 1)
+    register(T + 21, SentAttempt("a", "hpc-a-1", T - 9), SentAttempt(dear.name, "hpc-a-1", T + 1))
+    for entry in (failure, success):
+        handle(service, entry, T + 22)
+    states = {one.pool.split()[-1]: one.state for one in pool_states(store.circuits(), [], T + 22)}
+    assert states == {"spot": "out", "standard": "available"}
+
+
+OUT, BACK = decide(Circuit.of(failed()), T + 5), decide(Circuit.of(failed(-100), succeeded(0)), T + 5)
+
+
+@pytest.mark.parametrize(
+    ("row", "fields", "events"),
+    [
+        (Row(nodeset(), Decision(), waiting=3), {}, ""),
+        (Row(nodeset(), OUT, excluded=8), {"stranded": ["p"]}, "pool"),
+        (Row(nodeset(), OUT, 2, True, 8), {"stranded": ["p"]}, "exclusion waiting stranded pool"),
+        (Row(nodeset(), OUT, 2, True, 8), {"observe_only": True}, "waiting pool"),
+        (Row(nodeset(), BACK, 2, True, 4), {}, "pool"),
+        (Row(nodeset(), Decision()), {"problem": "cannot read Slurm"}, "problem"),
+        (Row(nodeset(), Decision()), {"spending": Spending(50, 30, 100)}, ""),
+        (Row(nodeset(), Decision()), {"spending": Spending(50, 45, 100)}, "budget"),
+    ],
+)
+def test_the_console_is_told_only_what_is_so(store, capsys, row, fields, events):
+    sent = Report(cluster="hpc", time=T + 5, rows=[row], **fields).model_dump(mode="json")
+    handle(ReportService(SETTINGS, store), sent, T + 5, "agent-hpc")
+    told = [json.loads(line)["event"] for line in capsys.readouterr().out.splitlines()]
+    assert [one for one in told if one not in ("heartbeat", "summary")] == events.split()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Check = Literal[
-    "agent", "alternatives", "cloud", "config", "dns", "fallback", "log", "notify", "platform", "power", "read",
+    "account", "agent", "alternatives", "cloud", "config", "dns", "fallback", "log", "notify", "platform", "power", "read",
     "requeue", "restarts", "resume", "rights", "sizing", "topology", "version",
 ]  # fmt: skip
 

@@ -11,6 +11,7 @@ from circuit_agent.base.merge import Json
 KEPT = (
     "machineType", "guestAccelerators", "scheduling", "advancedMachineFeatures", "reservationAffinity",
     "disks", "networkInterfaces", "minCpuPlatform", "networkPerformanceConfig", "confidentialInstanceConfig",
+    "serviceAccounts",
 )  # fmt: skip
 
 

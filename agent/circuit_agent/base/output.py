@@ -13,6 +13,7 @@ from rich.text import Text
 from capacity_circuit.text import plain
 
 _COLOURS = {"open": "bold red", "half-open": "yellow", "closed": "green"}
+_COLOURS |= {"out": "bold red", "recovering": "yellow", "available": "green"}
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -17,6 +17,7 @@ COMMANDS = {
     "htcondor-file": ("htcondor_file", "htcondor_file"),
     "init": ("init", "init"),
     "open": ("override", "open_circuit"),
+    "pools": ("pools", "pools"),
     "release": ("release", "release"),
     "replay": ("replay", "replay"),
     "report": ("report", "report"),

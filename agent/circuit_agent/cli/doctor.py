@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
@@ -12,9 +13,11 @@ import click
 from capacity_circuit.errors import Problem
 from circuit_agent.base.explain import SET_ASIDE
 from circuit_agent.base.fault import Check, Fault
+from circuit_agent.base.instance_templates import reading
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
 from circuit_agent.cli.cloud_drill import cloud_drill
+from circuit_agent.cloud.trust import account_faults
 from circuit_agent.config import Config
 from circuit_agent.daemon.build import scheduler_for
 from circuit_agent.daemon.database import read_database
@@ -22,7 +25,7 @@ from circuit_agent.daemon.last_report import health, local_report
 from circuit_agent.last_good import KEPT, last_good
 from circuit_agent.notify.news import envelope
 from circuit_agent.notify.receivers import receivers, secret_url
-from circuit_agent.platforms.toolkit.discovery import discover, unknown_names
+from circuit_agent.platforms.toolkit.discovery import discover, originals, unknown_names
 
 
 def _notifications(config: Config, send_test: bool) -> Iterator[Fault]:
@@ -58,6 +61,14 @@ def _examine(config: Config, patience: float, send_test: bool) -> Iterator[Fault
     if config.cloud:
         from circuit_agent.cloud.round_trip import round_trip
 
+        with (
+            suppress(Problem),
+            reading("the controller's account") as compute,
+        ):  # The round trip says what is wrong.
+            templates = {
+                one.own.name: one.template for one in originals(config, read_database(config.state_dir))
+            }
+            yield from account_faults(compute.own_account(), templates)
         try:
             round_trip(config.cloud, config.cluster, patience)
         except Problem as problem:

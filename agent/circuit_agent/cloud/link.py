@@ -11,7 +11,7 @@ from google.pubsub_v1 import PublisherClient
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.firestore_store import FirestoreStore
-from capacity_circuit.keys import CircuitKey
+from capacity_circuit.keys import POOL, CircuitKey
 from capacity_circuit.model import Circuit
 from capacity_circuit.report import HEARTBEAT, MAX_RECORDS, Report
 from capacity_circuit.text import when
@@ -121,7 +121,7 @@ class CloudLink:
             return
         circuits = self._store.circuits_of(self.cluster, pools)
         demand = self._store.demand(
-            [key for key in pools if failing(circuits.get(key, Circuit()))], time.time()
+            [key for key in pools if key.kind == POOL and failing(circuits.get(key, Circuit()))], time.time()
         )
         self._heard(circuits, demand)
         self._check_stored()

@@ -45,5 +45,16 @@ def _shorter(row: Row, most: int) -> Row:
         evidence = decision.evidence
         return replace(decision, evidence=evidence and replace(evidence, text=evidence.text[:most]))
 
-    alternatives = tuple(replace(one, decision=cut(one.decision)) for one in row.alternatives)
+    # A nodeset can have dozens that were derived, and there is nothing to say of most.
+    tried = {one.offering for one in row.attempts}
+    kept = (
+        one
+        for one in row.alternatives
+        if most == MAX_TEXT
+        or not one.alternative.derived
+        or one.nodes
+        or one.decision.limited
+        or one.alternative.name in tried
+    )
+    alternatives = tuple(replace(one, decision=cut(one.decision)) for one in kept)
     return replace(row, decision=cut(row.decision), alternatives=alternatives)

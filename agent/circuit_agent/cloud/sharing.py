@@ -6,10 +6,11 @@ from typing import ClassVar, Protocol
 
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.history import Record, What
-from capacity_circuit.keys import CircuitKey
+from capacity_circuit.keys import OUTSIDE, CircuitKey
 from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset
 from capacity_circuit.offering import drill_name, nodeset_named
 from capacity_circuit.policy import JOB_PROBE_WAIT, Circumstances, combined, decide, decide_nodeset
+from capacity_circuit.pools import warns
 from capacity_circuit.report import Report
 from capacity_circuit.tracks import failing, failures, first_answer
 from circuit_agent.config import Config
@@ -51,7 +52,7 @@ def absorb(
     keys = {
         key
         for one in nodesets
-        for key in (CircuitKey.of_nodeset(config.cluster, one.name), *one.pools.values())
+        for key in (CircuitKey.of_nodeset(config.cluster, one.name), *one.pools.values(), *one.outside)
     }
     circuits = {key: known.circuits.get(key, Circuit()) | pulled.circuits.get(key, Circuit()) for key in keys}
     return CloudKnowledge(circuits, {key: clusters for key, clusters in pulled.demand.items() if key in keys})
@@ -65,6 +66,7 @@ def decide_all(
     circumstances: Mapping[str, Circumstances],
     now: float,
 ) -> dict[str, Decision]:
+    nodesets = list(nodesets)
     decisions = {
         nodeset.name: decide_nodeset(
             config.cluster,
@@ -77,6 +79,15 @@ def decide_all(
         )
         for nodeset in nodesets
     }
+    for nodeset in (
+        nodesets
+        if any(key.kind == OUTSIDE and one.failure.latest for key, one in shared.circuits.items())
+        else ()
+    ):
+        succeeded = max(one.success.last for one in _circuits(config, nodeset, own, shared).values())
+        outside = [shared.circuits.get(key, Circuit()) for key in nodeset.outside]
+        if _heeded_pools(config, nodeset) and all(warns(one, succeeded, now) for one in outside):
+            decisions[nodeset.name] = replace(decisions[nodeset.name], warned=True)
     for name, decision in decisions.items():
         drill = own.get(CircuitKey.of_nodeset(config.cluster, drill_name(name)))
         if drill and decision.phase is not Phase.OVERRIDDEN and (drilled := decide(drill, now)).out:
@@ -113,7 +124,7 @@ def _circuits(
     return circuits
 
 
-def _heeded_pools(config: Config, nodeset: Nodeset) -> Iterable[CircuitKey]:
+def _heeded_pools(config: Config, nodeset: Nodeset) -> Collection[CircuitKey]:
     return nodeset.pools.values() if config.cloud and config.cloud.shared_evidence else ()
 
 

@@ -8,6 +8,7 @@ from typing import ClassVar
 from capacity_circuit.decision import Decision
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit, Nodeset
+from capacity_circuit.offering import Offering, nodeset_named
 from capacity_circuit.policy import AHEAD, Circumstances
 from capacity_circuit.scope import scope
 from capacity_circuit.transitions import transitions
@@ -78,7 +79,12 @@ class Circuits:
 
     def follow(self, nodesets: Sequence[Nodeset]) -> None:
         if self.link:
-            self.link.follow({pool for one in nodesets for pool in one.pools.values()})
+            # Other people's stockouts only change the order of a nodeset's offerings.
+            with_choice = {one.of for one in nodesets if isinstance(one, Offering)}
+            outside = {
+                key for one in nodesets if nodeset_named(one.name) in with_choice for key in one.outside
+            }
+            self.link.follow({pool for one in nodesets for pool in one.pools.values()} | outside)
 
     def has_news(self, now: float) -> bool:
         """Whether the cloud has just said something that changes a decision."""

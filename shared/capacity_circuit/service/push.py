@@ -21,6 +21,10 @@ class Malformed(Exception):
     """Sending this message again would not help."""
 
 
+class TooSoon(Exception):
+    """It can be understood once another message has come, so it is to be sent again."""
+
+
 class Sender(BaseModel):
     project: str
     subscription: str
@@ -82,6 +86,8 @@ def serve(body: bytes, service: Callable[[], Service]) -> tuple[str, int]:
         handler.handle(push, time.time())
     except Malformed as error:
         log("WARNING", "malformed", f"Dropped a message: {error}")
+    except TooSoon:
+        return "", 429
     except Exception as error:  # Whatever it was, the message has to come again.
         log("ERROR", "failed", f"Could not store a message, so it will be sent again: {error!r}")
         return "", 503

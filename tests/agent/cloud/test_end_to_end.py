@@ -1,5 +1,6 @@
 """Audit entries through the emulators and the functions, to agents on real clusters."""
 
+import json
 import time
 
 import pytest
@@ -7,8 +8,9 @@ import pytest
 from capacity_circuit.hostlist import expand
 from lab import shapes
 from lab.layout import WITH_FALLBACK
+from lab.product import Product
 from lab.wait import until
-from tests.helpers import POOL, ZONE_A, a_pass, lands, reaches, warm
+from tests.helpers import ELSEWHERE, POOL, ZONE_A, ZONE_C, a_pass, lands, reaches, warm
 
 pytestmark = [pytest.mark.cloud, pytest.mark.slurm]
 
@@ -83,3 +85,29 @@ def test_only_a_pools_stockout_reaches_another_cluster(slurm, compute, agent, de
     until(lambda: there.nodeset("c")["cause"] == "stockout", "the second pool to open", every=1)
     assert second.run("srun", "-p", "lone", "printenv", "SLURMD_NODENAME").startswith("far-c-")
     assert "failed node" not in second.log()
+
+
+def test_a_gke_nodes_stockout_shows_in_pools_and_the_next_launch_goes_straight_to_another_zone(
+    defended, compute, deploy
+):
+    cloud = deploy()
+    cluster, product = defended(ELSEWHERE, settings=cloud.config("hpc"), env=cloud.env)
+    compute.run_out(ZONE_A)
+    cloud.publish(
+        compute.finish("lab-project", ZONE_A, "gke-prod-pool-1f2e-x9zq", shapes.error("stockout", ZONE_A))
+    )
+    until(
+        lambda: "VMs outside the clusters have just met" in product.ok("status"), "the agent to hear", every=2
+    )
+    anyone = Product(cluster.box, "", cloud.env, name="none")
+    anyone.config.unlink()
+    first = json.loads(anyone.ok("pools", "--project", cloud.project, "--json"))["pools"][0]
+    assert (first["pool"], first["state"]) == (f"{ZONE_A} {shapes.MACHINE_TYPE}", "out")
+    reaches(cluster, cluster.submit(), "RUNNING")
+    assert ([one.zone for one in compute.launches], cluster.reserved()) == ([ZONE_C], set())
+    until(
+        lambda: any("outside" in one["seen_by"] for one in cloud.logged("pool")),
+        "the Console to be told",
+        150,
+        2,
+    )

@@ -132,10 +132,12 @@ class Picture:
         return 0 < self.after_preemptions <= len(self.preemptions.by_job.get(job.id, ()))
 
     def steers(self, nodeset: str) -> bool:
-        """Whether preemptions could send a launch past an own choice that has room."""
+        """Whether preemptions, or other people's stockouts, could send a launch past an own choice that has room."""
         own, *others = self.offerings[nodeset]
         due = 0 < self.after_preemptions <= max(map(len, self.preemptions.by_job.values()), default=0)
-        return bool(others) and own.spot and (due or own.key in self.churn(nodeset))
+        return bool(others) and (
+            self.decisions[nodeset].warned or (own.spot and (due or own.key in self.churn(nodeset)))
+        )
 
     @cached_property
     def demand(self) -> Demand:

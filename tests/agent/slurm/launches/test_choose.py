@@ -120,3 +120,13 @@ def test_failover_lets_a_job_in_exactly_when_its_launch_has_something_to_try(nee
     need = replace(need, tried=(), waits=True)
     let_in = outlook(offered, [need], Counter())[0].allowance != 0
     assert let_in == isinstance(choose(need, offered), Offering)
+
+
+def test_a_strangers_stockout_and_others_preemptions_reorder_offerings_and_never_raise_the_price():
+    warned, need = Decision(warned=True), Need(denied_since=0)
+    assert choose(need, menu(warned, HEALTHY, HEALTHY, HEALTHY)) == B
+    assert choose(need, menu(warned, OPEN, OPEN, HEALTHY)) == HOME
+    churn = dict.fromkeys([HOME.key, B.key], 1)
+    assert choose(need, menu(*[HEALTHY] * 4, churn=churn)) == C
+    assert choose(need, menu(HEALTHY, OPEN, OPEN, HEALTHY, churn=churn)) == HOME
+    assert choose(replace(need, on_demand=True), menu(*[HEALTHY] * 4)) == DEARER
