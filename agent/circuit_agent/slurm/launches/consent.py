@@ -33,6 +33,7 @@ def _holds(feature: str, alternative: Offering, own: Offering) -> bool:
     meanings = {
         "zones": "|".join(["zone", *own.zones]),
         "spot": "spot|preempt|demand",
+        "flex_start": "spot|preempt|demand",
         "reservation": "reserv",
         "machine_type": "",
     }

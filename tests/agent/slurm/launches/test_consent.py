@@ -44,6 +44,8 @@ def test_an_owners_word_only_narrows(comment, wish):
         (Needs(features="a100&fast&spot"), ELSEWHERE, True),
         (Needs(features=ZONE_A), ELSEWHERE, False),
         (Needs(features="spot"), ON_DEMAND, False),
+        (Needs(features="spot"), {"flex_start": True}, False),
+        (Needs(features="fast"), {"flex_start": True, "reservation": ""}, True),
         (Needs(account="physics"), ON_DEMAND | {"accounts": "Physics, bio"}, True),
         (Needs(account="art"), ON_DEMAND | {"accounts": ["physics"]}, False),
         (Needs(account="physics", qos="low"), ON_DEMAND | {"accounts": ["physics"], "qos": ["high"]}, False),
