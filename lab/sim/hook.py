@@ -132,8 +132,10 @@ class Script:
             return
         made = {node: vms[node].zone for node in nodes if node in vms and order["look"]}
         if len(made) == len(nodes) or "body" not in order:
-            self.fate.after(0, partial(self._report, order, made, ""))
-        elif self.fate.chance(0.05 * self.hook.toolkit.scenario.wrong_answers, "wrong answers"):
+            self.fate.after(0, partial(self._report, order | {"found": list(made)}, made, ""))
+            return
+        order = order | {"found": list(made)}
+        if self.fate.chance(0.05 * self.hook.toolkit.scenario.wrong_answers, "wrong answers"):
             self._send(
                 order, [node for node in nodes if node not in made], self.fate.draw.choice(WRONG_ANSWERS)
             )
@@ -178,10 +180,14 @@ class Script:
         if self not in self.hook.scripts or not (request := self.requests.get(order["request"])):
             return
         code, _, message = error.partition(": ") if ": " in error[:30] else ("REFUSED", "", error)
-        self.answers[order["id"]] = order | {
-            "made": made,
-            "errors": [{"code": code, "message": message}] * bool(error),
-        }
+        self.answers[order["id"]] = (
+            {"found": []}
+            | order
+            | {
+                "made": made,
+                "errors": [{"code": code, "message": message}] * bool(error),
+            }
+        )
         request.tried |= "body" in order
         failed = dict.fromkeys(order["nodes"] * bool(error), error) | request.errors
         request.errors = {node: text for node, text in failed.items() if node not in made}

@@ -109,6 +109,8 @@ class Referee:
 
     def started(self, job: Job) -> None:
         nodes = expand(job.nodes)
+        if not nodes <= self.compute.vms.keys():
+            raise self.broken(1, f"job {job.id} has started on a node whose VM was deleted")
         in_a = nodes <= self.config.nodesets["a"].names and nodes.isdisjoint(self.stepped_aside)
         if self.scenario.alternatives and in_a and len({self.compute.vms[node].zone for node in nodes}) > 1:
             raise self.broken(10, f"job {job.id} has VMs in two zones")

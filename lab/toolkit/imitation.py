@@ -181,13 +181,19 @@ class Scripts:
                 "POWER(ED|ING)_DOWN", state
             ):
                 self.scontrol("update", f"nodename={node}", "state=down", "reason=Preempted instance")
-                self.call(
-                    "POST", f"zones/{instances[node]['zone'].rpartition('/')[2]}/instances/{node}/start"
-                )
+                self._restart(instances[node])
         for terms, nodes in changes.items():
             if terms:
                 self.scontrol("update", f"nodename={fold(nodes)}", *terms)
         self._update_topology(fold(node for node, one in instances.items() if "resourceStatus" in one))
+
+    def _restart(self, instance: Json) -> None:
+        compute, zone = compute_service(), instance["zone"].rpartition("/")[2]
+        batch = compute.new_batch_http_request()
+        batch.add(
+            compute.instances().start(project=self.config["project"], zone=zone, instance=instance["name"])
+        )
+        batch.execute()
 
     def _update_topology(self, placed: str) -> None:
         file = Path(self.config["output_dir"], "cloud_topology.conf")

@@ -17,6 +17,8 @@ from circuit_agent.base.merge import Json
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
 from circuit_agent.cli.alternatives import listings
+from circuit_agent.daemon.database import read_database
+from circuit_agent.daemon.last_report import local_report
 from circuit_agent.platforms.toolkit.hook import installing
 from circuit_agent.slurm.doctor.launches import GLOBAL_DNS
 from circuit_agent.slurm.launches.trials import NEVER_REGISTERED
@@ -94,6 +96,9 @@ def try_out(nodeset: str, yes: bool) -> None:
         + f", without {unpriced} whose price is not known" * bool(unpriced)
         + "."
     )
+    left = local_report(config, read_database(config.state_dir), time.time()).spending.left
+    if sum(one.extra or 0 for one in listing.usable) * MINUTES / 60 > max(0, left):
+        raise Problem("the month's budget has no room for that")
     if not yes:
         click.confirm("Go on?", abort=True)
     try:

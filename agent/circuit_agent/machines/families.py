@@ -16,6 +16,7 @@ class Family(NamedTuple):
     tier_1_from: int = 0  # The fewest vCPUs for Tier 1 networking. With 0, it has none.
     threads: int = 2  # For each core.
     migrates: bool = True  # During maintenance. One with GPUs never does.
+    must_migrate: bool = False  # Unless it is spot.
     spot: bool = True
 
 
@@ -31,7 +32,7 @@ FAMILIES = {
     "c4": Family("intel", _HYPERDISK, gvnic=True, tier_1_from=48),
     "c4a": Family("arm", _HYPERDISK, placement=False, gvnic=True, tier_1_from=32, threads=1),
     "c4d": Family("amd", _HYPERDISK, gvnic=True, tier_1_from=48),
-    "e2": Family("intel or amd", _PERSISTENT, placement=False),
+    "e2": Family("intel or amd", _PERSISTENT, placement=False, must_migrate=True),
     "g2": Family("intel", ("pd-balanced", "pd-ssd"), cpus_per_ssd=32),
     "g4": Family("amd", _HYPERDISK, gvnic=True),
     "h3": Family("intel", ("pd-balanced", *_HYPERDISK), gvnic=True, threads=1, migrates=False, spot=False),

@@ -43,6 +43,12 @@ class Want:
         return sum(job.number for job in self.waiting)
 
     @cached_property
+    def sorts(self) -> list[Job]:
+        """Of the waiting jobs that ask for the same, the one that has been eligible for longest."""
+        latest_first = sorted(self.waiting, key=lambda job: -job.eligible)
+        return list({(job.needs, job.batch): job for job in latest_first}.values())
+
+    @cached_property
     def eligible(self) -> float:
         """When the first of the waiting jobs may start."""
         return min(job.eligible for job in self.waiting)

@@ -18,7 +18,7 @@ from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.actions import JOB_BATCH, PREFIX, Comment, TellOwner, batches, split_comment
 from circuit_agent.slurm.demand import Demand
-from circuit_agent.slurm.launches.choose import Menu, lacks_only_budget
+from circuit_agent.slurm.launches.choose import lacks_only_budget
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Stage
 from circuit_agent.slurm.reading import Reading
@@ -47,21 +47,22 @@ class Waiting:
     """Puts into words why a job waits for a nodeset."""
 
     def __init__(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> None:
-        self.ledger, self.now = reading.ledger, now
+        self.ledger = reading.ledger
         self.picture = Picture.of(reading, decisions)
-        self._menus: dict[str, Menu] = {}
-        self._words = cache(self._word)
+        self._menu = cache(lambda name: self.picture.menu(self._nodesets[name], self.ledger, now))
+        self._nodesets = {one.name: one for one in reading.nodesets}
+        self._words: dict[tuple[object, ...], Word] = {}
 
     def __call__(self, job: Job, what: str, nodeset: str) -> Word:
-        picture = self.picture
-        if picture.per_month is None:
-            return self._words(what, nodeset, False)
-        if nodeset not in self._menus:
-            its = next(one for one in picture.nodesets if one.name == nodeset)
-            self._menus[nodeset] = picture.menu(its, self.ledger, self.now)
-        return self._words(
-            what, nodeset, lacks_only_budget(picture.need_of(job, nodeset, self.ledger), self._menus[nodeset])
-        )
+        """Jobs that ask for the same are told the same."""
+        budgeted = self.picture.per_month is not None
+        key = (what, nodeset, job.needs, job.size) if budgeted else (what, nodeset)
+        if key not in self._words:
+            over = budgeted and lacks_only_budget(
+                self.picture.need_of(job, nodeset, self.ledger), self._menu(nodeset)
+            )
+            self._words[key] = self._word(what, nodeset, over)
+        return self._words[key]
 
     def _word(self, what: str, nodeset: str, over_budget: bool) -> Word:
         decision = self.picture.decisions[nodeset]

@@ -190,6 +190,7 @@ def parse_settings(config: str, partitions: str = "") -> Settings:
         suspend_time=_seconds(values.get("SuspendTime", "")),
         suspend_times=suspend_times,
         resume_timeout=_amount(values.get("ResumeTimeout", "60")),
+        over_time=60 * _seconds(values.get("OverTimeLimit", "0")),
         values=values,
         partitions=rules,
     )

@@ -155,6 +155,7 @@ class Settings:
     suspend_time: float = inf
     suspend_times: Mapping[str, float] = field(default_factory=dict)  # Of the partitions that have their own.
     resume_timeout: float = 60
+    over_time: float = 0  # Seconds for which a job may run past its limit.
     values: Mapping[str, str] = field(default_factory=dict)
     partitions: Mapping[str, Partition] = field(default_factory=dict)
     hardware: Mapping[Hardware, Nodes] = field(default_factory=dict)

@@ -73,7 +73,8 @@ def _no_quota(alternative: Offering, market: Market) -> Iterator[str]:
 def gpu_quota(vm: Nodeset, market: Market) -> str:
     built_in = market.machine_types.get(vm.machine_type, {}).get("accelerators")
     gpu = built_in[0]["guestAcceleratorType"] if built_in else vm.accelerators.partition(":")[0]
-    return gpu and f"{gpu.replace('-tesla', '').replace('-', '_').upper()}_GPUS"
+    model = gpu.replace("-tesla", "").removesuffix("-80gb" if "h100" in gpu else "")
+    return model and f"{model.replace('-', '_').upper()}_GPUS"
 
 
 def _has_rdma(template: Json) -> bool:

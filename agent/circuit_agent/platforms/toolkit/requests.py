@@ -140,6 +140,9 @@ def _changes(offering: Offering) -> Json:
     # Outside a reservation, the nodeset's own model may no longer do: it can be RESERVATION_BOUND.
     if offering.key.spot is not None or offering.key.reservation == "":
         changes["scheduling"] = _SCHEDULING[offering.spot]
+    family = family_of(offering.machine_type)
+    if family and family.must_migrate and offering.key.dearer and not offering.spot:
+        changes = merged(changes, {"scheduling": {"onHostMaintenance": "MIGRATE"}})
     if offering.key.reservation == "":
         changes["reservationAffinity"] = _UNRESERVED
     elif offering.key.reservation:

@@ -4,7 +4,7 @@ Slurm gives a VM that is up to any job, without calling the script. So such a VM
 wait, and all of them may have it. A job that arrives is then seen before it can take one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from capacity_circuit.offering import OWN, Offering
 from circuit_agent.slurm.failover.facts import Facts
@@ -12,7 +12,7 @@ from circuit_agent.slurm.failover.zones import SetAside, with_room
 from circuit_agent.slurm.launches import home
 from circuit_agent.slurm.launches.budget import TAIL
 from circuit_agent.slurm.launches.choose import choose
-from circuit_agent.slurm.ledger import Stage
+from circuit_agent.slurm.ledger import Launch, Stage
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes
 
 ABOUT_TO_START = 15  # Seconds. A job that is delayed for longer cannot take a VM before the next pass.
@@ -51,57 +51,72 @@ def _alternatives(facts: Facts) -> SetAside:
     away = facts.nodes & ledger.away
     if not away or not snapshot.shared(facts.nodes):
         return SetAside()
-    vms = {node: one for node, one in ledger.of(away) if one.stage is not Stage.ENDING}
-    jobs = _about_to_start(facts)
-    retired = _retired(facts, jobs)
-    given_up = SetAside(
-        retired,
-        (retired & snapshot.idle) - snapshot.static,
-        "its dearer VMs are given up as their jobs end" * bool(retired),
-    )
-    rest = frozenset(vms) - retired
-    if not jobs:
+    retired = _retired(facts)
+    note = "its dearer VMs are given up as their jobs end" if retired else ""
+    given_up = SetAside(retired, (retired & snapshot.idle) - snapshot.static, note)
+    rest = {node: one for node, one in ledger.of(away - retired) if one.stage is not Stage.ENDING}
+    if not rest:
+        return given_up
+    if not _about_to_start(facts):
         # If the nodes with no VM were left open, the next job would buy a VM while one stood idle.
         cold = (
             NO_NODES
             if with_room(snapshot).isdisjoint(rest)
             else facts.nodes - snapshot.warm - snapshot.booting
         )
-        return given_up | SetAside(
-            cold | rest, note="VMs of alternatives are opened to each job once it has been seen" * bool(rest)
-        )
-    barred = {
-        key for needs in {job.needs for job in jobs} for key in situation.picture.barred(facts.name, needs)
-    }
-    refused = frozenset(node for node in rest if vms[node].offering in barred)
+        note = "VMs of alternatives are opened to each job once it has been seen"
+        return given_up | SetAside(cold.union(rest), note=note)
+    refused = _refused(facts, rest)
     # With no other node left, a job that refuses an idle VM would wait for as long as that stayed up.
     in_the_way = NO_NODES if facts.launchable else (refused & snapshot.idle) - snapshot.static
-    return given_up | SetAside(
-        refused, in_the_way, "a job that waits may not have some VMs of alternatives" * bool(refused)
+    note = "a job that waits may not have some VMs of alternatives" if refused else ""
+    return given_up | SetAside(refused, in_the_way, note)
+
+
+def _retired(facts: Facts) -> Nodes:
+    """The dearer VMs, once home has room or the budget has none. A flex-start VM ends soon after its own job."""
+    situation = facts.situation
+    at_home = home.has_room(facts.name, situation.by_circuit[facts.name], situation.ledger)
+    preempts_early = OWN in situation.picture.churn(facts.name)
+    return frozenset(
+        node
+        for node, one in home.dearer_vms(facts.nodeset, situation.ledger, situation.snapshot).items()
+        if one.offering.flex_start
+        or (at_home and (not preempts_early or one.offering.spot is False))
+        or (one.extra and situation.spending.left < 0)
     )
 
 
-def _retired(facts: Facts, jobs: Sequence[Job]) -> Nodes:
-    """All the dearer ones, once home has room. Until then, those for which the budget would not cover another job."""
-    situation = facts.situation
-    dearer = home.dearer_vms(facts.nodeset, situation.ledger, situation.snapshot)
-    # A flex-start VM ends by itself, soon after the job that it was made for.
-    found = {node for node, one in dearer.items() if one.offering.flex_start}
-    if home.has_room(facts.name, situation.by_circuit[facts.name], situation.ledger):
-        restless = OWN in situation.picture.churn(facts.name)
-        found |= {node for node, one in dearer.items() if not restless or one.offering.spot is False}
-    # Each nodeset that has such VMs may open them for its share of what is left.
+def _refused(facts: Facts, vms: Mapping[str, Launch]) -> Nodes:
+    """Those that some job may not have, or that the budget would not cover for it."""
+    situation, picture = facts.situation, facts.situation.picture
+    jobs = _could_come_next(facts)
+    barred = {key for job in jobs for key in picture.barred(facts.name, job.needs)}
+    found = {node for node, one in vms.items() if one.offering in barred}
+    # Each nodeset that has dearer VMs may open them for its share of what is left.
     sharers = sum(
         bool(home.dearer_vms(one, situation.ledger, situation.snapshot)) for one in situation.nodesets
     )
     left, ends = (
         situation.spending.left / max(1, sharers),
-        situation.now + situation.picture.seconds_for(jobs, facts.name) - TAIL,
+        situation.now + picture.seconds_for(jobs, facts.name) - TAIL,
     )
-    for node, launch in sorted(one for one in dearer.items() if one[0] not in found):
-        more = launch.extra * max(0, ends - max(launch.until, situation.now)) / 3600 if jobs else 0
-        if launch.extra and more > left:
+    for node in sorted(vms.keys() - found):
+        more = vms[node].extra * max(0, ends - max(vms[node].until, situation.now)) / 3600
+        if more and more > left:
             found.add(node)
         else:
             left -= more
     return frozenset(found)
+
+
+def _could_come_next(facts: Facts) -> list[Job]:
+    """One of each sort. A job that a dependency or a limit holds back is let go the moment another ends."""
+    situation = facts.situation
+    sorts = {
+        (job.partitions, job.size, job.needs, job.requested): job
+        for job in situation.snapshot.jobs
+        if job.state == "PENDING" and "Held" not in job.reason and job.reason != "DependencyNeverSatisfied"
+        if job.eligible <= situation.now + ABOUT_TO_START
+    }
+    return [job for job in sorts.values() if facts.name in situation.demand.want_of(job).nodesets]

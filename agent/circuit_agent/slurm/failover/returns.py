@@ -23,7 +23,7 @@ def returns(facts: Facts) -> Iterator[Action]:
     yield from ReturnNodes.of(
         union(one.nodes & facts.nodes for one in failed) - snapshot.withdrawn, nodeset=facts.name
     )
-    # The Toolkit restarts a preempted VM where it was. Once it is deleted instead, the next launch is chosen for.
+    # The hook has had its VM deleted, and not restarted in place, so that the next launch is chosen for.
     if facts.name in situation.outlooks:
         preempted = (
             facts.nodes.intersection(situation.preemptions.down) - snapshot.static - snapshot.withdrawn

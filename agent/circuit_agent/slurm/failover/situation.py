@@ -75,17 +75,18 @@ class Situation:
     @cached_property
     def _needs(self) -> dict[str, list[Need]]:
         """Jobs that are alike are as well off as the one that has waited longest, or the one that is shortest."""
-        found = {}
-        for name in self.menus:
+        found, denials = {}, self.ledger.denials
+        for name, menu in self.menus.items():
             alike = defaultdict(list)
-            for job in (job for want in self.demand.by_nodeset[name] for job in want.waiting):
-                need = self.picture.need_of(job, name, self.ledger)
-                alike[need.size, *need.barred].append(need)
-            found[name] = [
-                min(some, key=attrgetter(merit))
-                for some in alike.values()
-                for merit in ("denied_since", "seconds")
-            ]
+            for want in self.demand.by_nodeset[name]:
+                denied = (
+                    job for job in want.waiting if job.id in denials or job.id in self.preemptions.by_job
+                )
+                for job in [*want.sorts, *denied] if menu.own.limited else want.waiting[:1]:
+                    need = self.picture.need_of(job, name, self.ledger)
+                    alike[need.size, *need.barred].append(need)
+            merits = attrgetter("denied_since"), attrgetter("seconds")
+            found[name] = [min(some, key=merit) for some in alike.values() for merit in merits]
         return found
 
     @cached_property

@@ -36,8 +36,10 @@ def record(answer: Json, ledger: Ledger, picture: Picture, now: float) -> Iterat
         return
     by_place = defaultdict(list)
     for node in its.keys() & made.keys():
+        older = node in answer["found"] or "RESOURCE_ALREADY_EXISTS" in str(answer.get("errors"))
+        offerings = picture.offerings.get(attempt.nodeset, ())
         by_place[
-            made[node], _made_by(its[node], made[node], picture.offerings.get(attempt.nodeset, ()))
+            made[node], _made_by(its[node], made[node], offerings) if older else attempt.offering
         ].append(node)
     only_found = by_place and all(offering != attempt.offering for _, offering in by_place)
     attempt = replace(
@@ -61,16 +63,15 @@ def record(answer: Json, ledger: Ledger, picture: Picture, now: float) -> Iterat
     for (zone, offering), some in by_place.items():
         ledger.update(some, stage=Stage.CREATED, created=now, zone=zone, offering=offering)
         if offering != attempt.offering:
-            known = picture.offerings.get(attempt.nodeset, ())
-            ledger.update(some, extra=next((one.extra or 0 for one in known if one.key == offering), 0))
+            ledger.update(some, extra=0)  # The next pass prices it.
 
 
 def _made_by(launch: Launch, zone: str, offerings: Sequence[Offering]) -> OfferingKey:
     """A VM that the hook found, and did not make, can be of an earlier launch, or of one that the script made alone."""
-    if zone == launch.offering.zone:
-        return launch.offering
     if launch.leftover and launch.leftover.zone == zone:
         return launch.leftover
+    if zone == launch.offering.zone:
+        return launch.offering
     own_zones = offerings[0].zones if offerings else ()
     return OWN if zone in own_zones or not own_zones else OfferingKey(zone)
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from capacity_circuit.report import Spending
 from capacity_circuit.text import moment
 from circuit_agent.slurm.ledger import Ledger, Stage
+from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Snapshot, names
 
 # In seconds.
@@ -28,6 +29,15 @@ def spending(ledger: Ledger, limit: float | None, now: float) -> Spending:
     return Spending(round(ledger.summary.spent.get(month(now), 0), 4), round(committed, 4), limit)
 
 
+def price_the_unpriced(ledger: Ledger, reading: Reading) -> None:
+    """VMs that were found and not asked for, or that were made before their price was known."""
+    for nodeset in reading.nodesets if ledger.away else ():
+        extras = {one.key: one.extra for one in reading.offerings[nodeset.name]}
+        for node, launch in list(ledger.of(nodeset.names & ledger.away)):
+            if not launch.extra and (extra := extras.get(launch.offering)):
+                ledger.update([node], extra=extra)
+
+
 def follow_jobs(ledger: Ledger, snapshot: Snapshot) -> None:
     """A VM on a shared partition gets new jobs, and an administrator can raise a time limit."""
     dear = {node: one for node, one in ledger.of(ledger.away) if one.extra and one.asked <= snapshot.time}
@@ -35,7 +45,10 @@ def follow_jobs(ledger: Ledger, snapshot: Snapshot) -> None:
     for job in (one for one in (snapshot.jobs if dear else ()) if one.nodes and not one.over):
         start = snapshot.time + boot if job.state == "CONFIGURING" else job.started
         for node in names(job.nodes) & dear.keys():
-            ends[node] = max(ends[node], min(start + job.needs.time_limit, snapshot.time + LONGEST))
+            ends[node] = max(
+                ends[node],
+                min(start + job.needs.time_limit + snapshot.settings.over_time, snapshot.time + LONGEST),
+            )
     for node, launch in dear.items():
         if abs(ends[node] - launch.until) > 60:
             ledger.update([node], until=ends[node])

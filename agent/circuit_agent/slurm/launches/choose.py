@@ -15,6 +15,7 @@ from circuit_agent.slurm.ledger import Attempt
 
 RETRIES = 3  # Attempts in a row on one offering, after errors that say nothing of capacity.
 RETRY_GAP = 15  # Seconds before a job that waits tries an offering again, whatever its circuit says.
+LONGEST_PAUSE = 1800
 _PASSING = (Cause.TRANSIENT, Cause.IGNORED)  # The second is a name that an old VM still had.
 # Google's bounds for flex-start, in seconds.
 SHORTEST_RUN, LONGEST_RUN, QUEUES = 600, 7 * 86400, 7200
@@ -169,6 +170,14 @@ def _hopeful(offering: Offering, need: Need, menu: Menu) -> bool:
         (one.answered for one in need.tried if one.offering == offering.key and one.failed), default=0
     )
     if failed and not (need.waits and menu.now - failed >= RETRY_GAP):
+        return False
+    # A job that keeps getting only some of its VMs pays for them each time, so it queues less and less often.
+    partial = [one.answered for one in need.tried if one.partial]
+    if (
+        offering.flex_start
+        and partial
+        and menu.now < partial[-1] + min(LONGEST_PAUSE, RETRY_GAP * 4 ** len(partial))
+    ):
         return False
     if decision.outage and decision.outage.silent and offering.key != OWN:
         return False  # Its VMs never register, and the job would find that out only at ResumeTimeout.

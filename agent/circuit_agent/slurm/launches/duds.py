@@ -15,9 +15,7 @@ from circuit_agent.slurm.snapshot import Job, names
 
 # In seconds.
 MARGIN = 20  # Before ResumeTimeout, in which to renew it.
-REST_FOLLOWS = (
-    15  # For which a job's first flex-start VM waits for its others. Once it registers it has to be kept.
-)
+USUAL_BOOT, LONGEST_PATIENCE = 60, 120
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class GiveUp(Action):
     node: str
     why: str
     sets_aside: bool = False
+    partial: bool = False
 
     @property
     def subject(self) -> str:
@@ -55,11 +54,29 @@ def duds(picture: Picture, ledger: Ledger, now: float) -> Iterator[Action]:
             if node not in snapshot.booting or not (sent or (one.stage is Stage.CREATED and one.hooked)):
                 continue
             if one.created and now >= one.timer + timeout - min(timeout / 4, MARGIN):
-                # Slurm ignores a VM that began to boot before its node was last renewed.
-                blameless = one.offering in proven or one.timer > max(one.asked, one.created - MARGIN)
-                yield GiveUp(node, NEVER_REGISTERED, not blameless, nodeset=nodeset.name)
+                sets_aside = one.offering not in proven and _had_its_chance(one, timeout, now)
+                yield GiveUp(node, NEVER_REGISTERED, sets_aside, nodeset=nodeset.name)
+            elif one.offering.flex_start and _only_some(picture.jobs_on.get(node, ()), nodeset, ledger, now):
+                yield GiveUp(node, "its job has only some of its VMs", partial=True, nodeset=nodeset.name)
             elif one.asked <= snapshot.time and (why := _unwanted(node, one, nodeset, picture, ledger, now)):
                 yield GiveUp(node, why, nodeset=nodeset.name)
+
+
+def _had_its_chance(launch: Launch, timeout: float, now: float) -> bool:
+    """Not if it came late or was preempted. Slurm also ignores a VM that began to boot before its node was renewed."""
+    renewed_since = launch.timer > max(launch.asked, launch.created - MARGIN)
+    return now - launch.created >= timeout / 2 and not launch.ending and not renewed_since
+
+
+def _only_some(jobs: Sequence[Job], nodeset: Nodeset, ledger: Ledger, now: float) -> bool:
+    """Once a VM has registered it has to be kept, so the rest have half a boot's time to follow the first."""
+    theirs = [one for job in jobs for _, one in ledger.of(names(job.nodes))]
+    patience = min(LONGEST_PATIENCE, ledger.summary.boot_seconds.get(nodeset.name, USUAL_BOOT) / 2)
+    if not any(one.queued for one in theirs):
+        return False
+    if any(one.stage is Stage.UP for one in theirs):
+        return all(job.requeues for job in jobs)  # A requeue frees that VM.
+    return any(one.stage is Stage.WANTED or 0 < one.created <= now - patience for one in theirs)
 
 
 def _unwanted(
@@ -81,14 +98,8 @@ def _unwanted(
         return ""
     if not jobs or picture.seconds_for(jobs, nodeset.name) > launch.run_for:
         return "the job that it was for has gone"
-    theirs = [one for job in jobs for _, one in ledger.of(names(job.nodes))]
-    patience = min(REST_FOLLOWS, ledger.summary.boot_seconds.get(nodeset.name, 2 * REST_FOLLOWS) / 2)
-    if any(one.queued for one in theirs) and all(one.stage is not Stage.UP for one in theirs):
-        if any(one.stage is Stage.WANTED or 0 < one.created <= now - patience for one in theirs):
-            return "its job has only some of its VMs"
-        if _room_at_once(launch, jobs, nodeset, picture, ledger, now):
-            return "a VM can now be had at once"
-    return ""
+    at_once = launch.queued and _room_at_once(launch, jobs, nodeset, picture, ledger, now)
+    return "a VM can now be had at once" if at_once else ""
 
 
 def _room_at_once(
@@ -122,7 +133,12 @@ def give_up(action: GiveUp, ledger: Ledger, offerings: Sequence[Offering], now: 
                 "attempts",
                 attempt.id,
                 replace(
-                    attempt, answered=attempt.answered or now, cause=cause, text=action.why, errors=errors
+                    attempt,
+                    answered=attempt.answered or now,
+                    cause=cause,
+                    partial=action.partial,
+                    text=action.why,
+                    errors=errors,
                 ),
             )
         ledger.update(

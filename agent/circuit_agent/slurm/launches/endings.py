@@ -3,30 +3,26 @@
 The Toolkit calls any stopped spot VM preempted, and soon deletes or restarts it. The hook shows each listing first.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from urllib.parse import urlencode
 
 from capacity_circuit.events import parse_time
 from circuit_agent.base.merge import Json
+from circuit_agent.slurm.actions import batches
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ending, Launch, Ledger, Stage
-from circuit_agent.slurm.snapshot import names
+from circuit_agent.slurm.snapshot import names, union
 
 PREEMPTED = "compute.instances.preempted"
 _ENDINGS = (PREEMPTED, "compute.instances.hostError", "compute.instances.guestTerminate", "stop", "delete")
-_QUERY = urlencode(
-    {
-        "filter": " OR ".join(f'(operationType = "{one}")' for one in _ENDINGS),
-        "fields": "items(operationType,targetLink,insertTime)",
-    }
-)
+NODES_IN_A_QUESTION = 50
 STOPPED_SPOT = "TERMINATED spot"
 
 
 def examine(
     vms: Mapping[str, str], operations: Sequence[Json] | None, ledger: Ledger, picture: Picture, now: float
-) -> list[str]:
-    """Returns what the hook has to fetch, if it has not sent `operations` yet.
+) -> Json:
+    """The reply to the hook. Until that has sent `operations`, it has the `questions` that fetch them.
 
     `vms` has each one's status, and then "spot" if it is.
     """
@@ -45,7 +41,7 @@ def examine(
         ):
             suspects[node] = launch
     if operations is None:
-        return sorted({f"zones/{one.zone}/operations?{_QUERY}" for one in suspects.values()})
+        return {"questions": list(_questions(suspects))}
     for node, launch in suspects.items():
         its = sorted(
             (parse_time(one["insertTime"]), one["operationType"])
@@ -61,4 +57,19 @@ def examine(
             if preempted and job.nodes and not job.over and node in names(job.nodes)
         ]
         ledger.update([node], ending=Ending(now, preempted, {job.id: job.restarts for job in jobs}))
-    return []
+    steered = (
+        union(one.names for one in picture.nodesets if picture.offerings[one.name][1:])
+        - picture.snapshot.static
+    )
+    return {"not_to_restart": sorted(steered.intersection(suspects))}
+
+
+def _questions(suspects: Mapping[str, Launch]) -> Iterator[str]:
+    """The hook reads one page of each, and a busy zone has many Operations. So they name the VMs."""
+    for zone in sorted({one.zone for one in suspects.values()}):
+        for nodes in batches(
+            [node for node, one in suspects.items() if one.zone == zone], NODES_IN_A_QUESTION
+        ):
+            wanted = f'(operationType eq "{"|".join(_ENDINGS)}") (targetLink eq ".*/({"|".join(nodes)})")'
+            query = urlencode({"filter": wanted, "fields": "items(operationType,targetLink,insertTime)"})
+            yield f"zones/{zone}/operations?{query}"

@@ -164,16 +164,15 @@ class _Round:
         # Slurm alone would not have bounced the job off this nodeset again so soon.
         bounced = [one.bounced.get(nodeset.name, 0) for job in jobs if (one := ledger.denials.get(job.id))]
         spared = self.now < max(bounced, default=-inf) + snapshot.settings.requeue_delay
-        queued = any(
-            one.offering.flex_start and one.offering not in picture.barred_for(job, nodeset.name)
-            for one in tried
-            for job in jobs
-        )
         failed = [one.answered for one in tried if one.failed]
         barred = {key: why for job in jobs for key, why in picture.barred_for(job, nodeset.name).items()}
         for offering in picture.offerings[nodeset.name][1:] if partners else ():
             if not all(self._could_follow(partner, offering.key.zone) for partner in partners):
                 barred[offering.key] = "the job's other nodes cannot be had in its zone"
+        if any(one.stage is Stage.UP for one in vms.values()):
+            queues = (one.key for one in picture.offerings[nodeset.name] if one.key.flex_start)
+            barred |= dict.fromkeys(queues, "the job's other VMs would be paid for while it queued")
+        queued = any(one.offering.flex_start and one.offering not in barred for one in tried)
         return Need(
             size=len(nodes) if jobs else 1,
             for_job=bool(jobs) and static.isdisjoint(nodes),

@@ -46,6 +46,7 @@ class Observer:
             ]
             failures += accounting.told_failures(ledger, reading, self._read_at)
             self._endings(reading)
+            budget.price_the_unpriced(ledger, reading)
             budget.follow_jobs(ledger, snapshot)
             trials.advance(ledger, reading)
             saved = list(accounting.saved_jobs(ledger, reading))

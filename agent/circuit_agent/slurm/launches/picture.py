@@ -114,11 +114,8 @@ class Picture:
 
     def seconds_for(self, jobs: Sequence[Job], nodeset: str) -> float:
         """For how long a VM that is bought for them now may have to be paid for."""
-        return (
-            self.resume_timeouts[nodeset]
-            + min(max((job.needs.time_limit for job in jobs), default=0), LONGEST)
-            + TAIL
-        )
+        longest = max((job.needs.time_limit for job in jobs), default=0) + self.snapshot.settings.over_time
+        return self.resume_timeouts[nodeset] + min(longest, LONGEST) + TAIL
 
     def fresh_for(self, nodeset: str) -> float:
         """Seconds after its renewal for which a node's ResumeTimeout still leaves a VM time to boot."""
@@ -157,13 +154,21 @@ class Picture:
         return (self.free & self.demand.want_of(job).usable) - here
 
     def barred_for(self, job: Job, nodeset: str) -> dict[OfferingKey, str]:
-        barred, queues = (
-            self.barred(nodeset, job.needs),
-            [one.key for one in self.offerings[nodeset] if one.key.flex_start],
-        )
-        if queues and job.batch and "+" not in job.id and len(self.free_elsewhere(job, nodeset)) >= job.size:
-            return barred | dict.fromkeys(queues, "the job can start in another nodeset")
-        return barred
+        """What `barred` gives, and Google's queue too if the job could start at once elsewhere."""
+        alike = Job("", "", job.partitions, job.size, requested=job.requested, needs=job.needs)
+        return self._barred_for(alike, nodeset, job.batch and "+" not in job.id)
+
+    @cached_property
+    def _barred_for(self) -> Callable[[Job, str, bool], dict[OfferingKey, str]]:
+        @cache
+        def find(job: Job, nodeset: str, movable: bool) -> dict[OfferingKey, str]:
+            barred = self.barred(nodeset, job.needs)
+            queues = [one.key for one in self.offerings[nodeset] if one.key.flex_start]
+            if queues and movable and len(self.free_elsewhere(job, nodeset)) >= job.size:
+                return barred | dict.fromkeys(queues, "the job can start in another nodeset")
+            return barred
+
+        return find
 
     def need_of(self, job: Job, nodeset: str, ledger: Ledger) -> Need:
         """What the chooser would be asked for a job that had no node yet."""

@@ -47,6 +47,7 @@ class Attempt:
     text: str = ""
     errors: tuple[dict[str, str], ...] = ()  # As Google gave them.
     zone: str = ""  # In which it made its VMs.
+    partial: bool = False  # It was given up because its job got only some of its flex-start VMs.
 
     @property
     def failed(self) -> bool:

@@ -134,3 +134,17 @@ def test_a_region_that_the_table_lacks_is_as_dear_as_its_dearest():
     prices = [list_price("g2-standard-8", region, spot=False) for region in ("us-central1", "me-west1")]
     assert prices[0] == pytest.approx(0.8536, rel=0.01)
     assert prices[1] > prices[0]
+
+
+def test_an_e2_that_leaves_spot_has_to_migrate():
+    (other,) = resolve(original("e2-standard-4", spot=True), [AlternativeConfig(spot=False)])
+    sent = REQUEST.on(other, ["a-0"], whole=True, probe=False).body["instanceProperties"]
+    assert sent["scheduling"]["onHostMaintenance"] == "MIGRATE"
+
+
+@pytest.mark.parametrize(("machine", "quota"), [("a3-highgpu-8g", "H100"), ("a2-ultragpu-1g", "A100_80GB")])
+def test_flex_start_is_ruled_out_where_preemptible_quota_is_zero(machine, quota):
+    (found,) = resolve(
+        original(machine, zero=[f"PREEMPTIBLE_NVIDIA_{quota}_GPUS"]), [AlternativeConfig(flex_start=True)]
+    )
+    assert "would only wait" in found.fault

@@ -57,6 +57,7 @@ def test_a_job_goes_to_a_calm_zone_and_after_two_preemptions_to_on_demand(defend
         node = running_on(cluster, job)
         cluster.toolkit.api.stop(node)
         cluster.toolkit.sync()
+        assert "RUNNING" not in cluster.toolkit.api.statuses()
         until(lambda: node not in compute.vms, "the VM to be deleted, and not restarted")  # noqa: B023
         assert counted(product) == number
 
@@ -131,7 +132,7 @@ def test_a_job_of_two_nodes_gets_both_or_gives_one_back_and_no_later_job_gets_th
     job = cluster.submit("-N2", "-t30", "--no-requeue", run="true")
     queued(cluster, 2)
     compute.flex_room.release()
-    until(lambda: len(cluster.toolkit.api.queued) == 4, "both to be given back, and asked for again")
+    until(lambda: len(cluster.toolkit.api.queued) == 4, "both to be given back, and asked for again", 200)
     compute.boot_takes = 5
     compute.flex_room.release(2)
     until(lambda: len(compute.vms) == 2, "both VMs")

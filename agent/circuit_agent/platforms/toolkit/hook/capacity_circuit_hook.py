@@ -28,7 +28,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from googleapiclient.errors import HttpError
-from googleapiclient.http import HttpRequest, build_http
+from googleapiclient.http import BatchHttpRequest, HttpRequest, build_http
 from googleapiclient.model import JsonModel
 
 # In seconds.
@@ -42,7 +42,7 @@ PREFIX = "capacity-circuit-"
 _RATE_LIMIT = re.compile(r"(?i)rate.?limit|quota exceeded for quota metric")
 _SHORTAGE = re.compile(r"(?i)capacity|exhausted|enough resources")
 _STOPPED = ("STOPPED", "SUSPENDED", "TERMINATED")
-_execute = HttpRequest.execute
+_execute, _add = HttpRequest.execute, BatchHttpRequest.add
 _sending, _waiting = threading.Semaphore(16), threading.Semaphore(256)
 _listing, _listings = threading.Lock(), dict[str, tuple[float, Any]]()
 log = logging.getLogger()  # The script turns off every other when it starts.
@@ -112,14 +112,14 @@ class Errand:
         self.http, self.made, self.unsure = request.connect(), dict[str, str](), False
 
     def outcome(self) -> dict[str, Any]:
-        """`made` has the zone of each node that has a VM. The rest are sure to have none."""
+        """`made` has the zone of each node that has a VM. The rest are sure to have none. Those `found` had it already."""
         order, nodes = self.order, self.order["nodes"]
         link = order.get("operation")
         if order.get("look") and not link:
             self.made = self.look(nodes, order.get("doomed", ()))
-        nodes = [node for node in nodes if node not in self.made]
+        nodes, found = [node for node in nodes if node not in self.made], list(self.made)
         if not nodes or "body" not in order:
-            return {"made": self.made}
+            return {"made": self.made, "found": found}
         try:
             link = link or self.send(nodes)
             self.started[order["attempt"]] = link
@@ -128,7 +128,7 @@ class Errand:
             failure = {"errors": error.errors, "status": error.status}
         if self.unsure:
             self.made.update(self.look(nodes))
-        return {"made": self.made, **failure}
+        return {"made": self.made, "found": found, **failure}
 
     def send(self, nodes: list[str]) -> str:
         body, lost = self.order["body"], 0
@@ -265,6 +265,7 @@ class Hook:
         self.started: dict[str, str] = {}  # Likewise by attempt, the links of their Operations.
         self.alone = False  # Once the agent has failed us, the rest of this run is the Toolkit's.
         self._listed: dict[str, str] = {}  # By VM, its status on the pages so far.
+        self._not_to_restart: list[str] = []
         self._heard_at, self._again = 0.0, 1.0
         self._talking, self._wake = threading.RLock(), threading.Event()
         self._keeper: threading.Thread | None = None
@@ -311,7 +312,13 @@ class Hook:
                 url = f"{call.uri.partition('/aggregated/')[0]}/{question}"
                 with suppress(HttpError):
                     found += _execute(HttpRequest(call.http, JsonModel().response, url)).get("items", ())
-            self.ask(vms=vms, operations=found)
+            self._not_to_restart = self.ask(vms=vms, operations=found)["not_to_restart"]
+
+    def before_batch(self, call: HttpRequest) -> None:
+        """The sync restarts a preempted VM where it was. If the agent would choose afresh, it is deleted instead."""
+        url, start, query = str(call.uri).partition("/start?")
+        if start and url.rpartition("/")[2] in self._not_to_restart:
+            call.method, call.uri = "DELETE", f"{url}?{query}"
 
     def take(self, request: ScriptRequest) -> dict[str, Any]:
         self.requests[request.id] = request
@@ -459,5 +466,10 @@ def install(path: str, version: str) -> Hook:
     def execute(call: HttpRequest, *arguments: Any, **options: Any) -> Any:
         return hook.execute(call, *arguments, **options)
 
-    HttpRequest.execute = execute
+    def add(batch: BatchHttpRequest, call: HttpRequest, *arguments: Any, **options: Any) -> Any:
+        with suppress(Exception):  # Whatever it was, the call goes out as it is.
+            hook.before_batch(call)
+        return _add(batch, call, *arguments, **options)
+
+    HttpRequest.execute, BatchHttpRequest.add = execute, add
     return hook
