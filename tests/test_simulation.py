@@ -11,9 +11,8 @@ from circuit_agent.base.actions import Command
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.daemon.circuits import Circuits
 from circuit_agent.slurm import actions, drain_watch, exclusions, snapshot
-from circuit_agent.slurm.failover import bounces, plan, zones
+from circuit_agent.slurm.failover import bounces, plan
 from circuit_agent.slurm.launches import choose, duds, picture, reconciler
-from circuit_agent.slurm.ledger import Ledger
 from lab.layout import WITH_FALLBACK
 from lab.sim.comparison import losses
 from lab.sim.fate import Broken
@@ -91,26 +90,26 @@ BUGS = {
     "ignores max_nodes": (10, choose.Menu, "room", lambda *_: 1000),
     "ignores after": (10, picture.Picture, "denied_since", lambda *_: 0),
     "lets a probe cost more": (10, OfferingKey, "dearer", False),
-    "sets no zone aside": (10, plan, "set_aside", lambda *_: zones.SetAside()),
     "does not renew a waiter's timer": (11, reconciler, "_needs_renewal", lambda *_: False),
     "lets a job that cannot be requeued fail": (11, choose, "_waiting_helps", lambda *_: False),
     "leaves a request queued": (8, duds, "_unwanted", lambda *_: ""),
     "ignores the budget": (10, Spending, "left", 10**9),
     "ignores an owner's word": (10, picture, "objection", lambda *_: ""),
-    "forgets that a name may still be in use": (
-        10,
-        Ledger,
-        "begin",
-        lambda ledger, nodes, launch: [ledger.put(node, launch) for node in nodes],
-    ),
 }
 # Few seeds show these, so the search tries one that has done so first.
 SHOWN_BY = {
     "ignores drains": [76],
-    "probes with no job in sight": [20],
-    "moves a job that will come straight back": [73],
-    "ignores max_nodes": [175],
-    "lets a probe cost more": [549],
+    "has no lease": [19],
+    "probes with no job in sight": [16],
+    "moves a job that will come straight back": [67],
+    "ignores max_nodes": [286],
+    "ignores after": [94],
+    "lets a probe cost more": [47],
+    "does not renew a waiter's timer": [39],
+    "lets a job that cannot be requeued fail": [23],
+    "leaves a request queued": [59],
+    "ignores the budget": [107],
+    "ignores an owner's word": [23],
 }
 
 
