@@ -94,24 +94,21 @@ def queued(insert: BulkInsert, run_for: float, wait: float) -> Json:
 def _suited(properties: Json, offering: Offering) -> Json:
     """Without what ties the template to its own family. A list in a request replaces the template's whole."""
     family, template = family_of(offering.machine_type), json.loads(offering.template)
-    if not family or family_name(offering.machine_type) == family_name(
-        template.get("machineType") or offering.machine_type
-    ):
+    if not family or not offering.machine:
         return properties
     asked, changes = merged(template, properties), dict[str, object]()
-    if (disks := [_suited_disk(one, family) for one in asked.get("disks") or ()]) != (
-        asked.get("disks") or []
-    ):
-        changes["disks"] = disks
+    disks = asked.get("disks") or []
+    if (suited := [_suited_disk(one, family) for one in disks]) != disks:
+        changes["disks"] = suited
     cards = asked.get("networkInterfaces") or ()
     if family.gvnic and any(one.get("nicType") == "VIRTIO_NET" for one in cards):
         changes["networkInterfaces"] = [one | {"nicType": "GVNIC"} for one in cards]
-    if asked.get("minCpuPlatform"):
-        changes["minCpuPlatform"] = None
-    unsupported = ["turboMode", "performanceMonitoringUnit", *["threadsPerCore"] * (family.threads == 1)]
-    if features := [one for one in unsupported if (asked.get("advancedMachineFeatures") or {}).get(one)]:
-        changes["advancedMachineFeatures"] = dict.fromkeys(features)
-    if not family.migrates or (offering.machine and offering.machine.gpus):
+    if family_name(offering.machine_type) != family_name(template.get("machineType") or ""):
+        changes |= {"minCpuPlatform": None} if asked.get("minCpuPlatform") else {}
+        unsupported = ["turboMode", "performanceMonitoringUnit", *["threadsPerCore"] * (family.threads == 1)]
+        if features := [one for one in unsupported if (asked.get("advancedMachineFeatures") or {}).get(one)]:
+            changes["advancedMachineFeatures"] = dict.fromkeys(features)
+    if not family.migrates or offering.machine.gpus:
         changes["scheduling"] = {"onHostMaintenance": "TERMINATE"}
     kept = {key: value for key, value in properties.items() if family.placement or key != "resourcePolicies"}
     return dict(merged(kept, changes))
