@@ -5,7 +5,7 @@ QUICK := not (slurm or htcondor or cloud or terraform or install or browser or s
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: bundle demo test check bench simulate soak lint compiled notice
+.PHONY: bundle toolkit demo test check bench simulate soak lint compiled notice
 
 demo: notice compiled  ## A job meets a stockout on a real Slurm.
 	@$(ROOT) $(BIN)/python -m lab.demo
@@ -19,6 +19,9 @@ check: lint compiled  ## What is quick, and needs no daemon.
 
 bundle: .venv/ready  ## One file that installs with no network. ARGS=aarch64 is for Arm.
 	$(BIN)/python deploy/bundle.py build/capacity-circuit.tar.gz $(ARGS)
+
+toolkit: bundle  ## The module for a Cluster Toolkit blueprint, with the bundle and the cloud half inside.
+	$(BIN)/python deploy/toolkit.py build/capacity-circuit.tar.gz build/toolkit
 
 bench: notice compiled  ## The benchmarks. ARGS names some, or gives --trace PATH.
 	$(ROOT) $(BIN)/python -m lab.bench $(ARGS)

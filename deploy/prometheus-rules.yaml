@@ -2,18 +2,21 @@
 groups:
   - name: capacity-circuit
     rules:
-      - alert: CapacityCircuitOpen
-        expr: max by (instance, nodeset) (capacity_circuit_state{state="closed"}) == 0
+      - alert: CapacityCircuitJobsWaiting
+        # An administrator who took a nodeset out knows that jobs wait.
+        expr: capacity_circuit_waiting_jobs > 0 unless ignoring (state, cause) capacity_circuit_state{cause="opened"}
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "Nodeset {{ $labels.nodeset }} has been short of capacity for an hour"
-      - alert: CapacityCircuitPartitionStranded
-        expr: capacity_circuit_stranded == 1
-        for: 5m
-        labels: {severity: critical}
+          summary: "Jobs have waited an hour for capacity in nodeset {{ $labels.nodeset }}"
+      - alert: CapacityCircuitBudgetNearlyUsed
+        expr: >-
+          sum without (of) (capacity_circuit_month_dollars{of=~"spent|committed"})
+          >= 0.9 * sum without (of) (capacity_circuit_month_dollars{of="budget"} > 0)
+        for: 10m
+        labels: {severity: warning}
         annotations:
-          summary: "Partition {{ $labels.partition }} has no capacity left"
+          summary: Nine tenths of this month's budget for alternatives is spent or committed
       - alert: CapacityCircuitAgentSilent
         expr: time() - capacity_circuit_last_pass_timestamp_seconds > 180 or absent(capacity_circuit_last_pass_timestamp_seconds)
         for: 2m

@@ -1,16 +1,23 @@
+# Each of these needs a person. A shortage that delays no job is only on the dashboard.
 locals {
   alerts = {
-    exclusion = {
-      title   = "A circuit has been open for ${var.alert_open_minutes} minutes"
+    waiting = {
+      title   = "Jobs have waited ${var.alert_open_minutes} minutes for capacity"
       minutes = var.alert_open_minutes
       by      = ["cluster", "nodeset"]
-      advice  = "Run `capacity-circuit why NODESET` on the cluster for the cause, and whether waiting will help."
+      advice  = "Run `capacity-circuit why NODESET` on the cluster for the cause, and `capacity-circuit alternatives` for other ways to launch it."
     }
-    stranded = {
-      title   = "A partition has no capacity left"
+    budget = {
+      title   = "The budget for alternatives is nearly used"
       minutes = 10
-      by      = ["cluster", "partition"]
-      advice  = "Every nodeset of the partition is out. Add one in another zone, or with another machine type."
+      by      = ["cluster"]
+      advice  = "Raise `per_month` under `[budget]` in the agent's config, or jobs will wait instead of using alternatives that cost more."
+    }
+    problem = {
+      title   = "An agent has a problem"
+      minutes = 15
+      by      = ["cluster"]
+      advice  = "Run `capacity-circuit status` on the controller to see it, and `capacity-circuit doctor` for the fix."
     }
     dead = {
       title   = "There are dead letters"
@@ -68,6 +75,8 @@ resource "google_monitoring_alert_policy" "silent" {
     condition_prometheus_query_language {
       query    = "(${local.every_cluster}) unless on (cluster) (sum by (cluster) (increase(${local.heartbeats}[5m])) > 0)"
       duration = "600s"
+      # On the first apply the metric has no point yet, and Monitoring would refuse the query.
+      disable_metric_validation = true
     }
   }
   documentation {

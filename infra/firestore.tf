@@ -46,6 +46,17 @@ resource "google_firestore_field" "json" {
   index_config {}
 }
 
+resource "google_project_iam_member" "readers" {
+  for_each = toset(var.readers)
+  project  = var.project
+  role     = "roles/datastore.viewer"
+  member   = each.key
+  condition {
+    title      = "${var.prefix}-readers"
+    expression = local.only_our_database
+  }
+}
+
 resource "google_project_iam_member" "writers" {
   for_each = local.functions
   project  = var.project

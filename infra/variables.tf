@@ -1,5 +1,5 @@
 variable "alert_open_minutes" {
-  description = "How long a circuit may stay open before an alert fires."
+  description = "How long jobs may wait for capacity before an alert fires."
   type        = number
   default     = 60
   nullable    = false
@@ -24,6 +24,10 @@ variable "clusters" {
   validation {
     condition     = alltrue([for cluster in values(var.clusters) : can(regex("^[a-z0-9-]+@[a-z0-9.-]+[.]gserviceaccount[.]com$", cluster.service_account))])
     error_message = "Each service_account must be an address such as controller@my-project.iam.gserviceaccount.com, with no serviceAccount: before it."
+  }
+  validation {
+    condition     = !anytrue([for cluster in values(var.clusters) : can(regex("@(developer|appspot)[.]gserviceaccount[.]com$", cluster.service_account))])
+    error_message = "A service_account is one of the project's default accounts. Compute nodes share those, so any job could speak as the agent. Give the controller an account of its own."
   }
   validation {
     condition = alltrue([
@@ -79,6 +83,17 @@ variable "project" {
   validation {
     condition     = can(regex("^([a-z0-9.-]+:)?[a-z][a-z0-9-]{4,28}[a-z0-9]$", var.project))
     error_message = "project must be a project's id, such as my-project, and not its name or number."
+  }
+}
+
+variable "readers" {
+  description = "Who may run `capacity-circuit pools`, such as group:hpc-users@example.com. They can read the database, and nothing else."
+  type        = list(string)
+  default     = []
+  nullable    = false
+  validation {
+    condition     = alltrue([for reader in var.readers : can(regex("^((user|group|serviceAccount):[^@ ]+@|domain:)[^@ ]+$", reader))])
+    error_message = "Each reader must look like user:ADDRESS, group:ADDRESS, serviceAccount:ADDRESS or domain:DOMAIN."
   }
 }
 

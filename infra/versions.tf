@@ -7,7 +7,7 @@ terraform {
     }
     google = {
       source  = "hashicorp/google"
-      version = ">= 7.33, < 9"
+      version = ">= 7.33, < 8"
     }
     time = {
       source  = "hashicorp/time"

@@ -20,5 +20,5 @@ resource "time_sleep" "build_grants" {
 
 resource "time_sleep" "metrics" {
   create_duration = "600s"
-  triggers        = { for event, metric in google_logging_metric.event : event => metric.name }
+  triggers        = local.metrics
 }

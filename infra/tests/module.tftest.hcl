@@ -37,6 +37,7 @@ override_resource {
 variables {
   project = "ops-project"
   region  = "us-central1"
+  readers = ["group:users@example.com"]
   clusters = {
     hpc = { service_account = "hpc@lab-project.iam.gserviceaccount.com", project = "lab-project" }
     far = { service_account = "far@ops-project.iam.gserviceaccount.com" }
@@ -57,10 +58,10 @@ run "defaults" {
   }
   assert {
     condition = alltrue([
-      for grant in google_project_iam_member.agents :
+      for grant in concat(values(google_project_iam_member.agents), values(google_project_iam_member.readers)) :
       grant.role == "roles/datastore.viewer" && grant.condition[0].expression == "resource.name==\"projects/ops-project/databases/capacity-circuit\""
     ])
-    error_message = "An agent may only read, and only the one database."
+    error_message = "An agent or a reader may only read, and only the one database."
   }
   assert {
     condition = alltrue([
@@ -142,9 +143,18 @@ run "bad_variables" {
     notification_channels = ["me@example.com"]
     prefix                = "far-too-long-for-a-service-account"
     project               = "My Project"
+    readers               = ["allAuthenticatedUsers"]
     region                = "us-central1-a"
   }
-  expect_failures = [var.alert_open_minutes, var.clusters, var.folder, var.notification_channels, var.prefix, var.project, var.region]
+  expect_failures = [var.alert_open_minutes, var.clusters, var.folder, var.notification_channels, var.prefix, var.project, var.readers, var.region]
+}
+
+run "the_default_compute_account" {
+  command = plan
+  variables {
+    clusters = { hpc = { service_account = "1234-compute@developer.gserviceaccount.com" } }
+  }
+  expect_failures = [var.clusters]
 }
 
 run "a_public_member" {

@@ -55,7 +55,8 @@ def compare(found, operator, value):
     if found is None:
         return False
     if operator == ">=":
-        return SEVERITIES.index(found) >= SEVERITIES.index(value)
+        rank = SEVERITIES.index if value in SEVERITIES else float
+        return rank(found) >= rank(value)
     if operator == "=~":
         return bool(re.search(value, found))
     return value.lower() in found.lower() if operator == ":" else str(found).lower() == value.lower()

@@ -1,6 +1,9 @@
 """The bundle, on a machine with a real systemd and no network, whose only Python is Cluster Toolkit's."""
 
+import base64
+import hashlib
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +19,7 @@ from tests.helpers import ZONE_A, lands
 ROOT = Path(__file__).parents[2]
 SLURM = 64030  # Debian's user.
 PYTHON = "/slurm/python/venv/bin/python3.13"
-pytestmark = [pytest.mark.install, pytest.mark.slurm, pytest.mark.slow]
+pytestmark = [pytest.mark.install, pytest.mark.slurm, pytest.mark.slow, pytest.mark.terraform]
 
 A_CONTROLLER = f"""mkdir -p /slurm/scripts /slurm/python/venv/bin /etc/slurm
 mv /usr/bin/python3.13 {PYTHON}; rm /usr/bin/python3*
@@ -27,6 +30,7 @@ printf '[Service]\\nType=oneshot\\nExecStart=/slurm/scripts/slurmsync.py\\n' > /
 echo '#!/slurm/python/tk/bin/python' > /slurm/scripts/resume.py; {PYTHON} -m venv --without-pip /slurm/python/tk
 cp -r "$0"/client/* /slurm/python/tk/lib/python3.13/site-packages
 cp "$0/toolkit.yaml" /slurm/scripts/config.yaml
+printf '#!/bin/sh\\ncp %s "$4"\\n' "$0/bundle.tar.gz" > /usr/local/bin/gcloud; chmod +x /usr/local/bin/gcloud
 mkdir /root/bundle; tar -xzf "$0/bundle.tar.gz" -C /root/bundle"""
 # The release is installed from its own bundle, whose wheels but one are the same as today's.
 AS_RELEASED = """cp -r /root/bundle/wheels "$0/released/deploy"; rm "$0"/released/deploy/wheels/capacity_circuit-*
@@ -35,7 +39,9 @@ PIP_COMPILE=0 "$0/released/deploy/install.sh"
 """
 
 
-def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, stack, tmp_path):
+def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
+    slurm, compute, stack, startup_script, tmp_path
+):
     cluster = slurm(
         suite="trixie", partitions=WITH_FALLBACK, user=SLURM, root_changes=str(tmp_path), sync_every=None
     )
@@ -71,6 +77,20 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
 
     def install(*options, check=True):
         return run("env", "PIP_COMPILE=0", "/root/bundle/install.sh", *options, check=check)
+
+    def boot(machine):
+        """The blueprint module's script. It was rendered for a smaller bundle, so it gets this one's checksum."""
+        checksum = hashlib.sha256((cluster.dir / "bundle.tar.gz").read_bytes()).hexdigest()
+        line = f"checksum={base64.b64encode(checksum.encode()).decode()}"
+        run("bash", "-c", re.sub(r"(?m)^checksum=.*", line, startup_script(machine)))
+        until(
+            lambda: run("systemctl", "is-active", "capacity-circuit-install", check=False) == "inactive\n",
+            "the install's end",
+            timeout=900,
+            every=2,
+        )
+        assert run("ls", "/etc/motd.d") == "", run("cat", "/var/log/capacity-circuit-install.log")
+        assert machine in run("cat", "/var/lib/site-ran")
 
     def agent():
         return json.loads(run("capacity-circuit", "status", "--json"))["agent"]
@@ -130,7 +150,8 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
     install("--uninstall")
     assert run("ls", "/etc/capacity-circuit").split() == ["config.toml"]
 
-    install("--client")
+    run("systemctl", "set-environment", "PIP_COMPILE=0")
+    boot("login")
     assert "Node hpc-b-1 is" in run("capacity-circuit", "why", "hpc-b-1")
     assert run("systemctl", "is-active", "capacity-circuit", check=False) != "active\n"
     run("sed", "-i", '1i state_dir = "/var/spool/kept disk"\\nobserve_only = true', str(paths.CONFIG))
@@ -141,3 +162,12 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(slurm, compute, 
         "setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "capacity-circuit", "status"
     )
     assert (agent()["observe_only"], "state.db" in run("ls", "/var/spool/kept disk")) == (True, True)
+
+    install("--uninstall")
+    boot("controller")
+    healthy("0.3.0")
+    assert (agent()["observe_only"], hooked()) == (False, True)
+    assert "state.db" in run("ls", "/var/spool/slurm/capacity-circuit")
+    assert "`touch /var/lib/escaped` é" in run("cat", str(paths.CONFIG))
+    run("capacity-circuit", "open", "b", "--for", "2h")
+    until(lambda: "hpc-b-1" in cluster.reserved(), "the exclusion")

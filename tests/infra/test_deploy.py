@@ -11,8 +11,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from circuit_agent.base import paths
-from circuit_agent.config import load
 from lab.layout import WITH_FALLBACK
 from lab.product import COMMAND
 from lab.sandbox import DAEMON
@@ -101,35 +99,6 @@ def test_an_install_that_fails_has_written_the_stub_that_slurm_conf_names(tmp_pa
     assert subprocess.run([*in_scratch, ROOT / "deploy/install.sh"], env=env, check=False).returncode == 1
     subprocess.run([*in_scratch, "cmp", ROOT / "deploy/resume", "/etc/capacity-circuit/resume"], check=True)
     subprocess.run([*in_scratch, ROOT / "deploy/install.sh", "--uninstall"], check=True)
-
-
-@pytest.mark.install
-@pytest.mark.parametrize("module", [0, 1], ids=["controller", "login node"])
-def test_an_install_that_fails_does_not_stop_slurms_set_up_and_is_told_at_login(tmp_path, module):
-    (tmp_path / "install.sh").write_text("#!/bin/sh\necho no Python; exit 7")
-    (tmp_path / "install.sh").chmod(0o755)
-    script = yaml.safe_load((ROOT / "deploy/toolkit-slurm.yaml").read_text())[module]["settings"]["runners"][
-        -1
-    ]
-    bundle = f"tar -czf /opt/capacity-circuit.tar.gz -C {tmp_path} install.sh\n"
-    in_scratch = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        SCRATCH.replace("/var/lib", "/var/log"),
-        tmp_path / "root",
-    ]
-    said = subprocess.check_output([*in_scratch, "bash", "-c", bundle + script["content"]], text=True)
-    assert "no Python" in said
-    assert "NOT installed" in (tmp_path / "root/etc/up/motd.d/capacity-circuit").read_text()
-
-
-def test_the_blueprints_config_loads(tmp_path):
-    text = (ROOT / "deploy/toolkit-slurm.yaml").read_text()
-    runners = {one["destination"]: one for one in yaml.safe_load(text)[0]["settings"]["runners"]}
-    (tmp_path / "config.toml").write_text(runners[str(paths.CONFIG)]["content"])
-    assert [one.after for one in load(tmp_path / "config.toml").nodesets["a100"].alternatives] == [0, 600]
 
 
 @pytest.mark.parametrize("script", ["resume_wrapper.sh", "resume.py"])

@@ -1,77 +1,38 @@
 """The module, and what it renders, against the real provider's schema."""
 
-import fcntl
 import json
 import re
-import shutil
 import subprocess
 import sys
 import time
 import tomllib
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from capacity_circuit.history import Record
 from capacity_circuit.model import Circuit
+from capacity_circuit.offering import Offering
 from capacity_circuit.policy import decide
-from capacity_circuit.report import Report, Row
+from capacity_circuit.report import AlternativeRow, Report, Row, Spending
 from capacity_circuit.service.entries import EntryService
 from capacity_circuit.service.push import FunctionSettings, serve
 from capacity_circuit.service.reports import ReportService
 from capacity_circuit.sqlite_store import SqliteStore
 from capacity_circuit.tracks import failing
 from circuit_agent.config import Cloud
-from lab import shapes, tools
+from lab import shapes
 from lab.wait import until
 from tests.helpers import POOL, STOCKOUT, ZONE_A, T, failed, nodeset, push
 from tests.infra.logging_query import field, matches
+from tests.infra.terraform import run
 
 pytestmark = pytest.mark.terraform
-ROOT = Path(__file__).parents[2]
-
-
-def run(*argv, cwd):
-    env = None if argv[0] == sys.executable else tools.terraform()
-    done = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr + "\n".join(
-        line[:1500] for line in done.stdout.splitlines() if '"@level":"info"' not in line
-    )
-    return done.stdout
-
-
-@pytest.fixture(scope="session")
-def module(tmp_path_factory, worker_id):
-    """A copy of the module in which `terraform test` has passed. One worker makes it for all."""
-    folder = (
-        tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
-    )
-    module = folder / "checkout/infra"
-    with (folder / "terraform.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (module / "results.jsonl").exists():
-            for part in ("infra", "functions", "shared"):
-                shutil.copytree(
-                    ROOT / part, module.parent / part, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True
-                )
-            shutil.copy(ROOT / "requirements.txt", module.parent)
-            run("terraform", "init", "-backend=false", cwd=module)
-            lines = run("terraform", "test", "-json", "-verbose", cwd=module).splitlines()
-            states = {
-                one["@testrun"]: one["test_state"] for one in map(json.loads, lines) if "test_state" in one
-            }
-            kept = {
-                name: {key: state[key] for key in ("root_module", "outputs")}
-                for name, state in states.items()
-            }
-            (module / "results.jsonl").write_text(json.dumps(kept))
-    return module
 
 
 @pytest.fixture(scope="session")
 def states(module):
-    return json.loads((module / "results.jsonl").read_text())
+    return json.loads((module / "results.json").read_text())
 
 
 @pytest.fixture
@@ -126,7 +87,7 @@ WAITS = {
         ["google_cloudfunctions2_function.this"],
     ),
     "metrics": (
-        ["google_logging_metric.event"],
+        ["google_logging_metric.event", "google_logging_metric.figure"],
         ["google_monitoring_alert_policy.this", "google_monitoring_alert_policy.silent"],
     ),
 }
@@ -153,11 +114,12 @@ def test_enabling_another_api_cannot_put_off_reading_the_project(before):
 
 def test_an_agent_that_has_stopped_or_has_never_reported_raises_the_alert(made, promtool):
     """Prometheus stands in for Cloud Monitoring's PromQL."""
-    (query,) = [
-        one["query"]
+    (condition,) = [
+        one
         for policy in made("google_monitoring_alert_policy")
         for one in policy["conditions"][0]["condition_prometheus_query_language"]
     ]
+    assert condition["disable_metric_validation"], "on the first apply the metric has no point"
     (metric,) = [one["name"] for one in made("google_logging_metric") if "heartbeat" in one["name"]]
     name = "logging_googleapis_com:" + re.sub(r"\W", "_", f"user/{metric}")
     series = {
@@ -166,7 +128,7 @@ def test_an_agent_that_has_stopped_or_has_never_reported_raises_the_alert(made, 
     }
     checks = [
         {
-            "expr": query,
+            "expr": condition["query"],
             "eval_time": time,
             "exp_samples": [{"labels": f'{{cluster="{one}"}}', "value": 1} for one in silent],
         }
@@ -178,13 +140,15 @@ def test_an_agent_that_has_stopped_or_has_never_reported_raises_the_alert(made, 
     )
 
 
-def test_an_agent_has_two_grants_and_nobody_has_a_public_or_a_basic_one(made):
+def test_an_agent_has_two_grants_a_reader_one_and_nobody_has_a_public_or_a_basic_one(made):
     grants = made(r"google_.*_iam_(member|binding|policy)")
     assert sorted(one["role"] for one in grants if "hpc@" in one["member"]) == [
         "roles/datastore.viewer",
         "roles/pubsub.publisher",
     ]
-    assert all(one["member"].startswith("serviceAccount:") for one in grants)
+    assert [
+        (one["member"], one["role"]) for one in grants if not one["member"].startswith("serviceAccount:")
+    ] == [("group:users@example.com", "roles/datastore.viewer")]
     assert not any(re.search(r"roles/(owner|editor|viewer)|[aA]dmin", one["role"]) for one in grants)
 
 
@@ -252,7 +216,14 @@ def test_the_dashboard_and_the_alerts_are_googles_own_types(made):
     from google.protobuf.json_format import MessageToDict
 
     dashboard = Dashboard.from_json(made("google_monitoring_dashboard")[0]["dashboard_json"])
-    assert len(dashboard.mosaic_layout.tiles) == 8
+    cells = [
+        (x, y)
+        for tile in dashboard.mosaic_layout.tiles
+        for x in range(tile.x_pos, tile.x_pos + tile.width)
+        for y in range(tile.y_pos, tile.y_pos + tile.height)
+    ]
+    assert len(cells) == len(set(cells)), "the API refuses tiles that overlap"
+    assert max(cells)[0] == dashboard.mosaic_layout.columns - 1
     as_the_api_returns_it = MessageToDict(Dashboard.pb(dashboard))
     assert as_the_api_returns_it == json.loads(made("google_monitoring_dashboard")[0]["dashboard_json"])
     policies = []
@@ -265,14 +236,24 @@ def test_the_dashboard_and_the_alerts_are_googles_own_types(made):
     durations = [
         (one.condition_threshold or one.condition_prometheus_query_language).duration for one in conditions
     ]
-    assert list(map(bool, durations)) == [True] * 4
+    assert list(map(bool, durations)) == [True] * 5
 
 
 def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environment, capsys, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: T)
     settings, store = FunctionSettings.model_validate_json(environment["CAPACITY_CIRCUIT"]), SqliteStore()
-    rows, records = [Row(nodeset(), decide(Circuit.of(failed()), T))], [Record(T, "nodeset hpc a", "probe")]
-    report = Report(cluster="hpc", time=T, rows=rows, stranded=["p"], records=records).model_dump(mode="json")
+    out = decide(Circuit.of(failed()), T)
+    elsewhere = Offering(name="a in us-central1-b", of="a", zones=("us-central1-b",), differs_in={"zones"})
+    alternative = AlternativeRow(elsewhere, decide(Circuit(), T), nodes="hpc-a-0")
+    report = Report(
+        cluster="hpc",
+        time=T,
+        problem="Slurm does not answer",
+        rows=[Row(nodeset(), out, waiting=2, excluded=4, saved=3, alternatives=(alternative,))],
+        stranded=["p"],
+        spending=Spending(spent=80, committed=15, per_month=100),
+        records=[Record(T, "nodeset hpc a", "probe")],
+    ).model_dump(mode="json")
     serve(push(report, settings.clusters["hpc"].subscription), lambda: ReportService(settings, store))
     failure = push(entry(code="IP_SPACE_EXHAUSTED"), settings.entries_subscription)
     serve(failure, lambda: EntryService(settings, store, None))
@@ -288,9 +269,8 @@ def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environme
     labels = {"pubsub.googleapis.com/subscription/num_undelivered_messages": set()}
     for metric in made("google_logging_metric"):
         example = next(one for one in logged if matches(metric["filter"], one))
-        assert all(
-            field(example, path[len("EXTRACT(") : -1]) for path in metric["label_extractors"].values()
-        ), metric
+        extractors = filter(None, [*metric["label_extractors"].values(), metric["value_extractor"]])
+        assert all(field(example, path[len("EXTRACT(") : -1]) for path in extractors), metric
         labels[f"logging.googleapis.com/user/{metric['name']}"] = set(metric["label_extractors"])
 
     widgets = [
@@ -299,20 +279,18 @@ def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environme
             "tiles"
         ]
     ]
-    (panel,) = [widget["logsPanel"] for widget in widgets if "logsPanel" in widget]
-    assert {one["jsonPayload"]["event"] for one in logged if matches(panel["filter"], one)} == {
-        "exclusion",
-        "stranded",
-    }
-    charts = [
-        widget.get("xyChart") or widget["timeSeriesTable"] for widget in widgets if "logsPanel" not in widget
-    ]
-    queries = [chart["dataSets"][0]["timeSeriesQuery"]["timeSeriesFilter"] for chart in charts]
+    panels = [widget["logsPanel"]["filter"] for widget in widgets if "logsPanel" in widget]
+    shown = {one["jsonPayload"]["event"] for one in logged if any(matches(panel, one) for panel in panels)}
+    assert shown == set(re.findall(r'event="(\w+)"', "".join(panels))) > {"pool", "summary"}
+    charts = [widget.get("xyChart") or widget.get("timeSeriesTable") for widget in widgets]
+    sources = [chart["dataSets"][0] for chart in charts if chart]
+    sources += [widget["scorecard"] for widget in widgets if "scorecard" in widget]
+    queries = [source["timeSeriesQuery"]["timeSeriesFilter"] for source in sources]
     used = [(query["filter"], query["aggregation"].get("groupByFields", ())) for query in queries]
     for policy in made("google_monitoring_alert_policy"):
         for threshold in policy["conditions"][0]["condition_threshold"]:
             used.append((threshold["filter"], threshold["aggregations"][0]["group_by_fields"]))
-    assert len(used) == 10
+    assert len(used) == 22
     for query, groups in used:
         assert {group.removeprefix("metric.label.") for group in groups} <= labels[
             re.match(r'metric.type="(.*?)"', query)[1]
@@ -329,20 +307,9 @@ def test_the_archive_runs_from_its_own_requirements_and_opens_a_circuit(
 
     zipfile.ZipFile(module / made("archive_file")[0]["output_path"]).extractall(tmp_path / "source")
     python = tmp_path / "env/bin/python"
-    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "-q",
-        "--no-compile",
-        "-r",
-        "source/requirements.txt",
-        cwd=tmp_path,
-    )
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    install = ["install", "-q", "--no-compile", "-r", tmp_path / "source/requirements.txt"]
+    subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], check=True)
     cloud = Deployment(emulators, compute, {})
     stack.callback(cloud.close)
     for function in made("google_cloudfunctions2_function"):

@@ -1,0 +1,76 @@
+# A module for a Cluster Toolkit blueprint. gcluster copies only a module's own folder, so a blueprint names
+# build/toolkit, where `make toolkit` puts these files together with the bundle and ./cloud.
+
+locals {
+  # The controller's default: the first ten letters and digits of the deployment's name, from its first letter on.
+  default_name = substr(join("", regexall("[a-z0-9]", try(regex("[a-z].*", lower(var.deployment_name)), ""))), 0, 10)
+  cluster      = coalesce(var.slurm_cluster_name, local.default_name)
+
+  bundle   = "${path.module}/capacity-circuit.tar.gz"
+  checksum = filesha256(local.bundle)
+
+  defaults = {
+    cluster        = local.cluster
+    state_dir      = "/var/spool/slurm/capacity-circuit" # A new controller keeps this disk, and a backup shares it.
+    toolkit_config = "/slurm/scripts/config.yaml"
+  }
+  top = [for key, value in local.defaults : "${key} = ${jsonencode(value)}" if !can(regex("(?m)^[ \\t]*${key}[ \\t]*=", var.config))]
+
+  # The site may have a [cloud] table already, for shared_evidence. Our keys then go at its start.
+  cloud_header = "(?m)^[ \\t]*\\[cloud\\].*$"
+  with_header  = can(regex(local.cloud_header, var.config)) ? var.config : "${var.config}\n[cloud]"
+  rest         = var.enable_cloud ? replace(local.with_header, "/${local.cloud_header}/", module.cloud[0].agent_config[local.cluster]) : var.config
+
+  machines = {
+    controller = { site_script = var.controller_startup_script, config = join("\n", concat(local.top, [local.rest])) }
+    login      = { site_script = var.login_startup_script, config = "" }
+  }
+  download = {
+    url      = "gs://${google_storage_bucket_object.bundle.bucket}/${google_storage_bucket_object.bundle.name}"
+    checksum = local.checksum
+  }
+  # Every value is in base64, so that the shell cannot take any of it for a command.
+  scripts = {
+    for machine, values in local.machines : machine => join("\n", concat(
+      ["#!/bin/bash"],
+      [for name, value in merge(values, local.download) : "${name}=${base64encode(value)}"],
+      [file("${path.module}/startup.sh")],
+    ))
+  }
+}
+
+resource "google_storage_bucket" "bundle" {
+  project                     = var.project_id
+  name                        = "capacity-circuit-bundle-${substr(sha256("${var.project_id}/${var.deployment_name}/${local.cluster}"), 0, 16)}"
+  location                    = var.region
+  labels                      = var.labels
+  uniform_bucket_level_access = true
+  public_access_prevention    = "enforced"
+  force_destroy               = true
+}
+
+resource "google_storage_bucket_object" "bundle" {
+  bucket = google_storage_bucket.bundle.name
+  name   = "capacity-circuit-${substr(local.checksum, 0, 16)}.tar.gz"
+  source = local.bundle
+}
+
+# One binding for all, since accounts that the same blueprint makes are not known when Terraform plans.
+resource "google_storage_bucket_iam_binding" "viewers" {
+  bucket  = google_storage_bucket.bundle.name
+  role    = "roles/storage.objectViewer"
+  members = concat(formatlist("serviceAccount:%s", compact([var.service_account_email])), var.bucket_viewers)
+}
+
+module "cloud" {
+  source                = "./cloud/infra"
+  count                 = var.enable_cloud ? 1 : 0
+  project               = coalesce(var.cloud_project, var.project_id)
+  region                = var.region
+  prefix                = var.cloud_prefix
+  clusters              = { (local.cluster) = { project = var.project_id, service_account = var.service_account_email } }
+  readers               = var.readers
+  notification_channels = var.notification_channels
+  alert_open_minutes    = var.alert_open_minutes
+  deletion_protection   = false # A database that outlived `gcluster destroy` would fail the next deploy.
+}

@@ -1,0 +1,5 @@
+spec:
+  requirements:
+    services: [storage.googleapis.com]
+ghpc:
+  has_to_be_used: true  # It installs nothing unless the controller has it in `use`.
