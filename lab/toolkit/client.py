@@ -17,3 +17,14 @@ def compute_service(version: str = "beta") -> Any:
 
     anonymous = import_module("google.auth.credentials").AnonymousCredentials()
     return discovery.build_from_document(document, credentials=anonymous, requestBuilder=request)
+
+
+def listing_of_vms(project: str) -> Any:
+    """The request that the service would build. Tests send it thousands of times, and the service is slow to load."""
+    http = import_module("googleapiclient.http")
+    return http.HttpRequest(
+        http.build_http(),
+        import_module("googleapiclient.model").JsonModel().response,
+        f"http://127.0.0.1:{PORT}/compute/beta/projects/{project}/aggregated/instances?alt=json",
+        methodId="compute.instances.aggregatedList",
+    )

@@ -21,7 +21,7 @@ from typing import Any
 import yaml
 
 from capacity_circuit.hostlist import expand, fold
-from lab.toolkit.client import PORT, compute_service
+from lab.toolkit.client import PORT, compute_service, listing_of_vms
 
 JOB_DELAY = 90  # The later generation's, which is from 60 to 120 s.
 Json = dict[str, Any]
@@ -158,7 +158,7 @@ class Scripts:
             self.scontrol("update", f"jobid={job}", f"starttime=now+{JOB_DELAY}")
 
     def _instances(self) -> dict[str, Json]:
-        listing = compute_service().instances().aggregatedList(project=self.config["project"]).execute()
+        listing = listing_of_vms(self.config["project"]).execute()
         return {one["name"]: one for zone in listing["items"].values() for one in zone["instances"]}
 
     def suspend(self, hostlist: str) -> None:
