@@ -32,6 +32,7 @@ TOOL_ERROR = re.compile(
 HEADING = re.compile(f"{LAUNCH_ERROR.pattern}|{TOOL_ERROR.pattern}|(?:^|(?<=Reason=)){TIMED_OUT}")
 ERROR_LEVEL = re.compile(r"\b(?:ERROR|CRITICAL): ")
 _NO_PROGRAM = re.compile(r"[\d\s:,.TZ+-]*(?:ERROR|CRITICAL): ")  # As Cluster Toolkit's scripts write.
+_ECHO = "set it here!"  # slurmctld logs a reservation's new comment, and an exclusion's quotes an old error.
 _NODES = re.compile(
     r"(?m)NodeName=(\S+)|/instances/(?!bulkInsert)([a-z0-9-]+)|[Ii]nstance '([a-z0-9-]+)'"
     r"|:\d\d ((?!UTC)[A-Za-z][\w.-]*(?:\[[\d,-]+\])?)$"
@@ -56,6 +57,8 @@ def of_line(prefix: str, line: Line) -> list[Event]:
     """From a log's line in no known form. Its prefix has its time, and may name its program and its level."""
     text, is_error = line.message, bool(ERROR_LEVEL.search(prefix))
     if "JobId=" in text and not is_error:  # Most of slurmctld.log, and searching is slow.
+        return []
+    if text.startswith(_ECHO):
         return []
     if in_googles_words(text) or TOOL_ERROR.search(text) or (is_error and names_an_error(text)):
         return [one._replace(time=one.time or line.time, source=OTHER_LINE) for one in errors_in(text)]

@@ -200,3 +200,10 @@ def test_replay_finds_the_outages_that_the_policy_opens_and_that_history_records
     assert (
         decide(timeline.nodesets[0].circuit, timeline.last).phase is decide(merge.after, timeline.last).phase
     )
+
+
+def test_an_exclusions_comment_in_slurms_log_is_not_another_failure(replay):
+    failure = f"[2026-07-01T10:00:00.000] update_node: node hpc-a-0 reason set to: {STOCKOUT}\n"
+    echo = f'[2026-07-01T10:05:00.000] set it here! The error was: "{STOCKOUT} resources available"\n'
+    events = json.loads(replay(failure + echo, "--json").stdout)["events"]
+    assert [one["time"] for one in events] == ["2026-07-01T10:00:00Z"]

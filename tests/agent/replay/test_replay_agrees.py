@@ -42,6 +42,8 @@ def test_each_log_and_both_give_the_agents_outage(slurm, compute, agent, later, 
         compute.run_out(zone, sort, room=int("-N3" in options))
     cluster.submit(*options)
     until(cluster.reserved, "the exclusion")
+    for zone in cluster.layout.zones("a"):
+        compute.run_out(zone, sort)  # Or a probe would take the room that is left, and end the outage.
     if later and "--no-requeue" in options:
         # It writes the cause on the job once that has been killed, when Slurm refuses it and logs nothing.
         assert product.nodeset("a")["cause"] == cause
