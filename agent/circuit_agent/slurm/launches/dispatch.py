@@ -134,8 +134,12 @@ class Dispatcher:
         ledger.update(
             fresh, stage=Stage.WANTED, since=now, offering=OWN, hooked=True, request=request, carrier=request
         )
-        for began in {ledger.launches[node].began for node in fresh}:
-            ledger.update([node for node in fresh if ledger.launches[node].began == began], timer=began)
+        timers = defaultdict(list)
+        for node, one in ledger.of(fresh):
+            # With no job, a pass knows only that it began after the pass before, which can be long ago.
+            timers[one.began if one.job else max(one.began, now - SCRIPT_STARTS_WITHIN)].append(node)
+        for timer, some in timers.items():
+            ledger.update(some, timer=timer)
         if fresh and self._nothing_to_weigh(nodeset, fresh, picture):
             self._ask(nodeset, fresh, picture.offerings[nodeset.name][0], now, whole=False)
         return True

@@ -5,12 +5,15 @@ import pytest
 from capacity_circuit.hostlist import expand
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Circuit
+from capacity_circuit.offering import Offering
 from capacity_circuit.policy import decide
 from circuit_agent.slurm.failover.notes import FailoverNotes
+from circuit_agent.slurm.launches.dispatch import Dispatcher
+from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger, Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
-from tests.helpers import STOCKOUT, T, nodeset, observed
+from tests.helpers import STOCKOUT, ZONE_A, T, nodeset, observed
 
 FAILURE = Line(T + 20, f"Marking nodes hpc-a-[2-3] as DOWN, reason: {STOCKOUT}")
 CREATED = "created 2 instances: nodes=hpc-a-[0-1]"
@@ -111,3 +114,17 @@ def test_a_failed_node_that_is_seen_half_returned_is_still_known_to_have_no_vm()
         group = Group(expand("hpc-a-0"), node_flags(state), STOCKOUT, T + 20, hostlist="hpc-a-0")
         observed(Snapshot(T + seconds, [group], {"p": nodeset().names}), ledger, FailoverNotes())
         assert "hpc-a-0" in ledger.at(Stage.FAILED)
+
+
+def test_a_launch_with_no_job_that_the_first_pass_saw_is_not_taken_to_have_timed_out():
+    of, ledger, notes = nodeset(), Ledger(), FailoverNotes()
+    booting = [Group(expand("hpc-a-0"), node_flags("idle+powering_up"))]
+    first, second = (Snapshot(T + seconds, booting, {"p": of.names}, []) for seconds in (0, 5))
+    observed(first, ledger, notes)
+    dispatcher = Dispatcher(ledger, T)
+    dispatcher.picture = Picture(first, [of], {"a": [Offering.own_choice(of)]}, {"a": decide(Circuit(), T)})
+    insert = {"place": f"zones/{ZONE_A}", "body": {"perInstanceProperties": {"hpc-a-0": {}}}}
+    message = {"new": {"r": insert}, "open": ["r"], "running": [], "started": {}, "answers": {}}
+    [order] = dispatcher.answer(message, T + 1)["orders"]
+    observed(second, ledger, notes)
+    assert ledger.launches["hpc-a-0"].attempts == (order["attempt"],)
