@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 import urllib3
+from requests.adapters import HTTPAdapter, Retry
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.policy import decide
@@ -28,6 +29,13 @@ def cloud(deploy):
     return cloud
 
 
+def deliver(url, body):
+    """As Pub/Sub does, it sends a message again whose connection was dropped."""
+    with requests.Session() as session:
+        session.mount(url, HTTPAdapter(max_retries=Retry(3, allowed_methods=None)))
+        return session.post(url, body, timeout=120)
+
+
 def test_a_storm_across_two_processes_loses_nothing(cloud, compute):
     urls, began = [cloud.entries_url, cloud.function("on_entry")[1]], time.time() // 1 - 30
     error = shapes.error("stockout", ZONE_A)
@@ -36,9 +44,7 @@ def test_a_storm_across_two_processes_loses_nothing(cloud, compute):
     ] * 2
     random.Random(1).shuffle(storm)
     with ThreadPoolExecutor(40) as pool:
-        answers = pool.map(
-            lambda n: requests.post(urls[n % 2], push(storm[n]), timeout=120), range(len(storm))
-        )
+        answers = pool.map(lambda n: deliver(urls[n % 2], push(storm[n])), range(len(storm)))
         assert {answer.status_code for answer in answers} == {204}
     circuit = cloud.store.circuits()[POOL]
     assert (decide(circuit, began).since, circuit.failure.last) == (began, began + 14)

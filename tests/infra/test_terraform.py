@@ -268,7 +268,8 @@ def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environme
 
     labels = {"pubsub.googleapis.com/subscription/num_undelivered_messages": set()}
     for metric in made("google_logging_metric"):
-        example = next(one for one in logged if matches(metric["filter"], one))
+        example = next((one for one in logged if matches(metric["filter"], one)), None)
+        assert example, metric["name"]
         extractors = filter(None, [*metric["label_extractors"].values(), metric["value_extractor"]])
         assert all(field(example, path[len("EXTRACT(") : -1]) for path in extractors), metric
         labels[f"logging.googleapis.com/user/{metric['name']}"] = set(metric["label_extractors"])

@@ -10,6 +10,7 @@ import time
 import pytest
 
 from capacity_circuit.history import Record
+from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Circuit, Evidence
 from circuit_agent.cli import COMMANDS
 from circuit_agent.daemon.database import open_database
@@ -39,7 +40,7 @@ def history(config):
         (LONG, 0.1, Cause.CONFIGURATION),
     ):
         database.add(
-            f"nodeset hpc {key}",
+            CircuitKey.of_nodeset("hpc", key),
             Circuit.of(
                 Evidence(now - hours * 3600, cause, text=HOSTILE, zone=ZONE_A, source="slurmctld.log")
             ),

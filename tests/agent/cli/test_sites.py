@@ -64,7 +64,7 @@ def test_an_alternative_that_only_static_nodes_could_use_is_named(slurm, compute
     )
     assert "[fallback]" not in initialised(cluster, compute)[1]
     said = initialised(cluster, compute, '[[nodesets.a.alternatives]]\nreservation = ""')[1]
-    assert "is never launched: it may cost more, and every node is static" in said
+    assert "is never launched: it is only for jobs, and every node is static" in said
 
 
 def test_a_sites_own_program_with_several_sorts_in_one_range_of_names(slurm, compute):

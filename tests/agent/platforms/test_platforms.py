@@ -24,7 +24,7 @@ def shaped_like(slurm, platform, extra="", **layout):
         partitions=WITH_FALLBACK, sync_every=None, toolkit_log=False, exclusive=False, extra=extra, **layout
     )
     (cluster.dir / platform).mkdir()
-    shutil.copy(cluster.dir / "resume", cluster.dir / platform)
+    shutil.copy(cluster.dir / "slurm/scripts/resume", cluster.dir / platform)
     with (cluster.dir / "slurm.conf").open("a") as conf:
         conf.write(f"ResumeProgram={cluster.dir}/{platform}/resume\n")
     cluster.run("scontrol", "reconfigure")

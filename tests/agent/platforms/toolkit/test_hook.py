@@ -96,9 +96,7 @@ def test_no_other_program_of_the_toolkits_python_loads_it(slurm):
     Product(cluster.box, cluster.toolkit_config()).ok("hook", "install")
     code = "import sys; print('capacity_circuit_hook' in sys.modules, 'googleapiclient' in sys.modules)"
     python = [cluster.toolkit.home / "python/bin/python", "-c", code]
-    loaded = [
-        subprocess.check_output([*python, name], text=True) for name in ("slurmsync.py", "/x/resume.py")
-    ]
+    loaded = [subprocess.check_output([*python, name], text=True) for name in ("setup.py", "/x/resume.py")]
     assert loaded == ["False False\n", "True True\n"]
 
 
