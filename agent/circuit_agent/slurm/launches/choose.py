@@ -1,7 +1,7 @@
 """The chooser: which offering some nodes try next. The hook's launches and failover both ask it. Pure."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from math import inf
@@ -190,10 +190,9 @@ def _hopeful(offering: Offering, need: Need, menu: Menu) -> bool:
 def _in_order(offerings: Sequence[Offering], need: Need, menu: Menu) -> list[Offering]:
     """Whatever can be had at once is tried once before a job queues at Google, and again after each queue."""
     at_once = _by_doubt([one for one in offerings if not one.flex_start], need, menu)
-    # No job pays more for another's sake: not for a stranger's stockout, and not for another job's preemption.
-    for alike in (lambda one: one.extra == 0, lambda one: one.extra != 0):
-        at_once = _reordered(at_once, alike, lambda one: menu.decisions[one.name].warned)
-    at_once = _reordered(at_once, lambda one: one.spot, lambda one: menu.churn.get(one.key, 0))
+    # No job pays more for a stranger's stockout, and none leaves spot for another job's preemption.
+    at_once = _reordered(at_once, _terms, lambda one: menu.decisions[one.name].warned)
+    at_once = _reordered(at_once, lambda one: one.spot, lambda one: menu.churn.get(one.key, 0) * one.spot)
     if need.on_demand:
         at_once.sort(key=lambda one: one.spot)
     turns = {one.offering: number for number, one in enumerate(need.tried)}
@@ -203,12 +202,18 @@ def _in_order(offerings: Sequence[Offering], need: Need, menu: Menu) -> list[Off
     return [*untried, *queues] if queues else at_once
 
 
+def _terms(offering: Offering) -> Hashable:
+    """The same for offerings that are bought alike, at one price."""
+    return offering.spot, offering.machine_type if offering.extra is None else offering.extra
+
+
 def _reordered(
-    offerings: Sequence[Offering], among: Callable[[Offering], bool], key: Callable[[Offering], int]
+    offerings: Sequence[Offering], sort: Callable[[Offering], Hashable], key: Callable[[Offering], int]
 ) -> list[Offering]:
-    """Some change places with one another, and the rest keep theirs."""
-    moved = iter(sorted(filter(among, offerings), key=key))
-    return [next(moved) if among(one) else one for one in offerings]
+    """Each changes places only with others of its sort."""
+    in_order = sorted(offerings, key=key)
+    by_sort = {its: iter([one for one in in_order if sort(one) == its]) for its in set(map(sort, offerings))}
+    return [next(by_sort[sort(one)]) for one in offerings]
 
 
 def _by_doubt(offerings: Sequence[Offering], need: Need, menu: Menu) -> list[Offering]:

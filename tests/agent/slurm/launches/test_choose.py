@@ -130,3 +130,11 @@ def test_a_strangers_stockout_and_others_preemptions_reorder_offerings_and_never
     assert choose(need, menu(*[HEALTHY] * 4, churn=churn)) == C
     assert choose(need, menu(HEALTHY, OPEN, OPEN, HEALTHY, churn=churn)) == HOME
     assert choose(replace(need, on_demand=True), menu(*[HEALTHY] * 4)) == DEARER
+
+
+def test_a_warning_moves_a_launch_only_to_an_offering_that_is_bought_alike_at_the_same_price():
+    cheap, dear = (one.model_copy(update={"extra": extra}) for one, extra in ((B, 0.05), (C, 2.4)))
+    on_demand, warned = DEARER.model_copy(update={"extra": 0, "after": 0}), Decision(warned=True)
+    for first, second in ((cheap, dear), (on_demand, C)):
+        decisions = {HOME.name: OPEN, first.name: warned, second.name: HEALTHY}
+        assert choose(Need(), Menu([HOME, first, second], decisions, NOW)) == first
