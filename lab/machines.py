@@ -70,7 +70,7 @@ def schema_errors(value: Any, schema: Json, path: str = "resource") -> Iterator[
         "object": dict,
         "array": list,
         "boolean": bool,
-        "string": (str, int) if "format" in schema else str,
+        "string": (str, int),  # The Toolkit itself gives a job's number as a label's value.
     }
     if value is None:
         return
