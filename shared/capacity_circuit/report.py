@@ -118,6 +118,14 @@ class Row:
     preemptions: Annotated[dict[Text, int], Field(max_length=101)] = field(default_factory=dict)
     saved: int = 0  # Jobs that would have met a failed launch, since the ledger began.
     unhooked: bool = False  # Whether Slurm launched its latest nodes without the hook.
+    held_back: int | None = None  # Jobs, each counted for one nodeset only.
+
+    @property
+    def short_for(self) -> int:
+        """How many jobs wait because of its shortage. An administrator who took a nodeset out knows that jobs wait."""
+        if self.held_back is not None:
+            return self.held_back
+        return self.waiting if self.decision.out and self.decision.phase is not Phase.OVERRIDDEN else 0
 
     @property
     def offerings(self) -> list[Nodeset]:

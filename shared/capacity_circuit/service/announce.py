@@ -18,7 +18,7 @@ def announce_report(report: Report) -> None:
         log("WARNING", "problem", f"The agent of {cluster} has a problem: {report.problem}", cluster=cluster)
     for row in report.rows:
         _announce_nodeset(report, row)
-    waiting = sum(map(_held_back, report.rows))
+    waiting = sum(row.short_for for row in report.rows)
     _announce_summary(report, waiting)
     for partition in report.stranded if waiting else ():
         log(
@@ -39,11 +39,6 @@ def announce_report(report: Report) -> None:
             )
 
 
-def _held_back(row: Row) -> int:
-    """Jobs that wait because of a shortage. An administrator who took a nodeset out knows that jobs wait."""
-    return row.waiting if row.decision.out and row.decision.phase is not Phase.OVERRIDDEN else 0
-
-
 def _announce_nodeset(report: Report, row: Row) -> None:
     decision, name = row.decision, f"{report.cluster}/{row.nodeset.name}"
     where = {"cluster": report.cluster, "nodeset": row.nodeset.name}
@@ -60,11 +55,11 @@ def _announce_nodeset(report: Report, row: Row) -> None:
         cause, text = decision.evidence.cause, decision.evidence.text
         said = f"{name} is excluded ({cause}) since {when(decision.since)}, {count(row.excluded, 'node')}: {text}"
         log("WARNING", "exclusion", said, cause=cause, since=iso(decision.since), **where)
-    if jobs := _held_back(row):
+    if jobs := row.short_for:
         log(
             "WARNING",
             "waiting",
-            f"{name} is out, and {count(jobs, 'job waits', 'jobs wait')} for it",
+            f"{count(jobs, 'job waits', 'jobs wait')} for capacity in {name}",
             jobs=jobs,
             **where,
         )

@@ -26,6 +26,7 @@ def row(facts: Facts, excluded: int, note: str) -> Row:
         _attempts(facts),
         saved=situation.ledger.summary.saved.get(facts.name, 0),
         unhooked=unhooked,
+        held_back=situation.held_back[facts.name],
     )
 
 

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from math import inf
 from operator import attrgetter
 
-from capacity_circuit.decision import Decision
+from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering
 from capacity_circuit.report import Spending
@@ -97,6 +98,21 @@ class Situation:
         for nodeset in self.nodesets if without_vm else ():
             jobs = {job for node in nodeset.names & without_vm for job in self.picture.jobs_on.get(node, ())}
             found[nodeset.name] = [job for job in jobs if job.id in self.ledger.denials]
+        return found
+
+    @cached_property
+    def held_back(self) -> Counter[str]:
+        """Jobs that wait because of a shortage, and not just their turn, by the first nodeset that lacks room for them."""
+
+        def lacks_room(name: str, size: int) -> bool:
+            decision = self.decisions[name]
+            too_large = size >= (decision.refused or inf)
+            return (decision.out or too_large) and decision.phase is not Phase.OVERRIDDEN
+
+        found = Counter({job.id: name for name, jobs in self.holders.items() for job in jobs}.values())
+        for want in self.demand.wants:
+            if short := next((name for name in want.nodesets if lacks_room(name, want.size)), None):
+                found[short] += want.number
         return found
 
     @cached_property

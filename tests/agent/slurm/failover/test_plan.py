@@ -106,6 +106,15 @@ def test_each_waiting_task_of_an_array_counts(tasks, number):
     assert planned(OPEN, jobs=[WAITING._replace(id=f"1_{tasks}")]).rows[0].waiting == number
 
 
+def test_a_job_is_held_back_once_and_only_by_a_shortage():
+    def held_back(decision, job=WAITING, **options):
+        return [row.held_back for row in planned(decision, jobs=[job], **options).rows]
+
+    small_only = replace(RETURNING, refused=4, refused_until=NOW + 60)
+    assert (held_back(OPEN, b=OPEN), held_back(HEALTHY)) == ([1, 0], [0, 0])
+    assert (held_back(small_only), held_back(small_only, WAITING._replace(size=4))) == ([0, 0], [1, 0])
+
+
 def test_the_exclusion_comes_first_and_leaves_warm_nodes_out():
     down = node(0, "down+powering_up+not_responding", STOCKOUT)
     actions = done(OPEN, down, node(7, "mixed"), jobs=[BOUNCED])
