@@ -9,6 +9,7 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import AUDIT, Circuit, Nodeset
 from capacity_circuit.report import Report, Row
 from capacity_circuit.scope import offering_tried, scope
+from capacity_circuit.service.entries import REPORT_FOLLOWS
 from lab.sim.compute import REGION_OUT, Launch
 from lab.sim.fate import Fate
 
@@ -18,21 +19,28 @@ class Cloud:
         self.fate = fate
         self.circuits: dict[CircuitKey, Circuit] = {}
         self._delivered: dict[CircuitKey, list[Circuit]] = defaultdict(list)
-        self._rows: dict[tuple[str, str], tuple[Row, float]] = {}
+        self._rows: dict[tuple[str, str], tuple[Row, Report]] = {}
         self._sent: dict[CircuitKey, Circuit] = {}
 
     def audit(self, launch: Launch) -> None:
-        cluster, now = launch.cluster.name, self.fate.now
+        now = self.fate.now
         for node in launch.nodes:
             diagnosis = SUCCESS if node in launch.created else classify(launch.error)
             # A launch that a whole region refuses names no zone.
             event = Event(now, diagnosis, AUDIT, (node,), "" if launch.error == REGION_OUT else launch.zone)
-            offering: Nodeset | None = launch.nodeset
-            if launch.cluster.alternatives:
-                reported = self._rows.get((cluster, launch.nodeset.name))
-                offering = offering_tried(event, *reported) if reported else None
-            for key in scope(event, cluster, offering) if offering else ():
-                self.publish(key, Circuit.of(event.evidence(cluster, now)))
+            self._file(event, launch)
+
+    def _file(self, event: Event, launch: Launch) -> None:
+        """An entry that cannot be told apart yet comes again, as Pub/Sub would bring it."""
+        cluster, now = launch.cluster.name, self.fate.now
+        offering: Nodeset | None = launch.nodeset
+        if launch.cluster.alternatives:
+            reported = self._rows.get((cluster, launch.nodeset.name))
+            offering = offering_tried(event, *reported) if reported else None
+            if reported and not offering and reported[1].time < (event.time or 0) > now - REPORT_FOLLOWS:
+                self.fate.after(10, partial(self._file, event, launch))
+        for key in scope(event, cluster, offering) if offering else ():
+            self.publish(key, Circuit.of(event.evidence(cluster, now)))
 
     def publish(self, key: CircuitKey, circuit: Circuit) -> None:
         fate = self.fate
@@ -42,7 +50,7 @@ class Cloud:
             fate.after(delay, partial(self._deliver, key, circuit))
 
     def report(self, report: Report) -> None:
-        self._rows |= {(report.cluster, row.nodeset.name): (row, report.time) for row in report.rows}
+        self._rows |= {(report.cluster, row.nodeset.name): (row, report) for row in report.rows}
         for name, circuit in report.circuits.items():
             key = CircuitKey.of_nodeset(report.cluster, name)
             if self._sent.get(key) != circuit:

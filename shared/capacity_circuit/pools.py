@@ -11,7 +11,7 @@ from capacity_circuit.report import Report
 from capacity_circuit.tracks import outage_start
 
 WARNING_LASTS = 600  # Seconds. Nothing says when other people's launches succeed again.
-OUTSIDERS = "VMs outside the clusters"
+OUTSIDERS = "the audit log"  # Its entries do not always say whose launch it was.
 
 
 class PoolState(NamedTuple):
@@ -56,9 +56,10 @@ def _from_google(circuits: Mapping[CircuitKey, Circuit], now: float) -> Iterator
         if key.kind == POOL:
             yield _state(key, decide(circuit, now), "")
         elif key.kind == OUTSIDE:
-            zone, machine_type = key.label.split()
-            pools = (CircuitKey.of_pool(zone, machine_type, spot=spot) for spot in (True, False))
-            if warns(circuit, max(circuits.get(one, Circuit()).success.last for one in pools), now):
+            # A pool's shape goes on to name its GPUs and local SSDs.
+            its_pools = (f"{POOL} {key.label} ", f"{POOL} {key.label}+")
+            successes = (one.success.last for name, one in circuits.items() if name.startswith(its_pools))
+            if warns(circuit, max(successes, default=0), now):
                 yield PoolState(key.label, "out", outage_start(circuit), OUTSIDERS)
 
 

@@ -4,7 +4,7 @@ from capacity_circuit.events import Event
 from capacity_circuit.hostlist import expand
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import AUDIT, HOOK, Cause, Nodeset
-from capacity_circuit.report import Row
+from capacity_circuit.report import Report, Row
 
 
 def counts(cause: Cause, nodeset: Nodeset) -> bool:
@@ -13,7 +13,7 @@ def counts(cause: Cause, nodeset: Nodeset) -> bool:
     return not waiting and cause not in (Cause.IGNORED, Cause.TRANSIENT)
 
 
-def offering_tried(event: Event, row: Row, reported_at: float) -> Nodeset | None:
+def offering_tried(event: Event, row: Row, report: Report) -> Nodeset | None:
     """The offering that an audit entry is about, if that can be told. An entry says nothing of spot."""
     if not row.alternatives:
         return row.nodeset
@@ -23,15 +23,15 @@ def offering_tried(event: Event, row: Row, reported_at: float) -> Nodeset | None
     if len(there) < 2:
         return there[0] if there else None
     time = event.time or 0
+    if row.unhooked or not report.acting(time):  # The Toolkit launched it alone.
+        return row.nodeset if there[0] is row.nodeset else None
     earlier = [
         one for one in row.attempts if one.began <= time and not expand(one.nodes).isdisjoint(event.nodes)
     ]
-    if earlier and reported_at >= time:
-        name = max(earlier, key=lambda one: one.began).offering
-        return next((one for one in there if one.name == name), None)
-    # The report is older than the entry. While the own choice is healthy, it is the first to fail.
-    first_failure = event.diagnosis.cause is not Cause.SUCCESS and not row.decision.limited
-    return row.nodeset if first_failure and there[0] is row.nodeset else None
+    if not earlier or report.time < time:
+        return None
+    name = max(earlier, key=lambda one: one.began).offering
+    return next((one for one in there if one.name == name), None)
 
 
 def scope(event: Event, cluster: str, nodeset: Nodeset, *, first_hand: bool = False) -> list[CircuitKey]:

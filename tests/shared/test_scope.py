@@ -1,10 +1,12 @@
 """Which offering, and which circuits, an event is about."""
 
+import pytest
+
 from capacity_circuit.classify import SUCCESS, classify
 from capacity_circuit.decision import Decision
 from capacity_circuit.events import Event
 from capacity_circuit.model import AUDIT, HOOK
-from capacity_circuit.report import AlternativeRow, Row, SentAttempt
+from capacity_circuit.report import AlternativeRow, Report, Row, SentAttempt
 from capacity_circuit.scope import offering_tried, scope
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.base.reconciler import Observation
@@ -21,16 +23,25 @@ ELSEWHERE, ON_DEMAND = resolve(
 STOCKOUT = classify("ZONE_RESOURCE_POOL_EXHAUSTED vmType=a2-highgpu-1g reason=resource_availability")
 
 
-def tried(zone, diagnosis, *attempts, reported_at=T + 1):
+def tried(zone, diagnosis, *attempts, reported_at=T + 1, unhooked=False, **fields):
     alternatives = tuple(AlternativeRow(one, Decision()) for one in (ELSEWHERE, ON_DEMAND))
     sent = tuple(SentAttempt(one.name, "hpc-a-0", T - 9 + n) for n, one in enumerate(attempts))
-    row = Row(SPOT, Decision(), alternatives=alternatives, attempts=sent)
-    return offering_tried(Event(T, diagnosis, AUDIT, ("hpc-a-0",), zone), row, reported_at)
+    row = Row(SPOT, Decision(), alternatives=alternatives, attempts=sent, unhooked=unhooked)
+    report = Report(cluster="hpc", time=reported_at, **fields)
+    return offering_tried(Event(T, diagnosis, AUDIT, ("hpc-a-0",), zone), row, report)
 
 
 def test_an_on_demand_alternative_does_not_blind_the_functions_to_the_spot_pool():
-    assert tried(ZONE_A, STOCKOUT, reported_at=T - 60) == SPOT
     assert (tried(ZONE_A, STOCKOUT, SPOT), tried(ZONE_A, SUCCESS, SPOT, ON_DEMAND)) == (SPOT, ON_DEMAND)
+
+
+def test_a_failure_is_not_blamed_on_a_healthy_own_choice_that_a_launch_may_have_been_steered_past():
+    assert tried(ZONE_A, STOCKOUT, ON_DEMAND, reported_at=T - 5) is None
+
+
+@pytest.mark.parametrize("alone", [{"observe_only": True}, {"unhooked": True}, {"reported_at": T - 600}])
+def test_what_the_toolkit_launched_alone_is_the_own_choice(alone):
+    assert [tried(ZONE_A, one, **alone) for one in (STOCKOUT, SUCCESS)] == [SPOT, SPOT]
 
 
 def test_a_success_counts_for_no_offering_unless_it_is_known_which_made_it():

@@ -7,6 +7,7 @@ import pytest
 from capacity_circuit.compute import Operations
 from capacity_circuit.decision import Decision
 from capacity_circuit.history import Record
+from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import AUDIT, Cause, Circuit
 from capacity_circuit.offering import Offering
 from capacity_circuit.policy import decide
@@ -233,6 +234,22 @@ def test_an_on_demand_alternative_does_not_blind_the_functions_to_the_spot_pool(
     assert states == {"spot": "out", "standard": "available"}
 
 
+def test_a_healthy_scale_up_is_never_refused(store, compute):
+    spot = Offering(
+        **nodeset(spot=True).model_dump(exclude={"name", "nodes"}), name="a spot", of="a", differs_in={"spot"}
+    )
+    row = Row(nodeset(), Decision(), alternatives=(AlternativeRow(spot, Decision()),))
+    store.register(Report(cluster="hpc", time=T - 0.5, rows=[row]))
+    handle(EntryService(SETTINGS, store, None), launch(compute, None), T + 1)
+    assert store.circuits() == {}
+
+
+def test_a_clusters_vm_with_gpus_ends_the_warning_for_its_machine_type():
+    pool = nodeset(accelerators="nvidia-tesla-t4:1").pools[ZONE_A]
+    circuits = {CircuitKey(OUTSIDE): Circuit.of(failed()), pool: Circuit.of(succeeded(60))}
+    assert [one.state for one in pool_states(circuits, [], T + 100)] == ["available"]
+
+
 OUT, BACK = decide(Circuit.of(failed()), T + 5), decide(Circuit.of(failed(-100), succeeded(0)), T + 5)
 
 
@@ -244,6 +261,8 @@ OUT, BACK = decide(Circuit.of(failed()), T + 5), decide(Circuit.of(failed(-100),
         (Row(nodeset(), OUT, 2, True, 8), {"stranded": ["p"]}, "exclusion waiting stranded pool"),
         (Row(nodeset(), OUT, 2, True, 8), {"observe_only": True}, "waiting pool"),
         (Row(nodeset(), BACK, 2, True, 4), {}, "pool"),
+        (Row(nodeset(), BACK, 2, True, 4, held_back=2), {}, "waiting pool"),
+        (Row(nodeset(), OUT, 2, True, held_back=0), {}, "pool"),
         (Row(nodeset(), Decision()), {"problem": "cannot read Slurm"}, "problem"),
         (Row(nodeset(), Decision()), {"spending": Spending(50, 30, 100)}, ""),
         (Row(nodeset(), Decision()), {"spending": Spending(50, 45, 100)}, "budget"),

@@ -119,7 +119,7 @@ def _notes(row: Row) -> list[str]:
         f"{count(n, 'preemption')} in the last day, in {pool}" for pool, n in row.preemptions.items()
     ]
     saved = f"{count(row.saved, 'job')} saved from a failed launch so far" if row.saved else ""
-    warned = "VMs outside the clusters have just met a stockout there" if row.decision.warned else ""
+    warned = "the audit log has a recent stockout of its machine type" if row.decision.warned else ""
     return [note for note in (row.note, warned, errors, saved, *alternatives, *preemptions) if note]
 
 
