@@ -24,6 +24,7 @@ unit=/etc/systemd/system/capacity-circuit.service
 drop_in=/etc/systemd/system/slurmcmd.service.d/capacity-circuit.conf
 config=/etc/capacity-circuit/config.toml
 stub=/etc/capacity-circuit/resume
+notice=/etc/motd.d/capacity-circuit # Shown at login while an install is not whole.
 
 fail() {
   echo "install.sh: $*" >&2
@@ -43,7 +44,7 @@ uninstall() {
     rm -f "$unit" "$drop_in"
     systemctl daemon-reload
   fi
-  rm -rf "$home" /usr/bin/capacity-circuit
+  rm -rf "$home" /usr/bin/capacity-circuit "$notice"
   echo "Removed. The config and the state folder are kept."
   if grep -qsi "^ResumeProgram=$stub" "${SLURM_CONF:-/dev/null}" {/etc/slurm,/usr/local/etc/slurm}/*.conf ||
     ! running=$(scontrol show config 2>/dev/null) || [[ $running == *"$stub"* ]]; then
@@ -151,7 +152,7 @@ install_agent() {
   toolkit=$(setting toolkit_config)
   if [ "$toolkit" != None ]; then
     sed "s|^toolkit=.*|toolkit=$(printf %q "${toolkit%/*}" | sed 's/[\\&|]/\\&/g')|" "$here/resume" | put_stub
-    "$new/bin/capacity-circuit" hook install || echo "The hook is not in, so nodesets can only be excluded. doctor says more." >&2
+    "$new/bin/capacity-circuit" hook install || hooked=no
   fi
   {
     sed "s/^User=.*/User=$user/" "$here/capacity-circuit.service"
@@ -166,7 +167,11 @@ install_agent() {
   systemctl daemon-reload
   systemctl enable capacity-circuit
   systemctl restart --no-block capacity-circuit
-  rm -f /etc/motd.d/capacity-circuit # A blueprint's word that an earlier install failed.
+  rm -f "$notice"
+  if [ "$hooked" = no ]; then
+    mkdir -p "${notice%/*}"
+    echo "capacity-circuit's hook is NOT in, so a stockout still ends an srun. Run this again once that is mended: sudo $here/install.sh" | tee "$notice" >&2
+  fi
   echo "Installed $("$new/bin/capacity-circuit" --version). In a few seconds, check it with: sudo -u $user capacity-circuit doctor"
 }
 
@@ -176,10 +181,11 @@ install_client() {
   find_python
   build ""
   switch
+  rm -f "$notice"
   echo "Installed. Try: capacity-circuit why JOB"
 }
 
-work=install_agent observe='' sync='' for_init=()
+work=install_agent observe='' sync='' hooked='' for_init=()
 while [ $# -gt 0 ]; do
   case $1 in
     -h | --help) usage && exit ;;

@@ -90,6 +90,7 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
             every=2,
         )
         assert run("ls", "/etc/motd.d") == "", run("cat", "/var/log/capacity-circuit-install.log")
+        assert "--uninstall" in run("/var/lib/capacity-circuit-bundle/install.sh", "--help")
         assert machine in run("cat", "/var/lib/site-ran")
 
     def agent():

@@ -2,9 +2,12 @@
 
 import signal
 import subprocess
+import venv
 
 import pytest
 
+from capacity_circuit.errors import Problem
+from circuit_agent.platforms.toolkit.hook import installing
 from lab.product import Product
 from lab.wait import until
 from tests.helpers import ELSEWHERE, ZONE_A, ZONE_C, a_pass, reaches
@@ -119,3 +122,11 @@ def test_only_slurms_user_can_reach_the_socket_and_the_ledger(defended):
     a_pass(product)
     folder = cluster.dir / "agent-state/launches"
     assert ((folder / "agent.sock").is_socket(), folder.stat().st_mode & 0o077) == (True, 0)
+
+
+def test_a_python_that_cannot_load_it_is_named_with_its_error(tmp_path):
+    venv.create(tmp_path / "python", symlinks=True)
+    (tmp_path / "resume.py").write_text(f"#!{tmp_path}/python/bin/python\n")
+    with pytest.raises(Problem, match=r"python/bin/python says .*googleapiclient"):
+        installing.install(tmp_path, tmp_path)
+    assert not list(tmp_path.rglob("*.pth"))

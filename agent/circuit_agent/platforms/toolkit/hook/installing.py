@@ -25,6 +25,11 @@ print(hook and hook.version, hook and hook.path, sep="\\n")
 try: "new" in sys.argv and hook.ask(installed=True)
 except Exception: pass
 """
+_WHY_NOT = f"""import sys
+try: import {MODULE}
+except Exception as error: print(sys.executable, "says", repr(error))
+else: print(sys.executable, "does not read .pth files")
+"""
 
 
 @cache
@@ -68,8 +73,9 @@ def install(scripts: Path, state_dir: Path) -> Path:
     except OSError as error:
         raise Problem(f"cannot write in {folder}: {error.strerror}; run this as root") from None
     if greet(scripts, new=True).version != version():
+        cause = _ask_python(scripts, _WHY_NOT).strip()
         remove(scripts)
-        raise Problem("the Toolkit's Python cannot load the hook, so it was taken out again")
+        raise Problem(f"the Toolkit's Python cannot load the hook, so it was taken out again: {cause}")
     # Slurm's user may not write there, and would compile it for every launch.
     _ask_python(scripts, "import py_compile, sys; py_compile.compile(sys.argv[1])", str(folder / SOURCE.name))
     return folder
