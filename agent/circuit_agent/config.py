@@ -362,7 +362,7 @@ def read(path: Path) -> dict[str, Any]:
             f"{path}: no such file; write one with `capacity-circuit init`, or pass --config"
         ) from None
     except PermissionError:
-        raise Problem(f"{path}: only root and the agent's user may read it") from None
+        raise Problem(f"{path}: only root and the agent's user may read it; use sudo") from None
     except OSError as error:
         raise Problem(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

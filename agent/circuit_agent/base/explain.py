@@ -138,7 +138,10 @@ def alternative_notes(row: Row) -> list[str]:
         notable, key=lambda one: (not (one.nodes or one.queued), not one.unused_because.startswith(SET_ASIDE))
     )[:MOST_NAMED]
     usable = sum(not one.unused_because and not one.decision.out for one in derived)
-    summary = [f"{usable} of its {count(len(derived), 'derived alternative')} can be used"] if derived else []
+    whom = " by the jobs that wait" * bool(row.waiting)
+    summary = (
+        [f"{usable} of its {count(len(derived), 'derived alternative')} can be used{whom}"] if derived else []
+    )
     return [*(f"alternative {one.alternative.key.label} {standing(one)}" for one in named), *summary]
 
 
@@ -179,7 +182,7 @@ def standing(one: AlternativeRow) -> str:
 def explain_stranded(report: Report) -> dict[str, str]:
     """By partition, or on HTCondor by instance group."""
     sort = "Partition" if any(row.nodeset.nodes for row in report.rows) else "Group"
-    return {name: f"{sort} {name} has no capacity left." for name in report.stranded}
+    return {name: f"{sort} {name} has no capacity left for its jobs." for name in report.stranded}
 
 
 def decision_json(decision: Decision) -> dict[str, Any]:

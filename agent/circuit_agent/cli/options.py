@@ -27,7 +27,9 @@ def gcp_extra() -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in ("google", "grpc"):
             raise
-        raise Problem("this needs Google's clients: install the package with its [gcp] extra") from None
+        raise Problem(
+            "this needs Google's clients: install the package with its [gcp] extra, as in pip install '.[gcp]'"
+        ) from None
 
 
 class CommandGroup(click.Group):

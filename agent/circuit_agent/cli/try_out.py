@@ -39,7 +39,7 @@ def _ask(path: Path, trials: dict[str, str]) -> Json:
     except PermissionError:
         raise Problem("only root and the agent's own user may do this") from None
     except (OSError, ValueError, TypeError):
-        raise Problem("the agent does not answer; it has to be running, without observe_only") from None
+        raise Problem("the agent does not answer; it has to be running") from None
 
 
 def _prove(path: Path, offerings: Sequence[Offering]) -> list[tuple[Offering, str]]:
@@ -87,6 +87,8 @@ def try_out(nodeset: str, yes: bool) -> None:
     (listing,), path = listings(config, nodeset), installing.socket_path(config.state_dir)
     if not listing.usable:
         raise Problem(f"{nodeset} has no alternative to try; see: capacity-circuit alternatives {nodeset}")
+    if config.observe_only:
+        raise Problem("the agent launches nothing while the config has observe_only")
     _ask(path, {})
     cost = sum(one.price or 0 for one in listing.usable) * MINUTES / 60
     unpriced = sum(one.price is None for one in listing.usable)

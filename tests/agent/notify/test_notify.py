@@ -62,7 +62,7 @@ def test_htcondor_has_groups_and_no_partitions():
     def report(rows, _):
         return {"rows": [Row(nodeset(nodes="", instance_prefix="a-"), rows[0].decision)], "stranded": ["a"]}
 
-    assert "Group a has no capacity left." in messages({"a": [failed()]}, 60, report)[0]["text"]
+    assert "Group a has no capacity left for its jobs." in messages({"a": [failed()]}, 60, report)[0]["text"]
 
 
 def test_outside_text_stays_text():

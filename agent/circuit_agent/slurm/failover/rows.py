@@ -10,6 +10,7 @@ from circuit_agent.slurm.launches.accounting import nodes_away
 from circuit_agent.slurm.launches.choose import obstacle
 
 UNHOOKED = "its launches do not go through the hook"
+OBSERVING = "the agent launches nothing, as with observe_only"
 
 
 def row(facts: Facts, excluded: int, note: str) -> Row:
@@ -60,7 +61,7 @@ def _alternatives(facts: Facts) -> Iterator[AlternativeRow]:
                 if one.flex_start
                 else []
             )
-            unused = why if situation.hooked(facts.name) else UNHOOKED
+            unused = why if situation.hooked(facts.name) else UNHOOKED if situation.listening else OBSERVING
             yield AlternativeRow(
                 one,
                 situation.by_circuit[one.name],

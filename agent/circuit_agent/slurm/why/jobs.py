@@ -36,8 +36,8 @@ def about_job(
             lead = f"Job {job.id} holds {job.nodes}, and is {ours}. Its time limit has not begun."
             return [
                 lead,
-                *(one.text for one in circuits.concerning(names(job.nodes)) or holding),
                 *_what_narrows_it(job),
+                *(one.text for one in circuits.concerning(names(job.nodes)) or holding),
             ]
         return [f"Job {job.id} {state} {where}.{past}"]
     if not lacks_only_nodes(job) or not job.eligible or job.eligible > snapshot.time + 1:
@@ -65,8 +65,8 @@ def about_job(
     advice = ["Another partition has nodes that suit it. To move it there:"] if moves else []
     return [
         lead + past,
-        *texts,
         *_what_narrows_it(job),
+        *texts,
         *advice,
         *(f" {command}{shlex.quote(name)}" for name in moves),
     ]
