@@ -72,7 +72,7 @@ def schema_errors(value: Any, schema: Json, path: str = "resource") -> Iterator[
         "boolean": bool,
         "string": (str, int),  # The Toolkit itself gives a job's number as a label's value.
     }
-    if value is None:
+    if value is None or value == {}:  # The Toolkit itself sends {} for a list that it has not set.
         return
     if not isinstance(value, sorts.get(schema["type"], (int, float))) or value not in schema.get(
         "enum", [value]

@@ -33,7 +33,7 @@ def test_every_promise_holds_and_things_settle_no_worse_than_with_slurm_alone(ki
     assert losses(pairs) == []
 
 
-@pytest.mark.parametrize("seed", [158, 857, 1165, 1407, 2639, 2655, 4586, 4825, 5354, 6652, 9398])
+@pytest.mark.parametrize("seed", [158, 683, 857, 1165, 1407, 2639, 2655, 4586, 4825, 5354, 6652, 9398])
 def test_a_seed_that_found_a_rare_fault_keeps_every_promise(seed):
     pair = simulate(seed)
     assert pair.with_agent.jobs == pair.alone.jobs

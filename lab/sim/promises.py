@@ -235,7 +235,9 @@ class Referee:
         """After a whole pass. With the cloud, another's success could answer a failure."""
         reserved = union(one.nodes for one in self.slurm.reservations.values())
         for name, time in self._failed.items():
-            if alone and 0 <= self.fate.now - time < 15 and self.scenario.has_logs:
+            # A script can be killed between Google's answer and its next message.
+            lost = self.answer_lost.get(name, -inf) >= time - 4
+            if alone and 0 <= self.fate.now - time < 15 and self.scenario.has_logs and not lost:
                 for node in self.config.nodesets[name].names - reserved:
                     if self.slurm.nodes[node].state == {"idle", "cloud", "powered_down"}:
                         raise self.broken(7, f"{node} is not excluded, though its sibling has just failed")

@@ -197,6 +197,8 @@ class Dispatcher:
         launches = dict(ledger.of([*choice.nodes, *choice.give_back]))
         if verdict is None or not any(one.carrier in mine for _, one in ledger.of(choice.nodes)):
             return False
+        if verdict is NoOffering.FAIL and any(one.given_back for one in launches.values()):
+            return False  # First its VM has to be deleted, which is not ordered for a launch that has failed.
         for job in choice.jobs:
             waits = verdict is NoOffering.WAIT or (isinstance(verdict, Offering) and verdict.flex_start)
             if waits or any(one.attempts for one in launches.values()):
