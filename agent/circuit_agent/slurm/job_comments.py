@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
-from capacity_circuit.offering import OfferingKey
+from capacity_circuit.offering import OWN, OfferingKey
 from capacity_circuit.text import count
 from circuit_agent.base.actions import Action
 from circuit_agent.base.explain import cause_of
@@ -53,9 +53,9 @@ class Waiting:
         self._nodesets = {one.name: one for one in reading.nodesets}
         self._words: dict[tuple[object, ...], Word] = {}
 
-    def __call__(self, job: Job, what: str, nodeset: str) -> Word:
-        """Jobs that ask for the same are told the same."""
-        budgeted = self.picture.per_month is not None
+    def __call__(self, job: Job, what: str, nodeset: str, *, covered: bool = False) -> Word:
+        """Jobs that ask for the same are told the same. One that is `covered` has had its share of the budget."""
+        budgeted = self.picture.per_month is not None and not covered
         key = (what, nodeset, job.needs, job.size) if budgeted else (what, nodeset)
         if key not in self._words:
             over = budgeted and lacks_only_budget(
@@ -139,9 +139,9 @@ def _launching(
             its = (one.name for one in reading.nodesets if not one.names.isdisjoint(nodes))
             queue = next((one.offering.zone for _, one in ledger.of(nodes) if one.queued), "")
             if limited := next((name for name in its if decisions[name].limited), None):
-                word = waiting(
-                    job, f"waiting for a VM{f' in the flex-start queue of {queue}' * bool(queue)}", limited
-                )
+                what = f"waiting for a VM{f' in the flex-start queue of {queue}' * bool(queue)}"
+                covered = any(one.stage is Stage.ASKED and one.offering != OWN for _, one in ledger.of(nodes))
+                word = waiting(job, what, limited, covered=covered)
                 yield (
                     job,
                     word._replace(news=word.news + f" It is queued at Google, in {queue}." * bool(queue)),

@@ -45,7 +45,9 @@ def test_the_budget_covers_time_limits_and_holds_across_a_restart(defended, agen
         settings = f'{ON_DEMAND}{PRICES}[budget]\nper_month = 250\n[notify]\nwebhook = "{url}"'
         cluster, product = defended(settings=settings, spot=["a"])
         no_spot(compute)
-        jobs = [cluster.submit("-t60", "--no-requeue") for _ in range(3)]
+        jobs = [cluster.submit("-t60", "--no-requeue") for _ in range(2)]
+        until(lambda: len(made(compute)) == 2, "two VMs")
+        jobs.append(cluster.submit("-t60", "--no-requeue"))
         until(lambda: "budget" in cluster.run("scontrol", "show", "job", jobs[2]), "the third job to be told")
         assert "budget" in login_node(cluster)("why", jobs[2])
         until(lambda: any("of a budget of $250.00" in one["text"] for one in received), "the notification")
