@@ -48,8 +48,9 @@ class Hook:
         self.slurm.on_resume, toolkit.on_listing = self._call, self._pass_on
 
     def _pass_on(self, vms: dict[str, str]) -> None:
-        if (self.ask(vms=vms) or {}).get("questions"):
-            self.ask(vms=vms, operations=[])
+        listing = {"vms": vms, "listed_at": self.slurm.clock()}
+        if (self.ask(**listing) or {}).get("questions"):
+            self.ask(**listing, operations=[])
 
     def _call(self, nodes: list[str]) -> None:
         self.stepped_aside.difference_update(set(nodes) - self.slurm.recalled)
@@ -143,7 +144,8 @@ class Script:
             self._send(order, [node for node in nodes if node not in made])
 
     def _send(self, order: Json, nodes: list[str], error: str = "") -> None:
-        original, body, slurm = self.requests[order["request"]].original, order["body"], self.hook.slurm
+        # A script may carry a node of one nodeset on its request for another.
+        original, body, slurm = self.hook.toolkit.launches(nodes)[0], order["body"], self.hook.slurm
         scheduling = body.get("instanceProperties", body).get("scheduling", {})
         zones = (
             [order["place"].removeprefix("zones/")]

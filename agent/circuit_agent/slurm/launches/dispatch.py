@@ -79,7 +79,7 @@ class Dispatcher:
             return trials.answer(message["trials"], ledger, picture.offerings, now)
         if "vms" in message:
             self.news |= "operations" in message
-            return endings.examine(message["vms"], message.get("operations"), ledger, picture, now)
+            return endings.examine(message, ledger, picture, now)
         if "installed" in message:
             ledger.note(unhooked=())
             self.news = True

@@ -3,7 +3,7 @@
 The Toolkit calls any stopped spot VM preempted, and soon deletes or restarts it. The hook shows each listing first.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from urllib.parse import urlencode
 
 from capacity_circuit.events import parse_time
@@ -19,15 +19,24 @@ NODES_IN_A_QUESTION = 50
 STOPPED_SPOT = "TERMINATED spot"
 
 
-def examine(
-    vms: Mapping[str, str], operations: Sequence[Json] | None, ledger: Ledger, picture: Picture, now: float
-) -> Json:
+def examine(listing: Json, ledger: Ledger, picture: Picture, now: float) -> Json:
     """The reply to the hook. Until that has sent `operations`, it has the `questions` that fetch them.
 
     `vms` has each one's status, and then "spot" if it is.
     """
+    vms, operations = listing["vms"], listing.get("operations")
+    launches = dict(ledger.of(ledger.at(Stage.CREATED, Stage.UP, Stage.ENDING)))
+    steered = (
+        union(one.names for one in picture.nodesets if picture.offerings[one.name][1:])
+        - picture.snapshot.static
+    )
+    reply = {
+        "not_to_restart": sorted(node for node in steered & launches.keys() if vms.get(node) == STOPPED_SPOT)
+    }
     suspects: dict[str, Launch] = {}
-    for node, launch in list(ledger.of(ledger.at(Stage.CREATED, Stage.UP, Stage.ENDING))):
+    for node, launch in launches.items():
+        if listing["listed_at"] < max(launch.created, launch.ending.time if launch.ending else 0):
+            continue  # Several scripts list at once, and this one has been overtaken.
         status = vms.get(node, "")
         if status == "RUNNING spot" and (launch.ending or not launch.listed_as_spot):
             # One that had ended has been restarted in place.
@@ -41,7 +50,7 @@ def examine(
         ):
             suspects[node] = launch
     if operations is None:
-        return {"questions": list(_questions(suspects))}
+        return reply | {"questions": list(_questions(suspects))}
     for node, launch in suspects.items():
         its = sorted(
             (parse_time(one["insertTime"]), one["operationType"])
@@ -57,11 +66,7 @@ def examine(
             if preempted and job.nodes and not job.over and node in names(job.nodes)
         ]
         ledger.update([node], ending=Ending(now, preempted, {job.id: job.restarts for job in jobs}))
-    steered = (
-        union(one.names for one in picture.nodesets if picture.offerings[one.name][1:])
-        - picture.snapshot.static
-    )
-    return {"not_to_restart": sorted(steered.intersection(suspects))}
+    return reply
 
 
 def _questions(suspects: Mapping[str, Launch]) -> Iterator[str]:

@@ -27,14 +27,21 @@ def counted(product):
     return sum(product.nodeset("a")["preemptions"].values())
 
 
+def announcing(cluster, *options):
+    return cluster.submit(*options, run=f"touch {cluster.dir}/began-$SLURM_JOB_ID; sleep 600")
+
+
 def running_on(cluster, job):
-    reaches(cluster, job, "RUNNING")
+    """Its script has begun. Here a step outlives its VM, and one that is still starting would fail the job."""
+    began = cluster.dir / f"began-{job}"
+    until(began.exists, "the job's script to begin")
+    began.unlink()
     return min(cluster.allocated(job))
 
 
 def test_a_preemption_counts_once_however_its_vm_goes_and_nothing_else_counts(defended):
     cluster, product = defended(spot=["a"], sync_every=None)
-    jobs, api = [cluster.submit("--no-requeue") for _ in range(6)], cluster.toolkit.api
+    jobs, api = [announcing(cluster, "--no-requeue") for _ in range(6)], cluster.toolkit.api
     restarted, suspended, deleted, host_error, removed, _ = (running_on(cluster, job) for job in jobs)
     cluster.toolkit.sync()
     api.stop(restarted)
@@ -52,7 +59,7 @@ def test_a_preemption_counts_once_however_its_vm_goes_and_nothing_else_counts(de
 def test_a_job_goes_to_a_calm_zone_and_after_two_preemptions_to_on_demand(defended, compute, exclusive):
     cluster, product = defended(ELSEWHERE, "spot = false", spot=["a"], exclusive=exclusive, sync_every=None)
     compute.deletion_takes, compute.boot_takes = 2, 5
-    job = cluster.submit("--exclusive")
+    job = announcing(cluster, "--exclusive")
     for number in (1, 2):
         node = running_on(cluster, job)
         cluster.toolkit.api.stop(node)

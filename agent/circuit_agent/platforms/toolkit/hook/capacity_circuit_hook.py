@@ -265,6 +265,7 @@ class Hook:
         self.started: dict[str, str] = {}  # Likewise by attempt, the links of their Operations.
         self.alone = False  # Once the agent has failed us, the rest of this run is the Toolkit's.
         self._listed: dict[str, str] = {}  # By VM, its status on the pages so far.
+        self._listed_at = 0.0  # When the first of those was asked for.
         self._not_to_restart: list[str] = []
         self._heard_at, self._again = 0.0, 1.0
         self._talking, self._wake = threading.RLock(), threading.Event()
@@ -288,6 +289,8 @@ class Hook:
         if str(call.methodId).endswith("nstances.bulkInsert") and not self.alone:
             with suppress(Exception):  # Whatever it was, the nodes have to be launched.
                 return self.take(ScriptRequest(call))
+        if not self._listed:
+            self._listed_at = time.time()
         result = _execute(call, *arguments, **options)
         if str(call.methodId).endswith(".instances.aggregatedList"):
             with suppress(Exception):  # Whatever it was, the script has to get its listing.
@@ -306,13 +309,15 @@ class Hook:
         )
         if page.get("nextPageToken"):
             return
-        vms, self._listed, found = self._listed, {}, []
-        if questions := self.ask(vms=vms)["questions"]:
+        listing, self._listed, found = {"vms": self._listed, "listed_at": self._listed_at}, {}, []
+        reply = self.ask(**listing)
+        self._not_to_restart = reply["not_to_restart"]
+        if questions := reply["questions"]:
             for question in questions:
                 url = f"{call.uri.partition('/aggregated/')[0]}/{question}"
                 with suppress(HttpError):
                     found += _execute(HttpRequest(call.http, JsonModel().response, url)).get("items", ())
-            self._not_to_restart = self.ask(vms=vms, operations=found)["not_to_restart"]
+            self.ask(**listing, operations=found)
 
     def before_batch(self, call: HttpRequest) -> None:
         """The sync restarts a preempted VM where it was. If the agent would choose afresh, it is deleted instead."""
