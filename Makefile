@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,CAPACITY_CIRCUIT_LAB_CACHE,CAPACITY_CIRCUIT_LAB_SLURM,CAPACITY_CIRCUIT_LAB_TOOLKIT env PATH="$$PATH" PYTHONDONTWRITEBYTECODE=1)
+ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,PYTHONHASHSEED,CAPACITY_CIRCUIT_LAB_CACHE,CAPACITY_CIRCUIT_LAB_SLURM,CAPACITY_CIRCUIT_LAB_TOOLKIT env PATH="$$PATH" PYTHONDONTWRITEBYTECODE=1)
 QUICK := not (slurm or htcondor or cloud or terraform or install or browser or slow)
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
+# The order of a set decides ties, so only with this does a seed of the simulation always run the same way.
+export PYTHONHASHSEED := 0
 
 .PHONY: bundle toolkit demo test check bench simulate soak lint compiled notice
 
