@@ -1,11 +1,15 @@
 """Fixtures for real daemons, and the rule about skipping."""
 
 import os
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import settings
 
+from circuit_agent.config import load
+from circuit_agent.daemon.database import open_database
+from circuit_agent.platforms.toolkit.discovery import originals
 from lab import tools
 from lab.compute import Compute
 from lab.layout import Layout
@@ -110,6 +114,16 @@ def agent(stack):
     return start
 
 
+def read_compute_engine(path, compute):
+    """As the agent would have, but here Google's client is imported once for many tests. With `allow`, it does so itself."""
+    config = load(path)
+    database = open_database(config.state_dir)
+    with closing(database.store.db), closing(database.ledger.db), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAPACITY_CIRCUIT_GOOGLE_ENDPOINT", compute.url)
+        originals(config, database)
+        database.save(time.time())
+
+
 @pytest.fixture
 def defended(slurm, compute, agent):
     """A cluster with one nodeset and the hook, and its agent. Each alternative is a table's keys."""
@@ -120,6 +134,8 @@ def defended(slurm, compute, agent):
         config = cluster.toolkit_config("\n".join([settings, *tables]))
         if hook:
             Product(cluster.box, config).ok("hook", "install")
+        if alternatives and not env:
+            read_compute_engine(Product(cluster.box, config).config, compute)
         product = agent(cluster, config=config, env=env or {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
         until(lambda: product.status()["agent"]["healthy"], "the first pass", every=1)
         if alternatives or "allow" in settings:

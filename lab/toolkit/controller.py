@@ -127,6 +127,7 @@ class Toolkit:
             "SLURM_CONFIG_YAML": str(self.config),
             "CAPACITY_CIRCUIT_CONFIG": str(self.box.dir / "config.toml"),
             "PYTHONDONTWRITEBYTECODE": "1",
+            "LAB_HAD_SPOT": "1" * any(one.shape.spot for one in self.api.compute.launches),
         }
 
     def run(self, script: str, *arguments: str, env: Mapping[str, str] | None = None) -> None:

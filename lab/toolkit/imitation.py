@@ -158,7 +158,12 @@ class Scripts:
             self.scontrol("update", f"jobid={job}", f"starttime=now+{JOB_DELAY}")
 
     def _instances(self) -> dict[str, Json]:
-        listing = listing_of_vms(self.config["project"]).execute()
+        """Google's client takes longer to import than all the rest, and the hook only listens for spot VMs."""
+        listing = (
+            listing_of_vms(self.config["project"]).execute()
+            if os.environ.get("LAB_HAD_SPOT")
+            else self.call("GET", "aggregated/instances")
+        )
         return {one["name"]: one for zone in listing["items"].values() for one in zone["instances"]}
 
     def suspend(self, hostlist: str) -> None:

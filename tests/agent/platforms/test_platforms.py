@@ -82,6 +82,8 @@ def test_soperators_sidecar_moves_a_job_with_no_log_and_a_read_only_root(slurm, 
     assert (alive(), tomllib.loads((state / "config.toml").read_text())["platform"]) == (True, "soperator")
     good = (state / "config.toml").read_text()
     (state / "config.toml").write_text("not TOML")
+    for saved in state.rglob("last-config*"):
+        saved.unlink()
     os.kill(int((state / "config.toml.pid").read_text()), signal.SIGTERM)
     until(
         lambda: "Error: /var/lib/config.toml: not valid TOML" in sidecar.output() and alive(),
