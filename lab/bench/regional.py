@@ -63,7 +63,7 @@ def _event(emulators: Emulators) -> Iterator[Figure]:
                 )
             until(lambda: agent.output().count(" exclude ") >= NODESETS, "the exclusions", 300, every=0.2)
             yield f"{NODESETS} nodesets fail at once: all excluded", f"{time.time() - began:.1f} s"
-            until(lambda: len(cloud.logged("transition")) >= NODESETS, "the functions", 300)
+            until(lambda: len(cloud.logged("transition")) >= NODESETS, "the functions", 300, every=0.5)
             took = time.time() - began
             out = sum(failing(one) for key, one in cloud.store.circuits().items() if key.kind == "nodeset")
             yield (

@@ -60,6 +60,7 @@ class Referee:
         )  # By an administrator. Slurm then waits for a VM that nobody asked for.
         self._wrongly_answered: dict[str, float] = {}  # By node.
         self._own_first_failed = inf
+        self._taken: dict[str, float] = {}  # By node, when its job was last ended from outside.
         compute.on_request.append(self._requested)
         slurm.on_kill, slurm.on_undrain = self._killed, self._undrained
         compute.watchers.append(self._answered)
@@ -89,6 +90,8 @@ class Referee:
         ]
         if not listed:
             raise self.broken(10, f"{launch.nodes[0]} was launched in a way that is not listed")
+        if "" in launch.jobs and any(self.fate.now - self._taken.get(one, -inf) < 10 for one in launch.nodes):
+            return  # The agent cannot know yet that the job has gone.
         denied = max(self._own_first_failed, min(self.arrived.get(job, inf) for job in launch.jobs))
         if listed[0].after and self.fate.now < denied + listed[0].after - 2:
             raise self.broken(10, f"{launch.nodes[0]} was launched on an alternative too soon")
@@ -157,6 +160,8 @@ class Referee:
     def _killed(self, job: Job, node: str, by: str) -> None:
         if by == AGENT and job.state == "RUNNING":
             raise self.broken(1, f"job {job.id} was killed")
+        if by in (ADMIN, PREEMPTION):
+            self._taken |= dict.fromkeys(expand(job.nodes), self.fate.now)
         if by in (AGENT, ADMIN, PREEMPTION):
             return
         self.bounces += 1
