@@ -45,14 +45,15 @@ class Product:
         until(lambda: says in process.output() or process.popen.poll() is not None, "the agent to start")
         return process
 
-    def status(self) -> dict[str, Any]:
-        """Today's command, run in this process: tests ask often, and starting it costs far more than its work."""
-        done = CliRunner().invoke(
-            main, ["--config", str(self.config), "status", "--json"], catch_exceptions=False
-        )
+    def in_process(self, *args: str) -> str:
+        """Today's command, with none of the lab's tools. Starting it would cost far more than its work."""
+        done = CliRunner().invoke(main, ["--config", str(self.config), *args], catch_exceptions=False)
         if done.exit_code:
-            raise RuntimeError(f"status exited {done.exit_code}: {done.output}")
-        return dict(json.loads(done.stdout))
+            raise RuntimeError(f"{args} exited {done.exit_code}: {done.output}")
+        return done.stdout
+
+    def status(self) -> dict[str, Any]:
+        return dict(json.loads(self.in_process("status", "--json")))
 
     def nodeset(self, name: str) -> dict[str, Any]:
         return dict(next(one for one in self.status()["nodesets"] if one["name"] == name))

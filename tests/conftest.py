@@ -133,7 +133,7 @@ def defended(slurm, compute, agent):
         tables = [f"[[nodesets.a.alternatives]]\n{keys}" for keys in alternatives]
         config = cluster.toolkit_config("\n".join([settings, *tables]))
         if hook:
-            Product(cluster.box, config).ok("hook", "install")
+            Product(cluster.box, config).in_process("hook", "install")
         if alternatives and not env:
             read_compute_engine(Product(cluster.box, config).config, compute)
         product = agent(cluster, config=config, env=env or {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})

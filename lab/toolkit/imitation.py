@@ -4,6 +4,7 @@
 own client, and changes Slurm with scontrol.
 """
 
+import gc
 import json
 import logging
 import os
@@ -30,7 +31,7 @@ Json = dict[str, Any]
 class Scripts:
     def __init__(self, later: bool, script: str) -> None:
         self.later = later
-        self.config: Json = yaml.safe_load(Path(os.environ["SLURM_CONFIG_YAML"]).read_text())
+        self.config: Json = yaml.load(Path(os.environ["SLURM_CONFIG_YAML"]).read_text(), yaml.CSafeLoader)
         log = Path(self.config["slurm_log_dir"], f"{script}.log")
         logging.basicConfig(filename=log, level=logging.INFO, format="%(asctime)s %(levelname)s: %(message)s")
         data = os.environ.get("SLURM_RESUME_FILE")
@@ -223,5 +224,8 @@ def _change(flags: set[str], static: bool) -> tuple[str, ...]:
 
 
 if __name__ == "__main__":
+    # The tests run this thousands of times, and collecting garbage, at exit too, would take a third of each.
+    gc.disable()
     generation, script, *arguments = (word for word in sys.argv[1:] if word != "--debug")
     getattr(Scripts(generation == "later", script), script)(*arguments)
+    gc.freeze()

@@ -1,5 +1,7 @@
 """The command line. Each command has a module, which is imported only to run it, so that it starts quickly."""
 
+import gc
+from functools import cache
 from importlib import import_module
 
 import click
@@ -27,6 +29,14 @@ COMMANDS = {
 }
 
 
+@cache
+def _imported(name: str) -> click.Command:
+    module, function = COMMANDS[name]
+    command: click.Command = getattr(import_module(f"{__name__}.{module}"), function)
+    gc.freeze()  # Or collecting what was imported, at exit, takes nearly a third of a short command's time.
+    return command
+
+
 class _LazyCommands(options.CommandGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -34,8 +44,7 @@ class _LazyCommands(options.CommandGroup):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         # For a mistyped name, click needs every command to suggest one.
         for name in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
-            module, function = COMMANDS[name]
-            self.add_command(getattr(import_module(f"{__name__}.{module}"), function))
+            self.add_command(_imported(name))
         return super().get_command(ctx, cmd_name)
 
 
