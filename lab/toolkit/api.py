@@ -129,7 +129,7 @@ class Api:
             case "POST", "operations":
                 self._done[name].result()
                 return self._operations[name]
-            case "GET", "operations" if "operationType" in query.get("filter", ""):
+            case "GET", "operations" if "preempted" in query.get("filter", ""):
                 return {"items": self._endings}
             case "GET", "operations":
                 inserts = [one for one in list(self._operations.values()) if one["operationType"] == "insert"]

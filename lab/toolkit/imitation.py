@@ -120,7 +120,9 @@ class Scripts:
                 logging.info("created %d instances: nodes=%s", len(nodes), fold(nodes))
                 continue
             listing = self.compute.zoneOperations().list(
-                project=self.config["project"], zone=place.partition("/")[2]
+                project=self.config["project"],
+                zone=place.partition("/")[2],
+                filter='(operationType eq "insert")',
             )
             for insert in listing.execute()["items"]:
                 if insert["operationGroupId"] == bulk["operationGroupId"] and "error" in insert:
