@@ -4,6 +4,7 @@ import io
 import json
 import os
 from contextlib import suppress
+from dataclasses import replace
 
 import yaml
 from hypothesis import given, settings
@@ -136,7 +137,10 @@ def test_a_damaged_log_never_hides_a_later_entry(text):
 @fuzz
 @given(st.lists(scraps.filter(lambda text: text != "none"), min_size=1, max_size=4))
 def test_a_reason_stays_with_its_node_whatever_it_holds(reasons):
-    rows = [(f"n-{n}", "p", "idle+drain", "root", "5", reason) for n, reason in enumerate(reasons)]
+    rows = [
+        (f"n-{n}", "2", "9", "", "", "p", "idle+drain", "root", "5", reason)
+        for n, reason in enumerate(reasons)
+    ]
     groups, partitions = listings.parse_nodes("".join(MARK.join(row) + f"{MARK}\n" for row in rows), MARK)
     assert {node: group.reason for group in groups for node in group.nodes} == {
         row[0]: row[-1] for row in rows
@@ -146,7 +150,8 @@ def test_a_reason_stays_with_its_node_whatever_it_holds(reasons):
 
 NODESET, SITE = Nodeset(name="a", nodes="a-[0-3]"), Site(PLATFORMS["cluster-toolkit"])
 LISTINGS = {
-    "nodes": "a-[0-3]|p|down+cloud|root|1798202851|GCP Error|\nb-0|p|idle+cloud+powered_down|root|0|none|\n",
+    "nodes": "a-[0-3]|2|1000|x,y|gpu:a100:2(S:0)|p|down+cloud|root|1798202851|GCP Error|\n"
+    "b-0|4|4000|(null)|(null)|p|idle+cloud+powered_down|root|0|none|\n",
     "jobs": "1_[1-5:2%2]|PENDING|p|2-4|1|17|18|N/A|N/A|BeginTime|(null)||a-[0-1]|1|1|"
     "4|2|1G|gres/gpu:a100:2|N/A|N/A|[x*2&(y)]|a-3|team|1-00:00:00|acct|normal|ann|staff|alternatives=none|\n",
     "reservations": "ReservationName=capacity-circuit-a StartTime=17 EndTime=18 Nodes=a-[0-3]"
@@ -158,7 +163,8 @@ LISTINGS = {
 
 def snapshot_of(nodes, jobs, reservations, settings):
     groups, partitions = listings.parse_nodes(nodes, "|")
-    rest = listings.parse_reservations(reservations), listings.parse_settings(settings)
+    settings = replace(listings.parse_settings(settings), hardware=listings.parse_hardware(nodes, "|"))
+    rest = listings.parse_reservations(reservations), settings
     return Snapshot(T, groups, partitions, listings.parse_jobs(jobs, "|"), *rest)
 
 

@@ -32,15 +32,20 @@ def expand(hostlist: str) -> frozenset[str]:
 
 @lru_cache(maxsize=32)  # A settled cluster prints the same few lists on every pass.
 def _expand(hostlist: str) -> frozenset[str]:
-    items = _items(hostlist)
     if size(hostlist) > MAX_NODES:
         raise ValueError(f"{hostlist[:60]!r} has more than {MAX_NODES:,} nodes, which is the limit")
     try:
-        # As a plain set it is not sorted, which would take most of the time.
-        choices = [[frozenset(RangeSet(p)) if i % 2 else [p] for i, p in enumerate(parts)] for parts in items]
+        first, *others = (_names(*parts) if parts[1:] else frozenset(parts) for parts in _items(hostlist))
     except RangeSetParseError as error:
         raise ValueError(f"{hostlist[:60]!r} is not a hostlist: {error}") from None
-    return frozenset(sys.intern("".join(name)) for parts in choices for name in product(*parts))
+    return first.union(*others) if others else first
+
+
+@lru_cache(maxsize=32)  # A nodeset's range is also part of each of its partitions' lists.
+def _names(*parts: str) -> frozenset[str]:
+    # As a plain set it is not sorted, which would take most of the time.
+    choices = [frozenset(RangeSet(part)) if n % 2 else [part] for n, part in enumerate(parts)]
+    return frozenset(map(sys.intern, map("".join, product(*choices))))
 
 
 def _items(hostlist: str) -> list[list[str]]:

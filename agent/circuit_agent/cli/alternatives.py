@@ -43,7 +43,7 @@ def listings(config: Config, nodeset: str | None) -> list[Listing]:
     if nodeset and all(one.own.name != nodeset for one in found):
         raise Problem(f"there is no nodeset {nodeset}; {suggest(nodeset, [one.own.name for one in found])}")
     with suppress(Problem):  # Before Slurm has started, the nodes' sizes are not checked.
-        settings = Client(config.bin_dir).settings(time.time())
+        settings = Client(config.bin_dir).read(time.time()).settings
     listed = []
     for original in (one for one in found if nodeset in (None, one.own.name)):
         its = [

@@ -60,18 +60,13 @@ class Client:
         return LogNews(*self._controller.lines(), self._platform.lines() if self._platform else ())
 
     def settings(self, now: float) -> Settings:
+        """Without the nodes' hardware, which comes with each snapshot."""
         if abs(now - self._settings_read) > SETTINGS_AGE:
-            with self._reading(), ThreadPoolExecutor(2) as pool:
-                mark = _separator()
-                partitions = pool.submit(self.run, "scontrol", "-ao", "show", "partitions")
-                nodes = pool.submit(
-                    self.run, "sinfo", "-aeh", "-O", listings.columns(listings.HARDWARE_FIELDS, mark)
-                )
+            with self._reading():
                 settings = listings.parse_settings(
-                    self.run("scontrol", "show", "config"), partitions.result()
+                    self.run("scontrol", "show", "config"), self.run("scontrol", "-ao", "show", "partitions")
                 )
-                hardware = listings.parse_hardware(nodes.result(), mark)
-                self._settings = replace(settings, hardware=hardware, members=_members(settings))
+                self._settings = replace(settings, members=_members(settings))
                 self._settings_read = now
         return self._settings
 
@@ -79,13 +74,14 @@ class Client:
         """squeue folds an array's waiting tasks into one line, which hides those that have been requeued."""
         settings, mark = self.settings(now), _separator()
         with self._reading(), ThreadPoolExecutor(2) as pool:
-            nodes = pool.submit(self.run, "sinfo", "-ah", "-O", listings.columns(listings.NODE_FIELDS, mark))
+            nodes = pool.submit(self.run, "sinfo", "-aeh", "-O", listings.columns(listings.NODE_FIELDS, mark))
             reserved = pool.submit(self.run, "scontrol", "-o", "show", "reservations")
             which = ("-ahr" if unfold_arrays else "-ah", "-t", "all", "--sort=-p,i")
             jobs = listings.parse_jobs(
                 self.run("squeue", *which, "-O", listings.columns(listings.JOB_FIELDS, mark)), mark
             )
             groups, partitions = listings.parse_nodes(nodes.result(), mark)
+            settings = replace(settings, hardware=listings.parse_hardware(nodes.result(), mark))
             return Snapshot(
                 now, groups, partitions, jobs, listings.parse_reservations(reserved.result()), settings
             )

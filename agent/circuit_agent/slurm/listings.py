@@ -27,8 +27,9 @@ from circuit_agent.slurm.snapshot import (
     union,
 )
 
-NODE_FIELDS = ("NodeList", "PartitionName", "StateComplete", "User", "TimeStamp", "Reason")
-HARDWARE_FIELDS = ("NodeList", "CPUs", "Memory", "Features", "Gres")
+NODE_FIELDS = (
+    "NodeList", "CPUs", "Memory", "Features", "Gres", "PartitionName", "StateComplete", "User", "TimeStamp", "Reason",
+)  # fmt: skip
 JOB_FIELDS = (
     "JobArrayID", "State", "Partition", "NumNodes", "RestartCnt",
     "SubmitTime", "EligibleTime", "StartTime", "EndTime",
@@ -62,7 +63,7 @@ def parse_nodes(text: str, separator: str) -> tuple[list[Group], dict[str, Nodes
     """The groups, and each partition's nodes. sinfo repeats a node for each partition that it is in."""
     groups: dict[tuple[str, ...], dict[str, Nodes]] = defaultdict(dict)
     partitions: dict[str, list[Nodes]] = defaultdict(list)
-    for hostlist, partition, *state in _rows(text, len(NODE_FIELDS), separator):
+    for hostlist, _, _, _, _, partition, *state in _rows(text, len(NODE_FIELDS), separator):
         if hostlist := hostlist.strip():
             nodes = groups[tuple(state)][hostlist] = expand(hostlist)
             partitions[partition].append(nodes)
@@ -131,11 +132,14 @@ def _gres(text: str) -> Gres:
 
 def parse_hardware(text: str, separator: str) -> dict[Hardware, Nodes]:
     found: dict[Hardware, list[Nodes]] = defaultdict(list)
-    for hostlist, cpus, memory, features, gres in _rows(text, len(HARDWARE_FIELDS), separator):
-        found[
-            Hardware(_size(cpus), _amount(memory), _list(features), _gres("" if gres in _UNSET else gres))
-        ].append(_nodes(hostlist.strip()))
+    for hostlist, cpus, memory, features, gres, *_ in _rows(text, len(NODE_FIELDS), separator):
+        found[_hardware(cpus, memory, features, gres)].append(_nodes(hostlist.strip()))
     return {hardware: union(lists) for hardware, lists in found.items()}
+
+
+@lru_cache(maxsize=4096)
+def _hardware(cpus: str, memory: str, features: str, gres: str) -> Hardware:
+    return Hardware(_size(cpus), _amount(memory), _list(features), _gres("" if gres in _UNSET else gres))
 
 
 def parse_reservations(text: str) -> dict[str, Reservation]:
