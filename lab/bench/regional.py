@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -48,21 +49,21 @@ def _event(emulators: Emulators) -> Iterator[Figure]:
         Cluster(layout, compute) as cluster,
     ):
         product = Product(cluster.box, cluster.config(cloud.config("hpc")), cloud.env)
-        with product.agent() as agent:
+        with product.agent() as agent, ThreadPoolExecutor(1) as sink:
             until(lambda: cloud.logged("heartbeat"), "the registration")
             time.sleep(10)
             lines = [
                 f"{time.strftime('%F %T', time.gmtime())},000 {FAILURE.format(name)}\n"
                 for name in layout.sizes
             ]
+            error = shapes.error("stockout", ZONE)
+            outside = [compute.finish(layout.project, ZONE, f"gke-{n}-x", error) for n in range(OUTSIDE)]
             began = time.time()
             (cluster.dir / "log/resume.log").write_text("".join(lines))
-            for number in range(OUTSIDE):
-                cloud.publish(
-                    compute.finish(layout.project, ZONE, f"gke-{number}-x", shapes.error("stockout", ZONE))
-                )
+            published = sink.map(cloud.publish, outside)
             until(lambda: agent.output().count(" exclude ") >= NODESETS, "the exclusions", 300, every=0.2)
             yield f"{NODESETS} nodesets fail at once: all excluded", f"{time.time() - began:.1f} s"
+            list(published)
             until(lambda: len(cloud.logged("transition")) >= NODESETS, "the functions", 300, every=0.5)
             took = time.time() - began
             out = sum(failing(one) for key, one in cloud.store.circuits().items() if key.kind == "nodeset")
