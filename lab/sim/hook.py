@@ -173,7 +173,7 @@ class Script:
         again: Callable[[], None] = partial(self._when_answered, order, launch)
         if launch in self.compute.under_way or any(vm.stopping for vm in vms.values()):
             self.fate.after(1, again)
-        elif self not in self.hook.scripts:
+        elif self not in self.hook.scripts or order["request"] not in self.requests:
             self.hook.answer_lost[launch.nodeset.name] = self.fate.now
         else:
             self._report(order, {node: vm.zone for node, vm in vms.items()}, launch.error)

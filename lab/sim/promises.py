@@ -150,12 +150,17 @@ class Referee:
         self._shut.pop(name, None)
         if launch.cluster is self.scenario and QUOTA in launch.error:
             self._shut.clear()  # Its nodesets share that.
+        if launch.cluster is self.scenario and launch.error and launch.hooked and launch.least > 1:
+            self._refused(name, launch.least)  # Its job may wait, and then no bounce shows it.
         if launch.created:
             self._created[name] = self.fate.now
         if launch.cluster is self.scenario and not self.config.nodesets[name].alternatives:
             # The agent hears of a launch through its script, and only a shortage opens a circuit at once.
             heard = is_shortage(launch.error) and not (launch.hooked and launch.unheard())
             self._failed[name] = self.fate.now + launch.hooked * 4 if heard else -inf
+
+    def _refused(self, nodeset: str, size: int) -> None:
+        self._refused_size[nodeset] = min(size, self._refused_size.get(nodeset, size))
 
     def _killed(self, job: Job, node: str, by: str) -> None:
         if by == AGENT and job.state == "RUNNING":
@@ -169,7 +174,7 @@ class Referee:
             self._ended(job, node)
         name, now = node.split("-")[1], self.fate.now
         for its in {one.split("-")[1] for one in expand(job.nodes) if job.size > 1}:
-            self._refused_size[its] = min(job.size, self._refused_size.get(its, job.size))
+            self._refused(its, job.size)
         last = self._bounced.get((job.id, name), -inf)
         self._bounced[job.id, name] = now
         if (
