@@ -56,6 +56,8 @@ def advance(notes: WatchNotes, snapshot: Snapshot, lines: Sequence[Line], platfo
             change = replace(change, until=min(snapshot.time, latest))
         for text, time in _reasons_of(node, snapshot, lines):
             in_the_gap = change.time // 1 <= time // 1 <= (change.until or snapshot.time)
+            # Once the clock has been set back, times say nothing.
+            in_the_gap |= snapshot.time < change.time
             if in_the_gap and text != change.reason and not platform.markers.fullmatch(text):
                 change = replace(change, lost=text)
         if node in snapshot.nodes and _still_matters(node, change, snapshot):

@@ -1,7 +1,7 @@
 """Which of a nodeset's nodes are excluded: all that have no working VM, but for those that its allowance frees."""
 
 from functools import cached_property
-from itertools import dropwhile
+from itertools import dropwhile, islice
 
 from capacity_circuit.hostlist import ordered
 from circuit_agent.slurm.demand import Want
@@ -89,6 +89,13 @@ class _Ration:
             ordered(launchable),
             key=lambda node: (node not in named, node not in usable, node in self.situation.excluded),
         )
+        # An allowance that is spread over several jobs' nodes could start none of them.
+        for want in sorted(self.admissible, key=lambda want: want.size):
+            lacking = want.size - len((self.idle - self.withheld_vms) & want.usable)
+            if 0 < lacking <= len(launchable & want.usable):
+                first = set(islice(filter(want.usable.__contains__, best_first), lacking))
+                best_first.sort(key=lambda node: node not in first)
+                break
         return frozenset(best_first[: max(0, self._room())])
 
     def _room(self) -> int:

@@ -364,6 +364,19 @@ def test_a_drain_is_watched_for_until_slurm_has_carried_out_the_power_down():
     assert notes.lost_drains == {"hpc-a-0": "mine"}
 
 
+def test_a_drain_is_put_back_though_the_clock_has_been_set_back():
+    notes, seen = WatchNotes({"hpc-a-0": Change(T - 1, "")}), [node(0, "idle+powering_down", "mine")]
+    notes = drain_watch.advance(notes, Snapshot(T - 300, seen, {"p": A}), [], SITE.platform)
+    assert notes.lost_drains == {"hpc-a-0": "mine"}
+
+
+def test_an_allowance_of_one_frees_a_node_that_a_job_of_one_can_use():
+    team = {"team": Reservation(expand("hpc-a-[0-1]"), end=NOW + 9999)}
+    jobs = [WAITING._replace(id="9", size=2, needs=Needs(reservations="team")), WAITING]
+    actions = done(replace(RETURNING, allowance=1), jobs=jobs, reserved=team, partitions=ALONE)
+    assert actions["exclude"] == "hpc-a-[0-1,3-7]"
+
+
 def test_the_drain_watch_follows_an_action_whatever_the_log_calls_it(monkeypatch):
     monkeypatch.setattr(ReturnNodes, "verb", "bring back")
     watch = DrainWatch(Database(SqliteStore()), None, SITE.platform, frozenset)
