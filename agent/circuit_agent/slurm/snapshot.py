@@ -122,6 +122,11 @@ class Reservation(NamedTuple):
     whole_nodes: bool = True  # Not only some of their cores.
     hostlist: str = ""
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether its jobs can be given its nodes though another reservation has them too."""
+        return not self.flags.isdisjoint({"OVERLAP", "MAINT"})
+
 
 class Access(NamedTuple):
     """Accounts or QOSes, as a partition lists them."""

@@ -113,9 +113,7 @@ def latest(job: Job, notes: FailoverNotes) -> Bounce | None:
 def keeps_delay(job: Job, bounce: Bounce, nodes: Nodes, snapshot: Snapshot) -> bool:
     """Whether the job might only come straight back, so that Slurm's delay is all that slows it."""
     reservations = [snapshot.reservations.get(name) for name in job.needs.reservations.split(",")]
-    ignores_exclusions = any(
-        one and one.flags & {"OVERLAP", "MAINT"} and one.nodes & nodes for one in reservations
-    )
+    ignores_exclusions = any(one and one.overlaps and one.nodes & nodes for one in reservations)
     return (
         ignores_exclusions or bounce.despite_exclusion or not set(bounce.too_soon).isdisjoint(bounce.nodesets)
     )

@@ -42,7 +42,7 @@ def returns(facts: Facts) -> Iterator[Action]:
         node
         for node, launch in ledger.of(resting - snapshot.withdrawn)
         if launch.stage is Stage.FAILED
-        and not launch.given_back
+        and not launch.may_have_vm
         and situation.now - launch.since >= SUSPEND_SETTLE
     ]
     yield from ResumeNodes.of(rested, nodeset=facts.name)

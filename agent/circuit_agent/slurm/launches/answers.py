@@ -19,17 +19,13 @@ _NO_VM = {"code": "NO_VM", "message": "Compute Engine made no VM, and did not sa
 
 def record(answer: Json, ledger: Ledger, picture: Picture, now: float) -> Iterator[str]:
     """An answer is the order, with `made` and `errors`. Yields lines for resume.log, where the script has none."""
-    attempt, made, launches = (
-        ledger.attempts.get(answer["attempt"]),
-        answer["made"],
-        dict(ledger.of(answer["nodes"])),
-    )
-    if attempt is None:  # VMs have been given back.
-        ledger.update([node for node, one in launches.items() if one.stage is Stage.WANTED], given_back=False)
+    attempt, made = ledger.attempts.get(answer["attempt"]), answer["made"]
+    if attempt is None:
+        _looked(answer, ledger, picture, now)
         return
     its = {
         node: one
-        for node, one in launches.items()
+        for node, one in ledger.of(answer["nodes"])
         if one.stage is Stage.ASKED and one.attempts[-1:] == (attempt.id,)
     }
     if attempt.answered and not its:  # After a kill, two scripts can each have some of its nodes.
@@ -58,12 +54,26 @@ def record(answer: Json, ledger: Ledger, picture: Picture, now: float) -> Iterat
     if made and attempt.offering != OWN:
         yield f"[{attempt.offering.label}] Made {brief(fold(made))}"
     ledger.set("attempts", attempt.id, attempt)
-    ledger.update(its, stage=Stage.WANTED, since=now, unsure=False, given_back=False)
+    ledger.update(its, stage=Stage.WANTED, since=now, unsure=False)
     ledger.update(its if answer["look"] else its.keys() & made.keys(), leftover=None)
     for (zone, offering), some in by_place.items():
         ledger.update(some, stage=Stage.CREATED, created=now, zone=zone, offering=offering)
         if offering != attempt.offering:
             ledger.update(some, extra=0)  # The next pass prices it.
+
+
+def _looked(answer: Json, ledger: Ledger, picture: Picture, now: float) -> None:
+    """The order was only to look for VMs, and to delete those that were given back."""
+    for node, one in list(ledger.of(ledger.at(Stage.WANTED).intersection(answer["nodes"]))):
+        if one.given_back and node not in answer["doomed"]:
+            continue
+        ledger.update([node], unsure=False, given_back=False, leftover=None, zone="")
+        if zone := answer["made"].get(node):
+            nodeset = next((each.name for each in picture.nodesets if node in each.names), "")
+            offering = _made_by(one, zone, picture.offerings.get(nodeset, ()))
+            ledger.update(
+                [node], stage=Stage.CREATED, since=now, created=now, zone=zone, offering=offering, extra=0
+            )
 
 
 def _made_by(launch: Launch, zone: str, offerings: Sequence[Offering]) -> OfferingKey:

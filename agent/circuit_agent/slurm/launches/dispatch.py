@@ -112,7 +112,7 @@ class Dispatcher:
         self._chosen_at, found = now, list(choices(picture, self.ledger, now))
         for choice in found:
             if self._carry_out(choice, mine, picture, now):
-                parked.update(choice.nodes, choice.give_back)
+                parked.update(choice.nodes)
         return parked, any(choice.verdict is None for choice in found)
 
     def _take(self, request: str, insert: BulkInsert, picture: Picture, now: float) -> bool:
@@ -194,11 +194,15 @@ class Dispatcher:
     def _carry_out(self, choice: Choice, mine: Collection[str], picture: Picture, now: float) -> bool:
         """Returns whether the nodes wait with no script running."""
         ledger, verdict = self.ledger, choice.verdict
-        launches = dict(ledger.of([*choice.nodes, *choice.give_back]))
-        if verdict is None or not any(one.carrier in mine for _, one in ledger.of(choice.nodes)):
+        launches = dict(ledger.of(choice.nodes))
+        if verdict is None or not any(one.carrier in mine for one in launches.values()):
             return False
-        if verdict is NoOffering.FAIL and any(one.given_back for one in launches.values()):
-            return False  # First its VM has to be deleted, which is not ordered for a launch that has failed.
+        if verdict is NoOffering.FAIL and any(one.may_have_vm for one in launches.values()):
+            return False  # First the script looks, which is not ordered for a launch that has failed.
+        if verdict is NoOffering.FAIL and not choice.jobs and not picture.overlapped.isdisjoint(launches):
+            # A job could take the node just before the script failed it. The agent sets it aside first.
+            self.news = True
+            return True
         for job in choice.jobs:
             waits = verdict is NoOffering.WAIT or (isinstance(verdict, Offering) and verdict.flex_start)
             if waits or any(one.attempts for one in launches.values()):
@@ -208,21 +212,10 @@ class Dispatcher:
             self.news = True
         if verdict is NoOffering.FAIL or verdict is NoOffering.QUEUE:
             return False
-        # The script that made those VMs may have ended, so this one deletes them.
-        carrier = min(one.carrier for one in launches.values() if one.carrier in mine)
-        ledger.update(
-            choice.give_back,
-            stage=Stage.WANTED,
-            since=now,
-            created=0,
-            given_back=True,
-            zone="",
-            carrier=carrier,
-        )
-        launches = dict(ledger.of(choice.nodeset.names.intersection(launches)))
+        ledger.give_back(choice.give_back, now)
         # Slow failures must not use up the time that the VM has to boot, so then the timer is renewed first.
-        allowed = picture.fresh_for(choice.nodeset.name)
-        if verdict is NoOffering.WAIT or any(now - one.timer > allowed for one in launches.values()):
+        late = any(now - one.timer > picture.fresh_for(choice.nodeset.name) for one in launches.values())
+        if verdict is NoOffering.WAIT or choice.give_back or late:
             self.news = True
             return True
         if all(self.carried(one, now) for one in launches.values()):
@@ -239,7 +232,7 @@ class Dispatcher:
         """The requests that nothing more is to be sent for, each with whether the script has a failure to tell."""
         ledger = self.ledger
         open_ones = ledger.of(ledger.at(Stage.WANTED, Stage.ASKED))
-        busy = [launch for node, launch in open_ones if node not in parked or launch.given_back]
+        busy = [launch for node, launch in open_ones if node not in parked or launch.may_have_vm]
         finished = mine - {launch.carrier for launch in busy}
         rest = ledger.of(parked | ledger.at(Stage.CREATED)) if finished else ()
         ledger.update([node for node, one in rest if one.carrier in finished], carrier="")

@@ -15,6 +15,7 @@ from circuit_agent.slurm.snapshot import Job, names
 
 # In seconds.
 MARGIN = 20  # Before ResumeTimeout, in which to renew it.
+SENT_WITHIN = 10  # Of Slurm's call to a script that picks a request up.
 USUAL_BOOT, LONGEST_PATIENCE = 60, 120
 
 
@@ -50,8 +51,8 @@ def duds(picture: Picture, ledger: Ledger, now: float) -> Iterator[Action]:
             yield GiveUp(node, f"Slurm refused its VM: {snapshot.reason(node)}", True, nodeset=nodeset.name)
             yield PowerDown((node,), nodeset=nodeset.name)
         for node, one in launches.items():
-            sent = one.queued and any(attempt.operation for attempt in ledger.tried(one)[-1:])
-            if node not in snapshot.booting or not (sent or (one.stage is Stage.CREATED and one.hooked)):
+            made = one.stage is Stage.CREATED and one.hooked
+            if node not in snapshot.booting or not (made or _in_the_queue(one, ledger, now)):
                 continue
             if one.created and now >= one.timer + timeout - min(timeout / 4, MARGIN):
                 sets_aside = one.offering not in proven and _had_its_chance(one, timeout, now)
@@ -60,6 +61,12 @@ def duds(picture: Picture, ledger: Ledger, now: float) -> Iterator[Action]:
                 yield GiveUp(node, "its job has only some of its VMs", partial=True, nodeset=nodeset.name)
             elif one.asked <= snapshot.time and (why := _unwanted(node, one, nodeset, picture, ledger, now)):
                 yield GiveUp(node, why, nodeset=nodeset.name)
+
+
+def _in_the_queue(launch: Launch, ledger: Ledger, now: float) -> bool:
+    """A request that is yet to be sent cannot be cancelled. A script that was killed may not have said that it was."""
+    acknowledged = any(attempt.operation for attempt in ledger.tried(launch)[-1:])
+    return launch.queued and (acknowledged or (launch.unsure and now - launch.timer >= SENT_WITHIN))
 
 
 def _had_its_chance(launch: Launch, timeout: float, now: float) -> bool:
@@ -141,12 +148,4 @@ def give_up(action: GiveUp, ledger: Ledger, offerings: Sequence[Offering], now: 
                     errors=errors,
                 ),
             )
-        ledger.update(
-            [action.node],
-            stage=Stage.WANTED,
-            since=now,
-            created=0,
-            given_back=True,
-            leftover=launch.offering,
-            zone="",
-        )
+        ledger.give_back([action.node], now)

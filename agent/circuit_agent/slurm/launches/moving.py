@@ -35,9 +35,7 @@ def _may_move(choice: Choice, snapshot: Snapshot, ledger: Ledger, now: float) ->
     (job,), denial = choice.jobs, ledger.denials.get(choice.jobs[0].id)
     rested = not denial or now >= denial.bounced.get(choice.nodeset.name, 0) + snapshot.settings.requeue_delay
     # A script that was killed, or went on alone, may have made a VM.
-    sure = not any(
-        one.unsure or one.carrier or one.given_back or one.recalled for _, one in ledger.of(choice.nodes)
-    )
+    sure = not any(one.may_have_vm or one.carrier or one.recalled for _, one in ledger.of(choice.nodes))
     return job.batch and rested and sure and names(job.nodes) == set(choice.nodes)
 
 

@@ -113,7 +113,9 @@ class _Round:
         first, beside, menu = self.ledger.launches[nodes[0]], dict(self.ledger.of(others)), self.menu(nodeset)
         if (first.job and not jobs) or (first.attempts and not snapshot.withdrawn.isdisjoint(nodes)):
             return Choice(nodeset, nodes, jobs, NoOffering.FAIL)  # Its job has gone, or it has been drained.
-        if any(one.stage is Stage.ASKED or one.given_back for one in beside.values()):
+        # A deletion can take a minute, and what is chosen before it may not be wanted after.
+        deleting = any(one.given_back for _, one in self.ledger.of([*nodes, *others]))
+        if deleting or any(one.stage is Stage.ASKED for one in beside.values()):
             return Choice(nodeset, nodes, jobs, NoOffering.QUEUE)
         # A VM that has registered cannot be given back: Slurm would take its loss for a node's failure.
         booting = {node: one for node, one in beside.items() if one.stage is Stage.CREATED and one.hooked}
@@ -175,7 +177,7 @@ class _Round:
         queued = any(one.offering.flex_start and one.offering not in barred for one in tried)
         return Need(
             size=len(nodes) if jobs else 1,
-            for_job=bool(jobs) and static.isdisjoint(nodes),
+            for_job=bool(jobs) and static.isdisjoint(nodes) and snapshot.withdrawn.isdisjoint(nodes),
             waits=spared or queued or any(not job.requeues for job in jobs),
             seconds=picture.seconds_for(jobs, nodeset.name),
             denied_since=min(

@@ -89,7 +89,7 @@ class Observer:
             if launch is None or (
                 launch.since <= now and _is_over(launch, job.started if job else 0, longest, now)
             ):
-                new[job.started if job else ledger.summary.read_at].add(node)
+                new[min(job.started, now) if job else ledger.summary.read_at].add(node)
                 if launch and launch.created and launch.stage is not Stage.GONE:
                     self._vm_ended(launch, now)
         for began, nodes in new.items():
@@ -205,9 +205,9 @@ class Observer:
                 },
                 ledger.summary.read_at,
             )
-            launches = {
-                node: one for node, one in ledger.of(nodes) if one.began <= now and not one.given_back
-            }
+            # These were to be given back, and registered first.
+            ledger.update([node for node, one in ledger.of(nodes) if one.given_back], given_back=False)
+            launches = {node: one for node, one in ledger.of(nodes) if one.began <= now}
             self._note_unhooked(
                 nodeset, [one for one in launches.values() if one.stage is Stage.ASKED and not one.hooked]
             )
@@ -237,11 +237,7 @@ class Observer:
         stopped = self._unchanged(
             (ledger.at(*UNDER_WAY) - snapshot.booting - snapshot.warm) | (ledger.at(Stage.UP) & cold), now
         )
-        no_vm = {
-            node
-            for node, one in stopped.items()
-            if one.stage is Stage.WANTED and not (one.unsure or one.given_back)
-        }
+        no_vm = {node for node, one in stopped.items() if one.stage is Stage.WANTED and not one.may_have_vm}
         ledger.update(no_vm, stage=Stage.FAILED, since=now)
         ledger.update(stopped.keys() - no_vm, stage=Stage.ENDING, since=now)
         for node, one in stopped.items():

@@ -20,7 +20,7 @@ def orders(
     """For these requests of a script's, those that it is not carrying out already."""
     alike = defaultdict(list)
     for node, launch in ledger.of(ledger.at(Stage.ASKED, Stage.WANTED)):
-        if launch.carrier in requests and (launch.stage is Stage.ASKED or launch.given_back):
+        if launch.carrier in requests and (launch.stage is Stage.ASKED or launch.may_have_vm):
             attempt = launch.attempts[-1] if launch.stage is Stage.ASKED else ""
             alike[attempt, launch.carrier, node.rpartition("-")[0]].append(node)
     for (attempt, request, stem), nodes in alike.items():
@@ -53,7 +53,7 @@ def _to_send(name: str, nodes: list[str], ledger: Ledger, picture: Picture) -> J
     # Google itself refuses a name that is taken in the same zone.
     elsewhere = any(one.leftover and one.leftover.zone != attempt.offering.zone for one in launches)
     return {
-        "look": elsewhere or any(one.unsure or one.given_back for one in launches),
+        "look": elsewhere or any(one.unsure for one in launches),
         "own": attempt.offering == OWN,
         "operation": attempt.operation,
         "place": insert.place,

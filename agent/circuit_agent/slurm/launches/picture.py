@@ -149,6 +149,12 @@ class Picture:
         )
         return ((snapshot.ready - out) | snapshot.idle) - exclusions.excluded_nodes(snapshot)
 
+    @cached_property
+    def overlapped(self) -> Nodes:
+        """The nodes that some jobs can be given despite an exclusion."""
+        ours, reservations = exclusions.in_place(self.snapshot), self.snapshot.reservations
+        return union(one.nodes for name, one in reservations.items() if one.overlaps and name not in ours)
+
     def free_elsewhere(self, job: Job, nodeset: str) -> Nodes:
         here = next(one.names for one in self.nodesets if one.name == nodeset)
         return (self.free & self.demand.want_of(job).usable) - here

@@ -148,7 +148,8 @@ def plan(
     wanted_again, hopeless, parked = set[str](), set[str](), []
     for choice in choices(picture, ledger, now):
         with_no_script = {node for node, launch in ledger.of(choice.nodes) if not carried(launch, now)}
-        if isinstance(choice.verdict, Offering) or choice.give_back:
+        to_delete = choice.give_back or any(one.given_back for _, one in ledger.of(choice.nodes))
+        if isinstance(choice.verdict, Offering) or (to_delete and choice.verdict is not NoOffering.FAIL):
             wanted_again |= with_no_script
         elif choice.verdict is NoOffering.FAIL and with_no_script.issuperset(choice.nodes):
             # A script that was killed, or went on alone, may have made a VM. The next run looks.

@@ -105,6 +105,11 @@ class Launch:
         """At Google, for a flex-start VM."""
         return self.stage is Stage.ASKED and self.offering.flex_start and self.hooked
 
+    @property
+    def may_have_vm(self) -> bool:
+        """Though its stage says that it has none."""
+        return self.unsure or self.given_back
+
 
 @dataclass(frozen=True)
 class Denial:
@@ -198,7 +203,8 @@ class Ledger:
         self.set("launches", node, launch)
         if launch:
             self._by_stage[launch.stage].add(node)
-            self.away.update([node] * (launch.stage in WITH_VM and launch.offering != OWN))
+            has_vm = launch.stage in WITH_VM or (launch.stage is Stage.WANTED and launch.given_back)
+            self.away.update([node] * (has_vm and launch.offering != OWN))
             self.spare.update([node] * launch.spare)
 
     def update(self, nodes: Iterable[str], **changes: Any) -> None:
@@ -215,6 +221,17 @@ class Ledger:
             old = self.launches.get(node)
             leftover = old and (old.offering if old.created or old.stage in WITH_VM else old.leftover)
             self.put(node, replace(launch, leftover=leftover) if leftover else launch)
+
+    def give_back(self, nodes: Iterable[str], now: float) -> None:
+        """Their VMs, or their places in Google's queue.
+
+        A VM that boots may register at any moment, and get a job. So no script has it until its node has
+        been recalled: Slurm does that only if it has not registered, and ignores it from then on.
+        """
+        for node, one in list(self.of(nodes)):
+            wanted = replace(one, stage=Stage.WANTED, since=now, created=0)
+            carrier = one.carrier if one.queued else ""
+            self.put(node, replace(wanted, given_back=True, leftover=one.offering, carrier=carrier))
 
     def set(self, table: str, key: str, value: object) -> None:
         """None removes it."""

@@ -52,6 +52,14 @@ def test_the_vms_that_a_partly_failed_launch_did_create_do_not_show_recovery():
     assert after(*launch, (23, "idle+powering_up", Line(T + 22, CREATED)), (40, "idle")).next_probe
 
 
+def test_a_launch_that_began_just_before_the_clock_was_set_back_is_still_evidence():
+    ledger, job = Ledger(), Job("1", "CONFIGURING", "p", 2, started=T + 300, nodes="hpc-a-[2-3]")
+    booting = [Group(expand(job.nodes), node_flags("allocated+powering_up"))]
+    notes, _ = observed(Snapshot(T, booting, {"p": nodeset().names}, [job]), ledger, FailoverNotes())
+    _, events = observed(Snapshot(T + 21, [], {"p": nodeset().names}), ledger, notes, [FAILURE])
+    assert [event.diagnosis.cause for _, event in events] == ["stockout"]
+
+
 def test_a_later_launch_does_whether_the_log_or_the_node_shows_it():
     outage = (21, "idle+powered_down", FAILURE), (55, "idle+powered_down"), (56, "idle+powering_up")
     assert after(*outage, (70, "idle+powering_up", Line(T + 69, CREATED))).allowance == 4

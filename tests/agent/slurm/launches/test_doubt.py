@@ -1,0 +1,122 @@
+"""Launches that may have a VM, though they are not to use it or nobody has heard of it."""
+
+from dataclasses import replace
+
+import pytest
+
+from capacity_circuit.decision import Decision
+from capacity_circuit.hostlist import expand
+from capacity_circuit.model import Cause, Circuit
+from capacity_circuit.offering import OWN, Offering
+from capacity_circuit.policy import decide
+from circuit_agent.config import AlternativeConfig
+from circuit_agent.platforms.toolkit.alternatives import Original, resolve
+from circuit_agent.platforms.toolkit.requests import BulkInsert
+from circuit_agent.slurm.actions import PowerDown, Recall
+from circuit_agent.slurm.failover.notes import FailoverNotes
+from circuit_agent.slurm.launches.dispatch import Dispatcher
+from circuit_agent.slurm.launches.duds import duds
+from circuit_agent.slurm.launches.picture import Picture
+from circuit_agent.slurm.launches.reconciler import plan
+from circuit_agent.slurm.ledger import Attempt, Launch, Ledger, Stage
+from circuit_agent.slurm.listings import node_flags
+from circuit_agent.slurm.snapshot import Group, Job, Needs, Reservation, Settings, Snapshot
+from tests.helpers import STOCKOUT, ZONE_A, T, failed, nodeset, observed
+
+NODE, NOW = "hpc-a-0", T + 20
+SPOT = nodeset(spot=True, accelerators="gpu:1")
+ON_DEMAND, FLEX = resolve(Original(SPOT), [AlternativeConfig(spot=False), AlternativeConfig(flex_start=True)])
+JOB = Job("1", "CONFIGURING", "p", started=T, nodes=NODE, needs=Needs(time_limit=3600))
+REQUEST = {
+    "place": f"zones/{ZONE_A}",
+    "body": {"perInstanceProperties": {NODE: {}}, "instanceProperties": {}},
+}
+REFUSED = Launch(T, Stage.WANTED, T, job="1", hooked=True, request="first", attempts=("own",), timer=T)
+
+
+def snapshot(state="allocated+powering_up", jobs=(JOB,), **reservations):
+    groups, settings = [Group(expand(NODE), node_flags(state))], Settings(resume_timeout=300)
+    return Snapshot(NOW, groups, {"p": SPOT.names}, jobs, reservations, settings)
+
+
+def dispatcher_of(launch, *alternatives, seen=None):
+    """The launch's own choice has had a stockout."""
+    dispatcher, offerings = Dispatcher(Ledger(), NOW), [Offering.own_choice(SPOT), *alternatives]
+    decisions = {one.name: Decision() for one in offerings}
+    dispatcher.picture = Picture(seen or snapshot(), [SPOT], {"a": offerings}, decisions)
+    failure = Attempt("own", "a", OWN, NODE, T, answered=NOW - 1, cause=Cause.STOCKOUT, text=STOCKOUT)
+    dispatcher.ledger.set("attempts", "own", failure)
+    dispatcher.ledger.set("requests", "first", BulkInsert(**REQUEST))
+    dispatcher.ledger.put(NODE, launch)
+    return dispatcher
+
+
+def exchange(dispatcher, request, *, new=False, answer=None):
+    message = {"new": {request: REQUEST} if new else {}, "open": [request], "running": [], "started": {}}
+    return dispatcher.answer(message | {"answers": {"order": answer} if answer else {}}, NOW)
+
+
+def planned(dispatcher):
+    return list(plan(dispatcher.picture, dispatcher.ledger, dispatcher.carried, NOW))
+
+
+def given_back():
+    booting = replace(REFUSED, stage=Stage.CREATED, offering=ON_DEMAND.key, zone=ZONE_A, carrier="first")
+    dispatcher = dispatcher_of(replace(booting, created=T + 5), ON_DEMAND)
+    dispatcher.ledger.give_back([NODE], NOW)
+    return dispatcher
+
+
+def test_a_vm_that_boots_is_deleted_only_by_the_script_that_a_recall_brings():
+    dispatcher = given_back()
+    assert exchange(dispatcher, "first")["orders"] == []
+    assert planned(dispatcher) == Recall.of([NODE], nodeset="a")
+    assert [one["doomed"] for one in exchange(dispatcher, "second", new=True)["orders"]] == [[NODE]]
+
+
+def test_the_next_vm_is_chosen_only_once_the_last_has_gone():
+    dispatcher = given_back()
+    (deletion,) = exchange(dispatcher, "second", new=True)["orders"]
+    assert ("body" in deletion, dispatcher.ledger.away) == (False, {NODE})
+    (launch,) = exchange(dispatcher, "second", answer=deletion | {"made": {}})["orders"]
+    assert ("body" in launch, launch["doomed"]) == (True, [])
+
+
+def test_a_vm_that_registers_before_it_is_given_back_is_kept():
+    dispatcher = given_back()
+    observed(snapshot("allocated"), dispatcher.ledger, FailoverNotes(), of=SPOT)
+    launch = dispatcher.ledger.launches[NODE]
+    assert (launch.stage, launch.offering, launch.zone) == (Stage.UP, ON_DEMAND.key, ZONE_A)
+    assert not launch.given_back
+
+
+@pytest.mark.parametrize(("made", "stage"), [({}, Stage.FAILED), ({NODE: ZONE_A}, Stage.CREATED)])
+def test_a_launch_that_a_script_may_have_made_alone_is_looked_for_before_it_is_failed(made, stage):
+    dispatcher = dispatcher_of(replace(REFUSED, unsure=True))
+    (look,) = exchange(dispatcher, "second", new=True)["orders"]
+    reply = exchange(dispatcher, "second", answer=look | {"made": made})
+    assert (dispatcher.ledger.launches[NODE].stage, reply["finished"]) == (stage, {"second": not made})
+
+
+@pytest.mark.parametrize(("picked_up", "cancelled"), [(False, 0), (True, 1)])
+def test_a_request_whose_script_was_killed_before_it_spoke_is_still_cancelled(picked_up, cancelled):
+    queued = replace(REFUSED, stage=Stage.ASKED, offering=FLEX.key, unsure=picked_up)
+    dispatcher = dispatcher_of(queued, FLEX, seen=snapshot("idle+powering_up", jobs=()))
+    assert len(list(duds(dispatcher.picture, dispatcher.ledger, NOW))) == cancelled
+
+
+@pytest.mark.parametrize(("claimed", "offering"), [([], ON_DEMAND.key), ([NODE], OWN)])
+def test_no_dearer_vm_is_bought_for_a_node_whose_drain_is_being_put_back(claimed, offering):
+    untried = replace(REFUSED, attempts=(), carrier="first")
+    dispatcher = dispatcher_of(untried, ON_DEMAND, seen=snapshot().claimed_too(claimed))
+    dispatcher.picture.decisions["a"] = decide(Circuit.of(failed(19)), NOW)
+    exchange(dispatcher, "first")
+    assert dispatcher.ledger.launches[NODE].offering == offering
+
+
+@pytest.mark.parametrize(("flag", "set_aside"), [("OVERLAP", True), ("MAINT", True), ("IGNORE_JOBS", False)])
+def test_a_probe_that_a_job_could_take_is_set_aside_before_it_is_failed(flag, set_aside):
+    seen = snapshot("idle+powering_up", jobs=(), team=Reservation(expand(NODE), flags=frozenset([flag])))
+    dispatcher = dispatcher_of(replace(REFUSED, job="", probe=OWN, carrier="first"), seen=seen)
+    assert exchange(dispatcher, "first")["finished"] == {"first": not set_aside}
+    assert planned(dispatcher) == PowerDown.of([NODE] * set_aside, nodeset="a")
