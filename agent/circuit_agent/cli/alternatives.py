@@ -116,7 +116,7 @@ def _rows(listing: Listing) -> Iterator[list[str]]:
         ]
 
 
-def _show(listing: Listing) -> None:
+def _show(listing: Listing, config: Config) -> None:
     say(f"Nodeset {listing.own.name}")
     console().print(table(("", "ZONE", "MACHINE", "BOUGHT", "AN HOUR", "EXTRA", ""), _rows(listing)))
     zones = defaultdict(list)
@@ -126,6 +126,9 @@ def _show(listing: Listing) -> None:
         say("Ruled out:")
     for (what, fault), some in zones.items():
         say(f"{what} in {', '.join(some)}: {fault}", "  ")
+    derived = [one.machine_type for one in (*listing.usable, *listing.ruled_out) if one.derived]
+    if "machines" in config.alternatives.allow and set(derived) == {listing.own.machine_type}:
+        say("No other machine type of the region has the same GPUs, and as many cores and as much memory.")
     click.echo()
 
 
@@ -146,7 +149,7 @@ def alternatives(nodeset: str | None, as_json: bool) -> None:
         click.echo(json.dumps({"prices_of": table_date(), "nodesets": list(map(_as_json, found))}, indent=2))
         return
     for listing in found:
-        _show(listing)
+        _show(listing, config)
     if not config.has_alternatives:
         say('The config allows none. Add [alternatives], with allow = ["zones", "machines"].')
     say(f"Prices are estimates, in US dollars: list prices of {table_date()}, and those in [prices].")

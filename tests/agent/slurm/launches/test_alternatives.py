@@ -247,4 +247,12 @@ def test_init_says_what_one_line_would_find_and_alternatives_lists_it(slurm, com
     said = product.ok("alternatives")
     assert re.search(r"4 +us-central1-a +n4-standard-4 +on-demand +\$0.18", said)
     assert "its CPU is amd, and the nodeset's is intel" in said
+    assert "No other machine type" not in said
     assert "did you mean a" in product.run("alternatives", "aa").stderr
+
+
+def test_alternatives_says_when_no_other_machine_would_do(slurm, compute):
+    cluster = slurm(sizes={"a": 2}, machine_type="a3-highgpu-8g")
+    config = cluster.toolkit_config('[alternatives]\nallow = ["zones", "machines"]')
+    product = Product(cluster.box, config, {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
+    assert "No other machine type" in product.ok("alternatives")
