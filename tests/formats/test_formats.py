@@ -106,10 +106,8 @@ def test_sqlite_1(tmp_path, opened):
     failover = database.recall(FailoverNotes)
     assert failover.failures == {"a": (Failure(T),)}
     kept = [value for sort in SORTS for value in as_json(database, sort).values()]
-    assert all(
-        value in kept
-        for value in (*map(slurm.get, ("seen", "probed", "lifted", "touched")), *htcondor.values())
-    )
+    assert all(value in kept for value in (*map(slurm.get, ("seen", "probed", "lifted")), *htcondor.values()))
+    assert as_far_as(slurm["touched"], as_json(database, WatchNotes)["changes"]) == slurm["touched"]
     if opened is open_database:  # Only the agent has the ledger.
         ledger = database.ledger
         assert (ledger.launches.keys(), ledger.spare) == (

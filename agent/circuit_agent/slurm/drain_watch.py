@@ -33,6 +33,7 @@ class Change:
     reason: str  # What it said then.
     until: float = 0  # When a read first showed that the change had been made.
     lost: str = ""  # A person's reason that was set between the two.
+    standing: bool = False  # At the last read that drain was still there, with the power-down to come.
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class WatchNotes:
 def advance(notes: WatchNotes, snapshot: Snapshot, lines: Sequence[Line], platform: Platform) -> WatchNotes:
     changes, pending = {}, snapshot.having("power_down") if notes.changes else NO_NODES
     for node, change in notes.changes.items():
+        if change.standing and node in pending and node not in snapshot.withdrawn:
+            continue  # The drain has gone and the power-down has not come, so a person has ended it.
         latest = change.time + SLOWEST_PASS
         # Slurm carries out a power-down a moment after it is asked for.
         if not change.until and (node not in pending or snapshot.time > latest):
@@ -61,7 +64,7 @@ def advance(notes: WatchNotes, snapshot: Snapshot, lines: Sequence[Line], platfo
             if in_the_gap and text != change.reason and not platform.markers.fullmatch(text):
                 change = replace(change, lost=text)
         if node in snapshot.nodes and _still_matters(node, change, snapshot):
-            changes[node] = change
+            changes[node] = replace(change, standing=node in pending and node in snapshot.withdrawn)
     return WatchNotes(changes)
 
 

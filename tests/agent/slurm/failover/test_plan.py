@@ -364,6 +364,15 @@ def test_a_drain_is_watched_for_until_slurm_has_carried_out_the_power_down():
     assert notes.lost_drains == {"hpc-a-0": "mine"}
 
 
+@pytest.mark.parametrize(("then", "put_back"), [("powering_down", True), ("powering_up+power_down", False)])
+def test_a_drain_that_a_person_has_ended_is_not_put_back(then, put_back):
+    notes = WatchNotes({"hpc-a-0": Change(T - 1, "")})
+    for time, state in ((T, "drain+powering_up+power_down"), (T + 20, then)):
+        snapshot = Snapshot(time, [node(0, f"idle+{state}", "mine")], {"p": A})
+        notes = drain_watch.advance(notes, snapshot, [], SITE.platform)
+    assert bool(drain_watch.plan(notes, snapshot).actions) == put_back
+
+
 def test_a_drain_is_put_back_though_the_clock_has_been_set_back():
     notes, seen = WatchNotes({"hpc-a-0": Change(T - 1, "")}), [node(0, "idle+powering_down", "mine")]
     notes = drain_watch.advance(notes, Snapshot(T - 300, seen, {"p": A}), [], SITE.platform)
