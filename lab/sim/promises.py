@@ -150,7 +150,12 @@ class Referee:
         self._shut.pop(name, None)
         if launch.cluster is self.scenario and QUOTA in launch.error:
             self._shut.clear()  # Its nodesets share that.
-        if launch.cluster is self.scenario and launch.error and launch.hooked and launch.least > 1:
+        if (
+            launch.cluster is self.scenario
+            and is_shortage(launch.error)
+            and launch.hooked
+            and launch.least > 1
+        ):
             self._refused(name, launch.least)  # Its job may wait, and then no bounce shows it.
         if launch.created:
             self._created[name] = self.fate.now

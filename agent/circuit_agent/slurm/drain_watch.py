@@ -52,7 +52,8 @@ def advance(notes: WatchNotes, snapshot: Snapshot, lines: Sequence[Line], platfo
     changes, pending = {}, snapshot.having("power_down") if notes.changes else NO_NODES
     for node, change in notes.changes.items():
         if change.standing and node in pending and node not in snapshot.withdrawn:
-            continue  # The drain has gone and the power-down has not come, so a person has ended it.
+            # The drain has gone and the power-down has not come, so a person has ended it.
+            change = Change(snapshot.time, snapshot.reason(node))
         latest = change.time + SLOWEST_PASS
         # Slurm carries out a power-down a moment after it is asked for.
         if not change.until and (node not in pending or snapshot.time > latest):

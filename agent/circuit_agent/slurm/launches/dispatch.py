@@ -197,8 +197,9 @@ class Dispatcher:
         launches = dict(ledger.of(choice.nodes))
         if verdict is None or not any(one.carrier in mine for one in launches.values()):
             return False
-        if verdict is NoOffering.FAIL and any(one.may_have_vm for one in launches.values()):
-            return False  # First the script looks, which is not ordered for a launch that has failed.
+        looking = any(one.may_have_vm and self.carried(one, now) for one in launches.values())
+        if looking and verdict is not NoOffering.WAIT:
+            return False  # First its script finds out whether it has a VM, or deletes that.
         if verdict is NoOffering.FAIL and not choice.jobs and not picture.overlapped.isdisjoint(launches):
             # A job could take the node just before the script failed it. The agent sets it aside first.
             self.news = True

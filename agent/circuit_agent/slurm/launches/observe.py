@@ -205,8 +205,7 @@ class Observer:
                 },
                 ledger.summary.read_at,
             )
-            # These were to be given back, and registered first.
-            ledger.update([node for node, one in ledger.of(nodes) if one.given_back], given_back=False)
+            self._keep(nodes)
             launches = {node: one for node, one in ledger.of(nodes) if one.began <= now}
             self._note_unhooked(
                 nodeset, [one for one in launches.values() if one.stage is Stage.ASKED and not one.hooked]
@@ -228,6 +227,15 @@ class Observer:
                 event = Event(now, SUCCESS, "node state", registration=True)
                 booted = {node: one for node, one in launches.items() if one.stage is not Stage.ENDING}
                 yield from accounting.by_offering(nodeset, event, booted, ledger, reading)
+
+    def _keep(self, registered: Nodes) -> None:
+        """A VM that was to be given back, and registered first, stays."""
+        for node, one in list(self.ledger.of(registered)):
+            # Or else its script deleted it, lost the agent, and launched the own choice.
+            if one.given_back and one.unsure and one.carrier:
+                self.ledger.update([node], given_back=False, offering=OWN, zone="", extra=0, run_for=0)
+            elif one.given_back:
+                self.ledger.update([node], given_back=False)
 
     def _endings(self, reading: Reading) -> None:
         ledger, snapshot, now = self.ledger, reading.snapshot, reading.snapshot.time

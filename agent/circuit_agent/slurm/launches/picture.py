@@ -151,9 +151,10 @@ class Picture:
 
     @cached_property
     def overlapped(self) -> Nodes:
-        """The nodes that some jobs can be given despite an exclusion."""
+        """The nodes in service that some jobs can be given despite an exclusion."""
         ours, reservations = exclusions.in_place(self.snapshot), self.snapshot.reservations
-        return union(one.nodes for name, one in reservations.items() if one.overlaps and name not in ours)
+        theirs = union(one.nodes for name, one in reservations.items() if one.overlaps and name not in ours)
+        return theirs - self.snapshot.withdrawn
 
     def free_elsewhere(self, job: Job, nodeset: str) -> Nodes:
         here = next(one.names for one in self.nodesets if one.name == nodeset)

@@ -373,6 +373,15 @@ def test_a_drain_that_a_person_has_ended_is_not_put_back(then, put_back):
     assert bool(drain_watch.plan(notes, snapshot).actions) == put_back
 
 
+def test_a_second_drain_before_the_power_down_is_put_back():
+    notes, pending = WatchNotes({"hpc-a-0": Change(T - 1, "")}), "idle+powering_up+power_down"
+    states = (f"{pending}+drain", "first"), (pending, ""), ("idle+powering_down", "second")
+    for seconds, (state, reason) in enumerate(states):
+        group = Group(expand("hpc-a-0"), node_flags(state), reason, T + seconds)
+        notes = drain_watch.advance(notes, Snapshot(T + seconds, [group], {"p": A}), [], SITE.platform)
+    assert notes.lost_drains == {"hpc-a-0": "second"}
+
+
 def test_a_drain_is_put_back_though_the_clock_has_been_set_back():
     notes, seen = WatchNotes({"hpc-a-0": Change(T - 1, "")}), [node(0, "idle+powering_down", "mine")]
     notes = drain_watch.advance(notes, Snapshot(T - 300, seen, {"p": A}), [], SITE.platform)

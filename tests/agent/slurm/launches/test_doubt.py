@@ -114,9 +114,36 @@ def test_no_dearer_vm_is_bought_for_a_node_whose_drain_is_being_put_back(claimed
     assert dispatcher.ledger.launches[NODE].offering == offering
 
 
-@pytest.mark.parametrize(("flag", "set_aside"), [("OVERLAP", True), ("MAINT", True), ("IGNORE_JOBS", False)])
-def test_a_probe_that_a_job_could_take_is_set_aside_before_it_is_failed(flag, set_aside):
-    seen = snapshot("idle+powering_up", jobs=(), team=Reservation(expand(NODE), flags=frozenset([flag])))
+@pytest.mark.parametrize(
+    ("flag", "state", "set_aside"),
+    [("OVERLAP", "idle", True), ("MAINT", "idle+maintenance", False), ("IGNORE_JOBS", "idle", False)],
+)
+def test_a_probe_that_a_job_could_take_is_set_aside_before_it_is_failed(flag, state, set_aside):
+    """The agent changes no node that is in maintenance, so there the script has to tell Slurm."""
+    seen = snapshot(f"{state}+powering_up", jobs=(), team=Reservation(expand(NODE), flags=frozenset([flag])))
     dispatcher = dispatcher_of(replace(REFUSED, job="", probe=OWN, carrier="first"), seen=seen)
     assert exchange(dispatcher, "first")["finished"] == {"first": not set_aside}
     assert planned(dispatcher) == PowerDown.of([NODE] * set_aside, nodeset="a")
+
+
+def test_no_vm_is_asked_for_until_the_script_has_looked_for_one():
+    dispatcher = dispatcher_of(replace(REFUSED, unsure=True), FLEX)
+    (look,) = exchange(dispatcher, "second", new=True)["orders"]
+    (launch,) = exchange(dispatcher, "second", answer=look | {"made": {}})["orders"]
+    assert ("body" in look, "body" in launch, dispatcher.ledger.launches[NODE].unsure) == (False, True, False)
+
+
+def test_a_failure_does_not_wait_for_a_look_that_no_script_will_make():
+    job = JOB._replace(size=2, nodes="hpc-a-[0-1]")
+    seen = snapshot(jobs=[job]).claimed_too(["hpc-a-1"])
+    dispatcher = dispatcher_of(replace(REFUSED, carrier="first"), seen=seen)
+    dispatcher.ledger.put("hpc-a-1", replace(REFUSED, given_back=True))
+    assert exchange(dispatcher, "first")["finished"] == {"first": True}
+
+
+def test_a_vm_that_the_script_made_alone_is_not_taken_for_the_one_that_it_deleted():
+    ledger = (dispatcher := given_back()).ledger
+    exchange(dispatcher, "second", new=True)
+    Dispatcher(ledger, NOW)
+    observed(snapshot("allocated"), ledger, FailoverNotes(), of=SPOT)
+    assert (ledger.launches[NODE].stage, ledger.away) == (Stage.UP, set())
