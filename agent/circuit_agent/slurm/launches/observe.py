@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from capacity_circuit.classify import SUCCESS, is_shortage
 from capacity_circuit.events import Event
@@ -164,6 +165,9 @@ class Observer:
             or (node in pending and one.stage is Stage.ASKED)
             or (event.registration and one.stage is not Stage.GONE)
         }
+        # A script that found no agent has launched the own choice by itself.
+        alone = (node for node in pending if launches[node].stage is Stage.WANTED and launches[node].unsure)
+        news |= {node: replace(launches[node], offering=OWN) for node in alone}
         if event.diagnosis.cause is Cause.SUCCESS:
             ledger.update(
                 [node for node in pending if not launches[node].hooked],

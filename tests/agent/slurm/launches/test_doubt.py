@@ -6,6 +6,7 @@ import pytest
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.hostlist import expand
+from capacity_circuit.loglines import Line
 from capacity_circuit.model import Cause, Circuit
 from capacity_circuit.offering import OWN, Offering
 from capacity_circuit.policy import decide
@@ -131,6 +132,14 @@ def test_no_vm_is_asked_for_until_the_script_has_looked_for_one():
     (look,) = exchange(dispatcher, "second", new=True)["orders"]
     (launch,) = exchange(dispatcher, "second", answer=look | {"made": {}})["orders"]
     assert ("body" in look, "body" in launch, dispatcher.ledger.launches[NODE].unsure) == (False, True, False)
+
+
+@pytest.mark.parametrize("unsure", [False, True])
+def test_the_failure_of_a_launch_that_a_script_made_alone_is_evidence_against_the_own_choice(unsure):
+    ledger = dispatcher_of(replace(REFUSED, offering=ON_DEMAND.key, unsure=unsure)).ledger
+    line = Line(NOW, f"Marking nodes {NODE} as DOWN, reason: {STOCKOUT}")
+    _, events = observed(snapshot("down+powering_up", jobs=()), ledger, FailoverNotes(), [line], of=SPOT)
+    assert [its.name for its, event in events if event.time == NOW] == ["a"] * unsure
 
 
 def test_a_failure_does_not_wait_for_a_look_that_no_script_will_make():
