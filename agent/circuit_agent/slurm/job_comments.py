@@ -151,7 +151,7 @@ def _launching(
 def _away(reading: Reading) -> Iterator[tuple[Job, Word]]:
     """Jobs that have all their VMs, of which some are an alternative's."""
     ledger = reading.ledger
-    without_vm = ledger.at(Stage.WANTED, Stage.ASKED)
+    without_vm = ledger.at(Stage.WANTED, Stage.ASKED, Stage.FAILED)
     for job in reading.snapshot.jobs if ledger.away else ():
         if (
             job.nodes

@@ -24,7 +24,7 @@ def spending(ledger: Ledger, limit: float | None, now: float) -> Spending:
     committed = sum(
         one.extra * (min(max(0, one.until - now), LONGEST) + TAIL) / 3600
         for _, one in ledger.of(ledger.away)
-        if one.extra and (one.created or one.stage is not Stage.ENDING)
+        if one.extra and (one.created or one.given_back or one.stage is not Stage.ENDING)
     )
     return Spending(round(ledger.summary.spent.get(month(now), 0), 4), round(committed, 4), limit)
 

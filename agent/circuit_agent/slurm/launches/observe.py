@@ -262,7 +262,8 @@ class Observer:
             [node for node, one in failed.items() if one.owed and node not in snapshot.booting], owed=False
         )
         long_ago = [node for node, one in ledger.of(failed) if now - one.since >= NO_VM_FOR and not one.owed]
-        ledger.update(long_ago, stage=Stage.ENDING, offering=OWN, since=now)
+        ledger.update(long_ago, stage=Stage.ENDING, since=now)
+        ledger.update([node for node in long_ago if not failed[node].given_back], offering=OWN)
         free = (
             self._unchanged((live & snapshot.having("powered_down")) - snapshot.booting - snapshot.down, now)
             if live

@@ -203,7 +203,7 @@ class Ledger:
         self.set("launches", node, launch)
         if launch:
             self._by_stage[launch.stage].add(node)
-            has_vm = launch.stage in WITH_VM or (launch.stage is Stage.WANTED and launch.given_back)
+            has_vm = launch.stage in WITH_VM or (launch.given_back and launch.stage is not Stage.GONE)
             self.away.update([node] * (has_vm and launch.offering != OWN))
             self.spare.update([node] * launch.spare)
 

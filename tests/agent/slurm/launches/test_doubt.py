@@ -15,6 +15,7 @@ from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.actions import PowerDown, Recall
 from circuit_agent.slurm.failover.notes import FailoverNotes
+from circuit_agent.slurm.launches.budget import spending
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.duds import duds
 from circuit_agent.slurm.launches.picture import Picture
@@ -156,3 +157,15 @@ def test_a_vm_that_the_script_made_alone_is_not_taken_for_the_one_that_it_delete
     Dispatcher(ledger, NOW)
     observed(snapshot("allocated"), ledger, FailoverNotes(), of=SPOT)
     assert (ledger.launches[NODE].stage, ledger.away) == (Stage.UP, set())
+
+
+def test_a_vm_that_was_given_back_counts_until_its_node_has_powered_down():
+    """Its job has gone, so its launch fails, and only the platform's suspend script deletes it."""
+    ledger = given_back().ledger
+    ledger.update([NODE], stage=Stage.FAILED, extra=1.2)
+    counted = []
+    for state, later in (("idle+powering_down", 5), ("idle+powering_down", 70), ("idle+powered_down", 300)):
+        seen = replace(snapshot(state, jobs=()), time=NOW + later)
+        observed(seen, ledger, FailoverNotes(), of=SPOT)
+        counted.append((set(ledger.away), spending(ledger, None, seen.time).committed))
+    assert counted == [({NODE}, 0.1), ({NODE}, 0.1), (set(), 0)]
