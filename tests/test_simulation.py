@@ -27,10 +27,12 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_promise_holds_and_things_settle_no_worse_than_with_slurm_alone(kind):
-    seeds = 150 if kind == "quota that frees" else 20  # There the agent gains least, so luck counts for most.
+    # At a quota the waits are nearly equal, and over 150 seeds their ratio has a standard error of 5%.
+    # `make simulate` has enough seeds to allow nothing for luck.
+    seeds, luck = (150, 0.1) if kind == "quota that frees" else (20, 0)
     pairs = [simulate(seed) for seed in range(KINDS.index(kind), seeds * len(KINDS), len(KINDS))]
     assert all(pair.with_agent.jobs == pair.alone.jobs > 0 for pair in pairs)
-    assert losses(pairs) == []
+    assert losses(pairs, luck) == []
 
 
 RARE = [158, 683, 857, 1165, 1407, 1537, 2639, 2655, 4345, 4463, 4586, 4651, 4825, 5111, 5354, 5795, 5944]

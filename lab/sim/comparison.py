@@ -23,12 +23,12 @@ def _total(outcomes: Sequence[Outcome]) -> Outcome:
     return Outcome._make(map(sum, zip(*outcomes, strict=True)))
 
 
-def losses(pairs: Sequence[Pair]) -> list[str]:
-    """The kinds in which jobs did not bounce less, or waited longer."""
+def losses(pairs: Sequence[Pair], luck: float = 0) -> list[str]:
+    """The kinds in which jobs did not bounce less, or waited longer by more than the share that is put down to luck."""
     return [
         kind
         for kind, _, ours, alone in _by_kind(pairs)
-        if ours.bounces >= alone.bounces or ours.waited > alone.waited
+        if ours.bounces >= alone.bounces or ours.waited > alone.waited * (1 + luck)
     ]
 
 
