@@ -87,7 +87,10 @@ def test_a_cancelled_job_stops_the_tries(defended, compute):
 def test_waiters_are_served_in_order_and_why_with_no_argument_explains_the_callers(defended, compute, stack):
     cluster, _ = defended()
     compute.run_out(ZONE_A)
+    # All get their nodes in one round of scheduling, or the exclusion could hold the last one back.
+    cluster.run("scontrol", "update", "partitionname=a", "state=down")
     jobs = [cluster.submit("--no-requeue") for _ in range(3)]
+    cluster.run("scontrol", "update", "partitionname=a", "state=up")
     for job in jobs:
         waits(cluster, job)
     until(lambda: len(cluster.reserved()) == 8, "the exclusion")
