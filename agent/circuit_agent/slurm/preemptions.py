@@ -87,7 +87,10 @@ def follow(
     with_vm = ledger.of(ledger.at(Stage.CREATED, Stage.UP, Stage.ENDING, Stage.GONE))
     endings = {node: one.ending for node, one in with_vm if one.ending}
     # Where the hook has seen a VM's end, the platform's reason for its node adds nothing.
-    found = {node: Ending(down[node], True) for node in down.keys() - before.down.keys()} | endings
+    # Nor does it once the hook has seen that VM running again.
+    restarted = {node for node, one in ledger.of(down) if one.listed_as_spot and down[node] <= one.created}
+    found = {node: Ending(down[node], True) for node in down.keys() - before.down.keys() - restarted}
+    found |= endings
     found = {
         node: one
         for node, one in found.items()

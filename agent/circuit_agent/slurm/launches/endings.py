@@ -37,6 +37,8 @@ def examine(listing: Json, ledger: Ledger, picture: Picture, now: float) -> Json
     for node, launch in launches.items():
         if listing["listed_at"] < max(launch.created, launch.ending.time if launch.ending else 0):
             continue  # Several scripts list at once, and this one has been overtaken.
+        if launch.ending and picture.snapshot.time < launch.ending.time:
+            continue  # A pass has yet to count it.
         status = vms.get(node, "")
         if status == "RUNNING spot" and (launch.ending or not launch.listed_as_spot):
             # One that had ended has been restarted in place.

@@ -1,20 +1,25 @@
 """Listings of VMs, which several of the Toolkit's scripts make at once."""
 
+import pytest
+
 from capacity_circuit.offering import Offering
+from circuit_agent.platforms.toolkit import TOOLKIT
 from circuit_agent.slurm.launches.endings import examine
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Launch, Ledger, Stage
-from circuit_agent.slurm.snapshot import Snapshot
+from circuit_agent.slurm.preemptions import Preemptions, follow
+from circuit_agent.slurm.snapshot import Group, Snapshot
+from lab.shapes import stamp
 from tests.helpers import ZONE_A, ZONE_C, T, nodeset
 
 NODE = "hpc-a-0"
 
 
-def a_spot_vm():
+def a_spot_vm(last_pass=12):
     ledger = Ledger()
     ledger.put(NODE, Launch(T, Stage.UP, zone=ZONE_A, created=T, listed_as_spot=True))
     offerings = {"a": [Offering.own_choice(nodeset(zones=[zone])) for zone in (ZONE_A, ZONE_C)]}
-    picture = Picture(Snapshot(T, [], {}), [nodeset()], offerings, {})
+    picture = Picture(Snapshot(T + last_pass, [], {}), [nodeset()], offerings, {})
 
     def hear(status, listed, heard, **more):
         listing = {"vms": {NODE: f"{status} spot"}, "listed_at": T + listed, **more}
@@ -37,3 +42,25 @@ def test_the_sync_does_not_restart_a_vm_whose_end_another_script_saw_first():
     _, hear = a_spot_vm()
     hear("TERMINATED", 10, 11, operations=[])
     assert hear("TERMINATED", 12, 13) == {"not_to_restart": [NODE], "questions": []}
+
+
+def a_pass(before, ledger, time, *groups):
+    return follow(before, Snapshot(T + time, groups, {}), [nodeset()], ledger, TOOLKIT)[0]
+
+
+@pytest.mark.parametrize(("why", "count"), [("preempted", 1), ("hostError", 0)])
+def test_the_reason_of_a_node_whose_vm_has_been_restarted_counts_for_nothing(why, count):
+    ledger, hear = a_spot_vm()
+    ending = {"operationType": f"compute.instances.{why}", "targetLink": f"/{NODE}"}
+    hear("TERMINATED", 10, 11, operations=[ending | {"insertTime": stamp(T + 9)}])
+    before = a_pass(Preemptions(), ledger, 12)
+    hear("RUNNING", 14, 15)
+    down = Group(frozenset([NODE]), frozenset(["down"]), reason="Preempted instance", time=T + 13)
+    assert len(a_pass(before, ledger, 16, down).recent) == count
+
+
+def test_a_preemption_counts_though_its_vm_is_restarted_before_the_next_pass():
+    ledger, hear = a_spot_vm(last_pass=0)
+    hear("TERMINATED", 10, 11, operations=[])
+    hear("RUNNING", 14, 15)
+    assert len(a_pass(Preemptions(), ledger, 16).recent) == 1
