@@ -13,6 +13,7 @@ from capacity_circuit.policy import decide
 from circuit_agent.config import AlternativeConfig
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.platforms.toolkit.requests import BulkInsert
+from circuit_agent.slurm import job_comments
 from circuit_agent.slurm.actions import PowerDown, Recall
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.launches.budget import spending
@@ -22,6 +23,7 @@ from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.launches.reconciler import plan
 from circuit_agent.slurm.ledger import Attempt, Launch, Ledger, Stage
 from circuit_agent.slurm.listings import node_flags
+from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Reservation, Settings, Snapshot
 from tests.helpers import STOCKOUT, ZONE_A, T, failed, nodeset, observed
 
@@ -169,3 +171,11 @@ def test_a_vm_that_was_given_back_counts_until_its_node_has_powered_down():
         observed(seen, ledger, FailoverNotes(), of=SPOT)
         counted.append((set(ledger.away), spending(ledger, None, seen.time).committed))
     assert counted == [({NODE}, 0.1), ({NODE}, 0.1), (set(), 0)]
+
+
+@pytest.mark.parametrize(("stage", "told"), [(Stage.CREATED, [JOB]), (Stage.FAILED, [])])
+def test_a_job_whose_launch_has_failed_is_not_told_that_it_is_on_the_vm_that_was_given_back(stage, told):
+    ledger = given_back().ledger
+    ledger.update([NODE], stage=stage, given_back=stage is Stage.FAILED)
+    reading = Reading(snapshot(), (), [SPOT], SPOT.names, ledger=ledger)
+    assert [job for job, _ in job_comments._away(reading)] == told

@@ -44,7 +44,7 @@ def test_the_sync_does_not_restart_a_vm_whose_end_another_script_saw_first():
     assert hear("TERMINATED", 12, 13) == {"not_to_restart": [NODE], "questions": []}
 
 
-def a_pass(before, ledger, time, *groups):
+def followed(before, ledger, time, *groups):
     return follow(before, Snapshot(T + time, groups, {}), [nodeset()], ledger, TOOLKIT)[0]
 
 
@@ -53,14 +53,14 @@ def test_the_reason_of_a_node_whose_vm_has_been_restarted_counts_for_nothing(why
     ledger, hear = a_spot_vm()
     ending = {"operationType": f"compute.instances.{why}", "targetLink": f"/{NODE}"}
     hear("TERMINATED", 10, 11, operations=[ending | {"insertTime": stamp(T + 9)}])
-    before = a_pass(Preemptions(), ledger, 12)
+    before = followed(Preemptions(), ledger, 12)
     hear("RUNNING", 14, 15)
     down = Group(frozenset([NODE]), frozenset(["down"]), reason="Preempted instance", time=T + 13)
-    assert len(a_pass(before, ledger, 16, down).recent) == count
+    assert len(followed(before, ledger, 16, down).recent) == count
 
 
 def test_a_preemption_counts_though_its_vm_is_restarted_before_the_next_pass():
     ledger, hear = a_spot_vm(last_pass=0)
     hear("TERMINATED", 10, 11, operations=[])
     hear("RUNNING", 14, 15)
-    assert len(a_pass(Preemptions(), ledger, 16).recent) == 1
+    assert len(followed(Preemptions(), ledger, 16).recent) == 1
