@@ -2,7 +2,6 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from math import isfinite
 from pathlib import Path
@@ -75,12 +74,17 @@ class PoolClient:
         which = ("-allusers", "-factory") if factories else ("-allusers",)
         return self.rows("condor_q", *which, "-constraint", constraint, fields=fields)
 
-    def read(self, now: float, *, every_job: bool = False) -> PoolSnapshot:
+    def read(self, now: float, *, every_job: bool = False, with_working: bool = False) -> PoolSnapshot:
+        """Jobs start while the pool is being read, so the idle ones are listed last. The other way round:
+
+        1. A job is listed as idle.
+        2. It starts on the VM that was made for it.
+        3. That VM is listed as full, and the job seems to need another.
+        """
         try:
-            with ThreadPoolExecutor(1) as pool:
-                machines = pool.submit(self._machines)
-                jobs, factories = self._demand(PINNED if every_job else f"JobStatus == 1 && {PINNED}")
-                return PoolSnapshot(now, jobs, factories, machines.result())
+            machines, working = self._machines(), self._working() if with_working else frozenset[str]()
+            jobs, factories = self._demand(PINNED if every_job else f"JobStatus == 1 && {PINNED}")
+            return PoolSnapshot(now, jobs, factories, machines, working)
         except (IndexError, TypeError, ValueError) as error:
             raise Problem(f"cannot understand HTCondor's output: {error}") from None
         except CommandFailed as failure:
@@ -118,7 +122,7 @@ class PoolClient:
             )
         return found
 
-    def working(self) -> frozenset[str]:
+    def _working(self) -> frozenset[str]:
         hosts = self.queue("member(JobStatus, {2, 6, 7})", "RemoteHost")
         return frozenset(text(host).rpartition("@")[2].partition(".")[0] for host in hosts)
 

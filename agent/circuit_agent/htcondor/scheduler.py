@@ -63,7 +63,8 @@ class HTCondor:
 
         with ThreadPoolExecutor(4) as pool:
             reads = [(one, pool.submit(read_group, one.name)) for one in nodesets if self.config.project]
-            snapshot = self.matcher.with_refusals(self.client.read(now))
+            snapshot = self.client.read(now, with_working=bool(self.config.sizing))
+            snapshot = self.matcher.with_refusals(snapshot)
         self.problem = self.matcher.problem
         for nodeset, future in reads:
             try:

@@ -80,7 +80,7 @@ class PoolSnapshot:
     jobs: Sequence[IdleJob] = ()  # The idle ones, in order. For `release`, the others too.
     factories: Sequence[Factory] = ()
     machines: Mapping[str, ExecutePoint] = field(default_factory=dict)  # By VM.
-    working: frozenset[str] = frozenset()  # VMs on which the schedd has a job.
+    working: frozenset[str] = frozenset()  # VMs on which the schedd has a job. Only sizing has them read.
     groups: Mapping[str, InstanceGroup] = field(default_factory=dict)  # Those that could be read.
     # By group, the most that its VMs have lately had.
     sizes: Mapping[str, Size] = field(default_factory=dict)

@@ -7,6 +7,9 @@ from dataclasses import replace
 import pytest
 
 from capacity_circuit.errors import Problem
+from circuit_agent.config import load
+from circuit_agent.daemon.build import build_agent
+from circuit_agent.daemon.database import open_database
 from circuit_agent.htcondor.client import PoolClient
 from circuit_agent.htcondor.failover.edits import edit_jobs
 from circuit_agent.htcondor.failover.reconciler import PoolFailover
@@ -158,6 +161,27 @@ def test_sizing_drops_stuck_instances_and_deletes_only_vms_with_no_job(
         1,
         [re.search(r"@(.*)\.", ad["RemoteHost"])[1]],
     )
+
+
+def test_a_job_that_starts_while_the_pool_is_read_gets_no_second_vm(pool, groups, configure, monkeypatch):
+    product, queue = configure("[sizing]"), PoolClient.queue
+    groups[0].instances["first-0"] = None  # Created, and not yet in the pool.
+    pool.submit("first", "request_cpus=2", run="sleep 900")
+
+    def start_it_once_listed(client, *args, **options):
+        rows = queue(client, *args, **options)
+        if rows and not pool.ads("JobStatus == 2"):
+            pool.boot("first-0", "first")
+            until(lambda: pool.ads("JobStatus == 2"), "the job to start", every=1)
+        return rows
+
+    monkeypatch.setattr(PoolClient, "queue", start_it_once_listed)
+    for name, value in product.env.items():
+        monkeypatch.setenv(name, value)
+    config = load(product.config)
+    agent = build_agent(config, open_database(config.state_dir))
+    agent.run_pass()
+    assert (agent.problems, agent.report.rows[0].waiting, list(groups[0].instances)) == ([], 1, ["first-0"])
 
 
 def test_sizing_grows_no_group_until_it_has_a_token_with_which_to_shrink_it(

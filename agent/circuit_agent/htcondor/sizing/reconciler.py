@@ -40,7 +40,6 @@ class GroupSizing(Reconciler[PoolReading]):
         super().__init__(notes, client.administer)
         self.client, self.config, self.manager, self.demand = client, config, manager, demand
         self.idle_time = config.sizing.idle_time if config.sizing else 0
-        self._working: frozenset[str] = frozenset()
         self.autoscaler = Autoscaler(config.state_dir)
         self._conflicts: dict[str, str] = {}
         self._to_claim: set[str] = set()
@@ -52,14 +51,13 @@ class GroupSizing(Reconciler[PoolReading]):
         )
 
     def prepare(self, reading: PoolReading, now: float) -> None:
-        self._working = self.client.working()
         shared = {name: why for name in reading.snapshot.groups if (why := autoscaler_conflict(name))}
         self._conflicts = {name: why for name, why in shared.items() if not self.autoscaler.guarded(name)}
         self._to_claim = {name for name in shared if self.autoscaler.claim_is_due(name, now)}
         self._unsized = unsized(self.config.nodesets)
 
     def plan(self, reading: PoolReading, decisions: Mapping[str, Decision], now: float) -> Plan:
-        snapshot, notes = replace(reading.snapshot, working=self._working), self.notes.recall(SizingNotes)
+        snapshot, notes = reading.snapshot, self.notes.recall(SizingNotes)
         demand, needs, actions = self.demand(reading), {}, list[Action]()
         problems = [f"not sizing {name}: {why}" for name, why in self._conflicts.items()] + self._unsized
         for name, group in snapshot.groups.items():
