@@ -95,6 +95,7 @@ def test_an_srun_queues_at_google_past_resume_timeout_and_restarts_and_then_runs
     compute.boot_takes = 5
     srun = stack.enter_context(cluster.spawn("srun", "-t30", "true"))
     srun.await_output(f"queued at Google, in {ZONE_A}")
+    a_pass(product)
     assert product.nodeset("a")["alternatives"][0]["queued_nodes"] == "hpc-a-0"
     product.running.stop()
     cluster.toolkit.kill_launches()
