@@ -87,6 +87,19 @@ def reaches(cluster, job, state):
     until(lambda: cluster.job(job)["JobState"] == state, f"job {job} to be {state}")
 
 
+def announcing(cluster, *options):
+    """slurmctld notes a launch's reply a second late, and that would revive a node that had been set down since."""
+    return cluster.submit(*options, run=f"sleep 5; touch {cluster.dir}/began-$SLURM_JOB_ID; sleep 600")
+
+
+def running_on(cluster, job):
+    """Its script has begun. Here a step outlives its VM, and one that is still starting would fail the job."""
+    began = cluster.dir / f"began-{job}"
+    until(began.exists, "the job's script to begin")
+    began.unlink()
+    return min(cluster.allocated(job))
+
+
 def exits(process):
     until(lambda: process.popen.poll() is not None, "the command to end", 240)
     return process.popen.returncode

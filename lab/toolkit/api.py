@@ -49,7 +49,11 @@ class Refusal(Exception):
 
 class Api:
     def __init__(
-        self, compute: Compute, layout: Layout, boot: Callable[[str], None], halt: Callable[[str], None]
+        self,
+        compute: Compute,
+        layout: Layout,
+        boot: Callable[[str, float], None],
+        halt: Callable[[str], None],
     ) -> None:
         self.compute, self.project, self.boot, self.halt = compute, layout.project, boot, halt
         self._physical_hosts = layout.physical_hosts
@@ -241,8 +245,9 @@ class Api:
         if shape.placed and self._physical_hosts:
             instance["resourceStatus"] = {"physicalHost": f"/cluster/rack/{node}"}
         if shape.boots and zone not in self.compute.mute_zones:
+            made = time.time()
             boot = threading.Timer(
-                self.compute.boot_takes, lambda: instance["status"] == "RUNNING" and self.boot(node)
+                self.compute.boot_takes, lambda: instance["status"] == "RUNNING" and self.boot(node, made)
             )
             boot.daemon = True
             boot.start()

@@ -22,6 +22,7 @@ from lab.toolkit.api import Api
 from lab.toolkit.client import PORT
 
 _ROOT = Path(__file__).parents[2]
+_FIRMWARE = 5  # Seconds from a VM's creation to the start of its kernel.
 # slurmctld's programs only pass their work out of the Debian root, which has no Python of ours.
 _RELAY = """data=-; [ -f "$SLURM_RESUME_FILE" ] && data=$(mktemp -p {home}) && cp "$SLURM_RESUME_FILE" "$data"
 echo "{script} $1 $data" > {home}/pipe"""
@@ -182,9 +183,16 @@ class Toolkit:
         self.run("slurmsync")
         self.syncs += 1
 
-    def _boot(self, node: str) -> None:
+    def _boot(self, node: str, made: float) -> None:
+        """Slurm ignores a VM whose kernel started before its node was last powered up, so slurmd gets its VM's uptime.
+
+        Slurm counts in whole seconds, which is too coarse for a quick boot. There, -b has the kernel start with slurmd.
+        """
+        uptime = time.time() - made - _FIRMWARE
+        offset = round(uptime - time.clock_gettime(time.CLOCK_BOOTTIME))
+        slurmd = ("unshare", "--time", f"--boottime={offset}", "slurmd") if uptime > 1 else ("slurmd", "-b")
         self._while_running(lambda: (self.box.dir / "spool" / node).mkdir(exist_ok=True))
-        self._while_running(lambda: self.box.run("slurmd", "-b", "-N", node))
+        self._while_running(lambda: self.box.run(*slurmd, "-N", node))
 
     def _halt(self, node: str) -> None:
         pid_file = self.box.dir / "run" / f"{node}.pid"

@@ -1,5 +1,8 @@
 """Preemptions and flex-start, on a real Slurm."""
 
+import threading
+import time
+
 import pytest
 
 from lab.layout import WITH_FALLBACK
@@ -11,10 +14,12 @@ from tests.helpers import (
     ZONE_A,
     ZONE_C,
     a_pass,
+    announcing,
     exits,
     lands,
     made,
     reaches,
+    running_on,
 )
 
 pytestmark = pytest.mark.slurm
@@ -25,19 +30,6 @@ SHORT = "SuspendTime=300 SuspendTimeout=20 ResumeTimeout=90"
 def counted(product):
     a_pass(product)
     return sum(product.nodeset("a")["preemptions"].values())
-
-
-def announcing(cluster, *options):
-    """slurmctld notes a launch's reply a second late, and that would revive a node that had been set down since."""
-    return cluster.submit(*options, run=f"sleep 5; touch {cluster.dir}/began-$SLURM_JOB_ID; sleep 600")
-
-
-def running_on(cluster, job):
-    """Its script has begun. Here a step outlives its VM, and one that is still starting would fail the job."""
-    began = cluster.dir / f"began-{job}"
-    until(began.exists, "the job's script to begin")
-    began.unlink()
-    return min(cluster.allocated(job))
 
 
 def test_a_preemption_counts_once_however_its_vm_goes_and_nothing_else_counts(defended):
@@ -137,7 +129,7 @@ def test_a_request_is_cancelled_when_home_has_room_again(defended, compute):
 def test_a_job_of_two_nodes_gets_both_or_gives_one_back_and_no_later_job_gets_them(defended, compute):
     cluster, _ = defended(settings=FLEX, exclusive=False)
     compute.run_out(ZONE_A)
-    compute.deletion_takes, compute.boot_takes = 2, 40
+    compute.deletion_takes, compute.boot_takes = 2, 600
     job = cluster.submit("-N2", "-t30", "--no-requeue", run="true")
     queued(cluster, 2)
     compute.flex_room.release()
@@ -149,6 +141,33 @@ def test_a_job_of_two_nodes_gets_both_or_gives_one_back_and_no_later_job_gets_th
     reaches(cluster, job, "COMPLETED")
     until(lambda: not compute.vms, "its VMs to be deleted")
     assert cluster.job(later)["JobState"] in ("PENDING", "CONFIGURING")
+
+
+def test_a_vm_that_registers_while_it_is_being_given_back_costs_its_job_nothing(defended, compute):
+    cluster, _ = defended(settings=FLEX)
+    api, deleting, may_delete = cluster.toolkit.api, threading.Event(), threading.Event()
+
+    def late_to_delete(request, answer):
+        if request.method == "DELETE" and any(node in request.url for node in list(compute.vms)):
+            deleting.set()
+            may_delete.wait(120)
+        return answer()
+
+    api.fault = late_to_delete
+    compute.run_out(ZONE_A)
+    compute.deletion_takes, compute.boot_takes = 2, 600
+    job = cluster.submit("-N2", "-t30", "--no-requeue", run="true")
+    queued(cluster, 2)
+    compute.flex_room.release()
+    (node,), made_at = until(lambda: list(compute.vms), "one VM"), time.time()
+    until(deleting.is_set, "it to be given back", 200)
+    cluster.run("scontrol", "setdebug", "debug")
+    api.boot(node, made_at)
+    until(lambda: f"Still waiting for boot of node {node}" in cluster.log(), "Slurm to ignore the VM")
+    may_delete.set()
+    until(lambda: not compute.vms, "the VM to be deleted")
+    cluster.toolkit.sync()
+    assert ("POWERING_UP" in cluster.state(node), cluster.job(job)["JobState"]) == (True, "CONFIGURING")
 
 
 def test_a_batch_job_moves_to_a_free_nodeset_and_does_not_queue(defended, compute):
