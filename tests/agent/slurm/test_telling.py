@@ -9,7 +9,7 @@ import pytest
 from lab.layout import WITH_FALLBACK
 from lab.sandbox import DAEMON
 from lab.wait import until
-from tests.helpers import NEVER, ZONE_A, a_pass, lands, login_node, reaches, webhook
+from tests.helpers import NEVER, ZONE_A, a_pass, announcing, lands, login_node, reaches, running_on, webhook
 
 pytestmark = pytest.mark.slurm
 GPUS = {
@@ -101,11 +101,11 @@ def test_only_an_empty_comment_is_written_and_release_takes_it_back(slurm, agent
 def test_a_preemption_is_counted_told_to_its_job_and_opens_nothing(slurm, agent):
     cluster = slurm(extra=NEVER, sync_every=None, exclusive=False)
     product = agent(cluster, a={"spot": True})
-    job = cluster.submit()
-    reaches(cluster, job, "RUNNING")
-    cluster.update("hpc-a-0", "state=down", "reason=Preempted instance")
+    job = announcing(cluster)
+    cluster.update(running_on(cluster, job), "state=down", "reason=Preempted instance")
     until(lambda: "preempted the spot VM of its node hpc-a-0" in comment(cluster, job), "the comment")
     assert "preempted the spot VM" in login_node(cluster)("why", job)
+    a_pass(product)
     row = product.nodeset("a")
     assert (row["state"], row["preemptions"]) == ("closed", {f"{ZONE_A} a2-highgpu-1g spot": 1})
 

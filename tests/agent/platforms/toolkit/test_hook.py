@@ -80,6 +80,7 @@ def test_the_toolkit_launches_as_if_we_were_not_there(defended, compute, fault):
     assert ZONE_C not in compute.vms.values()
     if fault in OF_THE_HOOK:  # The alternative is no longer a reason to leave the nodeset in use.
         until(cluster.reserved, "the exclusion")
+        a_pass(product)
         assert "[resume]" in product.run("doctor").stdout
 
 

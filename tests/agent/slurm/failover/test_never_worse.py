@@ -166,6 +166,7 @@ def test_idle_static_nodes_are_capacity_and_the_missing_one_comes_up(slurm, comp
     compute.run_out(ZONE_A, room=3)
     product = agent(cluster)
     until(lambda: cluster.reserved() == {"hpc-a-3"}, "the fourth alone to be excluded")
+    a_pass(product)
     assert product.status()["stranded_partitions"] == []
     lands(cluster, cluster.submit("-N3", "--exclusive"), "a")
     compute.restock(ZONE_A)

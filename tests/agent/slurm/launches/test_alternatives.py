@@ -63,6 +63,7 @@ def test_without_the_hook_srun_dies_and_the_nodeset_is_excluded_until_it_is_inst
     compute.run_out(ZONE_A)
     assert exits(stack.enter_context(cluster.spawn("srun", "true"))) != 0
     until(cluster.reserved, "the exclusion")
+    a_pass(product)
     assert all(said in product.run("doctor").stdout for said in ("hook never saw", "hook install"))
     assert "do not go through the hook" in product.nodeset("a")["note"]
     product.ok("hook", "install")
