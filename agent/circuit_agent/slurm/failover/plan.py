@@ -33,7 +33,8 @@ class Part(NamedTuple):
 
     facts: Facts
     allowance: int | None
-    blocks: Mapping[str, Nodes]  # The excluded nodes, by reservation.
+    excluded: Nodes
+    blocks: Mapping[str, Nodes]  # Those, by reservation.
     surplus: Nodes  # VMs to power down.
     row: Row
 
@@ -56,7 +57,8 @@ def plan(situation: Situation) -> Plan:
     actions += [action for name, part in ours.items() if name not in urgent for action in _reservations(part)]
     for name, part in ours.items():
         actions += [*returns(part.facts), *PowerDown.of(part.surplus, nodeset=name)]
-    actions += probes({name: part.facts for name, part in ours.items()}, behind, situation)
+    shut = {name: part.excluded for name, part in ours.items()}
+    actions += probes({name: part.facts for name, part in ours.items()}, shut, behind, situation)
     wanted = {name for part in ours.values() for name in part.blocks}
     for name in exclusions.in_place(situation.snapshot):
         if name not in wanted and exclusions.nodeset_of(name) not in others:
@@ -101,6 +103,7 @@ def _part(facts: Facts, allowed: int | None) -> Part:
     return Part(
         facts,
         allowed,
+        nodes,
         {exclusions.reservation_name(facts.name, number): some & nodes for number, some in blocks},
         (unwanted and unwanted & facts.situation.snapshot.idle) | aside.surplus,
         rows.row(

@@ -17,14 +17,17 @@ from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.situation import Situation
 from circuit_agent.slurm.launches.choose import obstacle
 from circuit_agent.slurm.ledger import Stage
+from circuit_agent.slurm.snapshot import Nodes
 
 # In seconds.
 PROBE_GAP = 25  # The least time between probes, for when a failed one leaves no evidence.
 PROBE_TIMEOUT = 180  # If its VM has not been created by then, another node is tried.
 
 
-def probes(parts: Mapping[str, Facts], behind: Collection[str], situation: Situation) -> Iterator[Probe]:
-    """`behind` are the nodesets that wait their turn under a quota."""
+def probes(
+    parts: Mapping[str, Facts], excluded: Mapping[str, Nodes], behind: Collection[str], situation: Situation
+) -> Iterator[Probe]:
+    """`excluded` is what this pass excludes, by nodeset. `behind` are those that wait their turn under a quota."""
     if not situation.site.jobless_probes or not any(part.decision.limited for part in parts.values()):
         return
     by_offering = {name: _by_offering(part) for name, part in parts.items()}
@@ -36,7 +39,7 @@ def probes(parts: Mapping[str, Facts], behind: Collection[str], situation: Situa
                 by_pool[_pool(part)].append(part)
         for alike in sorted(by_pool.values(), key=lambda alike: alike[0].decision.next_probe or 0):
             if chosen.isdisjoint(part.name for part in alike) and (
-                probe := _probe_among(alike, want, behind)
+                probe := _probe_among(alike, want, excluded, behind)
             ):
                 chosen.add(probe.nodeset)
                 yield probe
@@ -62,7 +65,9 @@ def _pool(part: Facts) -> tuple[str, ...]:
     return tuple(nodeset.pools.values()) or (nodeset.reservation, *nodeset.zones)
 
 
-def _probe_among(alike: Sequence[Facts], want: Want, behind: Collection[str]) -> Probe | None:
+def _probe_among(
+    alike: Sequence[Facts], want: Want, excluded: Mapping[str, Nodes], behind: Collection[str]
+) -> Probe | None:
     """Nodesets that draw on one pool are probed one at a time, in turn."""
     out = [part for part in alike if part.decision.outage and part.decision.phase is not Phase.OVERRIDDEN]
     if not out or any(map(_being_probed, alike)):
@@ -75,7 +80,8 @@ def _probe_among(alike: Sequence[Facts], want: Want, behind: Collection[str]) ->
             return None  # A job that has already started has had its one VM.
         out = [part for part in out if want in part.just_wanted and not _room_is_spoken_for(part)]
     for part in sorted(out, key=lambda part: (_last_probe(part), part.name)):
-        candidates = ordered(part.launchable & want.usable)
+        # A node may be left free for a job to have an alternative. On a probe, that job would fail with it.
+        candidates = ordered(part.launchable & want.usable & excluded[part.name])
         shut = not allowance(part, waits_its_turn=part.name in behind)
         if candidates and shut and not probe_would_crowd_out_jobs(part):
             node = min(candidates, key=lambda node: _cost(node, part, want))
