@@ -119,6 +119,8 @@ class Row:
     saved: int = 0  # Jobs that would have met a failed launch, since the ledger began.
     unhooked: bool = False  # Whether Slurm launched its latest nodes without the hook.
     held_back: int | None = None  # Jobs, each counted for one nodeset only.
+    # Launches go on between a pass's reading and its report, so `attempts` lacks any that began after this.
+    attempts_until: Time | None = None
 
     @property
     def short_for(self) -> int:

@@ -13,6 +13,11 @@ def counts(cause: Cause, nodeset: Nodeset) -> bool:
     return not waiting and cause not in (Cause.IGNORED, Cause.TRANSIENT)
 
 
+def reported_until(row: Row, report: Report) -> float:
+    """The time up to which the nodeset's launches are known."""
+    return row.attempts_until or report.time
+
+
 def offering_tried(event: Event, row: Row, report: Report) -> Nodeset | None:
     """The offering that an audit entry is about, if that can be told. An entry says nothing of spot."""
     if not row.alternatives:
@@ -28,7 +33,7 @@ def offering_tried(event: Event, row: Row, report: Report) -> Nodeset | None:
     earlier = [
         one for one in row.attempts if one.began <= time and not expand(one.nodes).isdisjoint(event.nodes)
     ]
-    if not earlier or report.time < time:
+    if not earlier or reported_until(row, report) < time:
         return None
     name = max(earlier, key=lambda one: one.began).offering
     return next((one for one in there if one.name == name), None)

@@ -234,6 +234,25 @@ def test_an_on_demand_alternative_does_not_blind_the_functions_to_the_spot_pool(
     assert states == {"spot": "out", "standard": "available"}
 
 
+def test_a_report_that_is_newer_than_its_attempts_does_not_credit_a_later_vm_to_the_last_of_them(
+    store, compute
+):
+    dear = Offering(
+        **nodeset().model_dump(exclude={"name", "nodes"}), name="a on demand", of="a", differs_in={"spot"}
+    )
+    row = Row(
+        nodeset(spot=True),
+        decide(Circuit.of(failed(-50)), T),
+        alternatives=(AlternativeRow(dear, Decision()),),
+        attempts=(SentAttempt("a", "hpc-a-1", T - 9),),
+        attempts_until=T - 8,
+    )
+    store.register(Report(cluster="hpc", time=T + 1, rows=[row]))
+    with pytest.raises(TooSoon):
+        handle(EntryService(SETTINGS, store, None), launch(compute, None), T + 2)
+    assert store.circuits() == {}
+
+
 def test_a_healthy_scale_up_is_never_refused(store, compute):
     spot = Offering(
         **nodeset(spot=True).model_dump(exclude={"name", "nodes"}), name="a spot", of="a", differs_in={"spot"}

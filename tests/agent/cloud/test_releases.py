@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
@@ -30,6 +31,16 @@ def status(product):
 
 def nodeset_a(product):
     return next(one for one in status(product)["nodesets"] if one["name"] == "a")
+
+
+def taken(cloud, entry):
+    """One that comes before the agent's report of its launch is refused, and Pub/Sub would send it again."""
+    try:
+        urlopen(Request(cloud.entries_url, push(entry, published=time.time()))).close()
+    except HTTPError as error:
+        assert error.code == 429
+        return False
+    return True
 
 
 def is_old(product):
@@ -152,7 +163,7 @@ def test_a_vm_made_on_an_alternative_is_no_success_for_the_home_pool(
     assert compute.launches[-1].shape.machine_type == "a2-ultragpu-1g"
 
     for entry in entries:  # A function answers only once it has stored the evidence.
-        urlopen(Request(cloud.entries_url, push(entry, published=time.time()))).close()
+        until(lambda entry=entry: taken(cloud, entry), "the function to take the entry", 180)
     assert [one["cause"] for one in cloud.logged("failure")] == ["stockout"]
     circuits = cloud.store.circuits()
     assert [circuits.get(key, Circuit()).success.last for key in (POOL, OWN)] == [0, 0]

@@ -28,6 +28,7 @@ def row(facts: Facts, excluded: int, note: str) -> Row:
         saved=situation.ledger.summary.saved.get(facts.name, 0),
         unhooked=unhooked,
         held_back=situation.held_back[facts.name],
+        attempts_until=situation.snapshot.time if facts.name in situation.menus else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""Which dearer VMs a shared partition's next job may be handed."""
+"""Which nodes and dearer VMs the next job may be handed, while a dearer alternative is in use."""
 
 import pytest
 
@@ -13,6 +13,7 @@ from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.slurm.failover.away import closed
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.notes import FailoverNotes
+from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
 from circuit_agent.slurm.ledger import Launch, Ledger, Stage
 from circuit_agent.slurm.listings import node_flags
@@ -57,3 +58,26 @@ def test_an_idle_dearer_vm(jobs, home_is_out, budget, shut, powered_down):
     )
     found = closed(Facts(SPOT, situation))
     assert (fold(found.nodes), fold(found.surplus)) == (shut, powered_down)
+
+
+def planned_for_a_job(nodes):
+    """Home is due for a probe, and the alternative has room for one VM."""
+    (capped,) = resolve(Original(SPOT), [AlternativeConfig(spot=False, max_nodes=1)])
+    decisions = {"a": decide(Circuit.of(failed()), T + 60), capped.name: Decision()}
+    groups = [Group(expand(nodes), node_flags("idle+powered_down"))]
+    snapshot = Snapshot(T + 60, groups, {"p": expand(nodes)}, [SHORT])
+    site, offerings = Site(PLATFORMS["cluster-toolkit"]), {"a": [HOME, capped]}
+    return plan(
+        Situation(snapshot, FailoverNotes(), [SPOT], decisions, site, T + 61, Ledger(), offerings, True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"), [("hpc-a-[0-7]", {"exclude": "hpc-a-[1-7]", "probe": "hpc-a-1"}), ("hpc-a-0", {})]
+)
+def test_the_node_that_is_freed_for_a_job_is_not_the_one_that_is_probed(nodes, expected):
+    assert {action.verb: fold(action.nodes) for action in planned_for_a_job(nodes).actions} == expected
+
+
+def test_a_row_says_how_old_its_attempts_are():
+    assert [row.attempts_until for row in planned_for_a_job("hpc-a-0").rows] == [T + 60]
