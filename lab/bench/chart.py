@@ -1,4 +1,4 @@
-"""The README's chart."""
+"""The chart of the `traces` benchmark, which the manual shows."""
 
 from collections.abc import Mapping
 from html import escape

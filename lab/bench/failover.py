@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from statistics import median
 
-from lab.bench.chart import bars
 from lab.bench.measure import table
 from lab.compute import Compute
 from lab.layout import WITH_FALLBACK, Layout
@@ -103,15 +102,13 @@ def run() -> None:
             for name, (policy, later, number) in reversed(POLICIES.items())
         }
         recoveries = [pool.submit(_recovery, next(starts)) for _ in range(5)]
-    rows, chart = [], {}
+    rows = []
     for name in POLICIES:
         times, failures = zip(*(trial.result() for trial in trials[name]), strict=True)
         said = f"{median(times):.1f} s" if median(times) < PATIENCE else f"not in {PATIENCE} s"
         spread = f"{min(times):.1f} to {max(times):.1f} s" if len(times) > 1 else ""
         rows.append((name, len(times), said, spread, f"{median(failures):g}"))
-        chart[name] = median(times), said
     table(("Policy", "Trials", "Stockout to fallback, median", "Range", "Failed launches"), rows)
-    bars("failover", "From a stockout to the job's allocation on the fallback", chart)
     results = [
         (f"{wait:.0f} s", requeues, probes) for wait, requeues, probes in (one.result() for one in recoveries)
     ]
