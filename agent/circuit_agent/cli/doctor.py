@@ -137,9 +137,11 @@ def doctor(
     """
     if (yes or save_entry) and not drill:
         raise click.UsageError("--yes and --save-entry go with --cloud-drill.")
+    observing = False
     try:
         with options.gcp_extra():
             config = options.config()
+            observing = config.observe_only
             found = (
                 cloud_drill(config, wait or 300, save_entry, agreed=yes)
                 if drill
@@ -152,6 +154,9 @@ def doctor(
     for fault in faults:
         say(f"{'ERROR' if fault.fatal else 'WARNING'} [{fault.check}] {fault.text}")
         say(f"Fix: {fault.fix}", "  ")
-    if not faults and sys.stdout.isatty():
-        click.echo("All is well.")
+    if sys.stdout.isatty():
+        if not faults:
+            click.echo("All is well.")
+        if observing:  # No fault, but whoever has just lost a job to a stockout is looking for this.
+            say("The config has observe_only, so the agent saves no job. Remove that line to let it act.")
     sys.exit(max((2 if fault.fatal else 1 for fault in faults), default=0))

@@ -1,6 +1,8 @@
 """Each fault that `doctor` claims to find, planted in a real lab."""
 
+import os
 import re
+import subprocess
 
 import pytest
 
@@ -54,6 +56,26 @@ def test_it_is_silent_on_a_healthy_lab_and_finds_faults_of_the_agents_side(slurm
     assert checks(with_config(topology)) == (2, ["topology"])
     cluster.stop_controller()
     assert checks(product) == (2, ["read"])
+
+
+def on_a_terminal(product):
+    screen, terminal = os.openpty()
+    with os.fdopen(screen, "rb", buffering=0) as shown:
+        argv = [product.command, "doctor", "--ignore", "requeue"]
+        done = subprocess.run(argv, env=os.environ | product.env, stdout=terminal, timeout=180, check=False)
+        os.close(terminal)
+        return done.returncode, " ".join(shown.read(10_000).decode().split())
+
+
+def test_a_person_is_told_that_an_agent_which_only_observes_saves_no_job(slurm):
+    cluster = slurm(**HEALTHY)
+    product = Product(cluster.box, cluster.config())
+    product.ok("agent", "--once")
+    assert on_a_terminal(product) == (0, "All is well.")
+    product.config.write_text(f"observe_only = true\n{cluster.config()}")
+    code, said = on_a_terminal(product)
+    assert (code, "observe_only" in said, "saves no job" in said) == (0, True, True)
+    assert findings(product) == (0, [])  # It was set on purpose, so a script has nothing to act on.
 
 
 @pytest.mark.parametrize(
