@@ -88,8 +88,8 @@ def reaches(cluster, job, state):
 
 
 def announcing(cluster, *options):
-    """slurmctld notes a launch's reply a second late, and that would revive a node that had been set down since."""
-    return cluster.submit(*options, run=f"sleep 5; touch {cluster.dir}/began-$SLURM_JOB_ID; sleep 600")
+    """A job that `running_on` can wait for."""
+    return cluster.submit(*options, run=f"touch {cluster.dir}/began-$SLURM_JOB_ID; sleep 600")
 
 
 def running_on(cluster, job):

@@ -21,6 +21,9 @@ from lab.toolkit.config_yaml import link
 _URL = re.compile(r"/compute/\w+/projects/[\w-]+/(global|aggregated|\w+/[\w-]+)/(\w+)/?([\w-]*)")
 _LABELS = {"slurm_instance_role": "compute"}
 _SPOT = {"provisioningModel": "SPOT", "preemptible": True, "instanceTerminationAction": "STOP"}
+# Seconds for which a VM is silent before it shows as stopped. slurmctld notes its nodes' replies every two
+# seconds, and with ReturnToService=2 a last reply would revive a node that had been set down in between.
+_STOPPING = 5
 
 
 def template(machine_type: str, *, spot: bool) -> Json:
@@ -288,8 +291,10 @@ class Api:
     def stop(self, node: str, why: str = "compute.instances.preempted", *, delete: bool = False) -> None:
         """`why` is the type of the Operation that this leaves."""
         zone = self.compute.vms[node]
-        self._instances[zone, node]["status"] = "TERMINATED"
+        self._instances[zone, node]["status"] = "STOPPING"
         self.halt(node)
+        time.sleep(_STOPPING)
+        self._instances[zone, node]["status"] = "TERMINATED"
         self._note_ending(node, zone, why)
         if delete:
             del self._instances[zone, node]

@@ -104,5 +104,6 @@ def test_an_epilogs_drain_is_kept_like_an_administrators(slurm, agent):
     reaches(cluster, cluster.submit("-w", "hpc-a-0", run="true"), "COMPLETED")
     reason = until(lambda: cluster.reason("hpc-a-0"), "the drain")
     until(lambda: reason in product.ok("why", "hpc-a-0").partition("\n")[2], "the agent to note it", every=1)
+    cluster.toolkit.api.stop("hpc-a-0", "delete", delete=True)
     cluster.update("hpc-a-0", "state=down", "reason=Unbacked instance")
     until(lambda: cluster.reason("hpc-a-0") == f"{reason} (Unbacked instance)", "the reason to come back")
