@@ -80,6 +80,14 @@ class Layout:
         first, *others = self.sizes
         self.partitions = self.partitions or {first: f"{first} Default=YES", **{one: one for one in others}}
 
+    @property
+    def job_delay(self) -> int:
+        """Seconds that the later Toolkit has a bounced job wait, in place of Slurm's delay: from 60 to 120.
+
+        A test that lengthens Slurm's delay wants no job to start again by itself, so this one outlasts its waits too.
+        """
+        return 300 if "cred_expire" in self.extra else 90
+
     def hostlist(self, nodeset: str) -> str:
         return f"{self.name}-{nodeset}-[0-{self.sizes[nodeset] - 1}]"
 

@@ -128,6 +128,7 @@ class Toolkit:
             "SLURM_CONFIG_YAML": str(self.config),
             "CAPACITY_CIRCUIT_CONFIG": str(self.box.dir / "config.toml"),
             "PYTHONDONTWRITEBYTECODE": "1",
+            "LAB_JOB_DELAY": str(self.layout.job_delay),
             "LAB_HAD_SPOT": "1" * any(one.shape.spot for one in self.api.compute.launches),
         }
 

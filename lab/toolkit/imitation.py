@@ -24,7 +24,6 @@ import yaml
 from capacity_circuit.hostlist import expand, fold
 from lab.toolkit.client import PORT, compute_service, listing_of_vms
 
-JOB_DELAY = 90  # The later generation's, which is from 60 to 120 s.
 Json = dict[str, Any]
 
 
@@ -158,7 +157,7 @@ class Scripts:
         shown = [self.scontrol("show", "job", str(job)) for job in self._jobs_on(nodes)]
         time.sleep(0 if all("JobState=PENDING" in one and "Restarts=0" in one for one in shown) else 2.5)
         for job in self._jobs_on(nodes) if label else ():
-            self.scontrol("update", f"jobid={job}", f"starttime=now+{JOB_DELAY}")
+            self.scontrol("update", f"jobid={job}", f"starttime=now+{os.environ['LAB_JOB_DELAY']}")
 
     def _instances(self) -> dict[str, Json]:
         """Google's client takes longer to import than all the rest, and the hook only listens for spot VMs."""
