@@ -26,6 +26,12 @@ _FIRMWARE = 5  # Seconds from a VM's creation to the start of its kernel.
 # slurmctld's programs only pass their work out of the Debian root, which has no Python of ours.
 _RELAY = """data=-; [ -f "$SLURM_RESUME_FILE" ] && data=$(mktemp -p {home}) && cp "$SLURM_RESUME_FILE" "$data"
 echo "{script} $1 $data" > {home}/pipe"""
+# No process may see another die, so a script's children are stopped first. The script itself must not be: its
+# parent, nsenter, would stop too and never reap it, and the sandbox could not end.
+_KILL = """for one in $(grep -lsa "$0" /proc/[0-9]*/environ | cut -d/ -f3); do
+  if grep -qx 'PPid:.0' /proc/$one/status; then scripts+=" $one"; else children+=" $one"; fi
+done
+kill -STOP $children; kill -KILL $scripts $children"""
 
 
 class Toolkit:
@@ -147,8 +153,7 @@ class Toolkit:
 
     def kill_launches(self) -> None:
         """Every run of resume.py, as a restart of slurmctld's unit does. They are found in the sandbox's own processes."""
-        script = 'all=$(grep -lsa "$0" /proc/[0-9]*/environ | cut -d/ -f3); kill -STOP $all; kill -KILL $all'
-        self.box.run("bash", "-c", script, "SLURM_RESUME_FILE=", check=False)
+        self.box.run("bash", "-c", _KILL, "SLURM_RESUME_FILE=", check=False)
 
     def running_now(self) -> str:
         """The command lines of the sandbox's processes."""
