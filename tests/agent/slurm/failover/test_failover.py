@@ -128,10 +128,11 @@ def test_every_sort_of_job_fails_over(slurm, compute, agent, options, parts):
 
 def test_bounced_tasks_are_moved_though_their_array_has_others_still_to_start(slurm, compute, agent):
     cluster = slurm(partitions=WITH_FALLBACK, extra=NEVER)
-    agent(cluster)
+    product = agent(cluster)
     compute.run_out(ZONE_A)
     array = cluster.submit("--array=1-100", "--hold")
     cluster.run("scontrol", "release", f"{array}_[1-2]")
+    product.running.await_output(f"move job {array}_")
     for task in (1, 2):
         lands(cluster, f"{array}_{task}", "b", restarts=1)
 
