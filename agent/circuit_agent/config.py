@@ -156,6 +156,7 @@ class Alternatives(Section):
     allow: Annotated[tuple[Way, ...], BeforeValidator(_ways)] = ()
     max_price: float = Field(default=1.25, gt=0, le=100)
     after_preemptions: int = Field(default=2, ge=0)  # With 0, no job gets on-demand for that.
+    features: Words = ()  # Those of the nodes' features that every derived machine has too.
 
 
 class Budget(Section):
