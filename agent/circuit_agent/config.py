@@ -43,7 +43,8 @@ Words = Annotated[
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    # pydantic's errors would quote the input, which can hold a webhook's URL.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -125,6 +126,27 @@ def webhook_url(text: str) -> str:
     return text
 
 
+def _looks_like_url(text: str) -> bool:
+    """Also one that was pasted without its https://, and so starts with a host's name."""
+    return bool(re.search(r"""(?i)https?:|://|^[\s<"']*[\w-]+(\.[\w-]+)+(:\d+)?/""", text))
+
+
+def _webhook_path(value: Any) -> Any:
+    """Messages name a file that cannot be read. A URL taken for one would reach the log, and everyone's `status`."""
+    if isinstance(value, str | Path) and _looks_like_url(str(value)):
+        raise ValueError(
+            "this looks like a URL; save the URL in a file, and write that file's full path here"
+        )
+    return value
+
+
+def _notify_command(words: tuple[str, ...]) -> tuple[str, ...]:
+    """Messages name a program that cannot be run, too."""
+    if words and _looks_like_url(words[0]):
+        raise ValueError("this looks like a URL; write a program's full path here, or use webhook_file")
+    return words
+
+
 Way = Literal["zones", "machines", "flex-start", "on-demand"]
 Dollars = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
 
@@ -176,11 +198,12 @@ class Metrics(Section):
 
 
 class Notify(Section):
-    webhook: Annotated[str, AfterValidator(webhook_url)] | None = None
-    webhook_file: Path | None = None
+    webhook: Annotated[str, AfterValidator(webhook_url)] | None = Field(default=None, repr=False)
+    webhook_file: Annotated[Path | None, BeforeValidator(_webhook_path)] = None
     command: Annotated[
         tuple[str, ...],
         BeforeValidator(lambda words: shlex.split(words) if isinstance(words, str) else words),
+        AfterValidator(_notify_command),
     ] = ()
 
 

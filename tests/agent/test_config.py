@@ -1,8 +1,10 @@
 import re
 import subprocess
+from pathlib import Path
 from typing import get_args
 
 import pytest
+from pydantic import ValidationError
 
 from circuit_agent.config import Config, load
 from circuit_agent.platforms import PLATFORMS
@@ -82,6 +84,52 @@ def test_keys_that_do_nothing_load_with_a_warning_in_the_log_and_in_doctor(tmp_p
         assert warned == ["fallbacks", "max_size", "min_idle"]
     path.write_text(start)
     assert list(load(path).warnings()) == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'webhook_file = "https://127.0.0.1/s3cret"',
+        'webhook_file = " <HTTPS://127.0.0.1/s3cret>"',
+        'webhook_file = "/etc/capacity-circuit/https://127.0.0.1/s3cret"',
+        'webhook_file = "127.0.0.1:9/s3cret"',
+        'command = "https://127.0.0.1/s3cret"',
+    ],
+)
+def test_a_url_in_place_of_a_path_is_refused_and_never_shown_or_stored(tmp_path, line):
+    path, state = tmp_path / "config.toml", tmp_path / "state"
+    state.mkdir()
+    good = f'bin_dir = "{tmp_path}"\n{CONFIG.format(dir=state)}'
+
+    def output(*command):
+        done = subprocess.run([COMMAND, "--config", path, *command], capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    path.write_text(good)
+    output("agent", "--once")  # So that the agent can go on with its last good config.
+    path.write_text(f"{good}\n[notify]\n{line}")
+    for command in (["agent", "--once"], ["doctor"], ["status"]):
+        said = output(*command)
+        assert "s3cret" not in said
+        assert "looks like a URL" in said
+    stored = {file.name: file.read_bytes() for file in state.rglob("*") if file.is_file()}
+    assert {"state.db", "last-config.private.json"} <= set(stored)
+    assert [name for name, content in stored.items() if b"s3cret" in content] == []
+
+
+@pytest.mark.parametrize(
+    "path", ["/etc/capacity-circuit/webhook", "/srv.d/chat.example.com/url", "./url.txt"]
+)
+def test_a_path_is_not_taken_for_a_url(path):
+    assert Config(cluster="hpc", notify={"webhook_file": path}).notify.webhook_file == Path(path)
+
+
+def test_a_traceback_would_not_show_a_webhooks_url():
+    url = "https://127.0.0.1/s3cret"
+    assert "s3cret" not in repr(Config(cluster="hpc", notify={"webhook": url}))
+    with pytest.raises(ValidationError) as caught:
+        Config(cluster="hpc", notify={"webhook_file": url})
+    assert "s3cret" not in str(caught.value)
 
 
 def test_the_config_accepts_every_platform_and_no_other():
