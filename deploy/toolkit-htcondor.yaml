@@ -1,7 +1,7 @@
 # For a Cluster Toolkit blueprint. Beside the blueprint, put capacity-circuit.tar.gz, which `make bundle` writes, and:
 #   capacity-circuit htcondor-file linux-shutdown > linux-shutdown.sh
 #   capacity-circuit htcondor-file windows-shutdown > windows-shutdown.ps1
-# Then add these settings to your own modules.
+# Then add these settings to your own modules. The ids of the other modules are examples, so put in your own.
 - id: execute_point
   source: community/modules/compute/htcondor-execute-point
   settings:
@@ -11,13 +11,16 @@
 
 - id: access_point
   source: community/modules/scheduler/htcondor-access-point
+  # Take your htcondor-pool-secrets module out of `use` here, or gcluster refuses the blueprint. It is named below.
+  use: [network, service_accounts, setup, central_manager, execute_point]
   settings:
     # Do not set autoscaler_runner: that would take the Toolkit's autoscaler from every group.
     access_point_runner:
-      - $(secrets.access_point_runner)   # of your htcondor-pool-secrets module, which `use` no longer adds
+      - $(secrets.access_point_runner)   # Of your htcondor-pool-secrets module. Add your own runners after it.
       - type: data
         source: $(ghpc_stage("capacity-circuit.tar.gz"))
         destination: /opt/capacity-circuit.tar.gz
+      # Execute points can read every runner, so put no webhook's URL here. See docs/notifications.md.
       - type: data
         destination: /etc/capacity-circuit/config.toml
         content: |

@@ -1,4 +1,4 @@
-# A whole Cluster Toolkit blueprint. After `make toolkit`, from the top of the checkout:
+# A whole blueprint, for Cluster Toolkit v1.93.0 or newer. After `make toolkit`, from the top of the checkout:
 #   gcluster deploy deploy/toolkit-slurm.yaml --vars project_id=PROJECT
 blueprint_name: capacity-circuit
 
@@ -24,8 +24,12 @@ deployment_groups:
 
             [budget]
             per_month = 500
-          enable_cloud: true
-        outputs: [console_links]
+          # To be notified, keep the webhook's URL in Secret Manager. Every node can read `config`.
+          # webhook_secret: capacity-circuit-webhook
+          # The cloud half needs a second project, since the controller can act as any account of this one.
+          # enable_cloud: true
+          # cloud_project: my-operations
+        # outputs: [console_links]
 
       # Without these two, every machine has the default Compute account, and any job could speak as the agent.
       - id: controller_account
@@ -69,4 +73,10 @@ deployment_groups:
 
       - id: controller
         source: community/modules/scheduler/schedmd-slurm-gcp-v6-controller
-        use: [network, partition, login, controller_account, capacity_circuit]
+        use: [network, partition, login, controller_account]
+        settings:
+          enable_slurm_auth: true   # Only for a new cluster: changing it breaks one that is running.
+          # Named here, since with `use` an earlier module's script would take the place of the install.
+          # Give your own scripts to capacity_circuit, which runs them first.
+          controller_startup_script: $(capacity_circuit.controller_startup_script)
+          login_startup_script: $(capacity_circuit.login_startup_script)

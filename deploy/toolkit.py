@@ -18,6 +18,7 @@ def build(bundle: Path, folder: Path) -> None:
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
     print(f"Wrote the module. In your blueprint, name it with source: {folder.resolve()}")
+    print("It needs Cluster Toolkit v1.93.0 or newer. For an older one, see docs/deploy.md.")
 
 
 if __name__ == "__main__":

@@ -19,11 +19,29 @@ locals {
   # The site may have a [cloud] table already, for shared_evidence. Our keys then go at its start.
   cloud_header = "(?m)^[ \\t]*\\[cloud\\].*$"
   with_header  = can(regex(local.cloud_header, var.config)) ? var.config : "${var.config}\n[cloud]"
-  rest         = var.enable_cloud ? replace(local.with_header, "/${local.cloud_header}/", module.cloud[0].agent_config[local.cluster]) : var.config
+  with_cloud   = var.enable_cloud ? replace(local.with_header, "/${local.cloud_header}/", module.cloud[0].agent_config[local.cluster]) : var.config
+
+  # Terraform handles only the secret's name. The controller fetches the URL, so neither the state nor a bucket has it.
+  secret_parts   = try(regex("^(?:projects/(?P<project>[a-z0-9.:-]+)/secrets/)?(?P<name>[A-Za-z0-9_-]+)$", var.webhook_secret), null)
+  has_secret     = local.secret_parts != null
+  secret_name    = local.has_secret ? local.secret_parts.name : ""
+  secret_project = local.has_secret ? coalesce(local.secret_parts.project, var.project_id) : ""
+  webhook_file   = "/etc/capacity-circuit/webhook"
+
+  # The site may have a [notify] table already too, for a command.
+  notify_header      = "(?m)^[ \\t]*\\[[ \\t]*notify[ \\t]*\\].*$"
+  with_notify_header = can(regex(local.notify_header, local.with_cloud)) ? local.with_cloud : "${local.with_cloud}\n[notify]"
+  with_webhook       = local.has_secret ? replace(local.with_notify_header, "/${local.notify_header}/", "[notify]\nwebhook_file = ${jsonencode(local.webhook_file)}") : local.with_cloud
 
   machines = {
-    controller = { site_script = var.controller_startup_script, config = join("\n", concat(local.top, [local.rest])) }
-    login      = { site_script = var.login_startup_script, config = "" }
+    controller = {
+      site_script    = var.controller_startup_script
+      config         = join("\n", concat(local.top, [local.with_webhook]))
+      secret_name    = local.secret_name
+      secret_project = local.secret_project
+      webhook_file   = local.webhook_file
+    }
+    login = { site_script = var.login_startup_script, config = "", secret_name = "", secret_project = "", webhook_file = "" }
   }
   download = {
     url      = "gs://${google_storage_bucket_object.bundle.bucket}/${google_storage_bucket_object.bundle.name}"
@@ -60,6 +78,20 @@ resource "google_storage_bucket_iam_binding" "viewers" {
   bucket  = google_storage_bucket.bundle.name
   role    = "roles/storage.objectViewer"
   members = concat(formatlist("serviceAccount:%s", compact([var.service_account_email])), var.bucket_viewers)
+}
+
+resource "google_secret_manager_secret_iam_member" "webhook" {
+  count     = local.has_secret ? 1 : 0
+  project   = local.secret_project
+  secret_id = local.secret_name
+  role      = "roles/secretmanager.secretAccessor"
+  member    = "serviceAccount:${coalesce(var.service_account_email, "none")}"
+  lifecycle {
+    precondition {
+      condition     = var.service_account_email != null && !can(regex("@(developer|appspot)[.]gserviceaccount[.]com$", var.service_account_email))
+      error_message = "webhook_secret needs the controller to have a service account of its own. Nodes share the default one, so any job could read the URL. Add a service-account module, and put it in `use` both here and on the controller."
+    }
+  }
 }
 
 module "cloud" {

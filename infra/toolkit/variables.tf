@@ -22,20 +22,17 @@ variable "cloud_prefix" {
 }
 
 variable "cloud_project" {
-  description = "With enable_cloud: the project for the functions, the database and the dashboard. The default is project_id."
+  description = "With enable_cloud: the project for the functions, the database and the dashboard. Choose one in which the cluster's accounts have no role. The default is project_id, with a warning."
   type        = string
   default     = null
 }
 
+# checks.tf checks config and webhook_secret, since a validation here would print a URL that was typed into them.
 variable "config" {
-  description = "The agent's config, as TOML. The module adds cluster, toolkit_config, state_dir and, with enable_cloud, [cloud]."
+  description = "The agent's config, as TOML. Every node can read it, so it may hold no webhook's URL. The module adds cluster, toolkit_config, state_dir and, with enable_cloud, [cloud]."
   type        = string
   default     = ""
   nullable    = false
-  validation {
-    condition     = !can(regex("(?m)^[ \\t]*cluster[ \\t]*=", var.config))
-    error_message = "Remove cluster from config. The module fills it in from slurm_cluster_name."
-  }
 }
 
 variable "controller_startup_script" {
@@ -97,7 +94,7 @@ variable "region" {
 }
 
 variable "service_account_email" {
-  description = "The controller's own service account. enable_cloud needs it."
+  description = "The controller's own service account. enable_cloud and webhook_secret need it."
   type        = string
   default     = null
   validation {
@@ -114,4 +111,10 @@ variable "slurm_cluster_name" {
     condition     = var.slurm_cluster_name == null || can(regex("^[a-z][a-z0-9-]{0,19}$", var.slurm_cluster_name))
     error_message = "slurm_cluster_name must have up to 20 lower-case letters, digits and hyphens, and start with a letter."
   }
+}
+
+variable "webhook_secret" {
+  description = "A secret in Secret Manager that holds a webhook's URL, as NAME or projects/PROJECT/secrets/NAME. The controller is allowed to read it, and the agent notifies that webhook."
+  type        = string
+  default     = null
 }

@@ -43,6 +43,8 @@ run "alone" {
 run "cloud" {
   variables {
     enable_cloud          = true
+    cloud_project         = "lab-operations"
+    webhook_secret        = "projects/lab-secrets/secrets/chat"
     service_account_email = "controller@lab-project.iam.gserviceaccount.com"
     bucket_viewers        = ["serviceAccount:login@lab-project.iam.gserviceaccount.com"]
     config                = "[alternatives]\nallow = [\"zones\"]"
@@ -51,23 +53,72 @@ run "cloud" {
     condition     = google_storage_bucket_iam_binding.viewers.members == toset([for name in ["controller", "login"] : "serviceAccount:${name}@lab-project.iam.gserviceaccount.com"])
     error_message = "The controller and the login nodes have to be able to download the bundle."
   }
+  assert {
+    condition = [for grant in google_secret_manager_secret_iam_member.webhook : [grant.project, grant.secret_id, grant.role, grant.member]] == [
+      ["lab-secrets", "chat", "roles/secretmanager.secretAccessor", "serviceAccount:controller@lab-project.iam.gserviceaccount.com"]
+    ]
+    error_message = "Only the controller may read the webhook's secret."
+  }
 }
 
 run "own_keys" {
   variables {
     enable_cloud          = true
+    cloud_project         = "lab-operations"
+    webhook_secret        = "chat"
     service_account_email = "controller@lab-project.iam.gserviceaccount.com"
-    config                = "state_dir = \"/kept\"\n[cloud] # ours\nshared_evidence = false\n[budget]\nper_month = 5"
+    config                = "state_dir = \"/kept\"\n[cloud] # ours\nshared_evidence = false\n[notify] # no webhook = here\ncommand = \"tell --webhook=ops\"\n[budget]\nper_month = 5"
   }
+}
+
+run "own_webhook_file" {
+  variables {
+    config = "[notify]\nwebhook_file = \"/etc/site/webhook\""
+  }
+}
+
+run "cloud_in_the_clusters_project_is_warned_of" {
+  command = plan
+  variables {
+    enable_cloud          = true
+    service_account_email = "controller@lab-project.iam.gserviceaccount.com"
+  }
+  expect_failures = [check.cloud_project]
+}
+
+run "cloud_in_the_clusters_project_by_choice" {
+  command = plan
+  variables {
+    enable_cloud          = true
+    cloud_project         = "lab-project"
+    service_account_email = "controller@lab-project.iam.gserviceaccount.com"
+  }
+}
+
+run "secret_with_no_account" {
+  command = plan
+  variables {
+    webhook_secret = "chat"
+  }
+  expect_failures = [google_secret_manager_secret_iam_member.webhook]
+}
+
+run "secret_with_the_account_that_nodes_share" {
+  command = plan
+  variables {
+    webhook_secret        = "chat"
+    service_account_email = "1234-compute@developer.gserviceaccount.com"
+  }
+  expect_failures = [google_secret_manager_secret_iam_member.webhook]
 }
 
 run "bad_variables" {
   command = plan
   variables {
     bucket_viewers     = ["allUsers"]
-    config             = "cluster = \"other\""
     enable_cloud       = true
+    cloud_project      = "lab-operations"
     slurm_cluster_name = "hpc\"; reboot"
   }
-  expect_failures = [var.bucket_viewers, var.config, var.service_account_email, var.slurm_cluster_name]
+  expect_failures = [var.bucket_viewers, var.service_account_email, var.slurm_cluster_name]
 }
