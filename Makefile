@@ -52,6 +52,6 @@ notice:
 	@echo "Installing Python packages into .venv"
 	@$(PYTHON) -m venv .venv || { $(ROOT) apt-get update -qq; $(ROOT) apt-get install -y python3-venv && $(PYTHON) -m venv .venv; }
 	@$(BIN)/pip install -q -c requirements-dev.txt pip
-	@$(BIN)/pip install -r requirements-dev.txt | grep --line-buffered -E '^(Collecting|Installing|ERROR)' | cut -c 1-60
+	@$(BIN)/pip install -r requirements.txt -r requirements-dev.txt | grep --line-buffered -E '^(Collecting|Installing|ERROR)' | cut -c 1-60
 	@$(BIN)/pip install -q --no-build-isolation -r requirements-dev.txt -e .
 	@touch $@

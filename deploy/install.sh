@@ -44,7 +44,7 @@ uninstall() {
     rm -f "$unit" "$drop_in"
     systemctl daemon-reload
   fi
-  rm -rf "$home" /usr/bin/capacity-circuit "$notice"
+  rm -rf "$home" /usr/bin/capacity-circuit "$notice" "$notice-controller" "$notice-webhook"
   echo "Removed. The config and the state folder are kept."
   if grep -qsi "^ResumeProgram=$stub" "${SLURM_CONF:-/dev/null}" {/etc/slurm,/usr/local/etc/slurm}/*.conf ||
     ! running=$(scontrol show config 2>/dev/null) || [[ $running == *"$stub"* ]]; then
@@ -54,19 +54,36 @@ uninstall() {
   fi
 }
 
+# Prints what a Python lacks, and fails if there is anything. Those that can call Google have ssl and zlib.
+check_python='
+import sys
+if sys.version_info < (3, 11):
+    sys.exit("it is Python %d.%d" % sys.version_info[:2])
+for module in ("ssl", "venv", "zlib"):
+    try:
+        __import__(module)
+    except ImportError:
+        sys.exit("it has no %s module" % module)
+'
+
 # One that you name is trusted. Any other has to be usable by the agent's user, and not only by root.
 find_python() {
-  local one check='import sqlite3, sys, venv; sys.exit(sys.version_info < (3, 11))'
-  if [ -n "${PYTHON:-}" ] && "$PYTHON" -c "$check" 2>/dev/null; then
+  local one said refused=''
+  if [ -n "${PYTHON:-}" ]; then
     python=$PYTHON
-    return
+    said=$("$python" -c "$check_python" 2>&1) && return
+    refused+=$'\n'"  $python: $said"
   fi
   for one in $(type -ap python3 python3.{14,13,12,11}) /slurm/python/venv/bin/python3.* /opt/parallelcluster/pyenv/versions/*/bin/python3; do
     python=$("$one" -c 'import os, sys; print(os.path.realpath(sys.executable))' 2>/dev/null) || continue
-    [[ $python != /root/* && $python != /home/* ]] || continue # The unit cannot see these.
-    setpriv --reuid="$user" --clear-groups "$python" -c "$check" 2>/dev/null && return
+    if [[ $python == /root/* || $python == /home/* ]]; then
+      said="the agent's unit cannot see home folders"
+    elif said=$(setpriv --reuid="$user" --clear-groups "$python" -c "$check_python" 2>&1); then
+      return
+    fi
+    [[ $refused == *"  $python: "* ]] || refused+=$'\n'"  $python: $said"
   done
-  fail "found no Python 3.11 or newer that $user can run. Install one, or set PYTHON."
+  fail "found no Python 3.11 or newer, with ssl, venv and zlib, that $user can run. Install one, or set PYTHON.$refused"
 }
 
 # Each release has a folder of its own, so that the one in use is never half replaced.

@@ -66,7 +66,7 @@ class Compute:
         self._ids = count(1)
         self._lock = threading.Lock()
         listener = socket.create_server(("127.0.0.1", 0))
-        self._serving = serving(listener, self._answer)
+        self._serving = serving(listener, self.answer)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
 
     def __enter__(self) -> Self:
@@ -167,7 +167,7 @@ class Compute:
         if zone in ("", self.vms.get(node)):
             self.vms.pop(node, None)
 
-    def _answer(self, request: Request) -> Response:
+    def answer(self, request: Request) -> Response:
         if self.beta and request.url.startswith("/compute/beta"):
             return self.beta(request)
         url = urlsplit(request.url)

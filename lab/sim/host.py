@@ -1,9 +1,10 @@
 """Where the real agent runs in the simulation. To the agent, this is both Slurm's client and the link to the cloud."""
 
-import sqlite3
 import time
 from concurrent.futures import Future
 from typing import cast
+
+import apsw
 
 from capacity_circuit.model import Nodeset
 from capacity_circuit.report import Report
@@ -38,7 +39,7 @@ class Host:
         self.fate, self.slurm, self.referee = cluster.fate, cluster.slurm, cluster.referee
         self.following, self.cut_off = cluster.scenario.has_logs, cluster.scenario.cut_off
         self.store, self.agent = SqliteStore(), cast(Agent | None, None)
-        self.ledger_file = sqlite3.connect(":memory:")
+        self.ledger_file = apsw.Connection(":memory:")
         self.shared: CloudKnowledge | None = None
         self.problem = ""
         self.commands: list[tuple[str, ...]] = []  # Those of the current pass.

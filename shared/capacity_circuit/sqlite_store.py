@@ -1,12 +1,16 @@
-"""The embedded store: one SQLite file, which anyone may read and only the agent writes."""
+"""The embedded store: one SQLite file, which anyone may read and only the agent writes.
 
-import sqlite3
+Cluster Toolkit's Python is built without `sqlite3`, so all our databases use apsw, which carries its own SQLite.
+"""
+
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from math import inf
 from pathlib import Path
 from typing import Self
+
+import apsw
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.history import RETENTION, Record
@@ -26,13 +30,14 @@ CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-
+# What reading a damaged file raises. Any other error, such as a full disk, leaves the file good.
+DAMAGED = (apsw.CorruptError, apsw.NotADBError, UnicodeDecodeError)
 
 _BY_END = "history by end 1"
 
 
-def _version(db: sqlite3.Connection, path: Path | None) -> int:
-    version = int(db.execute("PRAGMA user_version").fetchone()[0])
+def _version(db: apsw.Connection, path: Path | None) -> int:
+    version = int(db.pragma("user_version"))
     if version > FORMAT:
         raise Problem(f"{path} has format {version}, from a later release: upgrade capacity-circuit")
     return version
@@ -44,13 +49,19 @@ def _untouched(path: Path) -> bytes:
         return b"" if path.with_name(f"{path.name}-journal").exists() else b"header " + file.read(100)
 
 
+def _without_lock(path: Path) -> apsw.Connection:
+    flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+    return apsw.Connection(f"{path.absolute().as_uri()}?immutable=1", flags)
+
+
 class SqliteStore:
     def __init__(self, path: Path | None = None) -> None:
         """The file is locked from now until the process ends. Anyone who can read it could otherwise hold up a write."""
-        address = f"{path.absolute().as_uri()}?vfs=unix-excl" if path else ":memory:"
-        self.db = sqlite3.connect(address, timeout=1, isolation_level=None, uri=True)
+        self.db = apsw.Connection(str(path.absolute()) if path else ":memory:", vfs="unix-excl")
+        self.db.set_busy_timeout(1000)
+        self.db.transaction_mode = "IMMEDIATE"
         if _version(self.db, path) == 0:
-            self.db.executescript(_SCHEMA)
+            self.db.execute(_SCHEMA)
 
     @classmethod
     def copy_of(cls, path: Path, history_since: float) -> Self:
@@ -58,10 +69,10 @@ class SqliteStore:
         for tries_left in reversed(range(100 if path.exists() else 0)):
             before, copy = _untouched(path), cls()
             try:
-                with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as source:
+                with closing(_without_lock(path)) as source:
                     if _version(source, path):
                         copy._take(source, history_since)
-            except sqlite3.DatabaseError:
+            except (apsw.Error, *DAMAGED):
                 if not tries_left or (before and before == _untouched(path)):
                     raise
             else:
@@ -70,7 +81,7 @@ class SqliteStore:
             time.sleep(0.02)
         return cls()
 
-    def _take(self, source: sqlite3.Connection, since: float) -> None:
+    def _take(self, source: apsw.Connection, since: float) -> None:
         """History may be far larger than all the rest, so only what is asked for is taken."""
         for table, marks in (("circuits", "?, ?"), ("reports", "?, ?, ?"), ("notes", "?, ?")):
             self.db.executemany(
@@ -85,9 +96,7 @@ class SqliteStore:
         """Release 0.1.0 filed an outage under its start, so a query for the last hour missed a long one."""
         if _BY_END not in self.notes():
             with self.transaction():
-                outages = self.db.execute(
-                    "SELECT json FROM history WHERE json LIKE '%\"outage\"%'"
-                ).fetchall()
+                outages = list(self.db.execute("SELECT json FROM history WHERE json LIKE '%\"outage\"%'"))
                 self._file(RECORD.validate_json(text) for (text,) in outages)
                 self.note(_BY_END, "{}")
 
@@ -96,7 +105,6 @@ class SqliteStore:
         if self.db.in_transaction:
             yield
             return
-        self.db.execute("BEGIN IMMEDIATE")
         with self.db:
             yield
 

@@ -11,6 +11,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+import apsw
 import pytest
 from pydantic import TypeAdapter
 
@@ -154,8 +155,8 @@ def test_market_1():
 
 
 def test_ledger_1():
-    db = sqlite3.connect(":memory:")
-    db.executescript((ONE / "ledger.sql").read_text())
+    db = apsw.Connection(":memory:")
+    db.execute((ONE / "ledger.sql").read_text())
     stored = {(sort, key): json.loads(text) for sort, key, text in db.execute("SELECT * FROM entries")}
     ledger = StoredLedger(db)
     for (sort, key), entry in stored.items():

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +13,10 @@ import pytest
 
 from circuit_agent.base import paths
 from lab import released, systemd
+from lab.http import serving
 from lab.layout import WITH_FALLBACK
 from lab.wait import until
-from tests.helpers import ZONE_A, lands
+from tests.helpers import ZONE_A, exits, lands
 
 ROOT = Path(__file__).parents[2]
 SLURM = 64030  # Debian's user.
@@ -32,6 +34,16 @@ cp -r "$0"/client/* /slurm/python/tk/lib/python3.13/site-packages
 cp "$0/toolkit.yaml" /slurm/scripts/config.yaml
 printf '#!/bin/sh\\ncp %s "$4"\\n' "$0/bundle.tar.gz" > /usr/local/bin/gcloud; chmod +x /usr/local/bin/gcloud
 mkdir /root/bundle; tar -xzf "$0/bundle.tar.gz" -C /root/bundle"""
+# The Toolkit compiles its Python without the headers that these need.
+OPTIONAL = ("_sqlite3", "_ctypes", "_bz2", "_lzma", "_curses", "_dbm", "_uuid", "readline")
+MODULES = "/usr/lib/python3.13/lib-dynload"
+# The imitation of the Toolkit's script, in the controller's own Python with the hook that the installer put there.
+RESUME = """#!/slurm/python/tk/bin/python
+import glob, runpy, sys
+sys.path += ["{folder}/ours", *glob.glob("/opt/capacity-circuit/bin/../lib/*/site-packages")]
+sys.argv[1:1] = ["later", "resume"]
+runpy.run_module("lab.toolkit.imitation", run_name="__main__")
+"""
 # The release is installed from its own bundle, whose wheels but one are the same as today's.
 AS_RELEASED = """cp -r /root/bundle/wheels "$0/released/deploy"; rm "$0"/released/deploy/wheels/capacity_circuit-*
 cp "$0"/capacity_circuit-*.whl "$0/released/deploy/wheels"
@@ -120,8 +132,13 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
         True,
     )
     assert "Nothing was replaced" in install("--observe-only", check=False)
+    run("sh", "-c", f"mkdir /root/aside; mv {MODULES}/_ssl.* /root/aside")
+    assert f"{PYTHON}: it has no ssl module" in install(check=False)
+    run("sh", "-c", f"mv /root/aside/* {MODULES}")
     assert healthy("0.2.0") == old
 
+    run("sh", "-ec", "; ".join(f"rm {MODULES}/{name}.*" for name in OPTIONAL))
+    assert "No module named '_sqlite3'" in run(PYTHON, "-c", "import sqlite3", check=False)
     install()
     assert healthy("0.3.0") != old
     assert (len(cluster.reserved()), "kept" in run("capacity-circuit", "why", "b")) == (4, True)
@@ -165,6 +182,13 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
     assert (agent()["observe_only"], "state.db" in run("ls", "/var/spool/kept disk")) == (True, True)
 
     install("--uninstall")
+    stack.enter_context(serving(cluster.box.listen(8081), compute.answer))
+    run(
+        "systemctl",
+        "set-environment",
+        "CAPACITY_CIRCUIT_GOOGLE_ENDPOINT=http://127.0.0.1:8081",
+        "NO_GCE_CHECK=true",
+    )
     boot("controller")
     healthy("0.3.0")
     assert (agent()["observe_only"], hooked()) == (False, True)
@@ -172,3 +196,19 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
     assert "`touch /var/lib/escaped` é" in run("cat", str(paths.CONFIG))
     run("capacity-circuit", "open", "b", "--for", "2h")
     until(lambda: "hpc-b-1" in cluster.reserved(), "the exclusion")
+    assert not re.search("(?i)flask|gunicorn|uvicorn", run("ls", "/root/bundle/wheels"))
+
+    shutil.copytree(ROOT / "lab", cluster.dir / "ours/lab")
+    (cluster.dir / "resume.py").write_text(RESUME.format(folder=cluster.dir))
+    run("install", "-m755", str(cluster.dir / "resume.py"), "/slurm/scripts/resume.py")
+    inside = ["SLURM_CONFIG_YAML=/slurm/scripts/config.yaml", "/slurm/scripts/resume.py"]
+    cluster.toolkit.resume_program = [*cluster.box.enter, *inside]
+    run("sed", "-i", '$ a [alternatives]\\nallow = ["zones"]', str(paths.CONFIG))
+    until(lambda: "us-central1-c" in run("capacity-circuit", "status", "--json"), "alternatives", every=2)
+    compute.launches.clear()
+    srun = stack.enter_context(cluster.spawn("srun", "-p", "only-a", "echo", "it ran"))
+    assert (exits(srun), "it ran" in srun.output()) == (0, True)
+    assert [(launch.zone == ZONE_A, launch.failed) for launch in compute.launches[:2]] == [
+        (True, True),
+        (False, False),
+    ]

@@ -1,7 +1,6 @@
 """One pass: read the scheduler, merge the evidence, decide, and let each reconciler close its gap."""
 
 import logging
-import sqlite3
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
+import apsw
 from pydantic import ValidationError
 
 from capacity_circuit.errors import Problem
@@ -215,7 +215,7 @@ class Agent:
     def _disk(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.Error, ValidationError) as error:
+        except (OSError, apsw.Error, ValidationError) as error:
             said = str(error).splitlines()[0]
             self._complain(f"cannot use {self.database.folder}, so evidence is kept in memory: {said}")
 

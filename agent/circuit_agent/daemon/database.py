@@ -2,7 +2,6 @@
 
 import fcntl
 import logging
-import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from math import inf
 from pathlib import Path
 from typing import Any, cast
 
+import apsw
 from pydantic import TypeAdapter, ValidationError
 
 from capacity_circuit.errors import Problem
@@ -19,7 +19,7 @@ from capacity_circuit.history import Record
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
 from capacity_circuit.report import Report
-from capacity_circuit.sqlite_store import SqliteStore
+from capacity_circuit.sqlite_store import DAMAGED, SqliteStore
 from circuit_agent.base.files import for_the_agent, set_aside, write_whole
 from circuit_agent.base.notes import N, Note
 from circuit_agent.daemon import overrides
@@ -111,7 +111,7 @@ class Database:
                 self._overrides.pop().unlink(missing_ok=True)
 
     def save(self, now: float, report: Report | None = None) -> None:
-        """Raises sqlite3.Error, and then keeps what is unsaved for the next try."""
+        """Raises apsw.Error, and then keeps what is unsaved for the next try."""
         self.ledger.save()
         with self.store.transaction():
             for key, circuit in self.circuits.items():
@@ -134,7 +134,7 @@ class Database:
 def _explained(directory: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, sqlite3.Error, ValidationError) as error:
+    except (OSError, apsw.Error, *DAMAGED, ValidationError) as error:
         said = error.strerror if isinstance(error, OSError) else str(error).splitlines()[0]
         if isinstance(error, PermissionError):
             said = f"{said}; run this as root or as the agent's own user"
@@ -159,13 +159,10 @@ def open_database(directory: Path) -> Database:
     with _explained(directory):
         try:
             return _open(path)
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise
-            write_whole(
-                path, path.read_bytes(), 0o600
-            )  # Some user has locked it, and is left with the old file.
-        except (sqlite3.DatabaseError, ValidationError):
+        except apsw.BusyError:
+            # Some user has locked it, and is left with the old file.
+            write_whole(path, path.read_bytes(), 0o600)
+        except (*DAMAGED, ValidationError):
             # Evidence is soon seen again, so starting afresh is safer than not starting.
             log.error("%s is corrupt; starting afresh, and keeping it as %s", path, set_aside(path))
         return _open(path)
@@ -175,8 +172,8 @@ def _open(path: Path) -> Database:
     _create(path)
     store = SqliteStore(path)
     path.chmod(0o644)
-    if store.db.execute("PRAGMA quick_check").fetchone()[0] != "ok":
-        raise sqlite3.DatabaseError("database disk image is malformed")
+    if store.db.pragma("quick_check") != "ok":
+        raise apsw.CorruptError("database disk image is malformed")
     for text in store.notes().values():  # Read everything now, while damage can still be dealt with.
         _adapter(dict).validate_json(text)
     store.reports()

@@ -4,10 +4,11 @@ import logging
 import os
 import signal
 import socket
-import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import suppress
+
+import apsw
 
 from capacity_circuit.errors import Problem
 from circuit_agent.base.explain import summary
@@ -29,7 +30,7 @@ def once(agent: Agent) -> bool:
         link.exchange()
     agent.run_pass()
     agent.outbox.finish()
-    with suppress(sqlite3.Error):  # The pass has said so.
+    with suppress(apsw.Error):  # The pass has said so.
         agent.database.save(agent.clock())
     if link:
         link.exchange()

@@ -1,8 +1,9 @@
 """A failure that is in two logs, or in a log and its copy, counts once."""
 
 import pickle
-import sqlite3
 from collections.abc import Iterable, Iterator
+
+import apsw
 
 from capacity_circuit.events import Event
 from capacity_circuit.history import Tally
@@ -25,8 +26,9 @@ _BESIDE = """SELECT 1 FROM seen WHERE time BETWEEN :time - :near * 2 AND :time +
 
 class Repeats:
     def __init__(self) -> None:
-        self._db = sqlite3.connect("")  # A file that removes itself, so that memory stays flat.
-        self._db.executescript(
+        self._db = apsw.Connection("")  # A file that removes itself, so that memory stays flat.
+        self._db.execute(
+            "BEGIN;"  # It is never committed, since a transaction for each row would be slow.
             "CREATE TABLE seen (node, time, cause, hook, guessed); CREATE TABLE held (nameless, event UNIQUE);"
             "CREATE INDEX by_node ON seen (node, time); CREATE INDEX by_time ON seen (time)"
         )

@@ -1,10 +1,11 @@
 """Events, put in order of time on disk so that memory stays flat, and the outages in them."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter, itemgetter
+
+import apsw
 
 from capacity_circuit.events import Event
 from capacity_circuit.history import Record, Tally, What
@@ -38,7 +39,8 @@ class Timeline:
         self.tallies: Counter[tuple[str, What]] = Counter()
         self.alternatives: Counter[bool] = Counter()  # Their launches, by whether they made VMs.
         self.has_jobs = False  # Only slurmctld's log tells of them.
-        self._db = db = sqlite3.connect("")  # A file that removes itself.
+        self._db = db = apsw.Connection("")  # A file that removes itself.
+        db.execute("BEGIN")  # It is never committed, since a transaction for each row would be slow.
         db.execute("CREATE TABLE rows (subject, time, cause, zone, text, registration, node)")
         db.execute("CREATE TABLE alternatives_vms (node, time, UNIQUE (node, time))")
         db.execute("CREATE TABLE outages (time, key, what, until, count, cause, zone, text)")
@@ -48,12 +50,11 @@ class Timeline:
         if self.has_jobs:
             db.execute("CREATE INDEX by_time ON rows (subject, time)")
             db.execute(_DROP_GUESSES, (NO_CAUSE, BURST / 2))
-        first, last = db.execute(
-            "SELECT min(time), max(time) FROM rows WHERE time < ?", (_UNDATED,)
-        ).fetchone()
+        first, last = db.execute("SELECT min(time), max(time) FROM rows WHERE time < ?", (_UNDATED,)).get
         self.first: float = first or now // 1
         self.last: float = last or now // 1
-        self.undated = db.execute("UPDATE rows SET time = ? WHERE time = ?", (self.last, _UNDATED)).rowcount
+        db.execute("UPDATE rows SET time = ? WHERE time = ?", (self.last, _UNDATED))
+        self.undated = db.changes()
 
         self.nodesets: list[ReplayedNodeset] = []
         # Within a second a success sorts first: in a tie the failure wins.
@@ -109,4 +110,4 @@ class Timeline:
     def messages(self, cause: Cause) -> list[tuple[str, int]]:
         """The commonest texts of one cause."""
         query = "SELECT text, count(*) FROM rows WHERE cause = ? GROUP BY text ORDER BY 2 DESC, 1 LIMIT 20"
-        return self._db.execute(query, (cause.value,)).fetchall() if self.causes[cause.value] else []
+        return list(self._db.execute(query, (cause.value,))) if self.causes[cause.value] else []

@@ -4,11 +4,12 @@ import errno
 import json
 import logging
 import socket
-import sqlite3
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+
+import apsw
 
 from circuit_agent.base.files import for_the_agent
 from circuit_agent.platforms.toolkit.hook import installing
@@ -71,7 +72,7 @@ class Server:
             with ledger.lock:
                 now = time.time()
                 reply = dispatcher.answer(message, now) if now - message["time"] < STALE else None
-                with suppress(sqlite3.Error):  # The pass says so. A full disk must not stop launches.
+                with suppress(apsw.Error):  # The pass says so. A full disk must not stop launches.
                     ledger.save()
         except Exception as error:  # Whatever it was, the next launch has to be answered.
             self.problem = f"a bug in answering the hook: {error!r}"

@@ -1,14 +1,15 @@
 """The ledger on disk. An attempt is saved before it is sent, so this is a small file of its own."""
 
 import logging
-import sqlite3
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import apsw
 from pydantic import TypeAdapter, ValidationError
 
 from capacity_circuit.errors import Problem
+from capacity_circuit.sqlite_store import DAMAGED
 from circuit_agent.base.files import for_the_agent, set_aside
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.ledger import Attempt, Denial, Launch, Ledger, Summary
@@ -35,12 +36,12 @@ def _adapter(table: str) -> TypeAdapter[Any]:
 
 
 class StoredLedger(Ledger):
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: apsw.Connection) -> None:
         super().__init__()
         self.db = db
-        if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+        if (found := db.pragma("user_version")) > FORMAT:
             raise Problem(f"the ledger has format {found}, from a later release: upgrade capacity-circuit")
-        db.executescript(_SCHEMA)
+        db.execute(_SCHEMA)
         parsed = cache(lambda table, text: _adapter(table).validate_json(text))
         for table, key, text in db.execute("SELECT sort, key, json FROM entries"):
             if table == "launches":
@@ -52,7 +53,7 @@ class StoredLedger(Ledger):
         self.changed.clear()
 
     def save(self) -> None:
-        """Raises sqlite3.Error, and then keeps what is unsaved for the next try."""
+        """Raises apsw.Error, and then keeps what is unsaved for the next try."""
         with self.lock:
             texts, rows, gone = dict[int, str](), [], []
             for table, key in self.changed:
@@ -78,9 +79,7 @@ def open_ledger(state_dir: Path) -> StoredLedger:
     for_the_agent(path)
     try:
         return _open(path)
-    except sqlite3.OperationalError:
-        raise
-    except (sqlite3.DatabaseError, ValidationError):
+    except (*DAMAGED, ValidationError):
         kept = set_aside(path)
         log.error(
             "%s is corrupt, and is kept as %s. The VMs that are up now count as own choices", path, kept
@@ -89,12 +88,13 @@ def open_ledger(state_dir: Path) -> StoredLedger:
 
 
 def _open(path: Path) -> StoredLedger:
-    db = sqlite3.connect(path, check_same_thread=False)
+    db = apsw.Connection(str(path))
+    db.set_busy_timeout(5000)
     try:
         # With these a save outlasts the agent's death, and does not wait for the disk.
-        db.executescript(
-            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-        )
+        db.pragma("locking_mode", "EXCLUSIVE")
+        db.pragma("journal_mode", "WAL")
+        db.pragma("synchronous", "NORMAL")
         return StoredLedger(db)
     except BaseException:
         db.close()
