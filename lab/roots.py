@@ -17,8 +17,10 @@ PACKAGES = {
     "bookworm": f"{_SLURM},slurmdbd,mariadb-server",
 }
 # The Debian release whose Slurm the labs run. `sid` has the newest, and changes too often for CI.
+# No release has 25.11, which Cluster Toolkit ships, so this may also be the absolute path of a root that has it.
 SLURM_SUITE = os.environ.get("CAPACITY_CIRCUIT_LAB_SLURM", "trixie")
-PACKAGES.setdefault(SLURM_SUITE, _SLURM)
+if not Path(SLURM_SUITE).is_absolute():
+    PACKAGES.setdefault(SLURM_SUITE, _SLURM)
 
 
 def obstacle() -> str:
@@ -48,6 +50,12 @@ def install(program: str, package: str) -> None:
 
 
 def root(suite: str = "trixie") -> Path:
+    if (given := Path(suite)).is_absolute():
+        if not (given / "usr/sbin/slurmctld").exists():
+            raise SystemExit(
+                f"CAPACITY_CIRCUIT_LAB_SLURM names no root with Slurm: {given} has no usr/sbin/slurmctld"
+            )
+        return given
     path = CACHE / suite
 
     def built() -> bool:

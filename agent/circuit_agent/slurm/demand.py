@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from capacity_circuit.model import Nodeset
-from circuit_agent.slurm import exclusions
+from circuit_agent.slurm import exclusions, words
 from circuit_agent.slurm.matching import admits, lacks_only_nodes, suits, waits_for_nodes
 from circuit_agent.slurm.snapshot import Hardware, Job, Needs, Nodes, Partition, Snapshot, names, union
 
@@ -64,9 +64,9 @@ class Demand:
         self._nodes_in = cache(self._find_nodes)
         reach, wants = cache(self._reach), dict[tuple[_Reach, int, int, str], Want]()
         for job in snapshot.jobs:
-            delayed = job.id in bounced and job.state == "PENDING" and lacks_only_nodes(job)
+            delayed = job.id in bounced and job.queued and lacks_only_nodes(job)
             waits = delayed or waits_for_nodes(job, now)
-            if waits or job.state == "CONFIGURING" or (job.nodes and now - job.started < JUST_NOW):
+            if waits or job.booting or (job.nodes and now - job.started < JUST_NOW):
                 key = reach(job.partitions, job.size, job.needs), job.size, job.needs.cpus, job.requested
                 want = wants.get(key) or wants.setdefault(key, self._want(*key))
                 (want.waiting if waits else want.just_started).append(job)
@@ -94,14 +94,14 @@ class Demand:
         its_own = {
             name: one for name, one in self._reservations.items() if name in needs.reservations.split(",")
         }
-        confined = its_own and all(one.flags.isdisjoint({"FLEX", "ANY_NODES"}) for one in its_own.values())
+        confined = its_own and all(one.flags.isdisjoint(words.NOT_CONFINING) for one in its_own.values())
         inside = tuple(name for name, one in its_own.items() if one.start <= self.now) if confined else None
         barred = tuple(
             name
             for name, one in self._reservations.items()
             if not its_own
             and one.whole_nodes
-            and "MAGNETIC" not in one.flags
+            and words.ATTRACTS_JOBS not in one.flags
             and one.start <= self.now + needs.time_limit
             and self.now < one.end
         )

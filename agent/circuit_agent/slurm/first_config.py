@@ -11,6 +11,7 @@ from capacity_circuit.model import Nodeset
 from circuit_agent.base import paths
 from circuit_agent.platforms import commands_folder, recognise
 from circuit_agent.platforms.toolkit.config_yaml import config_beside
+from circuit_agent.slurm import words
 from circuit_agent.slurm.client import Client
 
 _UNITS_PATH = ("/usr/local/bin", "/usr/bin")
@@ -44,7 +45,7 @@ def describe_cluster(now: float) -> tuple[dict[str, object], list[Nodeset], list
     cluster = snapshot.settings.values.get("ClusterName", "cluster")
     groups = defaultdict[str, dict[tuple[object, ...], list[str]]](lambda: defaultdict(list))
     hardware = {node: one for one, nodes in snapshot.settings.hardware.items() for node in nodes}
-    for node in snapshot.having("cloud") - snapshot.having("dynamic_norm", "dynamic_future"):
+    for node in snapshot.having("cloud") - snapshot.having(*words.DYNAMIC):
         stem = node.rstrip("0123456789").removeprefix(f"{cluster}-").strip("-_.")
         sort = hardware.get(node), frozenset(snapshot.partitions_of([node]))
         groups[re.sub(r"[^\w-]", "-", stem) or "nodes"][sort].append(node)

@@ -91,13 +91,13 @@ def edits(jobs: Sequence[Job], wanted: Mapping[str, str], most: int) -> list[Com
 
 
 def record_of(job: Job) -> str:
-    return "" if job.state == "PENDING" else "".join(RECORD.findall(split_comment(job)[1]))
+    return "" if job.queued else "".join(RECORD.findall(split_comment(job)[1]))
 
 
 def _rewritten(job: Job, sentence: str) -> str:
     """What others wrote stays as it is. Only the record is worth adding to that."""
     theirs, ours = split_comment(job)
-    if not sentence and job.state == "RUNNING" and not job.restarts:
+    if not sentence and job.running and not job.restarts:
         sentence = record_of(job)  # Its nodeset may have left the config.
     if theirs:
         sentence = "".join(RECORD.findall(sentence))
@@ -131,11 +131,7 @@ def _launching(
     ledger = reading.ledger
     without_vm = ledger.at(Stage.WANTED, Stage.ASKED)
     for job in reading.snapshot.jobs if without_vm and ledger.denials else ():
-        if (
-            job.state == "CONFIGURING"
-            and job.id in ledger.denials
-            and (nodes := names(job.nodes) & without_vm)
-        ):
+        if job.booting and job.id in ledger.denials and (nodes := names(job.nodes) & without_vm):
             its = (one.name for one in reading.nodesets if not one.names.isdisjoint(nodes))
             queue = next((one.offering.zone for _, one in ledger.of(nodes) if one.queued), "")
             if limited := next((name for name in its if decisions[name].limited), None):

@@ -12,6 +12,7 @@ from math import inf
 
 from capacity_circuit.events import parse_time
 from capacity_circuit.hostlist import expand
+from circuit_agent.slurm import words
 from circuit_agent.slurm.snapshot import (
     Access,
     Gres,
@@ -37,9 +38,29 @@ JOB_FIELDS = (
     "NumCPUs", "MinCpus", "MinMemory", "tres-per-node", "tres-per-task", "tres-per-job", "Feature",
     "ExcNodes", "Reservation", "TimeLimit", "Account", "QOS", "UserName", "GroupName", "Comment",
 )  # fmt: skip
-_AMOUNT = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGT]?)", re.IGNORECASE | re.ASCII)
-_UNITS = {unit: 1024**power for power, unit in enumerate(["", "K", "M", "G", "T"])}
-_UNSET = ("", "(null)", "N/A", "None", "NONE", "none", "Unknown", "Unlimited")
+_AMOUNT = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)", re.IGNORECASE | re.ASCII)
+_UNITS = {unit: 1024**power for power, unit in enumerate(["", "K", "M", "G", "T", "P"])}
+
+
+class _Limits:
+    """Reads limits. One that makes no sense is noted, and taken for no limit: as zero it would end or cheapen things."""
+
+    def __init__(self) -> None:
+        self.unknown: tuple[str, ...] = ()
+
+    def read(self, key: str, text: str) -> float:
+        """From a number such as `60` or `60 sec`, or a duration, which gives seconds."""
+        if number := re.fullmatch(r"(\d{1,20})(?: sec| min)?", text, re.ASCII):
+            return int(number[1])
+        if (seconds := _duration(text)) is not None:
+            return seconds
+        if text and text not in words.NO_LIMIT:
+            self.unknown += (f"{key}={text[:40]}",)
+        return inf
+
+    def resume_timeout(self, text: str, version: tuple[int, int]) -> float:
+        seconds = self.read("ResumeTimeout", text)
+        return seconds if version >= (25, 5) else min(seconds, words.LONGEST_RESUME_TIMEOUT)
 
 
 def columns(fields: Sequence[str], separator: str) -> str:
@@ -81,6 +102,8 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
         name, state, partitions, size, restarts = row[:5]
         submitted, eligible, started, ended = map(_time, row[5:9])
         reason, comment, nodes, requested, batch, requeue = row[9:15]
+        if state == "EXPEDITING":  # It has no delay, and no such time until Slurm next tries to schedule it.
+            eligible = eligible or submitted
         head = name.strip(), state, partitions, _size(size), int(restarts)
         comment = "" if comment == "(null)" else comment
         jobs.append(
@@ -108,14 +131,27 @@ _wish = lru_cache(maxsize=4096)(Wish.in_comment)
 @lru_cache(maxsize=4096)
 def _needs(wish: Wish, *cells: str) -> Needs:
     cpus, node_cpus, memory, per_node, per_task, per_job, *rest = (
-        "" if one in _UNSET else one for one in cells
+        "" if one in words.NO_VALUE else one for one in cells
     )
     features, avoided, reservations, time_limit, account, qos, user, group = rest
     # What a job needs in all can be spread over its nodes, as long as each has some.
     gres = (*_gres(per_node), *_gres(per_task), *((name, sort, 1) for name, sort, _ in _gres(per_job)))
     sizes = _size(cpus), _size(node_cpus), _amount(memory, "M") / _UNITS["M"]
+    limits = _Limits()
+    seconds = limits.read("TimeLimit", time_limit)
     return Needs(
-        *sizes, gres, features, avoided, reservations, _duration(time_limit), account, qos, user, group, wish
+        *sizes,
+        gres,
+        features,
+        avoided,
+        reservations,
+        seconds,
+        account,
+        qos,
+        user,
+        group,
+        wish,
+        limits.unknown,
     )
 
 
@@ -139,7 +175,9 @@ def parse_hardware(text: str, separator: str) -> dict[Hardware, Nodes]:
 
 @lru_cache(maxsize=4096)
 def _hardware(cpus: str, memory: str, features: str, gres: str) -> Hardware:
-    return Hardware(_size(cpus), _amount(memory), _list(features), _gres("" if gres in _UNSET else gres))
+    return Hardware(
+        _size(cpus), _amount(memory), _list(features), _gres("" if gres in words.NO_VALUE else gres)
+    )
 
 
 def parse_reservations(text: str) -> dict[str, Reservation]:
@@ -147,14 +185,15 @@ def parse_reservations(text: str) -> dict[str, Reservation]:
     for record in re.split(r"^(?=ReservationName=\S+ StartTime=)", text, flags=re.MULTILINE)[1:]:
         fixed, _, comment = record.partition(" Comment=")
         values = _terms(fixed)
+        flags = dict(flag.partition("=")[::2] for flag in _list(values.get("Flags", "")))
         found[values["ReservationName"]] = Reservation(
             nodes=_nodes(values.get("Nodes", "")),
             start=_time(values["StartTime"]),
-            purge=_purge(values.get("Flags", "")),
+            purge=_duration(flags.get("PURGE_COMP", "")) or 0,
             end=_time(values.get("EndTime", "")),
             users=values.get("Users", ""),
             comment=comment.rstrip("\n"),
-            flags=_list(values.get("Flags", "")),
+            flags=frozenset(flags),
             whole_nodes="CoreIDs" not in values,
             hostlist=values["Nodes"] if _nodes(values.get("Nodes", "")) else "",
         )
@@ -171,54 +210,75 @@ def parse_settings(config: str, partitions: str = "") -> Settings:
     """From `scontrol show config` and `scontrol -o show partitions`."""
     pairs = re.findall(r"(?m)^(\w+) *= ?(.*)$", config)
     values = {key: "" if value == "(null)" else value for key, value in pairs}
-    version = re.match(r"(\d+)\.(\d+)", values.get("SLURM_VERSION", ""))
-    if version is None:
+    release = re.match(r"(\d+)\.(\d+)", values.get("SLURM_VERSION", ""))
+    if release is None:
         raise ValueError("`scontrol show config` gave no SLURM_VERSION")
-    # `nodes:4` keeps any four of them up. Treating them all as static errs on the safe side.
-    static, suspend_times = [re.sub(r":\d+", "", values.get("SuspendExcNodes", ""))], {}
-    rules = {}
-    for terms in map(_terms, partitions.splitlines()):
-        if name := terms.get("PartitionName"):
-            rules[name] = _partition(terms)
-            if name in values.get("SuspendExcParts", "").split(","):
-                static.append(terms.get("Nodes", ""))
-            if terms.get("SuspendTime", "GLOBAL") != "GLOBAL":
-                suspend_times[name] = _seconds(terms["SuspendTime"])
-    expire = re.search(r"cred_expire=(\d+)", values.get("AuthInfo", ""))
-    own_delay = re.search(r"(?i)\brequeue_delay=(\d+)", values.get("SchedulerParameters", ""))
-    delay = own_delay if own_delay and (int(version[1]), int(version[2])) >= (25, 11) else expire
+    version, limits = (int(release[1]), int(release[2])), _Limits()
+    by_name = {
+        terms["PartitionName"]: terms
+        for terms in map(_own_terms, partitions.splitlines())
+        if "PartitionName" in terms
+    }
     return Settings(
-        version=(int(version[1]), int(version[2])),
-        requeue_delay=int(delay[1] if delay else 120) + 1,
-        static=union(map(_nodes, static)),
-        suspend_time=_seconds(values.get("SuspendTime", "")),
-        suspend_times=suspend_times,
-        resume_timeout=_amount(values.get("ResumeTimeout", "60")),
-        over_time=60 * _seconds(values.get("OverTimeLimit", "0")),
+        version=version,
+        requeue_delay=_requeue_delay(values, version),
+        static=_static(values, by_name),
+        suspend_time=limits.read("SuspendTime", values.get("SuspendTime", "")),
+        suspend_times={
+            name: limits.read("SuspendTime", terms["SuspendTime"])
+            for name, terms in by_name.items()
+            if "SuspendTime" in terms
+        },
+        resume_timeout=limits.resume_timeout(values.get("ResumeTimeout", "60"), version),
+        over_time=60 * limits.read("OverTimeLimit", values.get("OverTimeLimit", "0")),
         values=values,
-        partitions=rules,
+        partitions={name: _partition(terms, version, limits) for name, terms in by_name.items()},
+        unknown=limits.unknown,
     )
 
 
-def _partition(terms: dict[str, str]) -> Partition:
+def _own_terms(partition: str) -> dict[str, str]:
+    """Without those that it takes from the cluster."""
+    return {key: value for key, value in _terms(partition).items() if words.INHERITED.get(key) != value}
+
+
+def _requeue_delay(values: dict[str, str], version: tuple[int, int]) -> int:
+    expire = re.search(r"cred_expire=(\d+)", values.get("AuthInfo", ""))
+    own_delay = re.search(r"(?i)\brequeue_delay=(\d+)", values.get("SchedulerParameters", ""))
+    delay = own_delay if own_delay and version >= (25, 11) else expire
+    return int(delay[1] if delay else 120) + 1
+
+
+def _static(values: dict[str, str], partitions: dict[str, dict[str, str]]) -> Nodes:
+    # `nodes:4` keeps any four of them up. Treating them all as static errs on the safe side.
+    named = re.sub(r":\d+", "", values.get("SuspendExcNodes", ""))
+    spared = partitions.keys() & values.get("SuspendExcParts", "").split(",")
+    return union(map(_nodes, [named, *(partitions[name].get("Nodes", "") for name in spared)]))
+
+
+def _partition(terms: dict[str, str], version: tuple[int, int], limits: _Limits) -> Partition:
     def allowed(key: str) -> frozenset[str] | None:
         return None if terms.get(key, "ALL") == "ALL" else _list(terms[key])
 
+    state, over_time = terms.get("State", "UP"), terms.get("OverTimeLimit")
+    if state not in words.SCHEDULES:
+        limits.unknown += (f"the partition state {state}",)
     return Partition(
-        schedules=terms.get("State") not in ("DOWN", "INACTIVE"),
-        exclusive=terms.get("OverSubscribe") == "EXCLUSIVE" or terms.get("PowerDownOnIdle") == "YES",
+        schedules=words.SCHEDULES.get(state, True),
+        exclusive=terms.get("PowerDownOnIdle") == "YES",
         min_nodes=_amount(terms.get("MinNodes", "")),
-        max_nodes=_amount(terms.get("MaxNodes", "")) or inf,
-        max_time=_duration(terms.get("MaxTime", "")) or inf,
+        max_nodes=limits.read("MaxNodes", terms.get("MaxNodes", "")),
+        max_time=limits.read("MaxTime", terms.get("MaxTime", "")),
         accounts=Access(allowed("AllowAccounts"), _list(terms.get("DenyAccounts", ""))),
         qos=Access(allowed("AllowQos"), _list(terms.get("DenyQos", ""))),
         groups=allowed("AllowGroups"),
-        resume_timeout=_amount(terms.get("ResumeTimeout", "")),
+        resume_timeout=limits.resume_timeout(terms.get("ResumeTimeout", "0"), version),
+        over_time=None if over_time is None else 60 * limits.read("OverTimeLimit", over_time),
     )
 
 
 def _list(text: str) -> frozenset[str]:
-    return frozenset(() if text in _UNSET else text.split(","))
+    return frozenset(() if text in words.NO_VALUE else text.split(","))
 
 
 def _amount(text: str, unit: str = "") -> float:
@@ -227,35 +287,28 @@ def _amount(text: str, unit: str = "") -> float:
     return float(match[1]) * _UNITS[match[2].upper() or unit] if match else 0
 
 
-def _duration(text: str) -> float:
-    """Seconds, from [[days-]hours:]minutes:seconds. 0 if it is not known."""
+def _duration(text: str) -> float | None:
+    """Seconds, from [[days-]hours:]minutes:seconds."""
     match = re.fullmatch(r"(?:(?:(\d{1,9})-)?(\d{1,9}):)?(\d{1,9}):(\d{1,9})", text)
-    days, hours, minutes, seconds = map(int, match.groups("0")) if match else (0, 0, 0, 0)
-    return inf if text == "UNLIMITED" else ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    if match is None:
+        return None
+    days, hours, minutes, seconds = map(int, match.groups("0"))
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def _nodes(hostlist: str) -> Nodes:
-    return expand("" if hostlist in _UNSET else hostlist)
-
-
-def _purge(flags: str) -> float:
-    return _duration(flags.partition("PURGE_COMP=")[2].partition(",")[0])
+    return expand("" if hostlist in words.NO_VALUE else hostlist)
 
 
 def _terms(text: str) -> dict[str, str]:
     return dict(re.findall(r"(?<!\S)(\w+)=(\S*)", text))
 
 
-def _seconds(text: str) -> float:
-    number = text.partition(" ")[0]
-    return int(number) if number.isdecimal() else inf
-
-
 @lru_cache(maxsize=1024)
 def _time(text: str) -> float:
     if text.isdecimal():
         return float(text)
-    return 0 if text in _UNSET else parse_time(text, local=True)
+    return words.NO_MOMENT[text] if text in words.NO_MOMENT else parse_time(text, local=True)
 
 
 @lru_cache(maxsize=256)

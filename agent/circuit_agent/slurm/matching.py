@@ -4,12 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from circuit_agent.slurm import words
 from circuit_agent.slurm.snapshot import Hardware, Job, Needs, Partition, Settings
-
-# Slurm's own judgement: reasons that no new node would cure...
-_NOT_FOR_NODES = re.compile(r"Held|held|Depend|Limit|Assoc|QOS|Licenses|Invalid|BeginTime")
-# ...and those that concern one partition, which for a job that names several may be any of them.
-_NOT_IN_PARTITION = re.compile(r"^Partition[A-Z]|NotAllowed$|^BadConstraints")
 
 
 def lacks_only_nodes(job: Job) -> bool:
@@ -20,13 +16,15 @@ def lacks_only_nodes(job: Job) -> bool:
 @lru_cache(maxsize=256)
 def _for_nodes(reason: str, several_partitions: bool) -> bool:
     first = reason.partition(",")[0]  # The rest of ReqNodeNotAvail's text is node names.
-    if _NOT_IN_PARTITION.search(first):
+    if words.NOT_IN_PARTITION.search(first):
         return several_partitions
-    return reason == "BeginTime" or not _NOT_FOR_NODES.search(first)  # It lingers after the time has come.
+    return reason == "BeginTime" or not words.NOT_FOR_NODES.search(
+        first
+    )  # It lingers after the time has come.
 
 
 def waits_for_nodes(job: Job, now: float) -> bool:
-    return job.state == "PENDING" and 0 < job.eligible <= now and lacks_only_nodes(job)
+    return job.queued and 0 < job.eligible <= now and lacks_only_nodes(job)
 
 
 def admits(partition: Partition, size: int, needs: Needs, settings: Settings) -> bool:

@@ -8,6 +8,7 @@ from capacity_circuit.decision import Decision
 from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, SOON, Plan, Reconciler
+from circuit_agent.slurm import words
 from circuit_agent.slurm.actions import PowerDown, SpareDrained
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes, Snapshot, names, union
@@ -34,7 +35,7 @@ def suspend_times(snapshot: Snapshot, nodes: Nodes) -> dict[float, Nodes]:
 
 
 def advance(known: Idle, snapshot: Snapshot, managed: Nodes) -> Idle:
-    spoken_for = snapshot.having("power_down", "planned", "reserved")
+    spoken_for = snapshot.having(*words.SPOKEN_FOR)
     aside = snapshot.busy | snapshot.withdrawn | snapshot.static | spoken_for
     idle = (snapshot.warm & snapshot.having("cloud") & managed) - aside
     # A short job can come and go between two passes.

@@ -51,7 +51,7 @@ class Preemptions:
 
     def node_of(self, job: Job, snapshot: Snapshot) -> str:
         """The node whose preemption ended the job's last run, if one did."""
-        last_run = job.restarts - (job.state == "PENDING")
+        last_run = job.restarts - (job.queued)
         if known := [one.node for one in self.by_job.get(job.id, ()) if one.restarts == last_run]:
             return known[0]
         # The job began after the last read, or there is no hook. Then only the moment of its end shows it.
@@ -121,7 +121,7 @@ def _add(losses: dict[str, tuple[Loss, ...]], job: str, loss: Loss) -> None:
 def _losses_of_live_jobs(known: Preemptions, snapshot: Snapshot) -> dict[str, tuple[Loss, ...]]:
     losses = dict(known.by_job)
     if known.recent and snapshot.time - known.recent[-1][0] < 2 * CLEAN_UP:
-        for job in (one for one in snapshot.jobs if one.restarts and one.state == "PENDING"):
+        for job in (one for one in snapshot.jobs if one.restarts and one.queued):
             if node := known.node_of(job, snapshot):
                 time = max((time for time, its, _ in known.recent if its == node), default=0)
                 _add(losses, job.id, Loss(job.restarts - 1, node, time))
@@ -135,9 +135,9 @@ def _losses_of_live_jobs(known: Preemptions, snapshot: Snapshot) -> dict[str, tu
 
 
 def _ended_by(job: Job, node: str, time: float, snapshot: Snapshot) -> bool:
-    if job.state == "NODE_FAIL":
+    if job.died_with_node:
         return abs(job.ended - time) <= SAME_MOMENT and node in names(job.nodes)
-    requeued = job.state == "PENDING" and job.restarts > 0
+    requeued = job.queued and job.restarts > 0
     then = -SAME_MOMENT <= job.submitted - time <= (CLEAN_UP if job.size > 1 else REQUEUED_WITHIN)
     return (
         requeued

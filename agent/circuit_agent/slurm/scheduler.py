@@ -43,6 +43,7 @@ from circuit_agent.slurm.preemptions import Preemptions, follow, in_snapshot
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.reasons import DrainReasons, ReasonHistory, ReasonRules
 from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot, union
+from circuit_agent.slurm.words import unknown_words
 
 # Lines of slurmctld's that are worth a pass. Anyone can forge one, so they lead only to a read.
 _TROUBLE = re.compile(
@@ -72,6 +73,7 @@ class Slurm:
         self._with_offerings: Sequence[Nodeset] = ()
         self.ledger, self._observer = ledger, Observer(ledger, self.platform)
         self._server: Server | None = None
+        self._unknown = ""  # What the last read could not understand.
         self._lines, self._launch_lines = deque[Line](maxlen=_MAX_LINES), deque[Line](maxlen=_MAX_LINES)
         self.client.resume_from = notes.recall(Position)
 
@@ -109,7 +111,8 @@ class Slurm:
 
     @property
     def problem(self) -> str:
-        return self._server.problem if self._server else ""
+        of_server = self._server.problem if self._server else ""
+        return "; ".join(filter(None, [of_server, self._unknown]))
 
     def _claimed(self) -> Nodes:
         return self._watch.contested.union(self._reasons.standing)
@@ -127,6 +130,7 @@ class Slurm:
         snapshot = self.client.read(now)
         if self._failover.expects_bounces(now) and 0 < _folded_tasks(snapshot) <= _MOST_UNFOLDED:
             snapshot = self.client.read(now, unfold_arrays=True)
+        self._unknown = unknown_words(snapshot.unknown_values)
         if nodesets != self._with_offerings:
             self._with_offerings, (self._nodesets, others) = nodesets, apart(nodesets)
             self._managed = union(one.names for one in self._nodesets)

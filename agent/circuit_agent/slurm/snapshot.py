@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Nodeset
+from circuit_agent.slurm import words
+from circuit_agent.slurm.words import JobPhase
 
 Nodes = frozenset[str]
 Gres = tuple[tuple[str, str, float], ...]  # Each is a name, a type if it has one, and a count.
 NO_NODES: Nodes = frozenset()
-NO_VM = ("powered_down", "powering_up", "powering_down")
+# Seconds that a VM is given to register where Slurm would wait for ever. No blueprint of the Toolkit gives it more.
+LONGEST_BOOT = 3600
 
 
 class Group(NamedTuple):
@@ -64,11 +67,21 @@ class Needs(NamedTuple):
     user: str = ""
     group: str = ""
     wish: Wish = Wish.ANY
+    unknown: tuple[str, ...] = ()  # Values that could not be read.
+
+
+def _states(*phases: JobPhase) -> frozenset[str]:
+    return frozenset(state for state, phase in words.JOB_STATES.items() if phase in phases)
+
+
+# Each pass asks these of every job several times, and a set is the quickest to ask.
+_QUEUED, _BOOTING = _states(JobPhase.QUEUED), _states(JobPhase.BOOTING)
+_OVER = _states(JobPhase.LEAVING, JobPhase.ENDED)
 
 
 class Job(NamedTuple):
     id: str  # As people write it: 12, 12_3, 12+1.
-    state: str
+    state: str  # Slurm's word. What it means is asked of the properties below.
     partitions: str = ""  # Comma-separated.
     size: int = 1  # The fewest nodes that it needs.
     restarts: int = 0
@@ -91,9 +104,33 @@ class Job(NamedTuple):
         return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans]
 
     @property
+    def phase(self) -> JobPhase:
+        return words.JOB_STATES.get(self.state, JobPhase.UNKNOWN)
+
+    @property
+    def queued(self) -> bool:
+        return self.state in _QUEUED
+
+    @property
+    def booting(self) -> bool:
+        return self.state in _BOOTING
+
+    @property
+    def running(self) -> bool:
+        return self.phase is JobPhase.RUNNING
+
+    @property
     def over(self) -> bool:
         """Slurm takes no more changes to it."""
-        return self.state not in ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED")
+        return self.state in _OVER
+
+    @property
+    def died_with_node(self) -> bool:
+        return self.state == "NODE_FAIL"
+
+    @property
+    def cancelled(self) -> bool:
+        return self.state == "CANCELLED"
 
     @property
     def leader(self) -> str:
@@ -125,7 +162,7 @@ class Reservation(NamedTuple):
     @property
     def overlaps(self) -> bool:
         """Whether its jobs can be given its nodes though another reservation has them too."""
-        return not self.flags.isdisjoint({"OVERLAP", "MAINT"})
+        return not self.flags.isdisjoint(words.IGNORES_OTHERS)
 
 
 class Access(NamedTuple):
@@ -140,6 +177,7 @@ class Access(NamedTuple):
 
 class Partition(NamedTuple):
     schedules: bool = True
+    # As the Toolkit means it: a VM ends with its job. That a job takes whole nodes does not make it so.
     exclusive: bool = False
     min_nodes: float = 0
     max_nodes: float = inf
@@ -147,7 +185,9 @@ class Partition(NamedTuple):
     accounts: Access = Access()
     qos: Access = Access()
     groups: frozenset[str] | None = None  # None is all.
-    resume_timeout: float = 0  # If it has its own.
+    # In seconds, if it has its own.
+    resume_timeout: float = 0
+    over_time: float | None = None
 
 
 @dataclass(frozen=True)
@@ -165,6 +205,7 @@ class Settings:
     partitions: Mapping[str, Partition] = field(default_factory=dict)
     hardware: Mapping[Hardware, Nodes] = field(default_factory=dict)
     members: Mapping[str, frozenset[str]] = field(default_factory=dict)  # Of the groups that partitions name.
+    unknown: tuple[str, ...] = ()  # Values that could not be read.
 
     @property
     def spared_states(self) -> list[str]:
@@ -216,6 +257,33 @@ class Snapshot:
             max([0, *(one.resume_timeout for one in self._rules_for(nodes))]) or self.settings.resume_timeout
         )
 
+    def boot_limit(self, nodes: Collection[str]) -> float:
+        """Seconds after which an alternative's VM that has not registered is given up. Unlike Slurm's, it is finite."""
+        timeout = self.resume_timeout(nodes)
+        return timeout if timeout < words.LONGEST_RESUME_TIMEOUT else LONGEST_BOOT
+
+    def over_time(self, nodes: Collection[str]) -> float:
+        """The most seconds for which a job may run on them past its time limit."""
+        usual = self.settings.over_time
+        limits = [usual if rules.over_time is None else rules.over_time for rules in self._rules_for(nodes)]
+        return max(limits, default=usual)
+
+    @cached_property
+    def unknown_values(self) -> list[str]:
+        """What this Slurm has printed that `words` does not have."""
+        job_states = {job.state for job in self.jobs} - words.JOB_STATES.keys()
+        node_states = {flag for group in self.groups for flag in group.flags} - words.NODE_WORDS
+        flags = {flag for reservation in self.reservations.values() for flag in reservation.flags}
+        return sorted(
+            {
+                *(f"the job state {state}" for state in job_states),
+                *(f"the node state {state}" for state in node_states),
+                *(f"the reservation flag {flag}" for flag in flags - words.RESERVATION_FLAGS),
+                *(value for job in self.jobs for value in job.needs.unknown),
+                *self.settings.unknown,
+            }
+        )
+
     @cached_property
     def nodes(self) -> Nodes:
         return union(self.partitions.values())
@@ -223,8 +291,7 @@ class Snapshot:
     @cached_property
     def warm(self) -> Nodes:
         """Nodes with a working VM."""
-        lifeless = {*NO_VM, "not_responding", "down", "unknown", "future"}
-        return union(group.nodes for group in self.groups if group.flags.isdisjoint(lifeless))
+        return union(group.nodes for group in self.groups if group.flags.isdisjoint(words.NO_WORKING_VM))
 
     @cached_property
     def booting(self) -> Nodes:
@@ -233,17 +300,18 @@ class Snapshot:
 
     @cached_property
     def busy(self) -> Nodes:
-        return self.having("allocated", "mixed", "completing")
+        return self.having(*words.BUSY)
 
     @cached_property
     def idle(self) -> Nodes:
         """Nodes with a working VM, which a job could have now."""
-        return self.warm - self.busy - self.withdrawn - self.having("power_down")
+        return self.warm - self.busy - self.withdrawn - self.having("power_down", *words.BLOCKED)
 
     @cached_property
     def withdrawn(self) -> Nodes:
-        """Nodes that someone has taken out of service."""
-        return self.having("drain", "fail", "maintenance", "reboot_requested", "reboot_issued") | self.claimed
+        """Nodes that someone has taken out of service. One in a base state that we do not know is left alone too."""
+        strange = union(group.nodes for group in self.groups if group.flags.isdisjoint(words.BASE_STATES))
+        return self.having(*words.WITHDRAWN) | strange | self.claimed
 
     @cached_property
     def down(self) -> Nodes:
@@ -262,7 +330,7 @@ class Snapshot:
     def ready(self) -> Nodes:
         """Nodes with no VM, which Slurm could launch now."""
         idle = union(group.nodes for group in self.groups if {"idle", "powered_down"} <= group.flags)
-        unready = self.withdrawn | self.having("power_up", "powering_up", "power_down", "powering_down")
+        unready = self.withdrawn | self.having(*words.CHANGING_POWER, *words.BLOCKED)
         return idle - unready if unready else idle
 
     @cached_property

@@ -53,8 +53,8 @@ def _job_may_probe(facts: Facts) -> bool:
 def _job_on_its_way(facts: Facts) -> bool:
     """Whether a bounced job is working down the tiers, and so must not be offered the first again."""
     return any(
-        (job.state == "PENDING" and facts.situation.now - job.submitted < NEXT_TIER)
-        or (job.state == "CONFIGURING" and facts.nodes.isdisjoint(names(job.nodes)))
+        (job.queued and facts.situation.now - job.submitted < NEXT_TIER)
+        or (job.booting and facts.nodes.isdisjoint(names(job.nodes)))
         for want in facts.situation.demand.by_nodeset[facts.name]
         for job in (*want.waiting, *want.just_started)
         if job.restarts

@@ -116,7 +116,7 @@ def _could_come_next(facts: Facts) -> list[Job]:
     sorts = {
         (job.partitions, job.size, job.needs, job.requested): job
         for job in situation.snapshot.jobs
-        if job.state == "PENDING" and "Held" not in job.reason and job.reason != "DependencyNeverSatisfied"
+        if job.queued and "Held" not in job.reason and job.reason != "DependencyNeverSatisfied"
         if job.eligible <= situation.now + ABOUT_TO_START
     }
     return [job for job in sorts.values() if facts.name in situation.demand.want_of(job).nodesets]

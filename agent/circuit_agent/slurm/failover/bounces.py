@@ -12,6 +12,7 @@ from circuit_agent.slurm.launches.events import TOGETHER
 from circuit_agent.slurm.matching import lacks_only_nodes
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, names
+from circuit_agent.slurm.words import JobPhase
 
 # In seconds.
 CLEAN_UP = 60  # A job is back in the queue only once its other nodes are clean.
@@ -37,13 +38,13 @@ def match(notes: FailoverNotes, reading: Reading, platform: Platform) -> tuple[F
     victims, bounces, allocations = list[Victim](), dict[str, Bounce](), dict[str, Allocation]()
     for job in snapshot.jobs:
         last = notes.bounces.get(job.id)
-        if job.state == "CONFIGURING":
+        if job.booting:
             allocations[job.id] = Allocation(job.nodes, job.restarts, job.started)
-        elif job.id in notes.allocations and job.state in ("COMPLETING", "PENDING"):
+        elif job.id in notes.allocations and job.phase in (JobPhase.LEAVING, JobPhase.QUEUED):
             allocations[job.id] = notes.allocations[job.id]  # The failure may be read after the requeue.
-        if recent and job.state == "NODE_FAIL":
+        if recent and job.died_with_node:
             victims += _on_its_nodes(job, Allocation(job.nodes, job.restarts, job.started), job.ended, recent)
-        elif recent and job.state == "PENDING" and job.restarts > (last.restarts if last else 0):
+        elif recent and job.queued and job.restarts > (last.restarts if last else 0):
             found = _of_requeue(job, notes.allocations.get(job.id), recent, snapshot, platform)
             victims += found
             last = _bounce(found, last, snapshot.settings.requeue_delay) if found else last
@@ -107,7 +108,7 @@ def _bounce(victims: Sequence[Victim], last: Bounce | None, delay: float) -> Bou
 def latest(job: Job, notes: FailoverNotes) -> Bounce | None:
     """The bounce that the job is back in the queue from, if it is."""
     bounce = notes.bounces.get(job.id)
-    return bounce if bounce and bounce.restarts == job.restarts and job.state == "PENDING" else None
+    return bounce if bounce and bounce.restarts == job.restarts and job.queued else None
 
 
 def keeps_delay(job: Job, bounce: Bounce, nodes: Nodes, snapshot: Snapshot) -> bool:
@@ -132,5 +133,5 @@ def delayed(job: Job, snapshot: Snapshot, platform: Platform, now: float) -> boo
     by_slurm = abs(delay - snapshot.settings.requeue_delay) <= 1
     by_platform = platform.delays_job.match(job.comment) and delay <= platform.longest_delay
     recent = now - job.submitted <= platform.delays_within
-    pending = job.state == "PENDING" and lacks_only_nodes(job)
+    pending = job.queued and lacks_only_nodes(job)
     return pending and job.eligible > now + 1 and (by_slurm or bool(by_platform and recent))

@@ -81,7 +81,7 @@ def _left_behind(victim: bounces.Victim, last_read: float, reading: Reading) -> 
     """The VMs that a partly failed launch did create, if its job could take them along to another nodeset."""
     (job, nodeset, _, allocated), snapshot, ledger = victim, reading.snapshot, reading.ledger
     reach = union(snapshot.partitions.get(name, NO_NODES) for name in job.partitions.split(","))
-    if job.size == 1 or job.state != "PENDING" or reach <= nodeset.names:
+    if job.size == 1 or not job.queued or reach <= nodeset.names:
         return NO_NODES
     nodes = (
         ((allocated or nodeset.names) & nodeset.names) - snapshot.static - snapshot.busy - snapshot.withdrawn

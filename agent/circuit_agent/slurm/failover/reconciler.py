@@ -42,7 +42,7 @@ class Failover(Reconciler[Reading]):
         with self.ledger.lock:
             for ledger in (self.ledger, reading.ledger):
                 ledger.update(left_behind, spare=True)
-                for job, nodeset, *_ in (one for one in victims if one.job.state == "PENDING"):
+                for job, nodeset, *_ in (one for one in victims if one.job.queued):
                     ledger.deny(job.id, nodeset.name, job.submitted, bounced=True)
         return observation
 

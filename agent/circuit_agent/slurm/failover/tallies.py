@@ -13,7 +13,7 @@ def of_jobs(notes: FailoverNotes, victims: Sequence[Victim], now: float) -> tupl
     """A job is seen on several passes, and counted on the first."""
     found = dict[str, Tally]()
     for job, nodeset, *_ in victims:
-        what = What.KILLED if job.state == "NODE_FAIL" else What.REQUEUED
+        what = What.KILLED if job.died_with_node else What.REQUEUED
         found.setdefault(f"{what} {job.id} {job.restarts}", Tally(nodeset.name, what))
     counted = {key: time for key, time in notes.counted.items() if key in found or now - time < RECENT}
     new = [tally for key, tally in found.items() if key not in counted]

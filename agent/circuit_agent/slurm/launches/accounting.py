@@ -14,6 +14,9 @@ from circuit_agent.base.reconciler import NodesetEvent
 from circuit_agent.slurm.launches.budget import month
 from circuit_agent.slurm.ledger import Launch, Ledger, Stage
 from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.words import JobPhase
+
+_YET_TO_START = (JobPhase.QUEUED, JobPhase.HELD, JobPhase.BOOTING, JobPhase.LEAVING, JobPhase.UNKNOWN)
 
 
 def _as_evidence(
@@ -91,16 +94,14 @@ def saved_jobs(ledger: Ledger, reading: Reading) -> Iterator[Tally]:
     folded = {name.partition("_")[0] for name in jobs if name.endswith("]")}
     for name, denial in list(ledger.denials.items()):
         job = jobs.get(name)
-        requeued = (
-            job.state in ("PENDING", "CONFIGURING", "COMPLETING") if job else name.partition("_")[0] in folded
-        )
+        requeued = job.phase in _YET_TO_START if job else name.partition("_")[0] in folded
         if (
             not requeued
-            and not (job and denial.lent_requeue and job.state == "RUNNING")
+            and not (job and denial.lent_requeue and job.running)
             and denial.since <= reading.snapshot.time
         ):
             ledger.set("denials", name, None)
-            if job and job.state not in ("CANCELLED", "NODE_FAIL") and not denial.bounced:
+            if job and not (job.cancelled or job.died_with_node or denial.bounced):
                 saved = ledger.summary.saved
                 ledger.note(saved=saved | {denial.nodeset: saved.get(denial.nodeset, 0) + 1})
                 yield Tally(denial.nodeset, What.SAVED)

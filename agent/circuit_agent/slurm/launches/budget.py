@@ -41,13 +41,16 @@ def price_the_unpriced(ledger: Ledger, reading: Reading) -> None:
 def follow_jobs(ledger: Ledger, snapshot: Snapshot) -> None:
     """A VM on a shared partition gets new jobs, and an administrator can raise a time limit."""
     dear = {node: one for node, one in ledger.of(ledger.away) if one.extra and one.asked <= snapshot.time}
-    ends, boot = defaultdict[str, float](float), snapshot.resume_timeout(dear.keys()) if dear else 0
-    for job in (one for one in (snapshot.jobs if dear else ()) if one.nodes and not one.over):
-        start = snapshot.time + boot if job.state == "CONFIGURING" else job.started
+    if not dear:
+        return
+    ends = defaultdict[str, float](float)
+    boot, over_time = snapshot.boot_limit(dear.keys()), snapshot.over_time(dear.keys())
+    for job in (one for one in snapshot.jobs if one.nodes and not one.over):
+        start = snapshot.time + boot if job.booting else job.started
         for node in names(job.nodes) & dear.keys():
             ends[node] = max(
                 ends[node],
-                min(start + job.needs.time_limit + snapshot.settings.over_time, snapshot.time + LONGEST),
+                min(start + job.needs.time_limit + over_time, snapshot.time + LONGEST),
             )
     for node, launch in dear.items():
         if abs(ends[node] - launch.until) > 60:

@@ -40,7 +40,7 @@ def duds(picture: Picture, ledger: Ledger, now: float) -> Iterator[Action]:
     for nodeset in picture.nodesets if ledger.away else ():
         launches, timeout = (
             dict(ledger.of(nodeset.names & ledger.away)),
-            picture.resume_timeouts[nodeset.name],
+            picture.boot_limits[nodeset.name],
         )
         refused = launches.keys() & snapshot.having("invalid_reg")
         # One VM that hangs says nothing against an alternative whose others have registered.

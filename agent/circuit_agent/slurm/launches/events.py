@@ -8,7 +8,8 @@ from capacity_circuit.classify import classify
 from capacity_circuit.events import TIMED_OUT, Event
 from capacity_circuit.loglines import Line
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm.snapshot import NO_VM, Snapshot
+from circuit_agent.slurm.snapshot import Snapshot
+from circuit_agent.slurm.words import NO_VM
 
 TOGETHER = 15  # Seconds. A node's failure and its job's requeue are this close.
 

@@ -75,7 +75,7 @@ class Observer:
         ledger, snapshot, now = self.ledger, reading.snapshot, reading.snapshot.time
         booting = snapshot.booting & reading.managed
         jobs = (
-            {node: job for job in snapshot.jobs if job.state == "CONFIGURING" for node in names(job.nodes)}
+            {node: job for job in snapshot.jobs if job.booting for node in names(job.nodes)}
             if booting
             else {}
         )

@@ -47,7 +47,7 @@ class Picture:
     @cached_property
     def jobs_on(self) -> dict[str, list[Job]]:
         """The jobs that wait for each node to boot. Every component of a heterogeneous job waits for all."""
-        booting = {job.leader for job in self.snapshot.jobs if job.state == "CONFIGURING"}
+        booting = {job.leader for job in self.snapshot.jobs if job.booting}
         whole, found = defaultdict(list), defaultdict[str, list[Job]](list)
         for job in self.snapshot.jobs if booting else ():
             if job.leader in booting:
@@ -77,6 +77,14 @@ class Picture:
     @cached_property
     def resume_timeouts(self) -> dict[str, float]:
         return {one.name: self.snapshot.resume_timeout(one.names) for one in self.nodesets}
+
+    @cached_property
+    def boot_limits(self) -> dict[str, float]:
+        return {one.name: self.snapshot.boot_limit(one.names) for one in self.nodesets}
+
+    @cached_property
+    def _over_times(self) -> dict[str, float]:
+        return {one.name: self.snapshot.over_time(one.names) for one in self.nodesets}
 
     def menu(self, nodeset: Nodeset, ledger: Ledger, now: float) -> Menu:
         offerings = self.offerings[nodeset.name]
@@ -114,8 +122,8 @@ class Picture:
 
     def seconds_for(self, jobs: Sequence[Job], nodeset: str) -> float:
         """For how long a VM that is bought for them now may have to be paid for."""
-        longest = max((job.needs.time_limit for job in jobs), default=0) + self.snapshot.settings.over_time
-        return self.resume_timeouts[nodeset] + min(longest, LONGEST) + TAIL
+        longest = max((job.needs.time_limit for job in jobs), default=0) + self._over_times[nodeset]
+        return self.boot_limits[nodeset] + min(longest, LONGEST) + TAIL
 
     def fresh_for(self, nodeset: str) -> float:
         """Seconds after its renewal for which a node's ResumeTimeout still leaves a VM time to boot."""

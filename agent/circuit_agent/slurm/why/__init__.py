@@ -32,7 +32,7 @@ def why(
     if subject in snapshot.nodes:
         return _node(subject, circuits, history.get(subject, ()))
     if jobs := list(_named(subject, snapshot.jobs)):
-        return about_job(min(jobs, key=lambda job: job.state != "PENDING"), circuits, preemptions, accepts)
+        return about_job(min(jobs, key=lambda job: not job.queued), circuits, preemptions, accepts)
     if subject in snapshot.partitions:
         found = circuits.concerning(snapshot.partitions[subject])
         limited = [one.text for one in found if one.excluded or one.limited]
@@ -50,11 +50,7 @@ def why(
 def _own_jobs(circuits: Knowledge, preemptions: Preemptions, client: Client) -> list[str]:
     """A paragraph that several jobs share is given once."""
     user = client.user()
-    jobs = [
-        one
-        for one in circuits.snapshot.jobs
-        if one.needs.user == user and one.state in ("PENDING", "CONFIGURING")
-    ]
+    jobs = [one for one in circuits.snapshot.jobs if one.needs.user == user and (one.queued or one.booting)]
     said = [
         text for job in jobs[:MOST_JOBS] for text in about_job(job, circuits, preemptions, client.accepts)
     ]

@@ -25,14 +25,12 @@ def about_job(
     usable = demand.want_of(job).usable
     holding = [one for one in circuits.by_name.values() if not one.excluded.isdisjoint(usable)]
     past = _past(job, preemptions.node_of(job, snapshot))
-    if job.state != "PENDING":
+    if not job.queued:
         where = f"on {job.nodes}" if job.nodes else f"in partition {job.partitions}"
         state = (
-            "ended when a node failed"
-            if job.state == "NODE_FAIL"
-            else f"is {job.state.lower().replace('_', ' ')}"
+            "ended when a node failed" if job.died_with_node else f"is {job.state.lower().replace('_', ' ')}"
         )
-        if (ours := split_comment(job)[1]).startswith("waiting for a VM") and job.state == "CONFIGURING":
+        if (ours := split_comment(job)[1]).startswith("waiting for a VM") and job.booting:
             lead = f"Job {job.id} holds {job.nodes}, and is {ours}. Its time limit has not begun."
             return [
                 lead,
