@@ -25,6 +25,7 @@ _FAMILIES = {
     "n1": ((2, 4, 8, 16, 32, 64, 96), (0.9, 3.75, 6.5)),
     "n2": (_N2, (1, 4, 8)),
     "n2d": (_N2, (1, 4, 8)),
+    "n4d": (_N2, (2, 4, 8)),
     "n4": (_N2[:-1], (2, 4, 8)),
     "t2a": ((1, 2, 4, 8, 16, 32, 48), (0, 4, 0)),
     "t2d": ((1, 2, 4, 8, 16, 32, 48, 60), (0, 4, 0)),
@@ -64,7 +65,7 @@ def _schemas() -> Json:
 
 
 def schema_errors(value: Any, schema: Json, path: str = "resource") -> Iterator[str]:
-    """Against the discovery document that comes with Google's client. A null removes a template's value."""
+    """Against the discovery document that comes with Google's client."""
     schema = _schemas().get(schema.get("$ref", ""), schema)
     sorts: Json = {
         "object": dict,

@@ -20,6 +20,7 @@ from lab.toolkit.config_yaml import link
 
 _URL = re.compile(r"/compute/\w+/projects/[\w-]+/(global|aggregated|\w+/[\w-]+)/(\w+)/?([\w-]*)")
 _LABELS = {"slurm_instance_role": "compute"}
+_STARTUP = {"key": "startup-script", "value": "start slurmd"}
 _SPOT = {"provisioningModel": "SPOT", "preemptible": True, "instanceTerminationAction": "STOP"}
 # Seconds for which a VM is silent before it shows as stopped. slurmctld notes its nodes' replies every two
 # seconds, and with ReturnToService=2 a last reply would revive a node that had been set down in between.
@@ -36,6 +37,7 @@ def template(machine_type: str, *, spot: bool) -> Json:
         "machineType": machine_type,
         "disks": [disk],
         "labels": _LABELS,
+        "metadata": {"items": [_STARTUP]},
         "scheduling": _SPOT if spot else {"provisioningModel": "STANDARD"},
     }
 
@@ -121,7 +123,7 @@ class Api:
             case "POST", "instances" if name not in ("", "bulkInsert"):
                 return self._restart(place, name)
             case "POST", "instances" if not name:
-                return self._queue(place, query["sourceInstanceTemplate"], body)
+                return self._queue(place, query.get("sourceInstanceTemplate"), body)
             case "POST", "instances":
                 request_id = query.get("requestId", "")
                 if not request_id:
@@ -196,23 +198,28 @@ class Api:
             "bulkInsert", place, lambda bulk: self._create(bulk, zone, nodes, least, shape)
         )
 
+    def _properties(self, template_link: str | None, changes: Json) -> Json:
+        """A request's are merged over its template's. Google may ignore a null or an empty list, so this does."""
+
+        def merge(base: Json, changes: Json) -> Json:
+            given = {key: value for key, value in changes.items() if value not in (None, [], {})}
+            return base | {
+                key: merge(base.get(key, {}), value) if isinstance(value, dict) else value
+                for key, value in given.items()
+            }
+
+        return merge(self._templates[template_link.rpartition("/")[2]] if template_link else {}, changes)
+
     def _shape(self, body: Json) -> Shape:
-        """A request's properties are merged over its template's, and a null removes one."""
-        base, asked = (
-            self._templates[body["sourceInstanceTemplate"].rpartition("/")[2]],
-            body["instanceProperties"],
-        )
-        scheduling = base["scheduling"] | asked.get("scheduling", {})
+        asked = self._properties(body.get("sourceInstanceTemplate"), body["instanceProperties"])
+        scheduling = asked["scheduling"]
         spot = scheduling["provisioningModel"] == "SPOT"
         if not spot and (scheduling.get("preemptible") or scheduling.get("instanceTerminationAction")):
             raise Refusal(400, "invalid", "Invalid value for field 'resource.instanceProperties.scheduling'.")
-        machine, disk = (
-            (base | asked)["machineType"],
-            (base | asked)["disks"][0]["initializeParams"]["diskType"],
-        )
+        machine, disk = asked["machineType"], asked["disks"][0]["initializeParams"]["diskType"]
         if machine.startswith(("c3", "c4", "n4")) and disk == "pd-standard":
             raise Refusal(400, "invalid", f"Invalid value for field 'disks': {machine} cannot use {disk}.")
-        boots = asked.get("metadata") != {"items": []}
+        boots = _STARTUP in asked.get("metadata", {}).get("items", ())
         return Shape(machine, spot, bool(asked.get("resourcePolicies")), time.time(), boots)
 
     def _create(self, bulk: Json, zone: str, nodes: list[str], least: int, shape: Shape) -> Json:
@@ -255,7 +262,7 @@ class Api:
             boot.daemon = True
             boot.start()
 
-    def _queue(self, place: str, template_link: str, body: Json) -> Json:
+    def _queue(self, place: str, template_link: str | None, body: Json) -> Json:
         """A flex-start VM is PENDING until the test lets it in, its wait ends, or it is deleted."""
         for error in schema_errors(body, {"$ref": "Instance"}):
             raise Refusal(400, "invalid", error)
@@ -268,10 +275,8 @@ class Api:
             self._instances[zone, node],
             time.time() + int(body["params"]["requestValidForDuration"]["seconds"]),
         )
-        instance["status"], machine = (
-            "PENDING",
-            self._templates[template_link.rpartition("/")[2]]["machineType"],
-        )
+        instance["status"] = "PENDING"
+        machine = self._properties(template_link, body)["machineType"].rpartition("/")[2]
 
         def work(_: Json) -> Json:
             while instance["status"] == "PENDING" and time.time() < end:

@@ -51,6 +51,7 @@ class Machine(BaseModel, frozen=True):
     memory: int  # MiB
     gpus: int = 0
     gpu_type: Text = ""
+    like_own: bool = False  # Of the same family as the nodeset's own choice, and with the same model of GPU.
 
 
 class Offering(Nodeset):

@@ -15,7 +15,7 @@ LAUNCH_ERROR = re.compile(
 )
 MAY_LEAVE_VM = re.compile(r"(GCP )?(MIG|TPU) Error|VM is managed MIG")
 BLANK_REASON = re.compile(r"Force clear booting state$")  # The later generation's, for capacity or quota.
-PREEMPTED = re.compile(r"Preempted instance")
+PREEMPTED = re.compile(r"Preempted instance|Spot instance preempted")
 
 _FAILED = re.compile(
     r"(?:Marking nodes (\S+) as DOWN|Resetting nodes (\S+) to power_down)[.,] [Rr]eason: (.*)", re.DOTALL

@@ -18,6 +18,7 @@ from circuit_agent.base import paths
 from circuit_agent.base.durations import parse_duration
 from circuit_agent.config import Config, load
 from circuit_agent.last_good import last_good
+from circuit_agent.platforms.toolkit.config_yaml import use_its_credentials
 
 
 @contextmanager
@@ -72,7 +73,13 @@ def config_path() -> Path:
 
 
 def config() -> Config:
-    return load(config_path())
+    return _with_credentials(load(config_path()))
+
+
+def _with_credentials(config: Config) -> Config:
+    if config.toolkit_config:
+        use_its_credentials(config.toolkit_config)
+    return config
 
 
 def config_in_force() -> Config:
@@ -84,7 +91,7 @@ def config_in_force() -> Config:
             raise
         if os.access(config_path(), os.R_OK):
             click.echo(f"Warning: {plain(str(problem))}; going by the agent's last good config", err=True)
-        return good
+        return _with_credentials(good)
 
 
 def optional_config() -> Config | None:

@@ -29,6 +29,11 @@ def region_of(zone: str) -> str:
     return zone.rpartition("-")[0]
 
 
+def is_opt_in(zone: str) -> bool:
+    """An AI zone, such as us-central1-ai1a, may be far from the rest of its region."""
+    return zone.rpartition("-")[2].startswith("ai")
+
+
 def read_market(project: str, regions: Collection[str], now: float) -> Market:
     """Only machine types are needed. The rest only rule things out, and a launch would do that too."""
     found, quotas, dns = defaultdict[str, Json](lambda: {"zones": []}), dict[str, list[str]](), ""
@@ -53,7 +58,7 @@ def read_market(project: str, regions: Collection[str], now: float) -> Market:
 
 def _offers(api: str, project: str, region: str) -> Iterator[Mapping[str, str]]:
     with reading(f"what {region} sells") as compute:
-        request = {"project": project, "filter": f'zone eq ".*{region}-[a-z]+"'}
+        request = {"project": project, "filter": f'zone eq ".*{region}-[a-z0-9]+"'}
         for page in compute.pages(compute.client(api).aggregated_list, request, timeout=30):
             for place in page.get("items", {}).values():
                 offers = place.get(api[0].lower() + api[1:], ())

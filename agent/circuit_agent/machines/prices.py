@@ -43,15 +43,19 @@ def series(machine_type: str) -> tuple[str, int]:
 
 
 def list_price(machine_type: str, region: str, *, spot: bool) -> float | None:
-    """A region that the table lacks is taken to be as dear as the dearest that it has."""
-    rows = _table()[1]
-    name, units = (machine_type, 1) if machine_type in rows else series(machine_type)
-    found = {
+    """A region that the table lacks is taken to be as expensive as the most expensive that it has."""
+    name, units = (machine_type, 1) if machine_type in _table()[1] else series(machine_type)
+    by_region = _by_region(name, spot)
+    return units * by_region.get(region, max(by_region.values())) if by_region else None
+
+
+@cache
+def _by_region(name: str, spot: bool) -> dict[str, float]:
+    return {
         column.partition(" ")[0]: float(price)
-        for column, price in rows.get(name, {}).items()
+        for column, price in _table()[1].get(name, {}).items()
         if price and column != "name" and column.endswith(" spot") == spot
     }
-    return units * found.get(region, max(found.values())) if found else None
 
 
 def price(vm: Nodeset, region: str, overrides: Mapping[str, float]) -> float | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from capacity_circuit.classify import Diagnosis, classify
 from capacity_circuit.events import TIMED_OUT, Event
@@ -48,6 +48,10 @@ class Platform:
     sync_log: str = ""
     topology_line: re.Pattern[str] = _NEVER
     topology_fix: str = ""  # How to stop the restarts that follow.
+
+    def without_restarts(self) -> "Platform":
+        """A release of it that changes the topology without restarting slurmctld."""
+        return replace(self, topology_line=_NEVER)
 
     def failure(self, reason: str) -> Diagnosis | None:
         """What a DOWN node's reason says about its launch. Slurm 25.11 appends to an older reason."""

@@ -9,11 +9,11 @@ from circuit_agent.platforms.platform import Platform
 TOOLKIT = Platform(
     markers=re.compile(
         rf"(?:{toolkit_log.LAUNCH_ERROR.pattern}).*|Force clear booting state|{TIMED_OUT}"
-        r"|Preempted instance|Unbacked instance|Instance terminated"
+        r"|Preempted instance|Spot instance preempted|Unbacked instance|Instance terminated|MIG Auto-Healing.*"
         r"|Waiting for reservation:\S+ to start at .*|Reservation:\S+ is after its end-time",
         re.DOTALL,
     ),
-    protected=re.compile(r" State=|^Not responding"),
+    protected=re.compile(r" State=|^Not responding|MIG Auto-Healing"),
     resume_program="/slurm/scripts/",
     bin_dir="/usr/local/bin",
     launch_error=toolkit_log.LAUNCH_ERROR,

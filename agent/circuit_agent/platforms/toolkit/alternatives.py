@@ -57,6 +57,12 @@ class Original:
             gpu_type=gpu_type,
         )
 
+    def in_place_of_own(self, name: str) -> Machine | None:
+        machine, own = self.machine(name), self.machine(self.own.machine_type)
+        if machine and own and family_name(name) == family_name(self.own.machine_type):
+            return machine.model_copy(update={"like_own": machine.gpu_type == own.gpu_type})
+        return machine
+
 
 def resolve(original: Original, tables: Sequence[AlternativeConfig]) -> list[Offering]:
     """One for each zone, so that it is always known which pool was tried and where a VM is."""
@@ -83,7 +89,7 @@ def by_zone(original: Original, table: AlternativeConfig, number: int = 1) -> It
     keys |= table.model_dump(include={"after", "max_nodes", "features", "accounts", "qos"})
     keys["template"] = json.dumps(original.template, sort_keys=True)
     if "machine_type" in changes:
-        keys["machine"] = machine = original.machine(table.machine_type)
+        keys["machine"] = machine = original.in_place_of_own(table.machine_type)
         if machine and own.accelerators:
             keys["accelerators"] = f"{machine.gpu_type}:{machine.gpus}" * bool(machine.gpus)
     for zone in table.zones or own.zones:

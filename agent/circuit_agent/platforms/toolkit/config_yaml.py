@@ -1,5 +1,7 @@
 """Cluster Toolkit's config.yaml."""
 
+import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from capacity_circuit.errors import Problem, first_error
 from capacity_circuit.model import Nodeset
 from circuit_agent.base.instance_templates import KEPT, shape
 from circuit_agent.base.merge import Json, merged
+from circuit_agent.machines.families import is_tpu
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Blueprint:
     path: Path
     bin_dir: str = ""
     project: str = ""
+    credentials: str = ""  # The file of a hybrid controller's.
+    own_breaker: bool = False  # Whether the Toolkit's own capacity_circuit_breaker is on.
 
     @property
     def templates(self) -> list[str]:
@@ -30,22 +35,37 @@ class Blueprint:
         return str(self.nodesets.get(nodeset, {}).get("instance_template", ""))
 
     def properties(self, nodeset: str, templates: Mapping[str, Json]) -> Json:
-        """What matters of its template, with the blueprint's own changes."""
-        changes = self.nodesets.get(nodeset, {}).get("instance_properties") or {}
-        return dict(
-            merged(
-                templates.get(self.template_of(nodeset), {}),
-                {key: changes[key] for key in KEPT if key in changes},
-            )
-        )
+        """What matters of its template, with the blueprint's own changes, and its placement groups' maxDistance."""
+        settings = self.nodesets.get(nodeset, {})
+        given = settings.get("instance_properties") or {}
+        changes = {key: given[key] for key in KEPT if key in given}
+        if distance := settings.get("placement_max_distance"):
+            changes["maxDistance"] = distance
+        return dict(merged(templates.get(self.template_of(nodeset), {}), changes))
+
+    @property
+    def possible_tpus(self) -> set[str]:
+        """The templates that have to be read to tell a slice of TPUs from one of GPUs."""
+        return {
+            self.template_of(name) for name, one in self.nodesets.items() if one.get("accelerator_topology")
+        }
+
+    def in_groups(self, templates: Mapping[str, Json]) -> set[str]:
+        """Nodesets whose VMs an instance group makes and repairs, as TPUs' are. They are left to the Toolkit."""
+        return {
+            name
+            for name, settings in self.nodesets.items()
+            if str(settings.get("provisioning_engine")).upper() == "MIG"
+            or is_tpu(templates.get(self.template_of(name), {}).get("machineType") or "")
+        }
 
     def describe(self, templates: Mapping[str, Json]) -> list[Nodeset]:
         """A nodeset whose template is not given has no machine type, and so shares no evidence."""
-        found = []
+        found, in_groups = [], self.in_groups(templates)
         for name, one in self.nodesets.items():
             try:
                 size = sum(int(one.get(key) or 0) for key in ("node_count_static", "node_count_dynamic_max"))
-                if size:
+                if size and name not in in_groups:
                     nodes = f"{self.cluster}-{name}-[0-{size - 1}]"
                     found.append(_nodeset(name, nodes, one, templates.get(self.template_of(name))))
             except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -84,12 +104,35 @@ def read_blueprint(path: Path) -> Blueprint:
     found = _load(path)
     try:
         nodesets = {str(name): dict(one) for name, one in (found["nodeset"] or {}).items()}
-        bin_dir, project = (str(found.get(key) or "") for key in ("slurm_bin_dir", "project"))
-        return Blueprint(found["slurm_cluster_name"].strip(), nodesets, path, bin_dir, project)
+        return Blueprint(
+            found["slurm_cluster_name"].strip(),
+            nodesets,
+            path,
+            bin_dir=str(found.get("slurm_bin_dir") or ""),
+            project=str(found.get("project") or ""),
+            credentials=str(found.get("google_app_cred_path") or ""),
+            own_breaker=bool((found.get("capacity_circuit_breaker") or {}).get("enabled")),
+        )
     except (AttributeError, KeyError, TypeError, ValueError):
         raise Problem(
             f"{path}: not Cluster Toolkit's config.yaml, which has slurm_cluster_name and nodeset"
         ) from None
+
+
+def use_its_credentials(path: Path) -> None:
+    """A hybrid controller is no VM, so it has only those that the Toolkit is given. An administrator's own come first."""
+    with suppress(Problem):  # Whatever needs the file will say what is wrong with it.
+        if credentials := read_blueprint(path).credentials:
+            os.environ.setdefault("GOOGLE_APPLICATION_CREDENTIALS", credentials)
+
+
+def restarts_for_topology(path: Path) -> bool:
+    """Whether the sync beside it restarts slurmctld for a new topology. Later ones say when a restart is needed."""
+    with suppress(OSError):
+        return not re.search(
+            rb"scontrol_reconfigure\([^\n]*restart=", path.with_name("slurmsync.py").read_bytes()
+        )
+    return True
 
 
 def config_beside(program: str) -> Path | None:

@@ -120,7 +120,8 @@ def unknown_names(config: Config, nodesets: Sequence[Nodeset]) -> list[str]:
     """A complaint for each table of the config that matches none of the Toolkit's nodesets."""
     names = [one.name for one in nodesets]
     return [
-        f"nodesets.{name}: {config.toolkit_config} has no such nodeset; {suggest(name, names)}"
+        f"nodesets.{name}: {config.toolkit_config} has no such nodeset, or it is of instance groups or TPUs, "
+        f"which are left to the Toolkit; {suggest(name, names)}"
         for name in config.nodesets
         if name not in names
     ]
@@ -171,7 +172,8 @@ def _missing(config: Config, blueprint: Blueprint, known: Templates, market: Mar
     )
     fresh = abs(time.time() - market.read_at) < OFFERS_KEPT and market.zero_quotas.keys() >= set(regions)
     if not config.has_alternatives:  # Only pools and alternatives need to know what a VM is.
-        return _Missing(blueprint.project, links, []) if links and config.cloud else None
+        links = [link for link in links if config.cloud or link in blueprint.possible_tpus]
+        return _Missing(blueprint.project, links, []) if links else None
     return (
         _Missing(blueprint.project, links, [] if fresh else regions)
         if links or (regions and not fresh)

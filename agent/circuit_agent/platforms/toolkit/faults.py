@@ -5,8 +5,16 @@ from collections.abc import Iterator
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering
 from circuit_agent.base.merge import Json
-from circuit_agent.machines.families import ATTACHES_GPUS, NOT_ON_DEMAND, family_name, family_of
+from circuit_agent.machines.families import (
+    ATTACHES_GPUS,
+    MOST_CPUS_WITH,
+    NOT_ON_DEMAND,
+    family_name,
+    family_of,
+    is_bare_metal,
+)
 from circuit_agent.machines.market import Market, region_of
+from circuit_agent.platforms.toolkit.suiting import disk_type, disk_type_for
 
 UNREAD = "its machine type has not been read from Compute Engine yet"
 NO_PREEMPTIBLE_QUOTA = "its request would only wait, since the quota"
@@ -89,33 +97,55 @@ def _tied_to_zone(template: Json) -> Iterator[str]:
 
 
 def _tied_to_machine(alternative: Offering, own: Nodeset, template: Json, market: Market) -> Iterator[str]:
-    name, facts = alternative.machine_type, market.machine_types
-    family = family_of(name)
+    name = alternative.machine_type
+    family, cpus = family_of(name), market.machine_types[name]["guestCpus"]
     if _is_arm(name, market) != _is_arm(own.machine_type, market):
         yield "the nodeset's image is for another CPU architecture"
+    if is_bare_metal(name) != is_bare_metal(own.machine_type):
+        yield "bare metal needs another network card and image than a VM"
     if _has_rdma(template):
         yield "the nodeset's RDMA network cards need its own machine type"
-    if family_name(name) != family_name(own.machine_type) and any(
-        (template.get("confidentialInstanceConfig") or {}).values()
-    ):
-        yield "the nodeset is a Confidential VM, which needs its own family"
-    bundled, own_bundled = (
-        facts.get(one, {}).get("bundledLocalSsds", {}).get("partitionCount", 0)
-        for one in (name, own.machine_type)
-    )
-    if own.local_ssds or own_bundled:
-        attachable = (
-            family and not bundled and own.local_ssds * family.cpus_per_ssd >= facts[name]["guestCpus"]
-        )
-        if not (bundled == own_bundled if own_bundled else attachable and own.local_ssds in (1, 2, 4, 8)):
-            yield f"{name} does not take the nodeset's local SSDs"
+    if family_name(name) != family_name(own.machine_type):
+        yield from _tied_to_family(name, template)
+    if not _takes_local_ssds(name, own, market):
+        yield f"{name} does not take the nodeset's local SSDs"
     tier_1 = (template.get("networkPerformanceConfig") or {}).get("totalEgressBandwidthTier") == "TIER_1"
-    if tier_1 and family and not 0 < family.tier_1_from <= facts[name]["guestCpus"]:
+    if tier_1 and family and not 0 < family.tier_1_from <= cpus:
         yield f"{name} does not have the nodeset's Tier 1 networking"
+    if (gpus := alternative.machine) and family_name(name) == ATTACHES_GPUS:
+        most = MOST_CPUS_WITH.get(gpus.gpu_type, {}).get(gpus.gpus, cpus)
+        if cpus > most:
+            yield f"a VM with {gpus.gpus} {gpus.gpu_type} has at most {most} vCPUs"
+
+
+def _tied_to_family(name: str, template: Json) -> Iterator[str]:
+    if any((template.get("confidentialInstanceConfig") or {}).values()):
+        yield "the nodeset is a Confidential VM, which needs its own family"
+    family = family_of(name)
+    for disk in template.get("disks") or ():
+        if family and disk_type(disk) and disk_type_for(disk, family) is None:
+            yield f"{name} does not take the nodeset's {disk_type(disk)} data disk"
+
+
+def _takes_local_ssds(name: str, own: Nodeset, market: Market) -> bool:
+    def bundled(machine_type: str) -> int:
+        facts = market.machine_types.get(machine_type, {})
+        return int(facts.get("bundledLocalSsds", {}).get("partitionCount", 0))
+
+    if bundled(own.machine_type):
+        return bundled(name) == bundled(own.machine_type)
+    if not own.local_ssds:
+        return True
+    family = family_of(name)
+    if family is None or bundled(name) or own.local_ssds not in (1, 2, 4, 8):
+        return False
+    return bool(own.local_ssds * family.cpus_per_ssd >= market.machine_types[name]["guestCpus"])
 
 
 def _is_arm(name: str, market: Market) -> bool:
     family = family_of(name)
     return (
-        family.cpu == "arm" if family else market.machine_types.get(name, {}).get("architecture") == "ARM64"
+        family.cpu.vendor == "arm"
+        if family
+        else market.machine_types.get(name, {}).get("architecture") == "ARM64"
     )

@@ -1,4 +1,8 @@
-"""From a bulkInsert that the Toolkit built to one for some of its nodes, on some offering. Pure."""
+"""From a bulkInsert that the Toolkit built to one for some of its nodes, on some offering. Pure.
+
+A request's properties are changes to its template, and a null removes one of the template's. Nobody is known to have
+seen Google honour such a null, so none reaches it: see `needs_whole_template`.
+"""
 
 import json
 from collections.abc import Sequence
@@ -7,8 +11,11 @@ from dataclasses import dataclass
 from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.merge import Json, merged
 from circuit_agent.machines.families import Family, family_name, family_of
+from circuit_agent.platforms.toolkit import suiting
 
 _UNRESERVED = {"consumeReservationType": "NO_RESERVATION", "key": None, "values": None}
+# An empty list might be taken for no change.
+_TEST_METADATA = {"items": [{"key": "capacity-circuit", "value": "test"}]}
 _SCHEDULING: dict[bool, Json] = {
     True: {
         "provisioningModel": "SPOT",
@@ -30,9 +37,9 @@ class BulkInsert:
         return list(self.body["perInstanceProperties"])
 
     def for_a_test(self, offering: Offering, name: str) -> "BulkInsert":
-        """One VM that is no node. With no metadata, it starts no slurmd."""
+        """One VM that is no node. Without the template's metadata, it starts no slurmd."""
         body: Json = self.body | {"perInstanceProperties": {name: {}}}
-        body["instanceProperties"] = (body.get("instanceProperties") or {}) | {"metadata": {"items": []}}
+        body["instanceProperties"] = (body.get("instanceProperties") or {}) | {"metadata": _TEST_METADATA}
         return BulkInsert(self.place, body).on(offering, [name], whole=True, probe=True)
 
     def on(self, offering: Offering, nodes: Sequence[str], *, whole: bool, probe: bool) -> "BulkInsert":
@@ -54,80 +61,137 @@ class BulkInsert:
         if offering.key == OWN:
             return BulkInsert(self.place, body | {"instanceProperties": properties})
         body.pop("locationPolicy", None)
-        body["instanceProperties"] = merged(_suited(properties, offering), _changes(offering))
+        body["instanceProperties"] = _trimmed(
+            merged(_suited(properties, offering), _changes(offering)), offering
+        )
         return BulkInsert(f"zones/{offering.key.zone}", body)
 
 
-def queued(insert: BulkInsert, run_for: float, wait: float) -> Json:
+def needs_whole_template(properties: Json) -> bool:
+    """Whether they remove something from the template. The hook then merges them itself, and names no template."""
+    return any(
+        value is None or (isinstance(value, dict) and needs_whole_template(value))
+        for value in properties.values()
+    )
+
+
+def _trimmed(properties: Json, offering: Offering) -> Json:
+    """Without the nulls that have nothing to remove. Until the template has been read, any of them may have."""
+
+    def trim(changes: Json, base: Json) -> Json:
+        kept = {key: value for key, value in changes.items() if value is not None or base.get(key)}
+        return {
+            key: trim(value, base.get(key) or {}) if isinstance(value, dict) else value
+            for key, value in kept.items()
+        }
+
+    template = json.loads(offering.template)
+    return trim(properties, template) if template.get("machineType") else properties
+
+
+def queued(insert: BulkInsert, offering: Offering, run_for: float, wait: float) -> Json:
     """The order for one flex-start VM, from a bulkInsert for it. Only a plain insert can queue.
 
-    That takes links where a bulkInsert takes names. The VM ends by itself, and so does its wait.
+    The VM ends by itself, and so does its wait.
     """
-    asked = {
-        key: value for key, value in insert.body["instanceProperties"].items() if key != "resourcePolicies"
-    }
-
-    def linked(settings: Json, key: str) -> Json:
-        name = settings.get(key)
-        return settings | ({key: f"{insert.place}/{key}s/{name.rpartition('/')[2]}"} if name else {})
-
-    body = linked(asked, "machineType") | {
-        "name": insert.nodes[0],
-        "params": {"requestValidForDuration": {"seconds": int(wait)}},
-    }
-    if "guestAccelerators" in asked:
-        body["guestAccelerators"] = [linked(one, "acceleratorType") for one in asked["guestAccelerators"]]
-    if "disks" in asked:
-        body["disks"] = [
-            one | {key: linked(one[key], "diskType") for key in one.keys() & {"initializeParams"}}
-            for one in asked["disks"]
-        ]
     scheduling = _SCHEDULING[True] | {"provisioningModel": "FLEX_START", "preemptible": False}
     scheduling |= {"instanceTerminationAction": "DELETE", "maxRunDuration": {"seconds": int(run_for)}}
+    changes = {"scheduling": scheduling, "reservationAffinity": _UNRESERVED}
+    asked = _trimmed(merged(insert.body["instanceProperties"], changes), offering)
+    if needs_whole_template(asked):  # The template has names for these too.
+        template = json.loads(offering.template)
+        asked = {
+            key: template[key] for key in ("machineType", "guestAccelerators", "disks") if template.get(key)
+        } | asked
+    params = {"requestValidForDuration": {"seconds": int(wait)}}
     return {
         "path": f"{insert.place}/instances",
         "query": {"sourceInstanceTemplate": insert.body.get("sourceInstanceTemplate")},
-        "body": merged(body, {"scheduling": scheduling, "reservationAffinity": _UNRESERVED}),
+        "body": _with_links(asked, offering.key.zone) | {"name": insert.nodes[0], "params": params},
     }
+
+
+def _with_links(properties: Json, zone: str) -> Json:
+    """A plain insert takes links where a bulkInsert takes names."""
+
+    def linked(settings: Json, key: str) -> Json:
+        name = settings.get(key)
+        return settings | ({key: f"zones/{zone}/{key}s/{name.rpartition('/')[2]}"} if name else {})
+
+    body = linked(properties, "machineType")
+    if "guestAccelerators" in body:
+        body["guestAccelerators"] = [linked(gpu, "acceleratorType") for gpu in body["guestAccelerators"]]
+    if "disks" in body:
+        body["disks"] = [
+            disk | {"initializeParams": linked(disk["initializeParams"], "diskType")}
+            if "initializeParams" in disk
+            else disk
+            for disk in body["disks"]
+        ]
+    if groups := body.pop("resourcePolicies", None):
+        region = zone.rpartition("-")[0]
+        body["resourcePolicies"] = [
+            f"regions/{region}/resourcePolicies/{name.rpartition('/')[2]}" for name in groups
+        ]
+    return body
 
 
 def _suited(properties: Json, offering: Offering) -> Json:
-    """Without what ties the template to its own family. A list in a request replaces the template's whole."""
-    family, template = family_of(offering.machine_type), json.loads(offering.template)
+    """Without what ties the template to its own machine type. A list in a request replaces the template's whole."""
+    name, template = offering.machine_type, json.loads(offering.template)
+    family = family_of(name)
     if not family or not offering.machine:
         return properties
     asked, changes = merged(template, properties), dict[str, object]()
-    disks = asked.get("disks") or []
-    if (suited := [_suited_disk(one, family) for one in disks]) != disks:
-        changes["disks"] = suited
-    cards = asked.get("networkInterfaces") or ()
-    if family.gvnic and any(one.get("nicType") == "VIRTIO_NET" for one in cards):
-        changes["networkInterfaces"] = [one | {"nicType": "GVNIC"} for one in cards]
-    if family_name(offering.machine_type) != family_name(template.get("machineType") or ""):
-        changes |= {"minCpuPlatform": None} if asked.get("minCpuPlatform") else {}
-        unsupported = ["turboMode", "performanceMonitoringUnit", *["threadsPerCore"] * (family.threads == 1)]
-        if features := [one for one in unsupported if (asked.get("advancedMachineFeatures") or {}).get(one)]:
-            changes["advancedMachineFeatures"] = dict.fromkeys(features)
+    other_family = family_name(name) != family_name(template.get("machineType") or "")
+    if other_family:
+        changes |= _for_another_family(asked, family)
+    changes |= _cpu_floor(name, asked, other_family)
     if not family.migrates or offering.machine.gpus:
         changes["scheduling"] = {"onHostMaintenance": "TERMINATE"}
-    kept = {key: value for key, value in properties.items() if family.placement or key != "resourcePolicies"}
-    return dict(merged(kept, changes))
+    suited = dict(merged(properties, changes))
+    if not suiting.takes_placement(name, template):
+        suited.pop("resourcePolicies", None)
+    return suited
+
+
+def _for_another_family(asked: Json, family: Family) -> Json:
+    changes: Json = {}
+    disks = asked.get("disks") or []
+    if (suited := [_suited_disk(disk, family) for disk in disks]) != disks:
+        changes["disks"] = suited
+    cards = asked.get("networkInterfaces") or ()
+    if family.gvnic and any(card.get("nicType") == "VIRTIO_NET" for card in cards):
+        changes["networkInterfaces"] = [card | {"nicType": "GVNIC"} for card in cards]
+    unsupported = ["turboMode", "performanceMonitoringUnit"]
+    if family.threads == 1:
+        unsupported.append("threadsPerCore")
+    if features := [key for key in unsupported if (asked.get("advancedMachineFeatures") or {}).get(key)]:
+        changes["advancedMachineFeatures"] = dict.fromkeys(features)
+    return changes
+
+
+def _cpu_floor(name: str, asked: Json, other_family: bool) -> Json:
+    """Google refuses a minCpuPlatform that the family does not have, even one that is older than all of its own."""
+    needed = suiting.needed_cpu(asked)
+    if needed and not suiting.has_cpu(name, needed) and suiting.can_ask_for_cpu(name, needed):
+        return {"minCpuPlatform": needed.name}
+    return {"minCpuPlatform": None} if other_family and asked.get("minCpuPlatform") else {}
 
 
 def _suited_disk(disk: Json, family: Family) -> Json:
-    if disk.get("type") == "SCRATCH" or "initializeParams" not in disk:
+    own_type = suiting.disk_type(disk)
+    if not own_type:
         return disk
-    made = disk["initializeParams"]
-    if made.get("diskType", "pd-standard").rpartition("/")[2] not in family.disks:
+    made, its_type = disk["initializeParams"], suiting.disk_type_for(disk, family) or own_type
+    if its_type != own_type:
         made = {key: value for key, value in made.items() if not key.startswith("provisioned")}
-        made["diskType"] = family.disks[0]
-    return {key: value for key, value in disk.items() if key != "interface" or not family.gvnic} | {
-        "initializeParams": made
-    }
+        made["diskType"] = its_type
+    kept = {key: value for key, value in disk.items() if key != "interface" or not family.gvnic}
+    return kept | {"initializeParams": made}
 
 
 def _changes(offering: Offering) -> Json:
-    """Compute Engine merges these over the template, and a null removes the template's value."""
     changes: Json = {}
     if machine := offering.machine:
         gpus = (

@@ -17,7 +17,12 @@ from circuit_agent.config import Config, Topology
 from circuit_agent.machines.market import Market
 from circuit_agent.platforms import PLATFORMS, recognise
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.platforms.toolkit.config_yaml import config_beside, log_folder
+from circuit_agent.platforms.toolkit.config_yaml import (
+    config_beside,
+    log_folder,
+    read_blueprint,
+    restarts_for_topology,
+)
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.doctor import launches, restarts
 from circuit_agent.slurm.power import NEVER, suspend_times
@@ -34,7 +39,10 @@ def examine(
     snapshot = client.read(now).knowing(nodesets)
     yield from _nodes(snapshot, nodesets)
     hook_faults = list(launches.hook(config, nodesets, snapshot.settings))
-    yield from _platform(config, snapshot.settings, nodesets if hook_faults else ())
+    # A later Toolkit only reconfigures slurmctld for a new topology.
+    restarts_for_it = not config.toolkit_config or restarts_for_topology(config.toolkit_config)
+    yield from _platform(config, snapshot.settings, nodesets if hook_faults and restarts_for_it else ())
+    yield from _own_breaker(config)
     yield from _version(snapshot.settings, hooked=bool(config.toolkit_config) and not hook_faults)
     yield from _rights(client, snapshot.settings)
     if not PLATFORMS[config.platform].own_failover:
@@ -45,7 +53,10 @@ def examine(
     yield from _power(config, snapshot, nodesets)
     if config.topology:
         yield from _topology(config, config.topology, snapshot.settings, nodesets)
-    yield from _log(snapshot.settings, PLATFORMS[config.platform], log_folder(config.toolkit_config))
+    platform = (
+        PLATFORMS[config.platform] if restarts_for_it else PLATFORMS[config.platform].without_restarts()
+    )
+    yield from _log(snapshot.settings, platform, log_folder(config.toolkit_config))
 
 
 def _nodes(snapshot: Snapshot, nodesets: Sequence[Nodeset]) -> Iterator[Fault]:
@@ -79,6 +90,14 @@ def _platform(config: Config, settings: Settings, unhooked: Sequence[Nodeset]) -
             "A probe's VM can change the topology, as a job's does, and the Toolkit then restarts slurmctld."
         )
         yield Fault("restarts", text, PLATFORMS["cluster-toolkit"].topology_fix)
+
+
+def _own_breaker(config: Config) -> Iterator[Fault]:
+    if config.toolkit_config and read_blueprint(config.toolkit_config).own_breaker:
+        text = "The Toolkit's own capacity_circuit_breaker is on. The nodes that it drains get no probe, and no alternative."
+        yield Fault(
+            "platform", text, "Turn it off in the controller's settings in the blueprint, and deploy that."
+        )
 
 
 def _version(settings: Settings, *, hooked: bool) -> Iterator[Fault]:

@@ -25,16 +25,29 @@ def objection(needs: Needs, alternative: Offering, own: Offering, features: froz
 
 def _holds(feature: str, alternative: Offering, own: Offering) -> bool:
     """A feature is only a word, so whatever it could mean has to be unchanged."""
-    word, differs_in = feature.lower().replace("_", "-"), alternative.differs_in
-    if word in (one.lower().replace("_", "-") for one in alternative.features):
+    word = _spelling(feature)
+    if word in map(_spelling, alternative.features):
         return True
-    if machine := alternative.machine:
-        return bool(machine.gpus) and (word == "gpu" or f"-{word}-" in f"-{machine.gpu_type}-")
+    if "machine_type" in alternative.differs_in and not _holds_on_machine(word, alternative, own):
+        return False
     meanings = {
         "zones": "|".join(["zone", *own.zones]),
         "spot": "spot|preempt|demand",
         "flex_start": "spot|preempt|demand",
         "reservation": "reserv",
-        "machine_type": "",
     }
-    return not any(re.search(meanings[key], word) for key in differs_in)
+    return not any(re.search(meanings[key], word) for key in alternative.differs_in & meanings.keys())
+
+
+def _holds_on_machine(word: str, alternative: Offering, own: Offering) -> bool:
+    """Another size of the family has the same CPU and GPU. Of any other machine, only its GPU's name is known to hold."""
+    machine = alternative.machine
+    if machine is None:
+        return False
+    if machine.like_own:
+        return own.machine_type.replace("-", "") not in word.replace("-", "")
+    return bool(machine.gpus) and (word == "gpu" or f"-{word}-" in f"-{machine.gpu_type}-")
+
+
+def _spelling(feature: str) -> str:
+    return feature.lower().replace("_", "-")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from capacity_circuit.hostlist import ordered
 from capacity_circuit.offering import OWN
 from circuit_agent.base.merge import Json
-from circuit_agent.platforms.toolkit.requests import queued
+from circuit_agent.platforms.toolkit.requests import needs_whole_template, queued
 from circuit_agent.slurm.launches.choose import QUEUES
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger, Stage
@@ -52,14 +52,15 @@ def _to_send(name: str, nodes: list[str], ledger: Ledger, picture: Picture) -> J
     )
     # Google itself refuses a name that is taken in the same zone.
     elsewhere = any(one.leftover and one.leftover.zone != attempt.offering.zone for one in launches)
-    return {
+    order: Json = {
         "look": elsewhere or any(one.unsure for one in launches),
         "own": attempt.offering == OWN,
         "operation": attempt.operation,
         "place": insert.place,
         "body": insert.body,
-    } | (
-        queued(insert, launches[0].run_for, TRIAL_QUEUES if launches[0].trial else QUEUES)
-        if offering.flex_start
-        else {}
-    )
+    }
+    properties = insert.body["instanceProperties"]
+    if offering.flex_start:
+        order |= queued(insert, offering, launches[0].run_for, TRIAL_QUEUES if launches[0].trial else QUEUES)
+        properties = order["body"]
+    return order | {"merge": attempt.offering != OWN and needs_whole_template(properties)}

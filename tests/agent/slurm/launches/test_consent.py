@@ -3,10 +3,13 @@
 import pytest
 
 from capacity_circuit.offering import Machine, Offering
-from circuit_agent.config import AlternativeConfig
+from circuit_agent.config import AlternativeConfig, Alternatives
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
+from circuit_agent.platforms.toolkit.derive import derive
 from circuit_agent.slurm.launches.consent import objection
 from circuit_agent.slurm.snapshot import Needs, Wish
+from lab.blueprints import market
+from lab.toolkit.api import template
 from tests.helpers import ZONE_A, ZONE_C, nodeset
 
 FEATURES = frozenset(["a100", "fast", "spot", ZONE_A])
@@ -59,3 +62,24 @@ def test_a_job_has_only_what_it_and_the_administrator_allow(needs, table, allowe
             update={"machine": Machine(cpus=9, memory=9, gpus=1, gpu_type=table["gpu"])}
         )
     assert (objection(needs, alternative, Offering.own_choice(own), FEATURES) == "") is allowed
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "constraint", "vouched", "allowed"),
+    [
+        ("g2-standard-4", "g2-standard-8", "vram24&cc89", [], True),
+        ("g2-standard-4", "g2-standard-8", "G2_standard_4", [], False),
+        ("c2-standard-4", "n2-standard-4", "region_central", [], False),
+        ("c2-standard-4", "n2-standard-4", "region_central", ["Region-Central"], True),
+    ],
+)
+def test_a_derived_machine_keeps_the_features_of_its_own_family_and_those_vouched_for(
+    own, other, constraint, vouched, allowed
+):
+    original = Original(nodeset(machine_type=own), template(own, spot=False), market())
+    derived = derive(original, Alternatives(allow=["machines"], features=vouched))
+    alternative = next(one for one in derived if one.machine_type == other)
+    features = frozenset(["vram24", "cc89", "G2_standard_4", "region_central"])
+    assert (
+        objection(Needs(features=constraint), alternative, Offering.own_choice(original.own), features) == ""
+    ) is allowed

@@ -45,6 +45,7 @@ _STOPPED = ("STOPPED", "SUSPENDED", "TERMINATED")
 _execute, _add = HttpRequest.execute, BatchHttpRequest.add
 _sending, _waiting = threading.Semaphore(16), threading.Semaphore(256)
 _listing, _listings = threading.Lock(), dict[str, tuple[float, Any]]()
+_reading_template, _templates = threading.Lock(), dict[str, dict[str, Any]]()
 log = logging.getLogger()  # The script turns off every other when it starts.
 
 
@@ -136,6 +137,8 @@ class Errand:
             body = {**body, "count": len(nodes), "perInstanceProperties": {one: each[one] for one in nodes}}
         path = self.order.get("path") or f"{self.order['place']}/instances/bulkInsert"
         query = {"requestId": self.order["attempt"], **self.order.get("query", {})}
+        if self.order.get("merge"):
+            body = self.merged(body, query.pop("sourceInstanceTemplate", ""))
         for _ in self.pauses():
             try:
                 with _sending:
@@ -147,6 +150,24 @@ class Errand:
                 if lost > RESENDS or (error.refused and not error.rate_limit):
                     raise
         raise TimeoutError
+
+    def merged(self, body: dict[str, Any], plain_inserts_template: str) -> dict[str, Any]:
+        """The same request with all its template's properties, so that Google has no null to honour."""
+        if not plain_inserts_template:
+            whole = dict(body)
+            template = self.template(whole.pop("sourceInstanceTemplate"))
+            return {**whole, "instanceProperties": _patched(template, body["instanceProperties"])}
+        whole = _patched(self.template(plain_inserts_template), body)
+        if tags := whole.pop("resourceManagerTags", None):  # A plain insert has them elsewhere.
+            whole["params"]["resourceManagerTags"] = tags
+        return whole
+
+    def template(self, link: str) -> dict[str, Any]:
+        """The Toolkit's are in the cluster's own project. A template never changes, so each is read once."""
+        with _reading_template:
+            if link not in _templates:
+                _templates[link] = self.insist("GET", re.sub(r".*projects/[^/]+/", "", link))["properties"]
+            return _templates[link]
 
     def follow(self, link: str, nodes: list[str]) -> dict[str, Any]:
         resent, self.unsure, operation = self.unsure, True, {"status": "RUNNING"}
@@ -452,6 +473,19 @@ class Hook:
                     request.errors.setdefault(node, outcome["errors"])
             self.answers[order["id"]] = {**order, "request": request.id, "body": None, **outcome}
         self._wake.set()
+
+
+def _patched(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """JSON Merge Patch, RFC 7396."""
+    whole = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            whole.pop(key, None)
+        elif isinstance(value, dict) and value:
+            whole[key] = _patched(whole.get(key) or {}, value)
+        elif value != {}:  # The Toolkit sends that for what it has not set, even for a list.
+            whole[key] = value
+    return whole
 
 
 def _leave_slurms_pipe() -> None:
