@@ -27,9 +27,7 @@ def test_a_vm_that_outlasts_its_job_is_kept_from_the_next_though_each_takes_whol
 
 
 def test_a_slow_vm_is_kept_where_resume_timeout_is_infinite(defended, compute):
-    cluster, _ = defended(
-        ELSEWHERE, timers="SuspendTime=300 ResumeTimeout=65535", extra="ResumeTimeout=10"
-    )
+    cluster, _ = defended(ELSEWHERE, timers="SuspendTime=300 ResumeTimeout=65535", extra="ResumeTimeout=10")
     compute.run_out(ZONE_A)
     compute.boot_takes = 25
     reaches(cluster, cluster.submit("--no-requeue"), "RUNNING")
