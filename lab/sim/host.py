@@ -1,6 +1,7 @@
 """Where the real agent runs in the simulation. To the agent, this is both Slurm's client and the link to the cloud."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import cast
 
@@ -43,6 +44,7 @@ class Host:
         self.shared: CloudKnowledge | None = None
         self.problem = ""
         self.commands: list[tuple[str, ...]] = []  # Those of the current pass.
+        self.on_command: Callable[[tuple[str, ...]], None] = lambda argv: None
         self.position = self.resume_from = Position()
         self._due, self._launch_lines = 0.0, 0
         self._start_agent()
@@ -70,6 +72,7 @@ class Host:
         pass
 
     def run(self, *argv: str) -> str:
+        self.on_command(argv)
         if self.fate.chance(0.02, "commands refused"):
             raise CommandFailed("Socket timed out")
         one_node = argv[-1].startswith("state=") and "[" not in argv[2]
