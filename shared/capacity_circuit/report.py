@@ -98,7 +98,7 @@ class SentAttempt:
 
 
 def _with_its_nodes(row: Any) -> Any:
-    """Release 0.2.0 wrote the nodes of a nodeset that has alternatives beside it."""
+    """In a report that release 0.2.0 stored, a nodeset that has alternatives has its nodes beside it."""
     if isinstance(row, dict) and row.get("masked_nodes") and isinstance(row.get("nodeset"), dict):
         return row | {"nodeset": row["nodeset"] | {"nodes": row["masked_nodes"]}}
     return row
@@ -150,7 +150,6 @@ class Report(BaseModel, frozen=True):
         default={}, max_length=MAX_NODESETS
     )  # Its own evidence, by nodeset.
     records: list[Record] = Field(default=[], max_length=MAX_RECORDS)
-    later_records: list[Record] = Field(default=[], max_length=MAX_RECORDS)  # Release 0.2.0 sends two lists.
 
     @property
     def stopped(self) -> bool:

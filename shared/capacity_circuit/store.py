@@ -79,4 +79,4 @@ def merged(key: CircuitKey, json: str | None, circuit: Circuit, now: float) -> M
 
 def registration(report: Report) -> str:
     """A report as it is stored. Its circuits and records have places of their own."""
-    return report.model_dump_json(exclude={"circuits", "records", "later_records"})
+    return report.model_dump_json(exclude={"circuits", "records"})
