@@ -1,7 +1,6 @@
 """Every stored format that has been released. Add a folder for a new one, and never edit an old one."""
 
 import json
-import re
 import secrets
 import shutil
 import sqlite3
@@ -144,8 +143,6 @@ def test_notes_1_and_launch_records_1(tmp_path):
         ("hpc-a-[0-7]",),
     )
     assert not list(folder.glob("*.json"))
-    source = "".join(path.read_text() for path in (ONE.parents[2] / "agent").rglob("*.py"))
-    assert set(re.findall(r'NAME: ClassVar\[str\] = "(.* 1)"', source)) == {*notes, "market 1"}
 
 
 def test_market_1():

@@ -17,7 +17,7 @@ from circuit_agent.slurm.ledger import Attempt, Denial, Launch, Ledger, Summary
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-_SORTS = {
+STORED = {
     "launches": Launch,
     "attempts": Attempt,
     "requests": BulkInsert,
@@ -32,7 +32,7 @@ PRAGMA user_version = {FORMAT};
 
 @cache
 def _adapter(table: str) -> TypeAdapter[Any]:
-    return TypeAdapter(_SORTS[table])
+    return TypeAdapter(STORED[table])
 
 
 class StoredLedger(Ledger):
@@ -48,7 +48,7 @@ class StoredLedger(Ledger):
                 self.put(key, parsed(table, text))
             elif table == "summary":
                 self.summary = parsed(table, text)
-            elif table in _SORTS:
+            elif table in STORED:
                 self.set(table, key, parsed(table, text))
         self.changed.clear()
 
