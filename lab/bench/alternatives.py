@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from itertools import pairwise
 from statistics import median
 
-from lab.bench.measure import table
+from lab.bench.measure import killed, table
 from lab.compute import Compute, Launch
 from lab.defended import AWAY, HOME, defended
 from lab.layout import Layout
@@ -70,8 +70,7 @@ def _outcome(name: str, cluster: Cluster) -> tuple[object, ...]:
     requeued = set(re.findall(r"requeue job (JobId=\d+)", cluster.log()))
     failures = sorted(one.time for one in cluster.compute.failures())
     closest = min(later - earlier for earlier, later in pairwise(failures))
-    ran, killed = states.count("COMPLETED"), states.count("NODE_FAIL")
-    return name, ran, killed, len(requeued), len(failures), f"{closest:.0f} s"
+    return name, states.count("COMPLETED"), killed(states), len(requeued), len(failures), f"{closest:.0f} s"
 
 
 def _outage() -> None:

@@ -8,7 +8,7 @@ from circuit_agent.daemon.build import build_agent
 from circuit_agent.daemon.database import open_database
 from circuit_agent.daemon.overrides import override
 from lab import mig
-from lab.bench.measure import medians, table
+from lab.bench.measure import medians, require, table
 from lab.compute import Compute
 from lab.htcondor import Pool
 from lab.product import Product
@@ -45,5 +45,9 @@ def run() -> None:
         rows = [measure("Closed")]
         override(config, "mig-a", "", time.time(), time.time() + 9000)
         rows.append(measure("Open: the first pass moves them all"))
+        left = pool.box.run(
+            "condor_q", "-allusers", "-constraint", 'RequireId == "mig-a"', "-af", "ProcId"
+        ).split()
+        require(not left, f"{len(left):,} jobs were not moved")
     timings = ("First pass", "Later passes", "`condor_q`", "`condor_q -nobatch`")
     table((f"{JOBS:,} idle jobs", *timings, "Ratio to `condor_q`"), rows)

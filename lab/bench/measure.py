@@ -6,6 +6,19 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import median
 
+from circuit_agent.slurm.words import JOB_STATES, JobPhase
+
+
+def require(holds: object, otherwise: str) -> None:
+    """A run that skipped its work would be the fastest of all, so it gives no figure."""
+    if not holds:
+        raise RuntimeError(otherwise)
+
+
+def killed(states: Iterable[str]) -> int:
+    """Of jobs that would succeed if they ran, given their states in Slurm. NODE_FAIL is only one way to die."""
+    return sum(state != "COMPLETED" and JOB_STATES[state] is JobPhase.ENDED for state in states)
+
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in (headings, ["---"] * len(headings), *rows):

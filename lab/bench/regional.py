@@ -26,7 +26,7 @@ from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot, union
 from lab import shapes
-from lab.bench.measure import medians, table
+from lab.bench.measure import medians, require, table
 from lab.cloud import Deployment, Emulators
 from lab.compute import Compute
 from lab.fleet import in_an_outage
@@ -67,6 +67,7 @@ def _event(emulators: Emulators) -> Iterator[Figure]:
             until(lambda: len(cloud.logged("transition")) >= NODESETS, "the functions", 300, every=0.5)
             took = time.time() - began
             out = sum(failing(one) for key, one in cloud.store.circuits().items() if key.kind == "nodeset")
+            require(out == NODESETS, f"only {out} of {NODESETS} circuits are out in Firestore")
             yield (
                 "Nodes reserved, and circuits out in Firestore",
                 f"{len(cluster.reserved()):,}, and {out} after {took:.0f} s",
@@ -83,7 +84,11 @@ def _plan(number: int, jobs: list[Job], now: float) -> None:
         now, [Group(nodes, frozenset({"idle", "cloud", "powered_down"}))], {"main": nodes}, jobs
     )
     decisions = {one.name: decision for one in nodesets}
-    plan(Situation(snapshot, FailoverNotes(), nodesets, decisions, Site(PLATFORMS["cluster-toolkit"]), now))
+    planned = plan(
+        Situation(snapshot, FailoverNotes(), nodesets, decisions, Site(PLATFORMS["cluster-toolkit"]), now)
+    )
+    excluded = {action.nodeset for action in planned.actions if action.verb == "exclude"}
+    require(len(excluded) == number, f"the plan excludes {len(excluded)} of {number} nodesets")
 
 
 def _plans() -> Iterator[Figure]:
@@ -117,7 +122,8 @@ def _reads(emulators: Emulators) -> Iterator[Figure]:
                 DocumentSnapshot, "__init__", autospec=True, side_effect=DocumentSnapshot.__init__
             ) as made:
                 link.exchange()
-            read.append(link.problem or made.call_count)
+            require(made.call_count and not link.problem, f"the agent read nothing: {link.problem}")
+            read.append(made.call_count)
     yield (
         "Documents in an agent's re-read, with 5 clusters and with 100 on its 10 pools, all out",
         f"{read[0]} and {read[1]}",

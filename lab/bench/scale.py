@@ -9,7 +9,7 @@ from circuit_agent.daemon.build import build_agent
 from circuit_agent.daemon.database import open_database
 from circuit_agent.daemon.overrides import override
 from lab import tools
-from lab.bench.measure import cpu_seconds, medians, megabytes, table
+from lab.bench.measure import cpu_seconds, medians, megabytes, require, table
 from lab.compute import Compute
 from lab.layout import WITH_FALLBACK, Layout
 from lab.product import Product
@@ -42,6 +42,7 @@ def _pass(size: int) -> tuple[str, ...]:
         )
         if agent.problems or agent.report.rows[0].waiting != JOBS:
             raise RuntimeError(f"the pass did not see every job: {agent.problems}")
+        require(agent.report.rows[0].excluded, "the nodeset was not excluded")
         return f"{size:,}", f"{ours * 1000:.0f} ms", f"{listing * 1000:.0f} ms", f"{ours / listing:.2f}"
 
 
@@ -68,6 +69,7 @@ def _idle(cluster: Cluster, name: str, settings: str, env: Mapping[str, str]) ->
         time.sleep(IDLE_FOR)
         share = (cpu_seconds(agent.popen.pid) - cpu) / IDLE_FOR
         rate = (calls.stat().st_size - made) * 60 / IDLE_FOR
+        require(rate, "no call of Slurm was counted, though every pass makes some")
         if not product.status()["agent"]["healthy"]:
             raise RuntimeError(agent.output())
         return name, f"{share:.2%}", f"{megabytes(agent.popen.pid, peak=True):.0f} MB", f"{rate:g}"

@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
 from capacity_circuit.decision import Decision
-from capacity_circuit.model import Nodeset
+from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import Circuit, Nodeset
 from capacity_circuit.report import Report, Row
 from capacity_circuit.tracks import failing, outage_start
 from lab import shapes
-from lab.bench.measure import table
+from lab.bench.measure import require, table
 from lab.cloud import Deployment, Emulators
 from lab.compute import Compute
 from lab.wait import until
@@ -67,9 +68,12 @@ def run() -> None:
             return (cloud.entries.output() + second.output()).count('"event": "write"')
 
         opened: list[float] = []
-        watches = cloud.store.watch(
-            "hpc", [pool_key], lambda found: opened.append(time.time()) if pool_key in found else None
-        )
+
+        def note_if_open(found: dict[CircuitKey, Circuit]) -> None:
+            if pool_key in found and failing(found[pool_key]):
+                opened.append(time.time())
+
+        watches = cloud.store.watch("hpc", [pool_key], note_if_open)
         time.sleep(2)
         before, asked, start = writes(), len(compute.requests), time.time()
         with ThreadPoolExecutor(64) as pool:
@@ -80,6 +84,7 @@ def run() -> None:
             watch.unsubscribe()
         outage = outage_start(circuit), circuit.failure.last
         right = failing(circuit) and outage == (began, began + SPAN - 1)
+        require(writes() > before, "the circuit was written, but no write was found in the functions' logs")
         figures = [
             ("Entries acknowledged", f"{answers.count(204):,} of {len(storm):,}, in {took:.0f} s"),
             ("The circuit is right", "yes" if right else "NO"),

@@ -3,7 +3,7 @@
 import time
 from contextlib import ExitStack
 
-from lab.bench.measure import megabytes, table
+from lab.bench.measure import killed, megabytes, table
 from lab.compute import Compute
 from lab.layout import Layout
 from lab.product import Product
@@ -24,8 +24,8 @@ def _defend(cluster: Cluster, stack: ExitStack) -> int:
     return pid
 
 
-def _count(cluster: Cluster, state: str) -> int:
-    return cluster.run("squeue", "--noheader", "--states=all", "--format=%T").split().count(state)
+def _states(cluster: Cluster) -> list[str]:
+    return cluster.run("squeue", "--noheader", "--states=all", "--format=%T").split()
 
 
 def run() -> None:
@@ -41,7 +41,7 @@ def run() -> None:
             cluster.compute.run_out(ZONE)
             cluster.submit(*[f"--array=1-{WAITERS}", "--no-requeue"] * (cluster is not probing), run="true")
         began = until(ours.compute.failures, "the stockout")[0].time
-        until(lambda: _count(ours, "CONFIGURING") == WAITERS, "every job to hold a node")
+        until(lambda: _states(ours).count("CONFIGURING") == WAITERS, "every job to hold a node")
         time.sleep(began + 5 * TIMEOUT - time.time())
         tries = [sum(one.time > began + SETTLED for one in its.compute.launches) for its in (ours, probing)]
         ours.compute.restock(ZONE)
@@ -50,10 +50,10 @@ def run() -> None:
         first = time.time() - back
         until(lambda: not ours.run("squeue", "--noheader"), "every job to end", 600, 5)
         rows = [
-            ("Jobs that ran", _count(ours, "COMPLETED")),
+            ("Jobs that ran", _states(ours).count("COMPLETED")),
             (
                 "Jobs killed, and with the Toolkit alone",
-                f"{_count(ours, 'NODE_FAIL')}, and {_count(alone, 'NODE_FAIL')}",
+                f"{killed(_states(ours))}, and {killed(_states(alone))}",
             ),
             ("Requests while they waited, and probes for one queued job", f"{tries[0]}, and {tries[1]}"),
             ("From capacity's return to the first VM", f"{first:.0f} s"),
