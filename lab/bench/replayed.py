@@ -71,9 +71,10 @@ def zones_in(paths: Sequence[Path], pattern: str) -> list[Zone]:
 
 
 def by_region(zones: Sequence[Zone]) -> list[list[Zone]]:
+    """A zone's name is its region's and a letter: us-central1-a at Google, and us-east-1a at AWS."""
     found = defaultdict(list)
     for zone in zones:
-        found[zone.name.rpartition("-")[0]].append(zone)
+        found[zone.name[:-1]].append(zone)
     return list(found.values())
 
 

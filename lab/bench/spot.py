@@ -4,7 +4,8 @@ A VM is taken to be preempted when its zone's trace has no room for it. On-deman
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,19 +14,20 @@ from capacity_circuit.offering import Offering
 from circuit_agent.config import AlternativeConfig, Alternatives
 from circuit_agent.machines.prices import list_price
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
-from circuit_agent.slurm.launches.choose import RETRY_GAP, Need, choose
+from circuit_agent.slurm.launches.choose import RETRY_GAP, Need, NoOffering, choose
+from circuit_agent.slurm.ledger import Attempt
 from circuit_agent.slurm.preemptions import EARLY, Preemptions
 from lab.bench.measure import table
 from lab.bench.replayed import EPOCH, LATENCY, Circuits, Zone, by_region, zones_in
 
 MACHINE, REGION = "a3-highgpu-1g", "us-central1"
 JOBS = 300  # For each zone.
-BOOT, REQUEUE = 90, 150  # Seconds. The second is from a preemption to the job's next launch.
-DAY = 86400
+BOOT, REQUEUE = 90, 150  # Seconds. The second is from a requeue to the job's next launch.
+PATIENCE = 2 * 86400  # Seconds. Each job starts at least this long before its trace ends.
 
 
 class Run(NamedTuple):
-    seconds: float
+    seconds: float  # Infinite, if it never finished.
     spot_seconds: float = 0
     on_demand_seconds: float = 0
 
@@ -50,7 +52,7 @@ def _lasts(zone: Zone, time: float, length: float) -> float:
 
 
 def ours(zones: Sequence[Zone], start: float, length: float) -> Run:
-    """The job is alone, so it learns only from its own preemptions."""
+    """A batch job, which can be requeued. It is alone, so it learns only from its own preemptions."""
     by_name = {f"{REGION}-{letter}": zone for letter, zone in zip("abcdef", zones, strict=False)}
     own = Nodeset(name="a", zones=(f"{REGION}-a",), machine_type=MACHINE, spot=True)
     tables = [AlternativeConfig(zones=tuple(by_name)), AlternativeConfig(spot=False)]
@@ -58,48 +60,90 @@ def ours(zones: Sequence[Zone], start: float, length: float) -> Run:
         Circuits([Offering.own_choice(own), *resolve(Original(own), tables)]),
         random.Random(start),
     )
-    time, paid, losses, early, need = start, 0.0, 0, list[tuple[float, str]](), Need()
-    while True:
+    time, paid, losses = start, 0.0, 0
+    early: list[tuple[float, str]] = []
+    tried: list[Attempt] = []
+    while time < start + PATIENCE:
         menu, lately = circuits.menu(time), Preemptions(early=tuple(early)).lately(time)
-        menu.churn = {one.key: lately[one.name] for one in circuits.offerings}
-        if not isinstance(offering := choose(need, menu), Offering):
+        menu.churn = {offering.key: lately[offering.name] for offering in circuits.offerings}
+        verdict = choose(Need(on_demand=losses >= Alternatives().after_preemptions, tried=tried), menu)
+        if verdict is NoOffering.FAIL:
+            time, tried = time + REQUEUE, []
+            continue
+        if not isinstance(verdict, Offering):
             time += RETRY_GAP
             continue
-        zone, time = by_name[offering.zones[0]], time + draw.uniform(*LATENCY)
-        if not offering.spot:
+        zone, time = by_name[verdict.zones[0]], time + draw.uniform(*LATENCY)
+        if not verdict.spot:
             return Run(time + BOOT + length - start, paid, BOOT + length)
-        attempt = circuits.answered(offering, 1, time, made=zone.room(time) > 0 or time > zone.end)
+        attempt = circuits.answered(verdict, 1, time, made=zone.room(time) > 0)
         if attempt.failed:
-            need = Need(waits=True, on_demand=need.on_demand, tried=[*need.tried, attempt])
+            tried.append(attempt)
         elif (lasts := _lasts(zone, time, length)) == BOOT + length:
             return Run(time + lasts - start, paid + lasts)
         else:
-            early += [(time + lasts, offering.name)] * (lasts < EARLY)
-            time, paid, losses = time + lasts + REQUEUE, paid + lasts, losses + 1
-            need = Need(on_demand=losses >= Alternatives().after_preemptions)
+            if lasts < EARLY:
+                early.append((time + lasts, verdict.name))
+            time, paid, losses, tried = time + lasts + REQUEUE, paid + lasts, losses + 1, []
+    return Run(inf, paid)
+
+
+Policy = Callable[[Sequence[Zone], float, float], Run]
+POLICIES: dict[str, Policy] = {
+    "On-demand alone": on_demand,
+    "Spot alone": spot_alone,
+    "capacity-circuit": ours,
+}
+
+
+class Job(NamedTuple):
+    zones: Sequence[Zone]  # Its own comes first.
+    start: float
+    length: float
+
+
+class Outcome(NamedTuple):
+    """Each is against on-demand alone."""
+
+    time: float
+    cost: float
+
+
+def jobs_on(all_zones: Sequence[Zone], for_each_zone: int = JOBS) -> list[Job]:
+    homes = [zones[n:] + zones[:n] for zones in by_region(all_zones) for n in range(len(zones))]
+    draw = random.Random(1)
+    return [
+        Job(zones, draw.uniform(EPOCH, zones[0].end - PATIENCE), draw.uniform(1, 8) * 3600)
+        for zones in homes
+        for _ in range(for_each_zone)
+    ]
+
+
+def spot_share() -> float:
+    """Of on-demand's price."""
+    spot_price, price = (list_price(MACHINE, REGION, spot=spot) for spot in (True, False))
+    if not spot_price or not price:
+        raise SystemExit(f"The price list lacks {MACHINE} in {REGION}, on spot or on-demand.")
+    return spot_price / price
+
+
+def measure(policy: Policy, jobs: Sequence[Job]) -> Outcome:
+    def total(runs: Sequence[Run]) -> Run:
+        return Run(*map(sum, zip(*runs, strict=True)))
+
+    base, found = total([on_demand(*job) for job in jobs]), total([policy(*job) for job in jobs])
+    paid = found.spot_seconds * spot_share() + found.on_demand_seconds
+    return Outcome(found.seconds / base.seconds, paid / base.on_demand_seconds)
 
 
 def run(*paths: Path) -> None:
-    spot_price, price = (list_price(MACHINE, REGION, spot=spot) or 0 for spot in (True, False))
     sets = {"Google": zones_in(paths, "*.csv"), "AWS": zones_in(paths, "aws-1-*.json") if paths else []}
     rows = []
-    for name, all_zones in sets.items():
-        regions = by_region(all_zones)
-        homes = [zones[n:] + zones[:n] for zones in regions for n in range(len(zones))]
-        draw = random.Random(1)
-        jobs = [
-            (zones, draw.uniform(EPOCH, zones[0].end - 2 * DAY), draw.uniform(1, 8) * 3600)
-            for zones in homes
-            for _ in range(JOBS)
-        ]
-        base = [sum(each) for each in zip(*(on_demand(*job) for job in jobs), strict=True)]
-        for label, policy in (
-            {"On-demand alone": on_demand, "Spot alone": spot_alone, "capacity-circuit": ours}.items()
-            if jobs
-            else ()
-        ):
-            seconds, spot, dear = (sum(each) for each in zip(*(policy(*job) for job in jobs), strict=True))
-            cost = (spot * spot_price + dear * price) / (base[2] * price)
-            rows.append((f"{name}, {len(jobs):,} jobs", label, f"{seconds / base[0]:.2f}", f"{cost:.2f}"))
-    print(f"Spot costs {spot_price / price:.0%} of on-demand, as for {MACHINE} in {REGION}.\n")
+    for name, zones in sets.items():
+        if not (jobs := jobs_on(zones)):
+            continue
+        for label, policy in POLICIES.items():
+            outcome = measure(policy, jobs)
+            rows.append((f"{name}, {len(jobs):,} jobs", label, f"{outcome.time:.2f}", f"{outcome.cost:.2f}"))
+    print(f"Spot costs {spot_share():.0%} of on-demand, as for {MACHINE} in {REGION}.\n")
     table(("Traces", "Policy", "Time to finish, against on-demand", "Cost, against on-demand"), rows)

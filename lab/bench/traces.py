@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable
 from itertools import groupby
+from math import inf
 from pathlib import Path
 
 from capacity_circuit.model import Cause, Circuit, Evidence
@@ -32,8 +33,10 @@ def _ours() -> Policy:
     def policy(time: float, failed: bool) -> tuple[float, bool]:
         nonlocal circuit
         circuit |= Circuit.of(Evidence(time // 1, Cause.STOCKOUT if failed else Cause.SUCCESS))
-        probe = decide(circuit, time).next_probe
-        return (probe + PASS, True) if probe else (time + DEMAND, False)
+        decision = decide(circuit, time)
+        if decision.allowance == 0:  # Only this keeps jobs off the nodeset.
+            return (decision.next_probe or inf) + PASS, True
+        return time + DEMAND, False
 
     return policy
 
@@ -87,18 +90,23 @@ def generated(seed: int, outages: int = 300) -> list[float]:
 
 def simulate(outages: list[float], policy: Policy) -> Counter[str]:
     latency, tally = random.Random(1), Counter[str](outages=len(outages) // 2)
-    used: dict[int, float] = {}  # By the edge that began a time of capacity: its first launch.
-    time, probe = outages[0] - 600, False
-    while time < outages[-1] + 3600:
+    used: dict[
+        int, float
+    ] = {}  # By the edge that began a time of capacity: its first launch that served a job.
+    time, probe, finish = outages[0] - 600, False, outages[-1] + 3600
+    while time < finish:
         passed = bisect_right(outages, time)
         failed = passed % 2 == 1
-        used.setdefault(passed - 1, time)
         tally.update(bounced=failed and not probe, probes=probe, booted=probe and not failed)
-        time, probe = policy(time + latency.uniform(*LATENCY), failed)
-    # Capacity that came and went with no launch was unused for as long as it lasted.
-    ends = range(1, len(outages), 2)
+        next_time, next_is_probe = policy(time + latency.uniform(*LATENCY), failed)
+        # A job takes a probe's VM only if the policy lets jobs in once it has heard of that VM.
+        if not (probe and next_is_probe):
+            used.setdefault(passed - 1, time)
+        time, probe = next_time, next_is_probe
+    # Capacity that came and went with no such launch was unused for as long as it lasted.
+    changes = [*outages, finish]
     tally["unused"] = round(
-        sum((used[end] if end in used else outages[end + 1]) - outages[end] for end in ends)
+        sum(used.get(end, changes[end + 1]) - changes[end] for end in range(1, len(outages), 2))
     )
     return tally
 
