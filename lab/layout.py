@@ -26,7 +26,6 @@ TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 MaxJobCount=50000
-MaxNodeCount=60000
 # From here on, as Cluster Toolkit has them.
 DebugFlags=Power
 PrivateData=cloud
