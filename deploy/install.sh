@@ -23,7 +23,7 @@ home=/opt/capacity-circuit
 unit=/etc/systemd/system/capacity-circuit.service
 drop_in=/etc/systemd/system/slurmcmd.service.d/capacity-circuit.conf
 config=/etc/capacity-circuit/config.toml
-stub=/etc/capacity-circuit/resume
+old_resume=/etc/capacity-circuit/resume # Releases before 0.4.0 wrote it.
 notice=/etc/motd.d/capacity-circuit # Shown at login while an install is not whole.
 
 fail() {
@@ -31,8 +31,30 @@ fail() {
   exit 1
 }
 
+slurm_conf_names() {
+  grep -qs "^[^#]*$1" "${SLURM_CONF:-/dev/null}" {/etc/slurm,/usr/local/etc/slurm}/*.conf
+}
+
+# If its ResumeProgram is missing, Slurm turns off all power saving.
+refuse_if_slurm_needs_our_files() {
+  ! slurm_conf_names "$home/" ||
+    fail "slurm.conf names a file in $home, so nothing was changed. Name the Toolkit's own program there, and run this again."
+}
+
+# A slurmctld that has not been reconfigured still runs what slurm.conf used to name. If it cannot be asked, the file stays.
+remove_old_resume_program() {
+  local running
+  [ -e "$old_resume" ] || return 0
+  if slurm_conf_names "$old_resume" || ! running=$(scontrol show config 2>/dev/null) || [[ $running == *"$old_resume"* ]]; then
+    echo "So is $old_resume, which hands every launch to the Toolkit. Delete it once slurm.conf does not name it."
+  else
+    rm -f "$old_resume"
+  fi
+}
+
 # Any part may be missing, since an install can have stopped half way.
 uninstall() {
+  refuse_if_slurm_needs_our_files
   [ ! -e "$unit" ] || systemctl disable --now capacity-circuit
   if [ -e "$unit" ] && [ -e "$config" ] && "$home/bin/capacity-circuit" --version >/dev/null 2>&1; then
     "$home/bin/capacity-circuit" release ||
@@ -46,12 +68,7 @@ uninstall() {
   fi
   rm -rf "$home" /usr/bin/capacity-circuit "$notice" "$notice-controller" "$notice-webhook"
   echo "Removed. The config and the state folder are kept."
-  if grep -qsi "^ResumeProgram=$stub" "${SLURM_CONF:-/dev/null}" {/etc/slurm,/usr/local/etc/slurm}/*.conf ||
-    ! running=$(scontrol show config 2>/dev/null) || [[ $running == *"$stub"* ]]; then
-    [ ! -e "$stub" ] || echo "So is $stub, which hands every launch to the Toolkit. Delete it once slurm.conf does not name it."
-  else
-    rm -f "$stub"
-  fi
+  remove_old_resume_program
 }
 
 # Prints what a Python lacks, and fails if there is anything. Those that can call Google have ssl and zlib.
@@ -106,7 +123,6 @@ build() {
 switch() {
   local before old
   before=$(readlink -f "$home/bin")
-  [ -L "$home/bin" ] || rm -rf "${home:?}"/{bin,include,lib,lib64,share,pyvenv.cfg} # Where release 0.1.0 installed itself.
   ln -sfn "$new/bin" "$home/bin.new"
   mv -T "$home/bin.new" "$home/bin"
   trap - EXIT
@@ -137,14 +153,8 @@ make_token() {
     echo "$token" | install -m 600 -o "$user" /dev/stdin "$1/sizing"
 }
 
-# In one step, since Slurm may run it at any moment.
-put_stub() {
-  install -D -m 755 /dev/stdin "$stub.new"
-  mv "$stub.new" "$stub"
-}
-
 install_agent() {
-  [ -e "$stub" ] || put_stub <"$here/resume" # First, since a blueprint's slurm.conf may name it.
+  refuse_if_slurm_needs_our_files
   user=${AGENT_USER:-$(sed -n 's/^User=//p' "$unit" 2>/dev/null || echo slurm)}
   id "$user" >/dev/null 2>&1 || fail "there is no user $user. Set AGENT_USER to the scheduler's own user."
   find_python
@@ -168,7 +178,6 @@ install_agent() {
   chmod 640 "$config"
   toolkit=$(setting toolkit_config)
   if [ "$toolkit" != None ]; then
-    sed "s|^toolkit=.*|toolkit=$(printf %q "${toolkit%/*}" | sed 's/[\\&|]/\\&/g')|" "$here/resume" | put_stub
     "$new/bin/capacity-circuit" hook install || hooked=no
   fi
   {

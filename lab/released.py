@@ -3,7 +3,8 @@
 import subprocess
 from pathlib import Path
 
-COMMIT = "88550ba"
+COMMIT = "bffa537"
+VERSION = "0.3.0"
 
 
 def checkout(folder: Path) -> dict[str, str]:
@@ -14,6 +15,10 @@ def checkout(folder: Path) -> dict[str, str]:
     if archive.returncode:
         raise RuntimeError(f"this clone lacks commit {COMMIT}; run: git fetch --unshallow")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    # Without this record, it would take today's version for its own.
+    record = folder / f"shared/capacity_circuit-{VERSION}.dist-info/METADATA"
+    record.parent.mkdir()
+    record.write_text(f"Metadata-Version: 2.1\nName: capacity-circuit\nVersion: {VERSION}\n")
     return {
         "PYTHONPATH": f"{folder}/shared:{folder}/agent",
         "RELEASED_FUNCTIONS": f"{folder}/functions/main.py",

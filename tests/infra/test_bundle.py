@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from circuit_agent.base import paths
+from circuit_agent.daemon.agent import VERSION
 from lab import released, systemd
 from lab.http import serving
 from lab.layout import WITH_FALLBACK
@@ -124,7 +125,7 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
         return run("tail", "-n1", "/run/synced")
 
     run("sh", "-ec", AS_RELEASED, str(cluster.dir))
-    old = healthy("0.2.0")
+    old = healthy(released.VERSION)
     run("capacity-circuit", "open", "b", "--for", "2h", "--reason", "kept")
     until(cluster.reserved, "the exclusion")
     assert ("Usage" in install("--help"), "not an option" in install("--uninstal", check=False)) == (
@@ -135,12 +136,12 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
     run("sh", "-c", f"mkdir /root/aside; mv {MODULES}/_ssl.* /root/aside")
     assert f"{PYTHON}: it has no ssl module" in install(check=False)
     run("sh", "-c", f"mv /root/aside/* {MODULES}")
-    assert healthy("0.2.0") == old
+    assert healthy(released.VERSION) == old
 
     run("sh", "-ec", "; ".join(f"rm {MODULES}/{name}.*" for name in OPTIONAL))
     assert "No module named '_sqlite3'" in run(PYTHON, "-c", "import sqlite3", check=False)
     install()
-    assert healthy("0.3.0") != old
+    assert healthy(VERSION) != old
     assert (len(cluster.reserved()), "kept" in run("capacity-circuit", "why", "b")) == (4, True)
     assert (sync().startswith("/tmp/"), hooked()) == (True, True)
     assert run("stat", "-c", "%a %G", str(paths.CONFIG)) == "640 slurm\n"
@@ -174,8 +175,8 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
     assert run("systemctl", "is-active", "capacity-circuit", check=False) != "active\n"
     run("sed", "-i", '1i state_dir = "/var/spool/kept disk"\\nobserve_only = true', str(paths.CONFIG))
     run("capacity-circuit", "close", "b")  # As root, before the folder is there.
-    assert "0.3.0" in install("--observe-only")
-    healthy("0.3.0")
+    assert VERSION in install("--observe-only")
+    healthy(VERSION)
     assert "is healthy" in run(
         "setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "capacity-circuit", "status"
     )
@@ -190,7 +191,7 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
         "NO_GCE_CHECK=true",
     )
     boot("controller")
-    healthy("0.3.0")
+    healthy(VERSION)
     assert (agent()["observe_only"], hooked()) == (False, True)
     assert "state.db" in run("ls", "/var/spool/slurm/capacity-circuit")
     assert "`touch /var/lib/escaped` é" in run("cat", str(paths.CONFIG))

@@ -92,20 +92,44 @@ def test_installing_and_uninstalling_leaves_no_exclusion(slurm, compute, tmp_pat
     assert "disable --now capacity-circuit" in (tmp_path / "systemctl").read_text()
 
 
+def on_a_scratch_machine(folder, script, **env):
+    argv = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        SCRATCH,
+        folder,
+        "sh",
+        "-ec",
+        script,
+        ROOT / "deploy/install.sh",
+    ]
+    return subprocess.run(argv, env=os.environ | env, capture_output=True, text=True, check=False)
+
+
 @pytest.mark.install
-def test_an_install_that_fails_has_written_the_stub_that_slurm_conf_names(tmp_path):
-    in_scratch = ["unshare", "--mount", "sh", "-c", SCRATCH, tmp_path]
-    env = {**os.environ, "AGENT_USER": "no-such-user"}
-    assert subprocess.run([*in_scratch, ROOT / "deploy/install.sh"], env=env, check=False).returncode == 1
-    subprocess.run([*in_scratch, "cmp", ROOT / "deploy/resume", "/etc/capacity-circuit/resume"], check=True)
-    subprocess.run([*in_scratch, ROOT / "deploy/install.sh", "--uninstall"], check=True)
+def test_an_install_that_fails_has_written_nothing_and_can_be_uninstalled(tmp_path):
+    assert on_a_scratch_machine(tmp_path, '"$0"', AGENT_USER="no-such-user").returncode == 1
+    assert list(tmp_path.glob("**/up/*")) == []
+    assert on_a_scratch_machine(tmp_path, '"$0" --uninstall').returncode == 0
 
 
-@pytest.mark.parametrize("script", ["resume_wrapper.sh", "resume.py"])
-def test_the_path_that_an_old_slurm_conf_names_runs_the_toolkits_script(tmp_path, script):
-    (tmp_path / script).symlink_to(shutil.which("echo"))
-    stub = (ROOT / "deploy/resume").read_text().replace("/slurm/scripts", str(tmp_path))
-    assert subprocess.check_output(["sh", "-c", stub, "resume", "hpc-a-[0-1]"], text=True) == "hpc-a-[0-1]\n"
+@pytest.mark.install
+@pytest.mark.parametrize(
+    ("program", "option", "code"),
+    [
+        ("/opt/capacity-circuit/bin/capacity-circuit-resume", "", 1),
+        ("/opt/capacity-circuit/bin/capacity-circuit-resume", "--uninstall", 1),
+        ("/etc/capacity-circuit/resume", "--uninstall", 0),
+    ],
+)
+def test_a_file_that_slurm_conf_names_is_never_removed(tmp_path, program, option, code):
+    (conf := tmp_path / "slurm.conf").write_text(f"ResumeProgram={program}\n")
+    script = f'install -D /dev/null {program}; ln -s true /usr/bin/scontrol; "$0" {option}'
+    done = on_a_scratch_machine(tmp_path, script, SLURM_CONF=str(conf))
+    assert (done.returncode, "slurm.conf" in done.stdout + done.stderr) == (code, True)
+    assert on_a_scratch_machine(tmp_path, f"test -e {program}").returncode == 0
 
 
 @pytest.mark.install

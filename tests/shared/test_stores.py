@@ -1,5 +1,6 @@
 """One contract, for both stores."""
 
+import json
 import secrets
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -73,6 +74,12 @@ def test_a_late_report_does_not_replace_a_newer_one(connect):
     store.register(newer)
     store.register(Report(cluster="hpc", time=T))
     assert store.reports() == {"hpc": newer}
+
+
+def test_a_stored_report_may_have_a_nodesets_nodes_beside_it():
+    stored = json.loads(Report(cluster="hpc", time=T, rows=[Row(nodeset(), Decision())]).model_dump_json())
+    stored["rows"][0]["nodeset"]["nodes"], stored["rows"][0]["masked_nodes"] = "", "hpc-a-[0-7]"
+    assert Report.model_validate_json(json.dumps(stored)).rows[0].nodeset == nodeset()
 
 
 def test_a_later_format_is_refused_and_left_alone(connect, tmp_path):

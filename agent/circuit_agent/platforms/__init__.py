@@ -13,7 +13,7 @@ PLATFORMS = {"cluster-toolkit": TOOLKIT, "parallelcluster": PARALLELCLUSTER, "so
 
 
 def recognise(resume_program: str) -> str | None:
-    """From Slurm's ResumeProgram. Ours says nothing, since a site may have put it there by mistake."""
+    """From Slurm's ResumeProgram."""
     return next((name for name, one in PLATFORMS.items() if one.resume_program in resume_program), None)
 
 

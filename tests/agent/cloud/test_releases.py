@@ -1,7 +1,6 @@
 """Agents and functions are upgraded apart, so today's have to work beside the last release's."""
 
 import json
-import sys
 import time
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -44,8 +43,7 @@ def taken(cloud, entry):
 
 
 def is_old(product):
-    """The two releases share this machine's record of the version, but only the old one has no `hook`."""
-    return product.run("hook", "--help").returncode == 2
+    return product.ok("--version").split()[-1] == released.VERSION
 
 
 @pytest.mark.cloud
@@ -115,9 +113,8 @@ def test_an_upgrade_keeps_the_exclusion_the_cap_and_the_hours_of_vms_on_an_alter
     cluster = slurm(sizes={"a": 8}, spot=["a"], extra=NEVER)
     config = cluster.toolkit_config("[[nodesets.a.alternatives]]\nspot = false\nmax_nodes = 2")
     env = {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url}
+    Product(cluster.box, config, old).ok("hook", "install")
     first = agent(cluster, config=config, env=env | old)
-    program = "from circuit_agent.resume.main import main; main()"
-    cluster.toolkit.resume_program = ["env", f"PYTHONPATH={old['PYTHONPATH']}", sys.executable, "-c", program]
     until(lambda: nodeset_a(first)["pools"], "the template to be read", every=2)
     compute.run_out(ZONE_A, of=lambda shape: shape.spot)
     jobs = [cluster.submit(), cluster.submit()]
@@ -132,7 +129,6 @@ def test_an_upgrade_keeps_the_exclusion_the_cap_and_the_hours_of_vms_on_an_alter
     first.running.stop()
     before, created = nodeset_a(first), cluster.run("scontrol", "show", "res").split()[2]
 
-    cluster.toolkit.resume_program = []
     Product(cluster.box, config).ok("hook", "install")
     second, failures = agent(cluster, config=config, env=env), len(compute.failures())
     a_pass(second)

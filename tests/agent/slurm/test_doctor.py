@@ -98,6 +98,17 @@ def test_it_finds_a_fault_in_slurms_config(slurm, layout, code, check, text):
     assert text in found[0][1]
 
 
+def test_it_warns_of_a_resume_program_that_a_new_controller_would_lack(slurm, tmp_path):
+    cluster = slurm(**HEALTHY, root_changes=str(tmp_path))
+    cluster.run("install", "-D", "/bin/true", "/etc/capacity-circuit/resume")
+    with (cluster.dir / "slurm.conf").open("a") as conf:
+        conf.write("ResumeProgram=/etc/capacity-circuit/resume\n")
+    cluster.stop_controller()
+    cluster.start_controller()
+    ((check, text),) = findings(Product(cluster.box, cluster.config()), "--ignore", "agent")[1]
+    assert (check, "is no longer installed" in text) == ("platform", True)
+
+
 def test_it_asks_for_requeue_on_resume_failure_only_where_slurm_has_it(slurm):
     cluster = slurm(**HEALTHY)
     said = Product(cluster.box, cluster.config()).run("doctor").stdout

@@ -71,8 +71,10 @@ def _platform(config: Config, settings: Settings, unhooked: Sequence[Nodeset]) -
     """The hook keeps a probe out of its nodeset's placement group."""
     program = settings.values.get("ResumeProgram", "")
     found = recognise(program)
-    toolkits = "capacity-circuit" in program or config_beside(program)
-    if program and not found and not toolkits and config.platform == "cluster-toolkit":
+    if program.startswith(f"{paths.CONFIG.parent}/"):
+        text = f"Slurm's ResumeProgram, {program}, is no longer installed. On a new controller, no node would power up."
+        yield Fault("platform", text, "Take that ResumeProgram out of slurm.conf and the blueprint.")
+    elif program and not found and not config_beside(program) and config.platform == "cluster-toolkit":
         text = (
             f"Slurm's ResumeProgram, {program}, is the site's own, so no node is launched another way, and its errors"
             " are not read. A nodeset is excluded only after three launches have reached ResumeTimeout."
