@@ -108,7 +108,7 @@ class Deployment(ExitStack):
             "--host=127.0.0.1",
         ]
         env = {**self.env, **CLOUD_RUN, "CAPACITY_CIRCUIT": json.dumps(self.settings), **env}
-        process = self.enter_context(Process([*argv, f"--port={port}"], env))
+        process = self.enter_context(Process([*argv, f"--port={port}"], env, fork=python == sys.executable))
         process.await_port(port)
         return process, f"http://127.0.0.1:{port}"
 

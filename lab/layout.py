@@ -71,6 +71,7 @@ class Layout:
     user: int = 0  # SlurmUser.
     accounting: bool = False  # With slurmdbd, which only Debian 12's root has.
     later_toolkit: bool | None = None  # Whether it is v1.100.0 or v1.95.0, if that matters.
+    hook: bool = False  # Whether the hook is in the Toolkit's Python from the start.
     toolkit_log: bool = True  # Whether its logs are where the agent looks.
     sync_every: float | None = 30
 

@@ -6,9 +6,11 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from lab import forks
 from lab.wait import until
 
 # Google's clients must not look for a metadata server, nor Terraform for an update.
@@ -29,9 +31,19 @@ def listening(port: int) -> bool:
 
 class Process:
     def __init__(
-        self, argv: Sequence[str | Path], env: Mapping[str, str], *, prefix: Sequence[str] = ()
+        self,
+        argv: Sequence[str | Path],
+        env: Mapping[str, str],
+        *,
+        prefix: Sequence[str] = (),
+        fork: bool = False,
     ) -> None:
+        """With `fork`, it is a program of this Python's, which the fork server may start."""
         self._output = tempfile.TemporaryFile("ab+")  # noqa: SIM115
+        self.popen: subprocess.Popen[bytes] | forks.Forked
+        if fork and not prefix and forks.can_start(env):
+            self.popen = forks.Forked(argv, {**os.environ, **OFFLINE, **env}, self._output, self._output)
+            return
         self.popen = subprocess.Popen(
             [*prefix, "setpriv", "--pdeathsig=KILL", *argv],
             stdin=subprocess.DEVNULL,
@@ -65,5 +77,7 @@ class Process:
 
     def kill(self) -> None:
         if self.popen.poll() is None:
-            os.killpg(self.popen.pid, 9)
+            self.popen.kill()  # One that has only just been forked may not lead its group yet.
+            with suppress(ProcessLookupError):
+                os.killpg(self.popen.pid, 9)
             self.popen.wait()

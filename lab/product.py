@@ -11,6 +11,7 @@ from typing import Any
 from click.testing import CliRunner
 
 from circuit_agent.cli import main
+from lab import forks
 from lab.processes import OFFLINE, Process
 from lab.sandbox import Sandbox, as_user
 from lab.wait import until
@@ -30,6 +31,8 @@ class Product:
 
     def run(self, *args: str, user: int = 0) -> subprocess.CompletedProcess[str]:
         argv = [*as_user(user), str(self.command), *args]
+        if self.command == COMMAND and not user and forks.can_start(self.env):
+            return forks.run(argv, os.environ | self.env, timeout=180)
         return subprocess.run(
             argv, env=os.environ | self.env, capture_output=True, text=True, timeout=180, check=False
         )
@@ -41,7 +44,12 @@ class Product:
         return done.stdout
 
     def agent(self, *args: str, user: int = 0, prefix: Sequence[str] = (), says: str = "watching") -> Process:
-        process = Process([self.command, "agent", *args], self.env, prefix=[*prefix, *as_user(user)])
+        process = Process(
+            [self.command, "agent", *args],
+            self.env,
+            prefix=[*prefix, *as_user(user)],
+            fork=self.command == COMMAND,
+        )
         until(lambda: says in process.output() or process.popen.poll() is not None, "the agent to start")
         return process
 

@@ -72,11 +72,11 @@ class Sandbox:
         self.enter = ["nsenter", f"--target={pid}", "--net", "--mount", "--uts", "--pid", "--root", *inside]
         # Runs a program of this machine's with the sandbox's network. It ends with the sandbox.
         self.beside = ["nsenter", f"--target={pid}", "--net", "--pid"]
-        self._network = Path(f"/proc/{pid}/ns/net")
+        self.namespaces = Path(f"/proc/{pid}/ns")
         self.bin = self.dir / "bin"
         self.bin.mkdir()
-        for tool in tools:
-            self.script(f"bin/{tool}", f'exec {shlex.join(self.enter)} {tool} "$@"')
+        for tool in tools:  # LC_ALL spares nsenter and env loading a locale, for each of a great many calls.
+            self.script(f"bin/{tool}", f'LC_ALL=C exec {shlex.join(self.enter)} {tool} "$@"')
 
     def script(self, name: str, text: str) -> Path:
         path = self.dir / name
@@ -88,7 +88,7 @@ class Sandbox:
         """A socket on the sandbox's loopback. Only the thread that makes it has to be in there."""
 
         def make() -> socket.socket:
-            with self._network.open() as network:
+            with (self.namespaces / "net").open() as network:
                 if ctypes.CDLL(None).setns(network.fileno(), 0):
                     raise RuntimeError("the sandbox's network could not be entered")
             return socket.create_server(("127.0.0.1", port))
@@ -102,7 +102,13 @@ class Sandbox:
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
             command = [*self.enter, *become, *argv]
             done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, stdout=out, stderr=errors, timeout=timeout, check=False
+                command,
+                env=os.environ | {"LC_ALL": "C"},
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=errors,
+                timeout=timeout,
+                check=False,
             )
             said, complaint = (
                 os.pread(file.fileno(), 10**9, 0).decode(errors="replace") for file in (out, errors)

@@ -38,6 +38,9 @@ class Cluster:
         if layout.suite != "bookworm":
             (self.dir / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
         self.toolkit = Toolkit(self.box, compute, layout)
+        self.state_dir = self.dir / "agent-state"
+        if layout.hook:
+            self.toolkit.write_hook(self.state_dir)
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -106,9 +109,12 @@ class Cluster:
         return len(re.findall(r"Running as primary controller|reconfigure_slurm: completed", self.log()))
 
     def config(self, settings: str = "", nodesets: Mapping[str, Mapping[str, Any]] | None = None) -> str:
-        """The agent's config for this cluster. `nodesets` adds keys to some."""
+        """A config that spells out this cluster's nodesets. `nodesets` adds keys to some."""
         layout = self.layout
-        lines = [f'cluster = "{layout.name}"', f'state_dir = "{self.dir}/agent-state"', settings]
+        lines = [f'cluster = "{layout.name}"', f'state_dir = "{self.state_dir}"']
+        if layout.hook:  # Without this, the agent does not answer the hook.
+            lines.append(f'toolkit_config = "{self.toolkit.config}"')
+        lines.append(settings)
         for name in layout.sizes:
             keys: dict[str, Any] = {
                 "nodes": layout.hostlist(name),
@@ -121,7 +127,7 @@ class Cluster:
 
     def toolkit_config(self, more: str = "") -> str:
         """A config that follows the Toolkit's, as `init` writes."""
-        lines = [f'cluster = "{self.layout.name}"', f'state_dir = "{self.dir}/agent-state"']
+        lines = [f'cluster = "{self.layout.name}"', f'state_dir = "{self.state_dir}"']
         return "\n".join([*lines, f'toolkit_config = "{self.toolkit.config}"', more, ""])
 
     # What follows reads Slurm with none of the product's parsers, so that it can check them.

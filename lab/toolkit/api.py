@@ -80,6 +80,7 @@ class Api:
         self._done: dict[str, Future[None]] = {}
         self._ids = count(1)
         self._by_request_id: dict[str, Json] = {}
+        self.honours_nulls = False  # Whether a null in a request removes its template's value.
         self.deleted: list[str] = []
         self.queued: list[Json] = []  # Each flex-start request.
         self._endings: list[Json] = []  # Operations.
@@ -202,6 +203,8 @@ class Api:
         """A request's are merged over its template's. Google may ignore a null or an empty list, so this does."""
 
         def merge(base: Json, changes: Json) -> Json:
+            if self.honours_nulls:
+                base = {key: value for key, value in base.items() if changes.get(key, value) is not None}
             given = {key: value for key, value in changes.items() if value not in (None, [], {})}
             return base | {
                 key: merge(base.get(key, {}), value) if isinstance(value, dict) else value

@@ -1,11 +1,13 @@
 """Google's own client for Compute Engine, aimed at the stand-in. It needs none of our packages."""
 
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 PORT = 8080
 
 
+@cache
 def compute_service(version: str = "beta") -> Any:
     discovery = import_module("googleapiclient.discovery")
     document = import_module("googleapiclient.discovery_cache").get_static_doc("compute", version)

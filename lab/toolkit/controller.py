@@ -1,5 +1,6 @@
 """Running the scripts as a Toolkit controller does. A VM is a real slurmd."""
 
+import compileall
 import json
 import os
 import shutil
@@ -12,6 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from circuit_agent.platforms.toolkit.hook import installing
+from lab import forks
 from lab.compute import Compute
 from lab.http import serving
 from lab.layout import Layout
@@ -28,7 +31,8 @@ _RELAY = """data=-; [ -f "$SLURM_RESUME_FILE" ] && data=$(mktemp -p {home}) && c
 echo "{script} $1 $data" > {home}/pipe"""
 # No process may see another die, so a script's children are stopped first. The script itself must not be: its
 # parent, nsenter, would stop too and never reap it, and the sandbox could not end.
-_KILL = """for one in $(grep -lsa "$0" /proc/[0-9]*/environ | cut -d/ -f3); do
+# One that was forked shows the server's environment, so it is known by its name.
+_KILL = """for one in $(grep -lsa -e "$0" -e '^resume.py$' /proc/[0-9]*/{environ,comm} | cut -d/ -f3 | sort -u); do
   if grep -qx 'PPid:.0' /proc/$one/status; then scripts+=" $one"; else children+=" $one"; fi
 done
 kill -STOP $children; kill -KILL $scripts $children"""
@@ -63,6 +67,7 @@ class Toolkit:
     def _install_scripts(self) -> None:
         """Where a controller has them, beside the config. They have a Python of their own, as the hook needs."""
         venv.create(self.home / "python", symlinks=True)
+        self.site_packages = next(self.home.glob("python/lib/*/site-packages"))
         libraries = next(
             (checkout.PYTHON.parents[1] if self.real else Path(sys.prefix)).glob("lib/*/site-packages")
         )
@@ -85,9 +90,10 @@ class Toolkit:
             )
             path.chmod(0o755)
 
-    @property
-    def site_packages(self) -> Path:
-        return next(self.home.glob("python/lib/*/site-packages"))
+    def write_hook(self, state_dir: Path) -> None:
+        """The files that `hook install` leaves, without the three Pythons that it starts to check them."""
+        installing.write_files(self.site_packages, state_dir)
+        compileall.compile_file(self.site_packages / installing.SOURCE.name, quiet=1)
 
     def _write_config(self, name: str, bin_dir: Path, logs: Path) -> Path:
         path = self.home / name
@@ -139,11 +145,22 @@ class Toolkit:
         }
 
     def run(self, script: str, *arguments: str, env: Mapping[str, str] | None = None) -> None:
-        # There is no such file once the sandbox has ended.
-        with suppress(FileNotFoundError), (self.home / "output").open("a") as output:
+        env = self.env | dict(env or {})
+        # Once the sandbox has ended, there is no such file, and nothing can start in it.
+        with suppress(FileNotFoundError, ChildProcessError), (self.home / "output").open("a") as output:
+            if self._is_imitated(script) and forks.can_start(env):
+                forks.Forked(
+                    [self.home / f"{script}.py", *arguments],
+                    env,
+                    output,
+                    output,
+                    namespaces=self.box.namespaces,
+                    site_packages=self.site_packages,
+                ).wait()
+                return
             subprocess.run(
                 [*self.command(script), *arguments],
-                env=self.env | dict(env or {}),
+                env=env,
                 cwd=_ROOT,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -151,13 +168,18 @@ class Toolkit:
                 check=False,
             )
 
+    def _is_imitated(self, script: str) -> bool:
+        """Otherwise it needs another Python than the fork server's."""
+        replaced = script == "our sync" or (script == "resume" and self.resume_program)
+        return not (self.real or replaced)
+
     def kill_launches(self) -> None:
         """Every run of resume.py, as a restart of slurmctld's unit does. They are found in the sandbox's own processes."""
         self.box.run("bash", "-c", _KILL, "SLURM_RESUME_FILE=", check=False)
 
     def running_now(self) -> str:
-        """The command lines of the sandbox's processes."""
-        return self.box.run("sh", "-c", "cat /proc/[0-9]*/cmdline", check=False)
+        """The names and command lines of the sandbox's processes."""
+        return self.box.run("sh", "-c", "cat /proc/[0-9]*/comm /proc/[0-9]*/cmdline", check=False)
 
     def restarts(self) -> int:
         log = self.home / "sudo.log"

@@ -60,9 +60,8 @@ def _site_packages(scripts: Path) -> Path:
     return Path(_ask_python(scripts, "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
 
 
-def install(scripts: Path, state_dir: Path) -> Path:
-    """Returns the folder. A launch may start at any moment, so each file appears whole."""
-    folder = _site_packages(scripts)
+def write_files(folder: Path, state_dir: Path) -> None:
+    """A launch may start at any moment, so each file appears whole."""
     load = _LOAD.format(module=MODULE, socket=str(socket_path(state_dir)), version=version())
     try:
         for name, text in (
@@ -72,6 +71,12 @@ def install(scripts: Path, state_dir: Path) -> Path:
             write_whole(folder / name, text.encode(), 0o644)
     except OSError as error:
         raise Problem(f"cannot write in {folder}: {error.strerror}; run this as root") from None
+
+
+def install(scripts: Path, state_dir: Path) -> Path:
+    """Returns the folder."""
+    folder = _site_packages(scripts)
+    write_files(folder, state_dir)
     if greet(scripts, new=True).version != version():
         cause = _ask_python(scripts, _WHY_NOT).strip()
         remove(scripts)
