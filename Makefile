@@ -2,21 +2,28 @@ PYTHON ?= python3
 BIN := .venv/bin
 ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,PYTHONHASHSEED,CAPACITY_CIRCUIT_LAB_CACHE,CAPACITY_CIRCUIT_LAB_SLURM,CAPACITY_CIRCUIT_LAB_TOOLKIT env PATH="$$PATH" PYTHONDONTWRITEBYTECODE=1)
 QUICK := not (slurm or htcondor or cloud or terraform or install or browser or slow)
+# Most of a test on real daemons is waiting, so there are far more workers than processors. The Toolkit's real scripts
+# need several times the processor time of their imitation.
+WORKERS ?= $(if $(CAPACITY_CIRCUIT_LAB_TOOLKIT),12,30)
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
 # The order of a set decides ties, so only with this does a seed of the simulation always run the same way.
 export PYTHONHASHSEED := 0
 
-.PHONY: bundle toolkit demo test check bench simulate soak lint compiled notice
+.PHONY: bundle toolkit demo test check quick-tests bench simulate soak lint compiled notice
 
 demo: notice compiled  ## A job meets a stockout on a real Slurm.
 	@$(ROOT) $(BIN)/python -m lab.demo
 
-test: notice lint compiled  ## Every check. ARGS goes to pytest.
+test: notice compiled  ## Every check, with the quick ones first. With ARGS, one run of pytest gets them.
+	@$(MAKE) --no-print-directory $(if $(ARGS),lint,check)
 	@$(ROOT) $(BIN)/python -m lab.prepare
-	$(ROOT) $(BIN)/pytest -n 12 --dist loadgroup $(ARGS)
+	$(ROOT) $(BIN)/pytest -n $(WORKERS) $(or $(ARGS),-m "not ($(QUICK))")
 
-check: lint compiled  ## What is quick, and needs no daemon.
+check: compiled  ## What is quick, and needs no daemon.
+	@$(MAKE) --no-print-directory --jobs=2 lint quick-tests
+
+quick-tests: .venv/ready
 	$(BIN)/pytest -q -n 2 -m "$(QUICK)" $(ARGS)
 
 bundle: .venv/ready  ## One file that installs with no network. ARGS=aarch64 is for Arm.
@@ -42,7 +49,7 @@ lint: .venv/ready
 
 # The lab starts our programs thousands of times, and often may not write their bytecode.
 compiled: .venv/ready
-	@$(BIN)/python -m compileall -q agent shared lab functions
+	@$(BIN)/python -m compileall -q -j 0 agent shared lab functions
 
 notice:
 	@$(if $(ROOT),echo "The lab needs root for its namespaces and its Debian root: sudo will ask for it.",true)

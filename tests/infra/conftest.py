@@ -1,11 +1,9 @@
 """Copies of the two modules in which `terraform test` has passed. One worker makes each for all."""
 
-import fcntl
 import json
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,20 +11,6 @@ import pytest
 from tests.infra.terraform import keep_states
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="session")
-def shared_folder(tmp_path_factory, worker_id):
-    @contextmanager
-    def locked(name):
-        base = tmp_path_factory.getbasetemp()
-        folder = (base if worker_id == "master" else base.parent) / name
-        with folder.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            folder.mkdir(exist_ok=True)
-            yield folder
-
-    return locked
 
 
 @pytest.fixture(scope="session")

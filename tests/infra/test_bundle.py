@@ -52,13 +52,14 @@ PIP_COMPILE=0 "$0/released/deploy/install.sh"
 """
 
 
+@pytest.mark.no_hook  # Until the installer has put it in.
 def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
-    slurm, compute, stack, startup_script, tmp_path
+    slurm, compute, stack, startup_script, bundle, tmp_path
 ):
     cluster = slurm(
         suite="trixie", partitions=WITH_FALLBACK, user=SLURM, root_changes=str(tmp_path), sync_every=None
     )
-    subprocess.run([sys.executable, ROOT / "deploy/bundle.py", cluster.dir / "bundle.tar.gz"], check=True)
+    shutil.copy(bundle, cluster.dir / "bundle.tar.gz")
     released.checkout(cluster.dir / "released")
     wheel = ["wheel", "-q", "--no-deps", "--no-build-isolation", "-w", cluster.dir, cluster.dir / "released"]
     subprocess.run([sys.executable, "-m", "pip", *wheel], check=True)

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slurm
 def initialised(cluster, compute, more=""):
     """The product with the config that `init` finds by itself, and what `doctor` then says."""
     product = Product(cluster.box, "", {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
-    product.config.write_text(f'state_dir = "{cluster.dir}/state"\n{product.ok("init", "--print")}\n{more}')
+    product.config.write_text(f'state_dir = "{cluster.state_dir}"\n{product.ok("init", "--print")}\n{more}')
     return product, product.run("doctor", "--ignore", "agent").stdout
 
 
@@ -32,6 +32,7 @@ def with_scripts_in_a_folder_of_its_own(slurm, change, **layout):
     return cluster
 
 
+@pytest.mark.no_hook  # With it, the agent would not need that log.
 def test_a_hybrid_controllers_config_and_log_are_found_where_it_keeps_them(slurm, compute, agent):
     cluster = with_scripts_in_a_folder_of_its_own(slurm, lambda _: None, toolkit_log=False)
     product, said = initialised(cluster, compute)
@@ -42,6 +43,7 @@ def test_a_hybrid_controllers_config_and_log_are_found_where_it_keeps_them(slurm
     assert until(lambda: product.nodeset("a")["source"], "the evidence") == "resume.log"
 
 
+@pytest.mark.no_hook
 def test_slurm_gcp_v5_gets_nodesets_and_is_told_that_it_has_no_hook(slurm, compute):
     def as_v5(config):
         config["partitions"] = {"a": {"partition_nodes": config.pop("nodeset")}}
@@ -67,6 +69,7 @@ def test_an_alternative_that_only_static_nodes_could_use_is_named(slurm, compute
     assert "is never launched: it is only for jobs, and every node is static" in said
 
 
+@pytest.mark.no_hook
 def test_a_sites_own_program_with_several_sorts_in_one_range_of_names(slurm, compute):
     lines = ["ResumeProgram=/bin/true", "NodeName=w[1-4] State=CLOUD", "NodeName=w[5-6] State=CLOUD CPUs=8"]
     lines += ["PartitionName=spot Nodes=w[1-2]", "PartitionName=steady Nodes=w[3-6]"]

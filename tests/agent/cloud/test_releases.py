@@ -42,6 +42,11 @@ def taken(cloud, entry):
     return True
 
 
+def install_hook(cluster, release=None):
+    """An agent talks only to the hook of its own release."""
+    Product(cluster.box, cluster.toolkit_config(), release, name="installer").ok("hook", "install")
+
+
 def is_old(product):
     return product.ok("--version").split()[-1] == released.VERSION
 
@@ -54,6 +59,7 @@ def test_an_old_and_a_new_agent_share_evidence(slurm, compute, agent, deploy, ol
     clusters = {
         name: slurm(partitions=WITH_FALLBACK, name=name, project=f"{name}-project") for name in ("new", "old")
     }
+    install_hook(clusters["old"], old)
     agents = {
         name: agent(cluster, cloud.config(name), env=cloud.env | (old if name == "old" else {}))
         for name, cluster in clusters.items()
@@ -87,6 +93,7 @@ def test_an_old_and_a_new_agent_share_evidence(slurm, compute, agent, deploy, ol
 def test_the_new_agent_takes_over_in_the_middle_of_an_outage(slurm, compute, agent, old):
     cluster = slurm(partitions=WITH_FALLBACK, sync_every=None)
     cluster.update("hpc-a-7", "state=drain", "reason=mine")
+    install_hook(cluster, old)
     first = agent(cluster, env=old)
     compute.run_out(ZONE_A)
     job = cluster.submit("-p", "only-a")
@@ -94,6 +101,7 @@ def test_the_new_agent_takes_over_in_the_middle_of_an_outage(slurm, compute, age
     since, created = nodeset_a(first)["since"], cluster.run("scontrol", "show", "res").split()[2]
     assert (is_old(first), first.running.stop()) == (True, 0)
 
+    install_hook(cluster)
     second = agent(cluster)
     a_pass(second)
     assert (is_old(second), second.nodeset("a")["since"], second.nodeset("a")["note"]) == (False, since, None)
@@ -111,9 +119,12 @@ def test_an_upgrade_keeps_the_exclusion_the_cap_and_the_hours_of_vms_on_an_alter
     slurm, compute, agent, old
 ):
     cluster = slurm(sizes={"a": 8}, spot=["a"], extra=NEVER)
+    cluster.toolkit.api.honours_nulls = (
+        True  # The last release needs that to get on-demand from a spot template.
+    )
     config = cluster.toolkit_config("[[nodesets.a.alternatives]]\nspot = false\nmax_nodes = 2")
     env = {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url}
-    Product(cluster.box, config, old).ok("hook", "install")
+    install_hook(cluster, old)
     first = agent(cluster, config=config, env=env | old)
     until(lambda: nodeset_a(first)["pools"], "the template to be read", every=2)
     compute.run_out(ZONE_A, of=lambda shape: shape.spot)
@@ -129,7 +140,7 @@ def test_an_upgrade_keeps_the_exclusion_the_cap_and_the_hours_of_vms_on_an_alter
     first.running.stop()
     before, created = nodeset_a(first), cluster.run("scontrol", "show", "res").split()[2]
 
-    Product(cluster.box, config).ok("hook", "install")
+    install_hook(cluster)
     second, failures = agent(cluster, config=config, env=env), len(compute.failures())
     a_pass(second)
     until(lambda: len(compute.failures()) > failures, "a probe of the spot pool")

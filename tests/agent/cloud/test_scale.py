@@ -31,7 +31,8 @@ def test_500_nodesets_in_an_outage_all_show_as_out(deploy):
     cloud, report = deploy(), in_an_outage("hpc", 500, time.time() // 1)
     link = link_of(cloud)
     link.send(report)
-    link.exchange()
+    # The emulator is busy with the function's writes, so the read that follows the last part can take too long.
+    until(lambda: link.exchange() or "Deadline Exceeded" not in link.problem, "an exchange", 400, every=5)
     assert link.problem == ""
 
     def all_out():

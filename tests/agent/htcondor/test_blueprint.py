@@ -1,8 +1,7 @@
 """The blueprint's steps, on an access point with the Toolkit's roles, a real systemd and the real bundle."""
 
 import shlex
-import subprocess
-import sys
+import shutil
 from pathlib import Path
 
 import pytest
@@ -65,11 +64,11 @@ def start_up(folder):
 
 
 def test_every_group_is_sized_whether_the_install_fails_or_works_or_the_agent_stops(
-    start_pool, compute, stack, tmp_path
+    start_pool, compute, stack, bundle, tmp_path
 ):
     pool = start_pool('MIG_IDS = "first second"', str(tmp_path))
     first = stack.enter_context(mig.Mig("first", ZONE_A, pool, compute))
-    stack.enter_context(serving(pool.box.listen(8080), compute._answer))
+    stack.enter_context(serving(pool.box.listen(8080), compute.answer))
     pool.halt("controller")  # For systemd to start.
     until(lambda: "EXITING" in (pool.dir / "controller/MasterLog").read_text(), "HTCondor to stop")
     pool.box.run("sh", "-ec", AN_ACCESS_POINT, str(pool.dir))
@@ -97,13 +96,13 @@ def test_every_group_is_sized_whether_the_install_fails_or_works_or_the_agent_st
         run("systemctl", "start", "htcondor-autoscaler@first", "htcondor-autoscaler@second")
         return sorted(mark.name.removeprefix("sized-") for mark in pool.dir.glob("sized-*"))
 
-    bundle = pool.dir / "staged-capacity-circuit.tar.gz"
-    bundle.write_text("cut short")
+    staged = pool.dir / "staged-capacity-circuit.tar.gz"
+    staged.write_text("cut short")
     assert (boot(), toolkit_sizes()) == ("failed", ["first", "second"])
     until(lambda: "Total for" in run("condor_q", check=False), "the schedd", every=1)
     assert "capacity-circuit" in run("condor_config_val", "VALID_SPOOL_FILES")
 
-    subprocess.run([sys.executable, ROOT / "deploy/bundle.py", bundle], check=True)
+    shutil.copy(bundle, staged)
     assert boot() == "active"
     stack.callback(lambda: print(run("capacity-circuit", "status", check=False)))
     until(lambda: toolkit_sizes() == ["second"], "the agent to take over the group that it lists", every=1)

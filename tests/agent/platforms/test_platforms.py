@@ -38,6 +38,7 @@ def in_a_machine_of_its_own(*mounts):
     return ["unshare", "--mount", "sh", "-ec", "\n".join([*mounts, 'exec "$@"']), "sh"]
 
 
+@pytest.mark.no_hook
 def test_on_parallelcluster_a_reason_is_kept_though_slurm_is_not_on_the_path(slurm, stack, tmp_path):
     cluster = shaped_like(slurm, "parallelcluster")
     (tmp_path / "slurm").mkdir()
@@ -57,6 +58,7 @@ def test_on_parallelcluster_a_reason_is_kept_though_slurm_is_not_on_the_path(slu
     )
 
 
+@pytest.mark.no_hook
 def test_soperators_sidecar_moves_a_job_with_no_log_and_a_read_only_root(slurm, compute, stack):
     timers = "SuspendTime=1000000000 SuspendTimeout=20 ResumeTimeout=15"
     cluster = shaped_like(slurm, "soperator", f"{NEVER}\nSlurmctldLogFile=/dev/null", timers=timers)

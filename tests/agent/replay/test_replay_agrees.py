@@ -44,14 +44,8 @@ def test_each_log_and_both_give_the_agents_outage(slurm, compute, agent, later, 
     until(cluster.reserved, "the exclusion")
     for zone in cluster.layout.zones("a"):
         compute.run_out(zone, sort)  # Or a probe would take the room that is left, and end the outage.
-    if later and "--no-requeue" in options:
-        # It writes the cause on the job once that has been killed, when Slurm refuses it and logs nothing.
-        assert product.nodeset("a")["cause"] == cause
-        for logs in (["resume.log"], ["slurmctld.log", "resume.log"], ["resume.log", "slurmctld.log"]):
-            assert replayed(product, cluster, *logs) == ([("hpc-a", 1, True)], {cause}), logs
-        assert replayed(product, cluster, "slurmctld.log")[0] == [("hpc-a", 1, True)]
-        return
     until(lambda: "admin_comment to GCP" in cluster.log(), "the job to be told")
+    until(lambda: "state set to DOWN" in cluster.log(), "its node to fail")
     assert product.nodeset("a")["cause"] == cause
     assert_all_agree(product, cluster, cause, still_out=True)
     if not layout:
@@ -63,3 +57,17 @@ def test_each_log_and_both_give_the_agents_outage(slurm, compute, agent, later, 
         a_pass(product)
         assert product.ok("report", "-o", "-").count(f'<i class="{cause}" ') == 1
         assert_all_agree(product, cluster, cause, still_out=False)
+
+
+@pytest.mark.no_hook
+def test_the_outage_is_found_though_the_later_toolkit_could_not_tell_a_killed_job_why(slurm, compute, agent):
+    """It writes the cause on the job once that has been killed, when Slurm refuses it and logs nothing."""
+    cluster = slurm(partitions=WITH_FALLBACK, extra=NEVER, later_toolkit=True)
+    product = agent(cluster)
+    compute.run_out(ZONE_A, "quota")
+    cluster.submit("--no-requeue")
+    until(cluster.reserved, "the exclusion")
+    assert product.nodeset("a")["cause"] == "quota"
+    for logs in (["resume.log"], ["slurmctld.log", "resume.log"], ["resume.log", "slurmctld.log"]):
+        assert replayed(product, cluster, *logs) == ([("hpc-a", 1, True)], {"quota"}), logs
+    assert replayed(product, cluster, "slurmctld.log")[0] == [("hpc-a", 1, True)]

@@ -53,6 +53,7 @@ def test_kill_9_in_the_middle_of_a_pass(slurm, compute, agent, after):
     )
 
 
+@pytest.mark.slow
 def test_with_the_agent_dead_the_exclusion_lapses_even_across_a_restart_of_slurmctld(slurm, agent):
     cluster = slurm(
         partitions=WITH_FALLBACK,
@@ -160,9 +161,13 @@ def test_two_agents_do_not_fight_and_the_second_takes_over(slurm, compute, agent
     job = cluster.submit()
     lands(cluster, job, "b")
     a_pass(second)
-    owner, other = (first, second) if second.nodeset("a")["note"] else (second, first)
+
+    def gives_way(product):
+        return "keeps this exclusion" in (product.nodeset("a")["note"] or "")
+
+    owner, other = (first, second) if gives_way(second) else (second, first)
     owner.running.kill()
-    until(lambda: not other.nodeset("a")["note"], "the other to take over", every=2)
+    until(lambda: not gives_way(other), "the other to take over", every=2)
     a_pass(other)
     assert (cluster.reserved(), cluster.job(job)["Restarts"]) == (A, "1")
 
@@ -221,7 +226,7 @@ def test_a_nodeset_resized_or_removed_while_it_is_excluded(slurm, agent):
     blueprint = cluster.dir / "config.yaml"
     blueprint.write_text("slurm_cluster_name: hpc\nnodeset: {a: {node_count_dynamic_max: 4}}")
     product = agent(
-        cluster, config=f'cluster = "hpc"\nstate_dir = "{cluster.dir}/state"\ntoolkit_config = "{blueprint}"'
+        cluster, config=f'cluster = "hpc"\nstate_dir = "{cluster.state_dir}"\ntoolkit_config = "{blueprint}"'
     )
     a_pass(product)
     product.ok("open", "a", "--for", "1h")

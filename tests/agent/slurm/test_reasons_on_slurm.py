@@ -31,6 +31,7 @@ def restored(cluster, reasons, marker=MARKER):
     )
 
 
+@pytest.mark.no_hook
 def test_parallelclusters_markers_go_after_each_original(slurm):
     cluster = slurm(partitions=WITH_FALLBACK, sync_every=None)
     product = Product(cluster.box, cluster.config('platform = "parallelcluster"'))
@@ -71,7 +72,7 @@ def test_parallelclusters_markers_go_after_each_original(slurm):
     assert "from before it was healthy" in product.ok("why", "hpc-a-6")
 
 
-@pytest.mark.parametrize("state", ["drain", "down"])
+@pytest.mark.parametrize("state", ["drain", pytest.param("down", marks=pytest.mark.no_hook)])
 def test_a_reason_that_the_toolkits_failure_overwrites_comes_back_and_the_node_stays_out(
     slurm, compute, agent, state
 ):
@@ -91,6 +92,22 @@ def test_a_reason_that_the_toolkits_failure_overwrites_comes_back_and_the_node_s
     assert product.nodeset("a")["cause"] == "stockout"
 
 
+def test_the_hook_keeps_a_failure_from_a_node_that_an_administrator_has_set_down(slurm, compute, agent):
+    cluster = slurm(later_toolkit=False, sync_every=None)
+    product = agent(cluster)
+    compute.delay = 30
+    compute.run_out(ZONE_A)
+    cluster.update("hpc-a-0", "state=power_up")
+    until(lambda: compute.under_way, "the launch")
+    cluster.update("hpc-a-0", "state=down", "reason=mine")
+    until(
+        lambda: compute.failures() and "resume.py" not in cluster.toolkit.running_now(), "the script to end"
+    )
+    a_pass(product)
+    assert ("DOWN" in cluster.state("hpc-a-0"), cluster.reason("hpc-a-0")) == (True, "mine")
+
+
+@pytest.mark.no_hook
 def test_a_soperator_cluster_whose_node_never_answers_fails_over(slurm, compute, agent):
     cluster = slurm(
         partitions=WITH_FALLBACK,

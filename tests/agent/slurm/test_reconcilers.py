@@ -29,7 +29,10 @@ def test_a_bug_in_one_leaves_the_others_working_and_shows_in_status(
     cluster.update("hpc-b-2", "state=drain", "reason=mine")
     compute.run_out(ZONE_A)
     product = agent(cluster, settings, env=with_a_bug_in(tmp_path, RECONCILERS[broken], method))
-    until(lambda: f"a bug in {broken}: ZeroDivisionError" in " ".join(product.ok("status").split()), "status")
+    until(
+        lambda: f"a bug in {broken}: ZeroDivisionError" in " ".join(product.in_process("status").split()),
+        "status",
+    )
     cluster.update("hpc-b-2", "reason=Unbacked instance")
     cluster.update("hpc-a-0", "state=power_up")
     signs_of_life = {

@@ -50,7 +50,10 @@ def test_every_answer_of_why_is_true_and_every_move_works(slurm, compute, agent,
     for_l4, by_feature = submit("--gres=gpu:l4:1"), submit("--constraint=fa")
     for_a100, too_large = submit("--gres=gpu:a100:1"), submit("--gres=gpu:a100:1", "-N6")
     until(lambda: all(comment(cluster, job) for job in (by_feature, for_a100, too_large)), "the comments")
-    assert comment(cluster, for_a100) == "capacity-circuit: held back from nodeset a, because of a quota."
+    assert (
+        comment(cluster, for_a100)
+        == f"capacity-circuit: held back from nodeset a, because of a quota in {ZONE_A}."
+    )
     assert comment(cluster, for_l4) == ""
 
     said = {job: why("why", job) for job in (for_l4, by_feature, for_a100, too_large)}
@@ -137,8 +140,9 @@ def figure(page, label):
     return re.search(rf"{label}[^<]*</td>\s*<td>([^<]*)", page)[1]
 
 
-@pytest.mark.parametrize("mode", ["", "observe_only = true"])
+@pytest.mark.parametrize("mode", [pytest.param("", marks=pytest.mark.no_hook), "observe_only = true"])
 def test_the_reports_counts_are_those_in_slurms_log(slurm, compute, agent, stack, mode):
+    """An agent that acts through the hook would leave no killed job to count."""
     cluster = slurm(partitions=WITH_FALLBACK, extra=NEVER)
     product = agent(cluster, mode)
     compute.failure_takes = 12

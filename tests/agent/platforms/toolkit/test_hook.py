@@ -67,9 +67,17 @@ OF_THE_HOOK = [
     raise_before_asking,
     raise_while_sending,
 ]
+# These are met while Python itself starts, so it has to.
+AT_THE_START = [remove_the_hook, lose_the_file, cut_the_file_short]
 
 
-@pytest.mark.parametrize("fault", [kill_the_agent, hang_the_agent, observe_only, *OF_THE_HOOK])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        pytest.param(fault, marks=pytest.mark.cold if fault in AT_THE_START else ())
+        for fault in (kill_the_agent, hang_the_agent, observe_only, *OF_THE_HOOK)
+    ],
+)
 def test_the_toolkit_launches_as_if_we_were_not_there(defended, compute, fault):
     cluster, product = defended(ELSEWHERE)
     fault(cluster.toolkit.site_packages, product)
@@ -95,6 +103,7 @@ def test_when_the_agent_dies_half_way_the_script_gets_its_real_failure(defended,
     assert "ZONE_RESOURCE_POOL_EXHAUSTED" in cluster.reason("hpc-a-0")
 
 
+@pytest.mark.no_hook
 def test_no_other_program_of_the_toolkits_python_loads_it(slurm):
     cluster = slurm(sync_every=None)
     Product(cluster.box, cluster.toolkit_config()).ok("hook", "install")

@@ -57,6 +57,7 @@ def test_a_hybrid_controller_uses_the_toolkits_credentials_unless_it_is_given_ot
 
 
 @pytest.mark.slurm
+@pytest.mark.no_hook
 def test_doctor_tells_of_its_own_breaker_and_not_of_restarts_that_it_no_longer_makes(slurm):
     cluster = slurm(sync_every=None)
     product, toolkit = Product(cluster.box, cluster.toolkit_config()), cluster.toolkit

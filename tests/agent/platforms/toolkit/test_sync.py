@@ -48,6 +48,7 @@ def test_on_any_doubt_the_toolkit_has_its_way(slurm):
     assert restarts_after_writing("cloud_topology.conf") == 1
 
 
+@pytest.mark.no_hook
 def test_doctor_warns_that_a_probe_can_set_off_a_restart_unless_one_of_our_programs_is_in_place(slurm):
     cluster = slurm(sync_every=None)
     product = Product(cluster.box, cluster.toolkit_config())

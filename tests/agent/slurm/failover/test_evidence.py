@@ -84,7 +84,9 @@ def test_neither_the_logs_format_nor_the_time_zone_matters(slurm, compute, agent
     lands(cluster, cluster.submit(), "b", restarts=1)
 
 
-@pytest.mark.parametrize("platform", ["cluster-toolkit", "soperator"])
+@pytest.mark.parametrize(
+    "platform", ["cluster-toolkit", pytest.param("soperator", marks=pytest.mark.no_hook)]
+)
 def test_a_job_is_moved_where_there_is_no_log_at_all(slurm, compute, agent, platform):
     cluster = slurm(
         partitions=WITH_FALLBACK,

@@ -51,6 +51,7 @@ def test_a_job_leaves_an_empty_nodeset_and_nothing_else_is_disturbed(slurm, comp
     assert product.running.stop() == 0
 
 
+@pytest.mark.no_hook  # With it, the agent would need neither of these sources.
 @pytest.mark.parametrize("log", [True, False], ids=["resume.log", "AdminComment alone"])
 def test_failover_works_with_the_later_toolkit(slurm, compute, agent, log):
     cluster = slurm(partitions=WITH_FALLBACK, later_toolkit=True, extra=NEVER, toolkit_log=log)
@@ -61,6 +62,21 @@ def test_failover_works_with_the_later_toolkit(slurm, compute, agent, log):
     assert cluster.job(job)["Restarts"] == "1"
     seen = product.nodeset("a")
     assert (seen["cause"], seen["source"]) == ("stockout", "resume.log" if log else "AdminComment")
+
+
+@pytest.mark.parametrize(
+    "hooked",
+    [pytest.param(True, marks=pytest.mark.cold), pytest.param(False, marks=pytest.mark.no_hook)],
+    ids=["with the hook", "without it"],
+)
+def test_a_launch_goes_through_the_hook_if_it_is_in_and_the_job_is_moved_either_way(
+    slurm, compute, agent, hooked
+):
+    cluster = slurm(partitions=WITH_FALLBACK, extra=NEVER)
+    agent(cluster)
+    compute.run_out(ZONE_A)
+    lands(cluster, cluster.submit(), "b", restarts=1)
+    assert ("[own choice] No VM for hpc-a-0" in cluster.toolkit.resume_log()) == hooked
 
 
 def test_once_and_dry_run(slurm, compute):

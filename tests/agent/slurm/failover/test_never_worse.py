@@ -17,10 +17,19 @@ def bought(compute):
     return sum(len(launch.nodes) for launch in compute.launches if not launch.failed)
 
 
-@pytest.mark.parametrize(("exclusive", "vms"), [(True, 5), (False, 4)], ids=["exclusive", "shared"])
-def test_a_job_that_needs_its_whole_nodeset_runs_when_capacity_returns(slurm, compute, agent, exclusive, vms):
+@pytest.mark.parametrize(
+    ("layout", "vms"),
+    [
+        pytest.param({"exclusive": True}, 5, id="exclusive"),
+        pytest.param({"exclusive": False}, 5, id="shared"),
+        pytest.param({"exclusive": False, "placement": False}, 4, id="shared, with no placement"),
+        pytest.param({"exclusive": False}, 4, id="shared, with no hook", marks=pytest.mark.no_hook),
+    ],
+)
+def test_a_job_that_needs_its_whole_nodeset_runs_when_capacity_returns(slurm, compute, agent, layout, vms):
+    """A shared partition's job takes the probe's VM, unless the hook has kept that out of the placement group."""
     timers = "SuspendTime=300 SuspendTimeout=3000 ResumeTimeout=3000"  # Slurm alone would free no node.
-    cluster = slurm(sizes={"a": 4}, exclusive=exclusive, timers=timers, extra=NEVER, sync_every=10)
+    cluster = slurm(sizes={"a": 4}, timers=timers, extra=NEVER, sync_every=10, **layout)
     agent(cluster)
     compute.run_out(ZONE_A)
     job = cluster.submit("-N4")
@@ -28,9 +37,10 @@ def test_a_job_that_needs_its_whole_nodeset_runs_when_capacity_returns(slurm, co
     compute.restock(ZONE_A)
     lands(cluster, job, "a", 240, restarts=1)
     until(lambda: len(compute.vms) == 4, "the job's VMs")
-    assert bought(compute) == vms  # Only a shared partition's job can take the probe's VM.
+    assert bought(compute) == vms
 
 
+@pytest.mark.slow
 def test_an_outages_failed_nodes_do_not_time_out_later_and_open_the_circuit_again(slurm, compute, agent):
     cluster = slurm(timers="SuspendTime=300 SuspendTimeout=120 ResumeTimeout=40")
     product = agent(cluster)
@@ -65,6 +75,7 @@ def lands_and_times_out(cluster):
     return job
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 2])
 def test_a_cluster_at_its_quota_goes_on_when_vms_end(slurm, compute, agent, size):
     cluster = slurm(sync_every=5)
@@ -139,6 +150,7 @@ def test_a_success_from_a_clock_that_was_fast_hides_no_stockout(slurm, compute, 
     lands(cluster, cluster.submit(), "b", restarts=1)
 
 
+@pytest.mark.slow
 def test_vms_that_never_register_are_bought_one_at_a_time_and_for_no_job(slurm, compute, agent):
     timers = "SuspendTime=300 SuspendTimeout=10 ResumeTimeout=20"
     cluster = slurm(sizes={"a": 8, "b": 8}, partitions=WITH_FALLBACK, timers=timers, sync_every=10)

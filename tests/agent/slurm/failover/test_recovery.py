@@ -14,10 +14,19 @@ def probes(compute):
     return [launch for launch in compute.launches if launch.zone == ZONE_A][1:]
 
 
+@pytest.mark.parametrize(
+    "hooked", [True, pytest.param(False, marks=pytest.mark.no_hook)], ids=["with the hook", "without it"]
+)
 @pytest.mark.parametrize("suite", [SLURM_SUITE, "bookworm"])
-def test_a_job_with_nowhere_else_to_go_bounces_once_and_takes_the_probe(slurm, compute, agent, suite):
+def test_a_job_with_nowhere_else_to_go_bounces_once_and_takes_the_probe(slurm, compute, agent, suite, hooked):
+    """With placement, the hook would keep the probe's VM out of the group that the job's two nodes need."""
     cluster = slurm(
-        partitions=WITH_FALLBACK, sizes={"a": 3, "b": 1}, suite=suite, exclusive=False, sync_every=None
+        partitions=WITH_FALLBACK,
+        sizes={"a": 3, "b": 1},
+        suite=suite,
+        exclusive=False,
+        sync_every=None,
+        placement=not hooked,
     )
     cluster.update("hpc-a-0", "state=drain", "reason=keep off")
     next_week = ("starttime=now+7days", "duration=120", "users=root", "flags=maint,ignore_jobs", "nodes=ALL")
@@ -31,7 +40,10 @@ def test_a_job_with_nowhere_else_to_go_bounces_once_and_takes_the_probe(slurm, c
     reaches(cluster, job, "RUNNING")
     assert cluster.job(job)["Restarts"] == "1"
     assert not any("hpc-a-0" in launch.nodes for launch in compute.launches)
-    assert "power down" not in product.running.output()
+    before, recovering, after = product.running.output().partition("recovering from stockout")
+    assert (bool(recovering), "power down" in after) == (True, False)
+    # With the hook, the node of a probe that failed is powered down just before Slurm is told of the failure.
+    assert hooked or "power down" not in before
 
 
 def test_a_waiting_job_takes_the_probes_vm_on_an_exclusive_partition(slurm, compute, agent):

@@ -23,6 +23,8 @@ from tests.helpers import (
 pytestmark = pytest.mark.slurm
 
 
+@pytest.mark.slow
+@pytest.mark.cold
 @BOTH_GENERATIONS
 def test_the_first_srun_runs_in_another_zone_and_launches_go_home_again(defended, compute, stack, later):
     cluster, product = defended(ELSEWHERE, later_toolkit=later)
@@ -56,10 +58,11 @@ def test_the_first_srun_runs_in_another_zone_and_launches_go_home_again(defended
     assert compute.vms[min(cluster.allocated(job))] == ZONE_A
 
 
+@pytest.mark.no_hook
 def test_without_the_hook_srun_dies_and_the_nodeset_is_excluded_until_it_is_installed(
     defended, compute, stack
 ):
-    cluster, product = defended(ELSEWHERE, hook=False)
+    cluster, product = defended(ELSEWHERE)
     compute.run_out(ZONE_A)
     assert exits(stack.enter_context(cluster.spawn("srun", "true"))) != 0
     until(cluster.reserved, "the exclusion")
@@ -159,6 +162,7 @@ def test_the_vms_of_a_partial_launch_are_given_back_before_their_names_are_used_
     assert (list(compute.vms.values()), compute.doubled) == ([ZONE_C] * 4, [])
 
 
+@pytest.mark.slow
 def test_a_name_is_not_used_while_its_last_vm_is_being_deleted_in_another_zone(defended, compute):
     cluster, product = defended(
         ELSEWHERE, sizes={"a": 1}, timers="SuspendTime=300 SuspendTimeout=5 ResumeTimeout=600"
@@ -238,16 +242,16 @@ def test_init_says_what_one_line_would_find_and_alternatives_lists_it(slurm, com
     cluster = slurm(sizes={"a": 2}, machine_type="c2-standard-4")
     product = Product(cluster.box, "", {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
     text = product.ok("init", "--print", "--toolkit-config", str(cluster.toolkit.config))
-    assert "#   a: c2-standard-4 on-demand, n4-standard-4 on-demand" in text
+    assert "#   a: c2-standard-4 on-demand, n2-standard-4 on-demand" in text
     product.config.write_text(re.sub(r"# (\[alternatives]\n)# ", r"\1", text))
     (listed,) = json.loads(product.ok("alternatives", "a", "--json"))["nodesets"]
     assert [one["name"] for one in listed["alternatives"][2:4]] == [
         "us-central1-f",
-        f"{ZONE_A} n4-standard-4",
+        f"{ZONE_A} n2-standard-4",
     ]
     said = product.ok("alternatives")
-    assert re.search(r"4 +us-central1-a +n4-standard-4 +on-demand +\$0.18", said)
-    assert "its CPU is amd, and the nodeset's is intel" in said
+    assert re.search(r"4 +us-central1-a +n2-standard-4 +on-demand +\$0.19", said)
+    assert "its CPU is AMD Milan, which may lack instructions of the nodeset's Intel Cascade Lake" in said
     assert "No other machine type" not in said
     assert "did you mean a" in product.run("alternatives", "aa").stderr
 

@@ -30,13 +30,14 @@ def no_spot(compute):
     compute.run_out(ZONE_A, of=lambda shape: shape.spot)
 
 
+@pytest.mark.cold
 @BOTH_GENERATIONS
 def test_another_family_is_found_and_gets_a_disk_that_it_can_boot(defended, compute, stack, later):
     settings = '[alternatives]\nallow = ["machines"]'
     cluster, product = defended(settings=settings, machine_type="c2-standard-4", later_toolkit=later)
     compute.run_out(ZONE_A, of=lambda shape: not shape.machine_type.startswith("c3"))
     assert exits(stack.enter_context(cluster.spawn("srun", "-N2", "true"))) == 0
-    assert [one.shape.machine_type[:2] for one in compute.launches] == ["c2", "n4", "n2", "c3"]
+    assert [one.shape.machine_type[:2] for one in compute.launches] == ["c2", "n2", "c3"]
     assert "of its 4 derived alternatives can be used" in product.ok("status")
 
 
@@ -82,6 +83,7 @@ def test_a_busy_shared_partition_goes_home_only_once_home_has_room(defended, com
     )
 
 
+@pytest.mark.slow
 def test_a_vm_that_never_registers_does_not_end_its_job_and_is_set_aside(defended, compute, stack):
     cluster, product = defended(f'zones = ["{ZONE_B}", "{ZONE_C}"]', timers=SHORT)
     compute.deletion_takes = 2

@@ -48,6 +48,7 @@ def test_a_preemption_counts_once_however_its_vm_goes_and_nothing_else_counts(de
         assert counted(product) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exclusive", [True, False])
 def test_a_job_goes_to_a_calm_zone_and_after_two_preemptions_to_on_demand(defended, compute, exclusive):
     cluster, product = defended(ELSEWHERE, "spot = false", spot=["a"], exclusive=exclusive, sync_every=None)
@@ -126,6 +127,7 @@ def test_a_request_is_cancelled_when_home_has_room_again(defended, compute):
     )
 
 
+@pytest.mark.slow
 def test_a_job_of_two_nodes_gets_both_or_gives_one_back_and_no_later_job_gets_them(defended, compute):
     cluster, _ = defended(settings=FLEX, exclusive=False)
     compute.run_out(ZONE_A)

@@ -139,6 +139,7 @@ def test_a_heterogeneous_job_is_in_one_zone(defended, compute, later):
     assert (list(compute.vms.values()), compute.doubled) == ([ZONE_C] * 2, [])
 
 
+@pytest.mark.slow
 def test_a_heterogeneous_job_of_two_nodesets_pays_for_neither_while_it_waits_and_then_has_both_in_one_zone(
     defended, compute
 ):

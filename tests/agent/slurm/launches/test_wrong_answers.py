@@ -55,6 +55,7 @@ def test_an_error_that_is_no_shortage_does_not_kill_an_srun(defended, compute, s
     assert [one.zone for one in compute.launches] == [ZONE_A] * tries + [ZONE_C]
 
 
+@pytest.mark.slow
 def test_a_third_zone_is_reached_though_failures_outlast_the_wait_for_a_probe(defended, compute):
     cluster, _ = defended(TWO_MORE, timers="SuspendTime=300 SuspendTimeout=120 ResumeTimeout=80")
     compute.failure_takes = 30
