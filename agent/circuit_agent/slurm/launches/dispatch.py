@@ -238,7 +238,7 @@ class Dispatcher:
         rest = ledger.of(parked | ledger.at(Stage.CREATED)) if finished else ()
         ledger.update([node for node, one in rest if one.carrier in finished], carrier="")
         failed = {launch.carrier for _, launch in ledger.of(ledger.at(Stage.FAILED)) if launch.owed}
-        return {one: one in failed for one in finished}
+        return {one: one in failed for one in sorted(finished)}
 
     def _tell(self, request: str, now: float) -> Iterator[Json]:
         """The failures that the script may still pass to Slurm. A node that has moved on is not among them."""
@@ -255,7 +255,7 @@ class Dispatcher:
         for node, launch in owed.items():
             alike[launch.attempts].append(node)
         ledger.update(owed, told=now, since=now)
-        for nodes in alike.values():
+        for nodes in sorted(alike.values(), key=min):
             yield {"nodes": ordered(nodes), "errors": failure_of(owed[nodes[0]], ledger)}
 
 

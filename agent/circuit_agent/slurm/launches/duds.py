@@ -39,7 +39,7 @@ def duds(picture: Picture, ledger: Ledger, now: float) -> Iterator[Action]:
     snapshot = picture.snapshot
     for nodeset in picture.nodesets if ledger.away else ():
         launches, timeout = (
-            dict(ledger.of(nodeset.names & ledger.away)),
+            dict(ledger.of(sorted(nodeset.names & ledger.away))),
             picture.boot_limits[nodeset.name],
         )
         refused = launches.keys() & snapshot.having("invalid_reg")

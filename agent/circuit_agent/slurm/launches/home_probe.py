@@ -96,7 +96,7 @@ class HomeProbe(Reconciler[Reading]):
                 untested = decisions[own.name].phase in (Phase.PROBING, Phase.HEALTHY)
                 due = [own] if untested and not has_room(own.name, decisions[own.name], ledger) else []
             for node, launch in (
-                (queued or dearer_vms(nodeset, ledger, reading.snapshot)).items() if due else ()
+                sorted((queued or dearer_vms(nodeset, ledger, reading.snapshot)).items()) if due else ()
             ):
                 if node in busy and (request := self.ledger.requests.get(launch.request)):
                     offering = min(due, key=lambda one: decisions[one.name].next_probe or 0)

@@ -23,7 +23,7 @@ def orders(
         if launch.carrier in requests and (launch.stage is Stage.ASKED or launch.may_have_vm):
             attempt = launch.attempts[-1] if launch.stage is Stage.ASKED else ""
             alike[attempt, launch.carrier, node.rpartition("-")[0]].append(node)
-    for (attempt, request, stem), nodes in alike.items():
+    for (attempt, request, stem), nodes in sorted(alike.items(), key=lambda item: min(item[1])):
         if (name := f"{attempt} {request} {stem}") not in running:
             doomed = [node for node, launch in ledger.of(nodes) if launch.given_back]
             order = {

@@ -195,7 +195,8 @@ def plan(
         untold = [node for node, one in launches.items() if one.owed and now - one.since >= _script_has(one)]
         yield from _failures(nodeset.name, {*untold, *hopeless.intersection(launches)}, picture, ledger)
     yield from (
-        ForbidRequeue(job.id) for job in {*(job for job, _ in lent), *left_requeueable(snapshot, ledger)}
+        ForbidRequeue(job.id)
+        for job in sorted({*(job for job, _ in lent), *left_requeueable(snapshot, ledger)})
     )
 
 
@@ -227,7 +228,7 @@ def _failures(nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger) -
     free = nodes - picture.snapshot.busy - picture.snapshot.having("power_down")
     yield from PowerDown.of(free, nodeset=nodeset)
     by_reason = defaultdict(list)
-    for node, launch in ledger.of(nodes - free):
+    for node, launch in ledger.of(sorted(nodes - free)):
         said = "; ".join(f"{one['code']}: {one['message']}" for one in failure_of(launch, ledger))
         by_reason[f"GCP Error: {' '.join(said.split())}"].append(node)
     for reason, some in by_reason.items():
