@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from circuit_agent.slurm.ledger import machine
 from lab import forks, roots, tools
 from lab.compute import Compute
 from lab.layout import Layout
@@ -21,6 +22,7 @@ from lab.slurm import Cluster
 from lab.wait import until
 
 os.environ.update(OFFLINE)
+machine.STRICT = True
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"]
 )

@@ -12,7 +12,7 @@ from circuit_agent.base.commands import CommandFailed
 from circuit_agent.daemon.circuits import Circuits
 from circuit_agent.slurm import actions, drain_watch, exclusions, snapshot
 from circuit_agent.slurm.failover import bounces, plan
-from circuit_agent.slurm.launches import choose, duds, picture, reconciler
+from circuit_agent.slurm.launches import choose, giving_back, menu, picture, renewals
 from lab.layout import WITH_FALLBACK
 from lab.sim.comparison import losses
 from lab.sim.fate import Broken
@@ -93,12 +93,12 @@ BUGS = {
     ),
     "moves a job that will come straight back": (9, bounces, "keeps_delay", lambda *_: False),
     "probes rarely": (9, policy, "_probe_wait", lambda *_: 600),
-    "ignores max_nodes": (10, choose.Menu, "room", lambda *_: 1000),
+    "ignores max_nodes": (10, menu.Menu, "room", lambda *_: 1000),
     "ignores after": (10, picture.Picture, "denied_since", lambda *_: 0),
     "lets a probe cost more": (10, OfferingKey, "dearer", False),
-    "does not renew a waiter's timer": (11, reconciler, "_needs_renewal", lambda *_: False),
+    "does not renew a waiter's timer": (11, renewals.Timers, "_running_out", lambda *_: False),
     "lets a job that cannot be requeued fail": (11, choose, "_waiting_helps", lambda *_: False),
-    "leaves a request queued": (8, duds, "_unwanted", lambda *_: ""),
+    "leaves a request queued": (8, giving_back._Review, "_unwanted", lambda *_: None),
     "ignores the budget": (10, Spending, "left", 10**9),
     "ignores an owner's word": (10, picture, "objection", lambda *_: ""),
 }

@@ -15,8 +15,8 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.model import Cause, Circuit, Evidence
 from capacity_circuit.offering import Offering
 from capacity_circuit.policy import Prober, decide
-from circuit_agent.slurm.launches.choose import Menu
-from circuit_agent.slurm.ledger import Attempt
+from circuit_agent.slurm.launches.menu import Menu
+from circuit_agent.slurm.ledger.records import Attempt
 
 EPOCH = 1_800_000_000
 LATENCY = (7, 24)  # Seconds for a launch to end.

@@ -14,8 +14,9 @@ from capacity_circuit.offering import Offering
 from circuit_agent.config import AlternativeConfig
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.slurm.failover.probes import PROBE_GAP
-from circuit_agent.slurm.launches.choose import RETRY_GAP, Menu, Need, NoOffering, choose
-from circuit_agent.slurm.ledger import Attempt
+from circuit_agent.slurm.launches.choose import RETRY_GAP, NoOffering, choose
+from circuit_agent.slurm.launches.menu import Menu, Need
+from circuit_agent.slurm.ledger.records import Attempt
 from lab.bench.measure import table
 from lab.bench.replayed import EPOCH, LATENCY, Circuits, Zone, by_region, zones_in
 

@@ -8,7 +8,18 @@ from itertools import count
 
 from capacity_circuit.hostlist import fold
 from circuit_agent.base.merge import Json
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import (
+    Answer,
+    Listing,
+    Order,
+    Outcome,
+    Progress,
+    Telling,
+    as_line,
+)
+from circuit_agent.platforms.toolkit.hook.installing import version
 from circuit_agent.slurm.launches.dispatch import Dispatcher
+from circuit_agent.slurm.launches.wire import reply_to
 from lab.sim.compute import Launch
 from lab.sim.toolkit import Toolkit
 
@@ -68,9 +79,21 @@ class Hook:
         """As the socket would carry it."""
         if self.dispatcher is None:
             return None
-        reply = self.dispatcher.answer(json.loads(json.dumps(message)), self.slurm.clock())
+        now = self.slurm.clock()
+        line = reply_to(as_line(_typed(message), version(), now), self.dispatcher, now)
         self.dispatcher.ledger.save()
-        return reply and dict(json.loads(json.dumps(reply)))
+        if not line:
+            return None
+        reply = dict(json.loads(line))
+        for order in reply.get("orders", ()):
+            order["place"] = "/".join(order["path"].split("/")[:2])
+            if order["body"] is None:
+                del order["body"]
+        alike: dict[str, Json] = {}
+        for node, errors in sorted(reply.get("errors", {}).items()):
+            key = str(self.dispatcher.ledger.launches[node].attempts)
+            alike.setdefault(key, {"nodes": [], "errors": errors})["nodes"].append(node)
+        return reply | {"tell": list(alike.values())}
 
 
 class Script:
@@ -206,3 +229,19 @@ def _bulk_insert(launch: Launch) -> Json:
         "place": place,
         "body": body if launch.least == len(launch.nodes) else body | {"minCount": launch.least},
     }
+
+
+def _typed(message: Json) -> object:
+    if "telling" in message:
+        return Telling(message["telling"])
+    if "vms" in message:
+        statuses = {node: status.split()[0] for node, status in message["vms"].items()}
+        return Listing(statuses, list(statuses), message["listed_at"], message.get("operations"))
+    answers = [
+        Answer(
+            Order(*(answer[key] for key in ("id", "request", "nodes", "look", "doomed", "attempt"))),
+            Outcome(answer["made"], answer["found"], answer["errors"]),
+        )
+        for answer in message["answers"].values()
+    ]
+    return Progress(message["open"], message["new"], message["running"], message["started"], answers)

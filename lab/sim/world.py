@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from circuit_agent.slurm.ledger import machine
 from lab.sim.cloud import Cloud
 from lab.sim.cluster import Cluster
 from lab.sim.compute import Compute
@@ -35,6 +36,7 @@ class Pair(NamedTuple):
 class World:
     def __init__(self, seed: int, *, with_agent: bool) -> None:
         self.fate, self.scenario = Fate(seed), draw_scenario(seed)
+        machine.STRICT = True
         self.cleanup = ExitStack()
         self.compute, cloud = Compute(self.scenario, self.fate), Cloud(self.fate)
         self.clusters = [Cluster(one, self.compute, self.cleanup) for one in self.scenario.clusters]

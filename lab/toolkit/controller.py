@@ -93,7 +93,7 @@ class Toolkit:
     def write_hook(self, state_dir: Path) -> None:
         """The files that `hook install` leaves, without the three Pythons that it starts to check them."""
         installing.write_files(self.site_packages, state_dir)
-        compileall.compile_file(self.site_packages / installing.SOURCE.name, quiet=1)
+        compileall.compile_dir(self.site_packages / installing.MODULE, quiet=1)
 
     def _write_config(self, name: str, bin_dir: Path, logs: Path) -> Path:
         path = self.home / name

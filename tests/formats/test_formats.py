@@ -35,8 +35,9 @@ from circuit_agent.platforms.toolkit.discovery import MarketNotes, Templates
 from circuit_agent.slurm.drain_watch import WatchNotes
 from circuit_agent.slurm.failover.notes import FailoverNotes, Failure
 from circuit_agent.slurm.job_comments import CommentNotes
-from circuit_agent.slurm.ledger import Stage
 from circuit_agent.slurm.ledger.file import StoredLedger
+from circuit_agent.slurm.ledger.launch import Stage
+from circuit_agent.slurm.ledger.stored_launch import StoredLaunch
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import Idle
 from circuit_agent.slurm.preemptions import Preemptions
@@ -158,6 +159,7 @@ def test_ledger_1():
     ledger = StoredLedger(db)
     for (sort, key), entry in stored.items():
         read = ledger.summary if sort == "summary" else getattr(ledger, sort)[key]
+        read = StoredLaunch.of(read) if sort == "launches" else read
         assert as_far_as(entry, TypeAdapter(type(read)).dump_python(read, mode="json")) == entry
 
 

@@ -23,18 +23,21 @@ class _OneLine(logging.Formatter):
         return plain(super().format(record))
 
 
-def _start_logging() -> None:
+def _start_logging(*, verbose: bool) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
-    logging.getLogger("circuit_agent").setLevel(logging.INFO)
+    logging.getLogger("circuit_agent").setLevel(logging.DEBUG if verbose else logging.INFO)
 
 
 @click.command()
 @click.option("--once", is_flag=True, help="Make one pass and exit, with 1 if anything went wrong.")
 @click.option("--dry-run", is_flag=True, help="Say what would be done. Change nothing, and record nothing.")
+@click.option(
+    "--verbose", is_flag=True, help="Also log each change of a launch's state, and routine commands."
+)
 @options.config_option
-def agent(once: bool, dry_run: bool) -> None:
+def agent(once: bool, dry_run: bool, verbose: bool) -> None:
     """Run the agent, on the scheduler's controller.
 
     \b
@@ -42,7 +45,7 @@ def agent(once: bool, dry_run: bool) -> None:
       capacity-circuit agent --once --dry-run
     """
     config = options.config() if dry_run else options.config_in_force()
-    _start_logging()
+    _start_logging(verbose=verbose)
     standby = Standby(config)
     if not (once or dry_run):
         standby.wait_for_turn(lambda: loop.tell_systemd("READY=1\nWATCHDOG=1"))

@@ -1,71 +1,69 @@
 """`try`: boot each of a nodeset's alternatives once. The agent does it, and this shows its progress."""
 
-import json
-import socket
 import time
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from pydantic import TypeAdapter
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.offering import Offering
 from capacity_circuit.text import count
 from circuit_agent.base.explain import dollars
-from circuit_agent.base.merge import Json
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
 from circuit_agent.cli.alternatives import listings
 from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import local_report
 from circuit_agent.platforms.toolkit.hook import installing
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook import messages
 from circuit_agent.slurm.doctor.launches import GLOBAL_DNS
-from circuit_agent.slurm.launches.trials import NEVER_REGISTERED
+from circuit_agent.slurm.launches.trials import Trials, TrialsReply
+from circuit_agent.slurm.ledger.records import Trial
 
 AT_ONCE = 2  # VMs. More would take quota from jobs.
 MINUTES = 10  # For which each VM is taken to be paid.
 UNKNOWN_FOR = 60  # Seconds for which the agent may not know an alternative, as after an edit of the config.
 
 
-def _ask(path: Path, trials: dict[str, str]) -> Json:
-    message = {"hook": installing.version(), "time": time.time(), "trials": trials}
+def _ask(path: Path, offerings: dict[str, str]) -> dict[str, Trial]:
     try:
-        with socket.socket(socket.AF_UNIX) as agent:
-            agent.settimeout(30)
-            agent.connect(str(path))
-            agent.sendall(json.dumps(message).encode() + b"\n")
-            return dict(json.loads(agent.makefile("rb").readline()))
+        reply = messages.ask(str(path), installing.version(), Trials(offerings), patience=30)
+        return TypeAdapter(TrialsReply).validate_python(reply).trials
     except PermissionError:
         raise Problem("only root and the agent's own user may do this") from None
-    except (OSError, ValueError, TypeError):
+    except (OSError, ValueError):
         raise Problem("the agent does not answer; it has to be running") from None
 
 
-def _prove(path: Path, offerings: Sequence[Offering]) -> list[tuple[Offering, str]]:
-    """Returns those that failed, and why."""
-    pending, failed, shown, known_at = (
-        {uuid.uuid4().hex: one for one in offerings},
-        [],
-        dict[str, str](),
-        time.monotonic(),
-    )
+def _line(offering: Offering, trial: Trial) -> str:
+    verdict = {True: "PASSED: ", False: "FAILED: ", None: ""}[trial.passed]
+    where = f" on {trial.node}" if trial.node else ""
+    return f"{offering.key.label}{where}: {verdict}{trial.progress}"
+
+
+def _prove(path: Path, offerings: Sequence[Offering]) -> list[tuple[Offering, Trial]]:
+    """Returns those that failed."""
+    pending = {uuid.uuid4().hex: offering for offering in offerings}
+    failed, shown, known_at = [], dict[str, str](), time.monotonic()
     while pending:
         current = dict(list(pending.items())[:AT_ONCE])
-        news = _ask(path, {name: one.name for name, one in current.items()})
+        news = _ask(path, {name: offering.name for name, offering in current.items()})
         if news.keys() == current.keys():
             known_at = time.monotonic()
         elif time.monotonic() - known_at > UNKNOWN_FOR:
             raise Problem("the agent has other alternatives than this config; see: capacity-circuit status")
         for name, trial in news.items():
-            verdict = {True: "PASSED: ", False: "FAILED: ", None: ""}[trial["passed"]]
-            line = f"{current[name].key.label}{' on ' * bool(trial['node'])}{trial['node']}: {verdict}{trial['progress']}"
-            if shown.get(name) != line and not (trial["node"] and trial["progress"].startswith("waiting")):
+            line, about_to_start = _line(current[name], trial), trial.node and not trial.started
+            if shown.get(name) != line and not about_to_start:
                 say(line)
                 shown[name] = line
-            if verdict:
+            if trial.passed is not None:
                 del pending[name]
-                failed += [] if trial["passed"] else [(current[name], trial["progress"])]
+            if trial.passed is False:
+                failed.append((current[name], trial))
         time.sleep(1)
     return failed
 
@@ -108,7 +106,7 @@ def try_out(nodeset: str, yes: bool) -> None:
     except KeyboardInterrupt:
         raise Problem("interrupted; the agent deletes the VMs") from None
     say(f"{len(listing.usable) - len(failed)} of {len(listing.usable)} passed. The agent deletes the VMs.")
-    if any(why == NEVER_REGISTERED and "zones" in one.differs_in for one, why in failed):
+    if any(trial.silent and "zones" in offering.differs_in for offering, trial in failed):
         say(
             "A VM in another zone that never registers most likely cannot find the controller in DNS. "
             f"To mend that, {GLOBAL_DNS}."

@@ -18,9 +18,9 @@ from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.actions import JOB_BATCH, PREFIX, Comment, TellOwner, batches, split_comment
 from circuit_agent.slurm.demand import Demand
-from circuit_agent.slurm.launches.choose import lacks_only_budget
+from circuit_agent.slurm.launches.obstacles import lacks_only_budget
 from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.ledger import Stage
+from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Job, names
 

@@ -8,7 +8,8 @@ from typing import ClassVar, NamedTuple
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import OWN
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm.ledger import Ending, Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Ending, Stage
 from circuit_agent.slurm.snapshot import NO_NODES, Group, Job, Snapshot, names
 
 # In seconds.

@@ -106,7 +106,10 @@ class Slurm:
                 self._launcher.published = partial(self._server.serve, self.take_launches(now))
 
     def take_launches(self, now: float) -> Dispatcher:
-        self._launcher.dispatcher, self._observer.listening_since = Dispatcher(self.ledger, now), now
+        self._launcher.dispatcher, self._observer.hook_watch.listening_since = (
+            Dispatcher(self.ledger, now),
+            now,
+        )
         return self._launcher.dispatcher
 
     @property

@@ -90,7 +90,7 @@ def _trimmed(properties: Json, offering: Offering) -> Json:
 
 
 def queued(insert: BulkInsert, offering: Offering, run_for: float, wait: float) -> Json:
-    """The order for one flex-start VM, from a bulkInsert for it. Only a plain insert can queue.
+    """The body of an insert for one flex-start VM, from a bulkInsert for it. Only a plain insert can queue.
 
     The VM ends by itself, and so does its wait.
     """
@@ -104,11 +104,7 @@ def queued(insert: BulkInsert, offering: Offering, run_for: float, wait: float) 
             key: template[key] for key in ("machineType", "guestAccelerators", "disks") if template.get(key)
         } | asked
     params = {"requestValidForDuration": {"seconds": int(wait)}}
-    return {
-        "path": f"{insert.place}/instances",
-        "query": {"sourceInstanceTemplate": insert.body.get("sourceInstanceTemplate")},
-        "body": _with_links(asked, offering.key.zone) | {"name": insert.nodes[0], "params": params},
-    }
+    return _with_links(asked, offering.key.zone) | {"name": insert.nodes[0], "params": params}
 
 
 def _with_links(properties: Json, zone: str) -> Json:

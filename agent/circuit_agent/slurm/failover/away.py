@@ -12,7 +12,7 @@ from circuit_agent.slurm.failover.zones import SetAside, with_room
 from circuit_agent.slurm.launches import home
 from circuit_agent.slurm.launches.budget import TAIL
 from circuit_agent.slurm.launches.choose import choose
-from circuit_agent.slurm.ledger import Launch, Stage
+from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes
 
 ABOUT_TO_START = 15  # Seconds. A job that is delayed for longer cannot take a VM before the next pass.

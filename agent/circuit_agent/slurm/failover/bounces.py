@@ -8,7 +8,7 @@ from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Nodeset
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.failover.notes import Allocation, Bounce, FailoverNotes, Failure
-from circuit_agent.slurm.launches.events import TOGETHER
+from circuit_agent.slurm.launches.observe.sources import TOGETHER
 from circuit_agent.slurm.matching import lacks_only_nodes
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, names

@@ -12,7 +12,7 @@ from circuit_agent.base.reconciler import NodesetEvent, Observation
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.failover import bounces, tallies
 from circuit_agent.slurm.failover.notes import RECENT, FailoverNotes, Failure
-from circuit_agent.slurm.ledger import Stage
+from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import NO_NODES, Nodes, union
 

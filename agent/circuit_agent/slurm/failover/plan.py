@@ -19,7 +19,7 @@ from circuit_agent.slurm.failover.probes import probes
 from circuit_agent.slurm.failover.returns import returns
 from circuit_agent.slurm.failover.situation import Situation
 from circuit_agent.slurm.failover.zones import SetAside, set_aside
-from circuit_agent.slurm.ledger import Stage
+from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.snapshot import Job, Nodes
 
 # In seconds.

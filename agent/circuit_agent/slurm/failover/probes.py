@@ -15,8 +15,8 @@ from circuit_agent.slurm.failover import spares
 from circuit_agent.slurm.failover.allowance import allowance, probe_would_crowd_out_jobs
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.situation import Situation
-from circuit_agent.slurm.launches.choose import obstacle
-from circuit_agent.slurm.ledger import Stage
+from circuit_agent.slurm.launches.obstacles import obstacle
+from circuit_agent.slurm.ledger.launch import Purpose, Stage
 from circuit_agent.slurm.snapshot import Nodes
 
 # In seconds.
@@ -112,7 +112,7 @@ def _due(part: Facts, want: Want) -> bool:
 def _being_probed(part: Facts) -> bool:
     situation, spare = (
         part.situation,
-        {node: one for node, one in spares.spares(part).items() if not one.trial},
+        {node: one for node, one in spares.spares(part).items() if one.purpose is not Purpose.TRIAL},
     )
     in_flight = [launch for launch in spare.values() if launch.stage is not Stage.UP]
     waiting = part.nodes & situation.ledger.at(Stage.WANTED)

@@ -12,7 +12,7 @@ from circuit_agent.slurm.failover.bounces import CLEAN_UP
 from circuit_agent.slurm.failover.notes import FailoverNotes, intend
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.script import as_script
 from circuit_agent.slurm.snapshot import Nodes
@@ -41,7 +41,7 @@ class Failover(Reconciler[Reading]):
         self._last_failure = max(map(notes.last_failure, notes.failures), default=0)
         with self.ledger.lock:
             for ledger in (self.ledger, reading.ledger):
-                ledger.update(left_behind, spare=True)
+                ledger.advance(left_behind, events.Spared(True), reading.snapshot.time)
                 for job, nodeset, *_ in (one for one in victims if one.job.queued):
                     ledger.deny(job.id, nodeset.name, job.submitted, bounced=True)
         return observation

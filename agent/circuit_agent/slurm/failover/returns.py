@@ -6,7 +6,7 @@ from capacity_circuit.events import TIMED_OUT
 from circuit_agent.base.actions import Action
 from circuit_agent.slurm.actions import ResumeNodes, ReturnNodes
 from circuit_agent.slurm.failover.facts import Facts
-from circuit_agent.slurm.ledger import Stage
+from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.snapshot import Group, union
 
 SUSPEND_SETTLE = 10  # Seconds. The platform's suspend script has to finish before the node is launched again.

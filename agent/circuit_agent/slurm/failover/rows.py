@@ -7,7 +7,7 @@ from capacity_circuit.model import MAX_TEXT
 from capacity_circuit.report import MAX_ATTEMPTS, AlternativeRow, Row, SentAttempt
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.launches.accounting import nodes_away
-from circuit_agent.slurm.launches.choose import obstacle
+from circuit_agent.slurm.launches.obstacles import obstacle
 
 UNHOOKED = "its launches do not go through the hook"
 OBSERVING = "the agent launches nothing, as with observe_only"
@@ -51,7 +51,7 @@ def _alternatives(facts: Facts) -> Iterator[AlternativeRow]:
             needs = [situation.picture.need_of(job, facts.name, situation.ledger) for job in holders[:10]]
         for one in menu.offerings[1:]:
             # If any job could use it, the shortest is empty.
-            why = min((obstacle(one, need, menu) for need in needs), key=len)
+            why = min((str(obstacle(one, need, menu) or "") for need in needs), key=len)
             seconds = situation.ledger.summary.node_seconds.get(one.name, 0)
             queued = (
                 [

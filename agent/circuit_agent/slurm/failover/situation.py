@@ -17,9 +17,12 @@ from circuit_agent.slurm.demand import Demand, Want
 from circuit_agent.slurm.failover import bounces
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
 from circuit_agent.slurm.launches import budget
-from circuit_agent.slurm.launches.choose import Menu, Need, lacks_only_budget, outlook
+from circuit_agent.slurm.launches.menu import Menu, Need
+from circuit_agent.slurm.launches.obstacles import lacks_only_budget
+from circuit_agent.slurm.launches.outlook import Outlook, outlook
 from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.ledger import Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, union
 
@@ -129,7 +132,7 @@ class Situation:
         return replace(budget.spending(self.ledger, self.per_month, self.now), holds_jobs_back=short)
 
     @cached_property
-    def outlooks(self) -> dict[str, tuple[Decision, Offering]]:
+    def outlooks(self) -> dict[str, Outlook]:
         """Of the nodesets whose alternatives are in force."""
         found = {}
         for one in (one for one in self.nodesets if one.name in self.menus and self.hooked(one.name)):

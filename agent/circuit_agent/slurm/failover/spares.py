@@ -2,7 +2,7 @@
 
 from circuit_agent.slurm.demand import Want
 from circuit_agent.slurm.failover.facts import Facts
-from circuit_agent.slurm.ledger import Launch, Stage
+from circuit_agent.slurm.ledger.launch import Launch, Purpose, Stage
 from circuit_agent.slurm.snapshot import Nodes
 
 # In seconds.
@@ -20,7 +20,7 @@ def unwanted(facts: Facts) -> Nodes:
     return frozenset(
         node
         for node, spare in spares(facts).items()
-        if spare.trial
+        if spare.purpose is Purpose.TRIAL
         or not any(node in want.usable and _would_take(want, spare, facts) for want in facts.waiting)
     )
 

@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from circuit_agent.slurm.failover.facts import Facts
-from circuit_agent.slurm.launches.choose import Need, outlook
-from circuit_agent.slurm.ledger import Stage
+from circuit_agent.slurm.launches.menu import Need
+from circuit_agent.slurm.launches.outlook import outlook
+from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot
 
 _NEW = ""  # In place of a zone: wherever the chooser would send a job that has no VM yet.

@@ -1,17 +1,30 @@
 """Launches: every way in which a node gets a VM, from Slurm's call to the VM's end. `slurm/ledger` holds what is known.
 
-observe.py     brings the ledger up to date from Slurm's states and the platform's log
-choose.py      which offering to try next
-consent.py     which alternatives a job may not have
-picture.py     what the last pass knew
-needs.py       which nodes have to be chosen for together, and in what order
-dispatch.py    talks to the hook: orders.py is what it sends, answers.py what it hears, and server.py its socket
-reconciler.py  what Slurm has to be told: to call the script again, or that a launch has failed
-moving.py      which waiting jobs would start sooner in another nodeset
-duds.py        VMs and queued requests that are given back
-endings.py     whether a spot VM was preempted
-trials.py      the agent's half of `try`
-home.py        whether dearer VMs can be given up, which home_probe.py finds out
-budget.py      the month's dollars
-accounting.py  evidence, hours and jobs saved, from the ledger
+What has happened
+  observe/        brings the ledger up to date from Slurm's states and the platform's log
+  answers.py      and from what the hook says of its orders
+  endings.py      whether a spot VM was preempted
+  accounting.py   evidence, hours and jobs saved
+  picture.py      what a pass knows, for every reconciler and for the hook's launches
+
+Which offering is tried
+  choose.py       why an offering is chosen, or none
+  menu.py         what the chooser is given
+  obstacles.py    which offerings a launch may not use, with consent.py, fit.py and budget.py
+  parties.py      which nodes are chosen for together
+  needs.py        asks the chooser for each party in turn
+  outlook.py      what a nodeset as a whole can give, for failover
+
+Talking to the hook
+  server.py       its socket, with wire.py for its messages
+  dispatch.py     the replies, with orders.py for what is to be sent
+  trials.py       the agent's half of `try`
+
+What a pass does: reconciler.py puts these together
+  giving_back.py  when a VM or a queued request is given back
+  renewals.py     when a node's timer is renewed, and its script run again
+  unattended.py   what becomes of nodes that no script is running for
+  moving.py       which waiting jobs would start sooner in another nodeset
+  telling.py      how Slurm hears of a failure
+  home.py         whether more expensive VMs can be given up, which home_probe.py finds out
 """

@@ -1,4 +1,4 @@
-"""What the ledger says: the evidence for each offering, the jobs that were saved, and the hours. Pure."""
+"""What the ledger says: the evidence for each offering, the jobs that were saved, and the hours."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -12,11 +12,16 @@ from capacity_circuit.offering import OfferingKey
 from capacity_circuit.policy import Circumstances
 from circuit_agent.base.reconciler import NodesetEvent
 from circuit_agent.slurm.launches.budget import month
-from circuit_agent.slurm.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Launch, Stage
+from circuit_agent.slurm.ledger.records import Attempt, Denial
 from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.snapshot import Job
 from circuit_agent.slurm.words import JobPhase
 
 _YET_TO_START = (JobPhase.QUEUED, JobPhase.HELD, JobPhase.BOOTING, JobPhase.LEAVING, JobPhase.UNKNOWN)
+
+# Evidence
 
 
 def _as_evidence(
@@ -27,8 +32,8 @@ def _as_evidence(
     if event.diagnosis.cause is Cause.SUCCESS and 0 < asked < failed_at.get(name, -1) + 1:
         # A VM that was asked for before the last failure does not show that capacity is back.
         event = event._replace(time=min(asked, time))
-    ledger.failed(name, event.diagnosis.cause, event.time or 0)
-    yield from ((one, event) for one in reading.offerings.get(nodeset, ()) if one.key == key)
+    ledger.note_outcome(name, event.diagnosis.cause, event.time or 0)
+    yield from ((offering, event) for offering in reading.offerings.get(nodeset, ()) if offering.key == key)
 
 
 def by_offering(
@@ -44,31 +49,46 @@ def by_offering(
 
 
 def from_attempts(ledger: Ledger, reading: Reading, since: float) -> Iterator[NodesetEvent]:
-    answered = [one for one in ledger.attempts.values() if since < one.answered <= reading.snapshot.time]
-    for attempt in sorted(answered, key=lambda one: one.answered):
-        nodes, offerings = expand(attempt.nodes), reading.offerings.get(attempt.nodeset, ())
-        zones = (attempt.offering.zone,) if attempt.offering.zone or not offerings else offerings[0].zones
-        if attempt.failed and attempt.cause:
-            diagnosis = classify(attempt.text)._replace(cause=attempt.cause)
-            jobs = Counter(launch.job.partition("+")[0] for _, launch in ledger.of(nodes) if launch.job)
-            zone, size = diagnosis.zone, max(jobs.values(), default=1)
-        else:
-            diagnosis, zone, size = SUCCESS, attempt.zone, 1
-        zone, region = (zones[0], "") if len(zones) == 1 else (zone, "".join(zones[:1]).rpartition("-")[0])
-        event = Event(attempt.answered, diagnosis, HOOK, tuple(nodes), zone, region=region, size=size)
+    answered = [
+        attempt for attempt in ledger.attempts.values() if since < attempt.answered <= reading.snapshot.time
+    ]
+    for attempt in sorted(answered, key=lambda attempt: attempt.answered):
+        event = _event_of(attempt, ledger, reading)
         yield from _as_evidence(attempt.nodeset, attempt.offering, event, attempt.began, ledger, reading)
+
+
+def _event_of(attempt: Attempt, ledger: Ledger, reading: Reading) -> Event:
+    nodes, offerings = expand(attempt.nodes), reading.offerings.get(attempt.nodeset, ())
+    if attempt.failed and attempt.cause:
+        diagnosis = classify(attempt.text)._replace(cause=attempt.cause)
+        jobs = Counter(launch.job.partition("+")[0] for _, launch in ledger.of(nodes) if launch.job)
+        event = Event(
+            attempt.answered,
+            diagnosis,
+            HOOK,
+            tuple(nodes),
+            diagnosis.zone,
+            size=max(jobs.values(), default=1),
+        )
+    else:
+        event = Event(attempt.answered, SUCCESS, HOOK, tuple(nodes), attempt.zone, size=1)
+    zones = (attempt.offering.zone,) if attempt.offering.zone or not offerings else offerings[0].zones
+    if len(zones) == 1:
+        return event._replace(zone=zones[0])
+    return event._replace(region=zones[0].rpartition("-")[0] if zones else "")
 
 
 def told_failures(ledger: Ledger, reading: Reading, since: float) -> Iterator[NodesetEvent]:
     """Those that Slurm has just been told of. The reason that Toolkit v1.100.0 gives it has no cause."""
-    told = {node: one for node, one in ledger.of(ledger.at(Stage.FAILED)) if one.told >= since and one.told}
-    for nodeset in reading.nodesets if told else ():
+    failed = ledger.of(ledger.at(Stage.FAILED))
+    told = {node: launch for node, launch in failed if launch.told and launch.told >= since}
+    for nodeset in reading.nodesets:
         alike = defaultdict(list)
-        for node in nodeset.names & told.keys():
+        for node in nodeset.names.intersection(told):
             alike[told[node].told, told[node].attempts].append(node)
         for (time, _), nodes in alike.items():
-            text = "".join([one.text for one in ledger.tried(told[nodes[0]])][-1:])
-            yield nodeset, Event(time, classify(text), HOOK, tuple(nodes))
+            tried = ledger.tried(told[nodes[0]])
+            yield nodeset, Event(time, classify(tried[-1].text if tried else ""), HOOK, tuple(nodes))
 
 
 def circumstances(ledger: Ledger, reading: Reading) -> dict[str, Circumstances]:
@@ -77,12 +97,14 @@ def circumstances(ledger: Ledger, reading: Reading) -> dict[str, Circumstances]:
     for nodeset in reading.nodesets:
         launches = [launch for _, launch in ledger.of(nodeset.names & under_way)]
         for offering in reading.offerings[nodeset.name]:
-            its = [one for one in launches if one.offering == offering.key]
-            creating, booting = {one.asked for one in its if not one.created}, {one.asked for one in its}
-            found[offering.name] = Circumstances(
-                tuple(sorted(creating)), tuple(sorted(booting)), ledger.summary.vm_ended
-            )
+            on_it = [launch for launch in launches if launch.offering == offering.key]
+            creating = sorted({launch.asked for launch in on_it if not launch.created})
+            booting = sorted({launch.asked for launch in on_it})
+            found[offering.name] = Circumstances(tuple(creating), tuple(booting), ledger.summary.vm_ended)
     return found
+
+
+# Jobs
 
 
 def saved_jobs(ledger: Ledger, reading: Reading) -> Iterator[Tally]:
@@ -94,17 +116,22 @@ def saved_jobs(ledger: Ledger, reading: Reading) -> Iterator[Tally]:
     folded = {name.partition("_")[0] for name in jobs if name.endswith("]")}
     for name, denial in list(ledger.denials.items()):
         job = jobs.get(name)
-        requeued = job.phase in _YET_TO_START if job else name.partition("_")[0] in folded
-        if (
-            not requeued
-            and not (job and denial.lent_requeue and job.running)
-            and denial.since <= reading.snapshot.time
-        ):
-            ledger.set("denials", name, None)
-            if job and not (job.cancelled or job.died_with_node or denial.bounced):
-                saved = ledger.summary.saved
-                ledger.note(saved=saved | {denial.nodeset: saved.get(denial.nodeset, 0) + 1})
-                yield Tally(denial.nodeset, What.SAVED)
+        still_needed = _still_denied(job, denial) if job else name.partition("_")[0] in folded
+        if still_needed or denial.since > reading.snapshot.time:
+            continue
+        ledger.set("denials", name, None)
+        if job and not (job.cancelled or job.died_with_node or denial.bounced):
+            saved = ledger.summary.saved
+            ledger.note(saved=saved | {denial.nodeset: saved.get(denial.nodeset, 0) + 1})
+            yield Tally(denial.nodeset, What.SAVED)
+
+
+def _still_denied(job: Job, denial: Denial) -> bool:
+    """The record of a lent requeue is kept for as long as it might have to be taken back."""
+    return job.phase in _YET_TO_START or (denial.lent_requeue and job.running)
+
+
+# Hours and dollars
 
 
 def nodes_away(ledger: Ledger, nodeset: Nodeset) -> dict[str, list[str]]:
@@ -118,17 +145,20 @@ def nodes_away(ledger: Ledger, nodeset: Nodeset) -> dict[str, list[str]]:
 
 def add_hours(ledger: Ledger, reading: Reading) -> list[Tally]:
     """A VM that went while the agent was away has no hours, but its dollars are counted up to its job's time limit."""
+    if not ledger.away:
+        return []
     snapshot, summary, now = reading.snapshot, ledger.summary, reading.snapshot.time
     seconds, dollars = defaultdict(float, summary.node_seconds), defaultdict(float, summary.dollars)
-    gone = snapshot.having("powered_down") - snapshot.booting if ledger.away else frozenset()
-    for nodeset in reading.nodesets if ledger.away else ():
+    gone = snapshot.having("powered_down") - snapshot.booting
+    for nodeset in reading.nodesets:
         for name, nodes in nodes_away(ledger, nodeset).items():
             for node, launch in ledger.of(nodes):
-                start = max(summary.read_at, launch.created)
-                seconds[name] += 0 if node in gone else max(0, now - start)
-                dollars[name] += (
-                    launch.extra * max(0, (min(now, launch.until) if node in gone else now) - start) / 3600
+                start, end = (
+                    max(summary.read_at, launch.created),
+                    min(now, launch.until) if node in gone else now,
                 )
+                seconds[name] += 0 if node in gone else max(0, now - start)
+                dollars[name] += launch.extra * max(0, end - start) / 3600
     if more := sum(dollars.values()) - sum(summary.dollars.values()):
         ledger.note(spent=summary.spent | {month(now): summary.spent.get(month(now), 0) + more})
     ledger.note(node_seconds=dict(seconds), dollars=dict(dollars))

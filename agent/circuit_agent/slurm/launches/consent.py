@@ -3,24 +3,31 @@
 import re
 
 from capacity_circuit.offering import Offering
+from circuit_agent.slurm.launches.menu import Bar, Obstacle
 from circuit_agent.slurm.matching import has_features
 from circuit_agent.slurm.snapshot import Needs, Wish
 
 
-def objection(needs: Needs, alternative: Offering, own: Offering, features: frozenset[str]) -> str:
-    """Nothing, if it may. `features` are those that Slurm has for the nodeset's nodes."""
-    if needs.wish is Wish.NONE or (needs.wish is Wish.ZONES and alternative.key.dearer):
-        return f"the job's comment allows {'only other zones' if needs.wish else 'no alternative'}"
-    for what, its, allowed in (
-        ("account", needs.account, alternative.accounts),
-        ("QOS", needs.qos, alternative.qos),
-    ):
-        if allowed and its.lower() not in map(str.lower, allowed):
-            return f"it is not for the job's {what}"
-    kept = frozenset(one for one in features if _holds(one, alternative, own))
+def objection(
+    needs: Needs, alternative: Offering, own: Offering, features: frozenset[str]
+) -> Obstacle | None:
+    """`features` are those that Slurm has for the nodeset's nodes."""
+    if needs.wish is Wish.NONE:
+        return Obstacle(Bar.OWNER, "no alternative")
+    if needs.wish is Wish.ZONES and alternative.key.dearer:
+        return Obstacle(Bar.OWNER, "only other zones")
+    if not _admits(alternative.accounts, needs.account):
+        return Obstacle(Bar.NOT_LISTED, "account")
+    if not _admits(alternative.qos, needs.qos):
+        return Obstacle(Bar.NOT_LISTED, "QOS")
+    kept = frozenset(feature for feature in features if _holds(feature, alternative, own))
     if kept != features and not has_features(needs.features, kept, in_doubt=False):
-        return "it may lack a feature that the job asks for"
-    return ""
+        return Obstacle(Bar.FEATURE)
+    return None
+
+
+def _admits(listed: tuple[str, ...], name: str) -> bool:
+    return not listed or name.lower() in map(str.lower, listed)
 
 
 def _holds(feature: str, alternative: Offering, own: Offering) -> bool:

@@ -2,15 +2,21 @@
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
-from circuit_agent.slurm.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.snapshot import Snapshot
 
 
 def dearer_vms(nodeset: Nodeset, ledger: Ledger, snapshot: Snapshot) -> dict[str, Launch]:
     """Those that could be kept for ever. On an exclusive partition a VM ends with its job."""
     away = nodeset.names & ledger.away
-    launches = ledger.of(away if away and snapshot.shared(nodeset.names) else ())
-    return {node: one for node, one in launches if one.offering.dearer and one.stage is not Stage.ENDING}
+    if not away or not snapshot.shared(nodeset.names):
+        return {}
+    return {
+        node: launch
+        for node, launch in ledger.of(away)
+        if launch.offering.dearer and launch.stage is not Stage.ENDING
+    }
 
 
 def has_room(nodeset: str, own: Decision, ledger: Ledger) -> bool:

@@ -12,8 +12,8 @@ from functools import partial
 
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.history import What
-from capacity_circuit.model import Cause
-from capacity_circuit.offering import OfferingKey
+from capacity_circuit.model import Cause, Nodeset
+from capacity_circuit.offering import Offering, OfferingKey
 from circuit_agent.base.actions import Action
 from circuit_agent.base.elsewhere import in_another_process
 from circuit_agent.base.merge import Json
@@ -25,7 +25,9 @@ from circuit_agent.platforms.toolkit.throwaway import make_and_delete
 from circuit_agent.slurm.launches.answers import with_errors
 from circuit_agent.slurm.launches.home import dearer_vms, has_room
 from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.ledger import Attempt, Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Stage
+from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.reading import Reading
 
 GAP = 60  # Seconds between the tests of one nodeset.
@@ -69,43 +71,47 @@ class HomeProbe(Reconciler[Reading]):
             (attempt, future), self._pending = self._pending, None
             answer = future.result()
             attempt = replace(attempt, answered=now, cause=Cause.SUCCESS, zone=answer.get("zone", ""))
+            if not attempt.zone:
+                attempt = with_errors(attempt, answer.get("errors", ()))
             with self.ledger.lock:
-                self.ledger.set(
-                    "attempts", attempt.id, attempt if attempt.zone else with_errors(attempt, answer)
-                )
+                self.ledger.set("attempts", attempt.id, attempt)
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
-        ledger = reading.ledger
-        if self._pending or not (ledger.away and reading.listening and self.config.probe == "node"):
+        if self._pending or not (reading.ledger.away and reading.listening and self.config.probe == "node"):
             return Plan()
-        for nodeset in sorted(reading.nodesets, key=lambda one: self._asked_at.get(one.name, 0)):
-            asked = dict(ledger.of(nodeset.names & ledger.at(Stage.ASKED)))
-            queued = {node: one for node, one in asked.items() if one.queued}
-            if len(queued) < len(asked) or abs(now - self._asked_at.get(nodeset.name, 0)) < GAP:
-                continue
-            own, busy = reading.offerings[nodeset.name][0], reading.snapshot.busy
-            if queued:
-                picture = Picture.of(reading, decisions)
-                ruled_out = picture.menu(nodeset, ledger, now).misfits
-                due = [
-                    one
-                    for one in reading.offerings[nodeset.name]
-                    if decisions[one.name].probing and not (one.only_for_jobs or ruled_out.get(one.key))
-                ]
-            else:
-                untested = decisions[own.name].phase in (Phase.PROBING, Phase.HEALTHY)
-                due = [own] if untested and not has_room(own.name, decisions[own.name], ledger) else []
-            for node, launch in (
-                sorted((queued or dearer_vms(nodeset, ledger, reading.snapshot)).items()) if due else ()
-            ):
-                if node in busy and (request := self.ledger.requests.get(launch.request)):
-                    offering = min(due, key=lambda one: decisions[one.name].next_probe or 0)
-                    insert = request.for_a_test(offering, f"{node.rpartition('-')[0]}-{INDEX}")
-                    return Plan([AskHome(insert, offering.key, nodeset=nodeset.name)])
+        picture = Picture.of(reading, decisions)
+        for nodeset in sorted(reading.nodesets, key=lambda nodeset: self._asked_at.get(nodeset.name, 0)):
+            rested = abs(now - self._asked_at.get(nodeset.name, 0)) >= GAP
+            if rested and (test := self._test_for(nodeset, picture, reading.ledger, now)):
+                return Plan([test])
         return Plan()
 
+    def _test_for(self, nodeset: Nodeset, picture: Picture, ledger: Ledger, now: float) -> AskHome | None:
+        """It is made from the request of a node whose job would gain."""
+        asked = dict(ledger.of(nodeset.names & ledger.at(Stage.ASKED)))
+        if not all(launch.queued for launch in asked.values()):
+            return None  # A launch is testing something already.
+        gainers = asked or dearer_vms(nodeset, ledger, picture.snapshot)
+        if not gainers:
+            return None
+        due = (
+            _due_for_queued(nodeset, picture, ledger, now)
+            if asked
+            else _due_at_home(nodeset, picture, ledger)
+        )
+        for node, launch in sorted(gainers.items()):
+            if (
+                due
+                and node in picture.snapshot.busy
+                and (request := self.ledger.requests.get(launch.request))
+            ):
+                offering = min(due, key=lambda offering: picture.decisions[offering.name].next_probe or 0)
+                insert = request.for_a_test(offering, f"{node.rpartition('-')[0]}-{INDEX}")
+                return AskHome(insert, offering.key, nodeset=nodeset.name)
+        return None
+
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
-        self._asked_at |= {one.nodeset: now for one in actions if isinstance(one, AskHome)}
+        self._asked_at |= {action.nodeset: now for action in actions if isinstance(action, AskHome)}
 
     def apply(self, action: Action) -> None:
         if isinstance(action, AskHome):
@@ -117,3 +123,23 @@ class HomeProbe(Reconciler[Reading]):
                 self._asked_at[action.nodeset],
             )
             self._pending = attempt, self.send(action.insert, attempt.id)
+
+
+def _due_for_queued(nodeset: Nodeset, picture: Picture, ledger: Ledger, now: float) -> list[Offering]:
+    """Jobs that queue at Google would take any offering that a probe may use."""
+    menu = picture.menu(nodeset, ledger, now)
+    return [
+        offering
+        for offering in menu.offerings
+        if menu.decisions[offering.name].probing
+        and not offering.only_for_jobs
+        and offering.key not in menu.ruled_out
+    ]
+
+
+def _due_at_home(nodeset: Nodeset, picture: Picture, ledger: Ledger) -> list[Offering]:
+    decision = picture.decisions[nodeset.name]
+    untested = decision.phase in (Phase.PROBING, Phase.HEALTHY) and not has_room(
+        nodeset.name, decision, ledger
+    )
+    return [picture.offerings[nodeset.name][0]] if untested else []

@@ -16,7 +16,7 @@ MOST_AT_ONCE = 20  # Jobs. Each takes several commands.
 
 def movable(waiting: Sequence[Choice], picture: Picture, ledger: Ledger, now: float) -> Iterator[Choice]:
     snapshot = picture.snapshot
-    alone = [one for one in waiting if len(one.jobs) == 1 and _may_move(one, snapshot, ledger, now)]
+    alone = [one for one in waiting if len(one.jobs) == 1 and _may_move(one, picture, ledger, now)]
     if not alone:
         return
     excluded, taken, moved = exclusions.excluded_nodes(snapshot), set[str](), 0
@@ -31,9 +31,9 @@ def movable(waiting: Sequence[Choice], picture: Picture, ledger: Ledger, now: fl
                 yield choice
 
 
-def _may_move(choice: Choice, snapshot: Snapshot, ledger: Ledger, now: float) -> bool:
-    (job,), denial = choice.jobs, ledger.denials.get(choice.jobs[0].id)
-    rested = not denial or now >= denial.bounced.get(choice.nodeset.name, 0) + snapshot.settings.requeue_delay
+def _may_move(choice: Choice, picture: Picture, ledger: Ledger, now: float) -> bool:
+    (job,) = choice.jobs
+    rested = not picture.just_bounced(job, choice.nodeset.name, ledger, now)
     # A script that was killed, or went on alone, may have made a VM.
     sure = not any(one.may_have_vm or one.carrier or one.recalled for _, one in ledger.of(choice.nodes))
     return job.batch and rested and sure and names(job.nodes) == set(choice.nodes)

@@ -1,22 +1,25 @@
-"""What the ledger says that the hook should be sending. Pure."""
+"""What the ledger says that the hook should be doing."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from capacity_circuit.hostlist import ordered
 from capacity_circuit.offering import OWN
-from circuit_agent.base.merge import Json
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Order
 from circuit_agent.platforms.toolkit.requests import needs_whole_template, queued
-from circuit_agent.slurm.launches.choose import QUEUES
 from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.ledger import Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Launch, Purpose, Stage
+from circuit_agent.slurm.ledger.records import Attempt
 
-TRIAL_QUEUES = 600  # Seconds.
+# Seconds for which a flex-start request waits at Google. The first is the most that Google allows.
+QUEUES, TRIAL_QUEUES = 7200, 600
 
 
 def orders(
     requests: Collection[str], running: Collection[str], ledger: Ledger, picture: Picture
-) -> Iterator[Json]:
+) -> Iterator[Order]:
     """For these requests of a script's, those that it is not carrying out already."""
     alike = defaultdict(list)
     for node, launch in ledger.of(ledger.at(Stage.ASKED, Stage.WANTED)):
@@ -26,41 +29,36 @@ def orders(
     for (attempt, request, stem), nodes in sorted(alike.items(), key=lambda item: min(item[1])):
         if (name := f"{attempt} {request} {stem}") not in running:
             doomed = [node for node, launch in ledger.of(nodes) if launch.given_back]
-            order = {
-                "id": name,
-                "request": request,
-                "attempt": attempt,
-                "nodes": ordered(nodes),
-                "doomed": doomed,
-            }
-            yield (
-                order
-                | {"look": True}
-                | (_to_send(attempt, ordered(nodes), ledger, picture) if attempt else {})
-            )
+            look = Order(name, request, ordered(nodes), look=True, doomed=doomed, attempt=attempt)
+            yield _with_launch(look, ledger, picture) if attempt else look
 
 
-def _to_send(name: str, nodes: list[str], ledger: Ledger, picture: Picture) -> Json:
-    attempt, launches = ledger.attempts[name], [launch for _, launch in ledger.of(nodes)]
-    offering = next(
-        (one for one in picture.offerings.get(attempt.nodeset, ()) if one.key == attempt.offering), None
-    )
+def _with_launch(order: Order, ledger: Ledger, picture: Picture) -> Order:
+    attempt, launches = ledger.attempts[order.attempt], [launch for _, launch in ledger.of(order.nodes)]
+    offering, first = picture.offering(attempt.nodeset, attempt.offering), launches[0]
     if offering is None:  # It has been edited away, so its VMs are only looked for.
-        return {}
-    insert = ledger.requests[launches[0].request].on(
-        offering, nodes, whole=attempt.whole, probe=bool(launches[0].probe)
+        return order
+    insert = ledger.requests[first.request].on(
+        offering, order.nodes, whole=attempt.whole, probe=bool(first.probe)
     )
-    # Google itself refuses a name that is taken in the same zone.
-    elsewhere = any(one.leftover and one.leftover.zone != attempt.offering.zone for one in launches)
-    order: Json = {
-        "look": elsewhere or any(one.unsure for one in launches),
-        "own": attempt.offering == OWN,
-        "operation": attempt.operation,
-        "place": insert.place,
-        "body": insert.body,
-    }
-    properties = insert.body["instanceProperties"]
     if offering.flex_start:
-        order |= queued(insert, offering, launches[0].run_for, TRIAL_QUEUES if launches[0].trial else QUEUES)
-        properties = order["body"]
-    return order | {"merge": attempt.offering != OWN and needs_whole_template(properties)}
+        wait = TRIAL_QUEUES if first.purpose is Purpose.TRIAL else QUEUES
+        properties = queued(insert, offering, first.run_for, wait)
+        template = insert.body.get("sourceInstanceTemplate", "")
+        order = replace(order, path=f"{insert.place}/instances", body=properties, template=template)
+    else:
+        properties = insert.body["instanceProperties"]
+        order = replace(order, path=f"{insert.place}/instances/bulkInsert", body=insert.body)
+    return replace(
+        order,
+        look=any(_name_may_be_taken(launch, attempt) for launch in launches),
+        own=attempt.offering == OWN,
+        operation=attempt.operation,
+        merge=attempt.offering != OWN and needs_whole_template(properties),
+    )
+
+
+def _name_may_be_taken(launch: Launch, attempt: Attempt) -> bool:
+    """Google itself refuses a name that is taken in the same zone."""
+    elsewhere = launch.leftover is not None and launch.leftover.zone != attempt.offering.zone
+    return elsewhere or launch.may_have_unheard_vm

@@ -11,14 +11,14 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering, OfferingKey
 from capacity_circuit.scope import counts
-from circuit_agent.base.explain import SET_ASIDE
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.launches.budget import LONGEST, TAIL, spending
-from circuit_agent.slurm.launches.choose import Menu, Need
 from circuit_agent.slurm.launches.consent import objection
 from circuit_agent.slurm.launches.fit import misfit
-from circuit_agent.slurm.ledger import Ledger, Stage
+from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle, Obstacles
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Needs, Nodes, Snapshot, names, union
@@ -58,7 +58,7 @@ class Picture:
         return dict(found)
 
     @cached_property
-    def barred(self) -> Callable[[str, Needs], dict[OfferingKey, str]]:
+    def barred(self) -> Callable[[str, Needs], Obstacles]:
         """Given a nodeset's name and what a job asks for, the alternatives that it may not have, and why."""
 
         @cache
@@ -68,7 +68,7 @@ class Picture:
             return frozenset().union(*(sort.features for sort, some in sorts if not some.isdisjoint(nodes)))
 
         @cache
-        def find(name: str, needs: Needs) -> dict[OfferingKey, str]:
+        def find(name: str, needs: Needs) -> Obstacles:
             own, *others = self.offerings[name]
             return {one.key: why for one in others if (why := objection(needs, one, own, features(name)))}
 
@@ -93,7 +93,7 @@ class Picture:
             offerings,
             self.decisions,
             now,
-            {one.key: self._ruled_out(one, nodeset, ledger, now) for one in offerings[1:]},
+            {one.key: why for one in offerings[1:] if (why := self._ruled_out(one, nodeset, ledger, now))},
             Counter(launch.offering for _, launch in ledger.of(nodeset.names & ledger.away)),
             Counter(launch.offering for launch in asked if now - launch.asked < ANSWER_AWAITED),
             inf if self.per_month is None else spending(ledger, self.per_month, now).left,
@@ -114,20 +114,27 @@ class Picture:
             )
         )
 
-    def _ruled_out(self, offering: Offering, nodeset: Nodeset, ledger: Ledger, now: float) -> str:
+    def _ruled_out(self, offering: Offering, nodeset: Nodeset, ledger: Ledger, now: float) -> Obstacle | None:
         if never := self._misfit(offering, nodeset.names):
-            return f"never launched: {never}"
+            return Obstacle(Bar.MISFIT, never)
         lesson = ledger.lesson(offering, now)
-        return lesson and f"{SET_ASIDE} for a day, or until `try` passes it. {lesson}"
+        return Obstacle(Bar.SET_ASIDE, lesson) if lesson else None
 
     def seconds_for(self, jobs: Sequence[Job], nodeset: str) -> float:
         """For how long a VM that is bought for them now may have to be paid for."""
         longest = max((job.needs.time_limit for job in jobs), default=0) + self._over_times[nodeset]
         return self.boot_limits[nodeset] + min(longest, LONGEST) + TAIL
 
-    def fresh_for(self, nodeset: str) -> float:
-        """Seconds after its renewal for which a node's ResumeTimeout still leaves a VM time to boot."""
-        return max(15, min(60, self.resume_timeouts[nodeset] / 5))
+    def nodeset_of(self, node: str) -> Nodeset | None:
+        return next((nodeset for nodeset in self.nodesets if node in nodeset.names), None)
+
+    def offering(self, nodeset: str, key: OfferingKey) -> Offering | None:
+        """None if it has been edited away."""
+        return next((offering for offering in self.offerings.get(nodeset, ()) if offering.key == key), None)
+
+    def just_bounced(self, job: Job, nodeset: str, ledger: Ledger, now: float) -> bool:
+        denial = ledger.denials.get(job.id)
+        return bool(denial and now < denial.bounced.get(nodeset, 0) + self.snapshot.settings.requeue_delay)
 
     def churn(self, nodeset: str) -> dict[OfferingKey, int]:
         lately = self.preemptions.lately(self.snapshot.time)
@@ -168,19 +175,19 @@ class Picture:
         here = next(one.names for one in self.nodesets if one.name == nodeset)
         return (self.free & self.demand.want_of(job).usable) - here
 
-    def barred_for(self, job: Job, nodeset: str) -> dict[OfferingKey, str]:
+    def barred_for(self, job: Job, nodeset: str) -> Obstacles:
         """What `barred` gives, and Google's queue too if the job could start at once elsewhere."""
         alike = Job("", "", job.partitions, job.size, requested=job.requested, needs=job.needs)
         return self._barred_for(alike, nodeset, job.batch and "+" not in job.id)
 
     @cached_property
-    def _barred_for(self) -> Callable[[Job, str, bool], dict[OfferingKey, str]]:
+    def _barred_for(self) -> Callable[[Job, str, bool], Obstacles]:
         @cache
-        def find(job: Job, nodeset: str, movable: bool) -> dict[OfferingKey, str]:
+        def find(job: Job, nodeset: str, movable: bool) -> Obstacles:
             barred = self.barred(nodeset, job.needs)
             queues = [one.key for one in self.offerings[nodeset] if one.key.flex_start]
             if queues and movable and len(self.free_elsewhere(job, nodeset)) >= job.size:
-                return barred | dict.fromkeys(queues, "the job can start in another nodeset")
+                return dict(barred) | dict.fromkeys(queues, Obstacle(Bar.ROOM_ELSEWHERE))
             return barred
 
         return find

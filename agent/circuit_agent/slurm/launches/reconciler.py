@@ -1,50 +1,38 @@
-"""What Slurm has to be told about launches that go through the hook.
+"""What a pass does about launches that go through the hook."""
 
-`Recall` is how a launch waits with no process, and how one whose script was killed is picked up.
-"""
-
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
 from capacity_circuit.decision import Decision
-from capacity_circuit.offering import Offering
+from capacity_circuit.model import Nodeset
 from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Observation, Plan, Reconciler
 from circuit_agent.slurm.actions import (
-    JOB_BATCH,
     AllowRequeue,
-    Comment,
     FailNodes,
     ForbidRequeue,
-    PowerDown,
     Probe,
     Recall,
     ReturnNodes,
-    TellOwner,
     TryOut,
-    batches,
-    split_comment,
 )
 from circuit_agent.slurm.exclusions import Exclude, Release
-from circuit_agent.slurm.launches import trials
-from circuit_agent.slurm.launches.choose import QUEUES, NoOffering
-from circuit_agent.slurm.launches.dispatch import Dispatcher, failure_of
-from circuit_agent.slurm.launches.duds import GiveUp, duds, give_up
+from circuit_agent.slurm.launches import telling, trials
+from circuit_agent.slurm.launches.dispatch import Dispatcher
+from circuit_agent.slurm.launches.giving_back import GiveUp, give_up, to_give_back
 from circuit_agent.slurm.launches.moving import left_requeueable, movable
 from circuit_agent.slurm.launches.needs import choices
 from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.ledger import UNDER_WAY, Launch, Ledger, Stage
+from circuit_agent.slurm.launches.renewals import Timers
+from circuit_agent.slurm.launches.unattended import Unattended, unattended
+from circuit_agent.slurm.ledger import Ledger, events
+from circuit_agent.slurm.ledger.launch import UNDER_WAY, Launch, Purpose, Stage
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes
 
-# In seconds.
-RECALL_TAKES = 15  # If the script has not come by then, Slurm is asked again.
-SCRIPT_ASKS_WITHIN = 5  # For a failure. After that the agent tells Slurm itself.
-SCRIPT_TELLS_WITHIN = 20  # Once it has asked.
-DEADLINE = 600  # An attempt that has had no answer for this long is left to ResumeTimeout.
+HasScript = Callable[[Launch, float], bool]
 
 
 @dataclass(frozen=True)
@@ -75,62 +63,47 @@ class Launcher(Reconciler[Reading]):
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         if self.dispatcher is None:
             return Plan()
-        # Failover has taken its time, and the hook may have written since the reading.
-        picture, ledger = Picture.of(reading, decisions, self.claimed()), self.ledger.copy()
-        given_up = list(duds(picture, ledger, now))
+        picture = Picture.of(reading, decisions, self.claimed())
+        ledger = (
+            self.ledger.copy()
+        )  # Failover has taken its time, and the hook may have written since the reading.
+        given_back = list(to_give_back(picture, ledger, now))
         actions = [
-            *given_up,
-            *plan(picture, ledger, self.dispatcher.carried, now),
+            Publish(picture),
+            *given_back,
+            *plan(picture, ledger, self.dispatcher.has_script, now),
             *trials.starts(ledger, picture.snapshot),
         ]
-        unfinished = [launch for _, launch in ledger.of(ledger.at(*UNDER_WAY, Stage.FAILED)) if launch.hooked]
-        again = (
-            SOON
-            if given_up or ledger.trials or any(one.owed for one in unfinished) or _part_queued(unfinished)
-            else ALERT
-            if unfinished
-            else QUIET
-        )
-        return Plan([Publish(picture), *actions], again)
+        return Plan(actions, SOON if given_back else _next_pass(ledger))
 
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
-        ledger = self.ledger
-        with ledger.lock:
+        with self.ledger.lock:
             for action in actions:
-                match action:
-                    case Probe(nodes, offering):
-                        ledger.begin(
-                            nodes,
-                            Launch(
-                                now,
-                                since=now,
-                                asked=now,
-                                offering=offering,
-                                spare=True,
-                                probe=offering,
-                                trial=isinstance(action, TryOut),
-                            ),
-                        )
-                        ledger.trials |= {
-                            name: replace(one, started=now)
-                            for name, one in ledger.trials.items()
-                            if one.node in nodes and not one.started
-                        }
-                    case GiveUp():
-                        give_up(action, ledger, reading.offerings[action.nodeset], now)
-                    case Recall(nodes):
-                        ledger.update(nodes, recalled=now)
-                    case FailNodes(nodes):
-                        ledger.update(nodes, stage=Stage.FAILED, since=now, owed=True, told=now)
-                        for job in {launch.job for _, launch in ledger.of(nodes)} - {""}:
-                            ledger.deny(job, action.nodeset, now, bounced=True)
-                    case ReturnNodes(nodes):
-                        ledger.update(ledger.at(Stage.FAILED).intersection(nodes), since=now)
-                    case AllowRequeue(job):
-                        ledger.deny(job, action.nodeset, now)
-                        ledger.set("denials", job, replace(ledger.denials[job], lent_requeue=True))
-                    case Exclude() | Release():
-                        ledger.note(excluded=())  # Until the next read, any node may have been freed.
+                self._enter(action, reading, now)
+
+    def _enter(self, action: Action, reading: Reading, now: float) -> None:
+        ledger = self.ledger
+        match action:
+            case TryOut(nodes, offering):
+                ledger.advance(nodes, events.Probed(offering, Purpose.TRIAL), now)
+                trials.started(nodes, ledger, now)
+            case Probe(nodes, offering):
+                ledger.advance(nodes, events.Probed(offering), now)
+            case GiveUp():
+                give_up(action, ledger, reading.offerings[action.nodeset], now)
+            case Recall(nodes):
+                ledger.advance(nodes, events.Recalled(), now)
+            case FailNodes(nodes):
+                ledger.advance(nodes, events.Told(), now)
+                for job in {launch.job for _, launch in ledger.of(nodes)} - {""}:
+                    ledger.deny(job, action.nodeset, now, bounced=True)
+            case ReturnNodes(nodes):
+                ledger.advance(ledger.at(Stage.FAILED).intersection(nodes), events.StillWithoutVm(), now)
+            case AllowRequeue(job):
+                ledger.deny(job, action.nodeset, now)
+                ledger.set("denials", job, replace(ledger.denials[job], lent_requeue=True))
+            case Exclude() | Release():
+                ledger.note(excluded=())  # Until the next read, any node may have been freed.
 
     def apply(self, action: Action) -> None:
         if isinstance(action, Publish) and self.dispatcher:
@@ -140,102 +113,48 @@ class Launcher(Reconciler[Reading]):
             super().apply(action)
 
 
-def plan(
-    picture: Picture, ledger: Ledger, carried: Callable[[Launch, float], bool], now: float
-) -> Iterator[Action]:
-    snapshot = picture.snapshot
-    ours = snapshot.booting - snapshot.withdrawn
-    wanted_again, hopeless, parked = set[str](), set[str](), []
-    for choice in choices(picture, ledger, now):
-        with_no_script = {node for node, launch in ledger.of(choice.nodes) if not carried(launch, now)}
-        to_delete = choice.give_back or any(one.given_back for _, one in ledger.of(choice.nodes))
-        if isinstance(choice.verdict, Offering) or (to_delete and choice.verdict is not NoOffering.FAIL):
-            wanted_again |= with_no_script
-        elif choice.verdict is NoOffering.FAIL and with_no_script.issuperset(choice.nodes):
-            # A script that was killed, or went on alone, may have made a VM. The next run looks.
-            doubtful = any(one.unsure or one.carrier for _, one in ledger.of(choice.nodes))
-            (wanted_again if doubtful and choice.jobs else hopeless).update(choice.nodes)
-        elif choice.verdict is NoOffering.WAIT and with_no_script.issuperset(choice.nodes):
-            parked.append(choice)
+def plan(picture: Picture, ledger: Ledger, has_script: HasScript, now: float) -> Iterator[Action]:
+    found = unattended(choices(picture, ledger, now), ledger, has_script, now)
     # Slurm requeues a job the moment its node is down, so it may be requeued only between two commands.
-    moving = list(movable(parked, picture, ledger, now))
-    hopeless.update(node for choice in moving for node in choice.nodes)
+    moving = list(movable(found.parked, picture, ledger, now))
+    found.hopeless.update(node for choice in moving for node in choice.nodes)
     lent = [(job, choice.nodeset.name) for choice in moving for job in choice.jobs if not job.requeues]
     yield from (AllowRequeue(job.id, nodeset=name) for job, name in lent)
-    unfinished = ledger.at(*UNDER_WAY, Stage.FAILED) & ours
-    for nodeset in picture.nodesets if unfinished else ():
-        launches = {node: one for node, one in ledger.of(nodeset.names & unfinished) if one.hooked}
-        timeout, boot = (
-            picture.resume_timeouts[nodeset.name],
-            ledger.summary.boot_seconds.get(nodeset.name, inf),
-        )
-        due = [
-            node
-            for node, one in launches.items()
-            if node not in hopeless and one.stage is not Stage.FAILED and now - one.recalled >= RECALL_TAKES
-            if node in wanted_again
-            or _needs_renewal(one, timeout, inf if carried(one, now) else 2 * boot + 30, now)
-        ]
-        # A VM that has been queued for can come at any moment, and then needs its time to boot.
-        queued = {
-            node: one for node, one in launches.items() if one.queued and now - one.asked < QUEUES + DEADLINE
-        }
-        if any(
-            now - max(one.timer, one.recalled) > picture.fresh_for(nodeset.name) for one in queued.values()
-        ):
-            due += queued
-        # Each renewal runs the script, so waiters that will soon be due share this one.
-        waiters = {node for choice in parked for node in choice.nodes} - hopeless if due else ()
-        soon = [
-            node
-            for node, one in launches.items()
-            if node in waiters and now - max(one.timer, one.recalled) > timeout / 3 and not one.unsure
-        ]
-        yield from Recall.of({*due, *soon}, nodeset=nodeset.name)
-        untold = [node for node, one in launches.items() if one.owed and now - one.since >= _script_has(one)]
-        yield from _failures(nodeset.name, {*untold, *hopeless.intersection(launches)}, picture, ledger)
-    yield from (
-        ForbidRequeue(job.id)
-        for job in sorted({*(job for job, _ in lent), *left_requeueable(snapshot, ledger)})
-    )
+    unfinished = (ledger.at(*UNDER_WAY, Stage.FAILED) & picture.snapshot.booting) - picture.snapshot.withdrawn
+    for nodeset in picture.nodesets:
+        if launches := {
+            node: launch for node, launch in ledger.of(unfinished & nodeset.names) if launch.hooked
+        }:
+            yield from _for_nodeset(nodeset, launches, found, picture, ledger, has_script, now)
+    to_put_back = {*(job for job, _ in lent), *left_requeueable(picture.snapshot, ledger)}
+    yield from (ForbidRequeue(job.id) for job in sorted(to_put_back))
 
 
-def _part_queued(launches: Sequence[Launch]) -> bool:
-    """Whether a job has some flex-start VMs, and queues for the rest."""
-    return not {one.job for one in launches if one.queued}.isdisjoint(
-        one.job for one in launches if one.created
-    )
+def _for_nodeset(
+    nodeset: Nodeset,
+    launches: Mapping[str, Launch],
+    found: Unattended,
+    picture: Picture,
+    ledger: Ledger,
+    has_script: HasScript,
+    now: float,
+) -> Iterator[Action]:
+    failed = {
+        node for node, launch in launches.items() if node in found.hopeless or telling.overdue(launch, now)
+    }
+    going_on = {node: launch for node, launch in launches.items() if node not in failed}
+    boot = ledger.summary.boot_seconds.get(nodeset.name, inf)
+    timers = Timers(picture.resume_timeouts[nodeset.name], boot, has_script, now)
+    parked = {node for choice in found.parked for node in choice.nodes}
+    yield from Recall.of(timers.due(going_on, found.for_script, parked), nodeset=nodeset.name)
+    yield from telling.fail(nodeset.name, failed, picture, ledger)
 
 
-def _script_has(launch: Launch) -> float:
-    return SCRIPT_TELLS_WITHIN if launch.told else SCRIPT_ASKS_WITHIN if launch.carrier else 0
-
-
-def _needs_renewal(launch: Launch, timeout: float, patience: float, now: float) -> bool:
-    """Slurm ignores a VM that booted before its node's latest renewal, and the Toolkit's sync may delete it.
-
-    So a node that may have a VM is renewed only when it is about to time out anyway. If its script has been
-    killed, it is also renewed after `patience`, by when any VM would have registered.
-    """
-    last_moment = now >= launch.timer + timeout - min(timeout / 2, 30)
-    if launch.stage is Stage.ASKED and not launch.queued:
-        return now - launch.asked < DEADLINE and (last_moment or now - launch.asked > patience)
-    return launch.stage is Stage.WANTED and last_moment
-
-
-def _failures(nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger) -> Iterator[Action]:
-    """Slurm can give a booting node that has no job to the next, which `down` would kill. So it is set aside first."""
-    free = nodes - picture.snapshot.busy - picture.snapshot.having("power_down")
-    yield from PowerDown.of(free, nodeset=nodeset)
-    by_reason = defaultdict(list)
-    for node, launch in ledger.of(sorted(nodes - free)):
-        said = "; ".join(f"{one['code']}: {one['message']}" for one in failure_of(launch, ledger))
-        by_reason[f"GCP Error: {' '.join(said.split())}"].append(node)
-    for reason, some in by_reason.items():
-        interactive = {job.id for node in some for job in picture.jobs_on.get(node, ()) if not job.batch}
-        yield from (TellOwner(job, reason, nodeset=nodeset) for job in sorted(interactive))
-        jobs = sorted(
-            {job.id for node in some for job in picture.jobs_on.get(node, ()) if not split_comment(job)[0]}
-        )
-        yield from (Comment(batch, reason, nodeset=nodeset) for batch in batches(jobs, JOB_BATCH))
-        yield from FailNodes.of(some, reason=reason, nodeset=nodeset)
+def _next_pass(ledger: Ledger) -> float:
+    unfinished = [launch for _, launch in ledger.of(ledger.at(*UNDER_WAY, Stage.FAILED)) if launch.hooked]
+    if ledger.trials or any(launch.owed for launch in unfinished):
+        return SOON
+    queuing = {launch.job for launch in unfinished if launch.queued}
+    if any(launch.created and launch.job in queuing for launch in unfinished):
+        return SOON  # That VM is paid for while the job's others queue.
+    return ALERT if unfinished else QUIET

@@ -1,7 +1,6 @@
 """The socket on which the hook asks the agent. It has a thread of its own, so that no launch waits for a pass."""
 
 import errno
-import json
 import logging
 import socket
 import threading
@@ -12,15 +11,12 @@ from pathlib import Path
 import apsw
 
 from circuit_agent.base.files import for_the_agent
-from circuit_agent.platforms.toolkit.hook import installing
 from circuit_agent.slurm.launches.dispatch import Dispatcher
+from circuit_agent.slurm.launches.wire import STALE, reply_to
 
 log = logging.getLogger(__name__)
 
 MAX_MESSAGE = 64_000_000  # Bytes.
-STALE = (
-    4  # Seconds. The hook has all but given up on a message this old, and must not be taken to have obeyed.
-)
 
 
 class Server:
@@ -64,19 +60,16 @@ class Server:
                     hook.sendall(self._reply(dispatcher, stream.readline(MAX_MESSAGE)))
 
     def _reply(self, dispatcher: Dispatcher, line: bytes) -> bytes:
-        ledger = dispatcher.ledger
+        if not line:  # The script was killed, or gave up, before it wrote.
+            return b""
         try:
-            message = json.loads(line)
-            if message["hook"] != installing.version():
-                return b""
-            with ledger.lock:
-                now = time.time()
-                reply = dispatcher.answer(message, now) if now - message["time"] < STALE else None
+            with dispatcher.ledger.lock:
+                reply = reply_to(line, dispatcher, time.time())
                 with suppress(apsw.Error):  # The pass says so. A full disk must not stop launches.
-                    ledger.save()
+                    dispatcher.ledger.save()
         except Exception as error:  # Whatever it was, the next launch has to be answered.
             self.problem = f"a bug in answering the hook: {error!r}"
             log.exception("%s", self.problem)
             return b""
         self.problem = ""
-        return json.dumps(reply).encode() + b"\n"
+        return reply

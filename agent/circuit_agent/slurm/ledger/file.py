@@ -12,13 +12,16 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.sqlite_store import DAMAGED
 from circuit_agent.base.files import for_the_agent, set_aside
 from circuit_agent.platforms.toolkit.requests import BulkInsert
-from circuit_agent.slurm.ledger import Attempt, Denial, Launch, Ledger, Summary
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Launch
+from circuit_agent.slurm.ledger.records import Attempt, Denial, Summary
+from circuit_agent.slurm.ledger.stored_launch import StoredLaunch
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 STORED = {
-    "launches": Launch,
+    "launches": StoredLaunch,
     "attempts": Attempt,
     "requests": BulkInsert,
     "denials": Denial,
@@ -35,6 +38,16 @@ def _adapter(table: str) -> TypeAdapter[Any]:
     return TypeAdapter(STORED[table])
 
 
+def _parse(table: str, text: str) -> Any:
+    entry = _adapter(table).validate_json(text)
+    return entry.loaded() if isinstance(entry, StoredLaunch) else entry
+
+
+def _spell(table: str, entry: object) -> str:
+    stored = StoredLaunch.of(entry) if isinstance(entry, Launch) else entry
+    return _adapter(table).dump_json(stored, exclude_defaults=True).decode()
+
+
 class StoredLedger(Ledger):
     def __init__(self, db: apsw.Connection) -> None:
         super().__init__()
@@ -42,10 +55,10 @@ class StoredLedger(Ledger):
         if (found := db.pragma("user_version")) > FORMAT:
             raise Problem(f"the ledger has format {found}, from a later release: upgrade capacity-circuit")
         db.execute(_SCHEMA)
-        parsed = cache(lambda table, text: _adapter(table).validate_json(text))
+        parsed = cache(_parse)  # The nodes of a large request go on sharing one launch.
         for table, key, text in db.execute("SELECT sort, key, json FROM entries"):
             if table == "launches":
-                self.put(key, parsed(table, text))
+                self.load(key, parsed(table, text))
             elif table == "summary":
                 self.summary = parsed(table, text)
             elif table in STORED:
@@ -62,7 +75,7 @@ class StoredLedger(Ledger):
                     gone.append((table, key))
                     continue
                 if id(entry) not in texts:
-                    texts[id(entry)] = _adapter(table).dump_json(entry, exclude_defaults=True).decode()
+                    texts[id(entry)] = _spell(table, entry)
                 rows.append((table, key, texts[id(entry)]))
             with self.db:
                 self.db.executemany("REPLACE INTO entries VALUES (?, ?, ?)", rows)

@@ -5,13 +5,15 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from capacity_circuit.hostlist import expand
 from capacity_circuit.offering import OfferingKey, nodeset_named
 from capacity_circuit.sqlite_store import SqliteStore
 from circuit_agent.base.merge import Json
-from circuit_agent.slurm.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Launch, Purpose, Stage, Stray
 
 _REPLACED = ("vms 1", "launcher 1")
 _NAME = re.compile(
@@ -27,7 +29,7 @@ def upgrade_launches(store: SqliteStore, folder: Path, ledger: Ledger) -> None:
             json.loads(notes.get(name, "{}")) for name in ("slurm failover 1", *_REPLACED)
         )
         _from_notes(failover, vms, launcher, ledger)
-        for record in sorted(_records(folder), key=lambda one: one["began"]):
+        for record in sorted(_records(folder), key=lambda record: record["began"]):
             _from_record(record, ledger)
         ledger.save()
     if any(name in notes for name in _REPLACED):
@@ -50,44 +52,47 @@ def _key(circuit: str) -> OfferingKey:
     )
 
 
-def _from_notes(failover: Json, vms: Json, launcher: Json, ledger: Ledger) -> None:
-    read_at = failover.get("read_at", 0)
+def _launches_in(failover: Json) -> dict[str, Launch]:
+    read_at, launches = failover.get("read_at", 0), dict[str, Launch]()
     for hostlist in failover.get("with_vm", ()):
-        ledger.begin(expand(hostlist), Launch(read_at, Stage.UP, read_at, created=read_at))
-    ledger.begin(expand(failover.get("ending", "")), Launch(read_at, Stage.ENDING, read_at, created=read_at))
+        launches |= dict.fromkeys(expand(hostlist), Launch(read_at, Stage.UP, read_at, created=read_at))
+    ending = Launch(read_at, Stage.ENDING, read_at, created=read_at)
+    launches |= dict.fromkeys(expand(failover.get("ending", "")), ending)
     for node, time in failover.get("failed_nodes", {}).items():
-        ledger.put(node, Launch(time, Stage.FAILED, time))
+        launches[node] = Launch(time, Stage.FAILED, time)
     for node, old in failover.get("launches", {}).items():
-        stage, began = Stage.CREATED if old.get("created") else Stage.ASKED, old["began"]
-        despite = old.get("despite_exclusion", False)
-        ledger.put(
-            node,
-            Launch(
-                began,
-                stage,
-                began,
-                asked=began,
-                created=began * (stage is Stage.CREATED),
-                despite_exclusion=despite,
-            ),
+        began = old["began"]
+        launch = Launch(
+            began, since=began, asked=began, despite_exclusion=old.get("despite_exclusion", False)
         )
+        launches[node] = replace(launch, stage=Stage.CREATED, created=began) if old.get("created") else launch
     for node, old in failover.get("spare_vms", {}).items():
-        if node not in ledger.launches or old.get("booted"):
-            booted = old.get("booted", 0)
-            ledger.put(
-                node, Launch(old["launched"], Stage.UP if booted else Stage.ASKED, booted, created=booted)
+        booted = old.get("booted", 0)
+        if node not in launches or booted:
+            launches[node] = Launch(
+                old["launched"], Stage.UP if booted else Stage.ASKED, booted, created=booted
             )
-        ledger.update([node], spare=True)
+        launches[node] = replace(launches[node], spare=True)
+    return launches
+
+
+def _add_offerings(launches: dict[str, Launch], vms: Json, launcher: Json, read_at: float) -> None:
     for node, (circuit, _) in launcher.get("probes", {}).items():
-        ledger.update([node], offering=_key(circuit), probe=_key(circuit))
-    for node, old in (item for some in vms.get("by_nodeset", {}).values() for item in some.items()):
-        key, ended = _key(old["origin"][0]), old.get("ended")
-        if node not in ledger.launches:
-            ledger.put(node, Launch(read_at, Stage.GONE if ended else Stage.UP, read_at, created=read_at))
-        if not ended or ledger.launches[node].stage is Stage.GONE:
-            ledger.update(
-                [node], offering=key, zone=key.zone, created=ledger.launches[node].created or read_at
-            )
+        if node in launches:
+            key = _key(circuit)
+            launches[node] = replace(launches[node], offering=key, probe=key, purpose=Purpose.PROBE)
+    for node, old in (item for nodes in vms.get("by_nodeset", {}).values() for item in nodes.items()):
+        key, stage = _key(old["origin"][0]), Stage.GONE if old.get("ended") else Stage.UP
+        launch = launches.setdefault(node, Launch(read_at, stage, read_at, created=read_at))
+        if stage is Stage.UP or launch.stage is Stage.GONE:
+            launches[node] = replace(launch, offering=key, zone=key.zone, created=launch.created or read_at)
+
+
+def _from_notes(failover: Json, vms: Json, launcher: Json, ledger: Ledger) -> None:
+    read_at, launches = failover.get("read_at", 0), _launches_in(failover)
+    _add_offerings(launches, vms, launcher, read_at)
+    for node, launch in launches.items():
+        ledger.load(node, launch)
     ledger.note(
         read_at=read_at,
         followed=tuple({*failover.get("failures", ()), *map(nodeset_named, vms.get("by_nodeset", ()))}),
@@ -117,9 +122,8 @@ def _from_record(record: Json, ledger: Ledger) -> None:
             continue
         if last and not last["error"]:
             stage, key = Stage.CREATED if last["created"] else Stage.ASKED, _key(last["choice"])
-            launch = Launch(
-                record["began"], stage, last["began"], key, key.zone, last["began"], last["ended"]
-            )
+            launch = Launch(record["began"], stage, last["began"], offering=key, zone=key.zone)
+            launch = replace(launch, asked=last["began"], created=last["ended"])
         else:  # Its failure was being held back from Slurm, so the hook takes it up.
             launch = Launch(
                 record["began"],
@@ -127,7 +131,7 @@ def _from_record(record: Json, ledger: Ledger) -> None:
                 record["began"],
                 hooked=True,
                 timer=record["began"],
-                unsure=True,
+                stray=Stray.UNHEARD,
             )
         for node in request["nodes"]:
-            ledger.put(node, launch)
+            ledger.load(node, launch)

@@ -299,7 +299,7 @@ def test_only_a_request_that_removes_something_needs_its_whole_template():
 
 def test_a_flex_start_vm_stays_in_its_jobs_placement_group():
     flex, sent = sent_for(original("a2-highgpu-1g", spot=True), flex_start=True)
-    body = queued(sent, flex, 600, 90)["body"]
+    body = queued(sent, flex, 600, 90)
     assert (body["resourcePolicies"], needs_whole_template(body)) == (
         ["regions/us-central1/resourcePolicies/g"],
         False,

@@ -13,7 +13,7 @@ from lab.wait import until
 from tests.helpers import ELSEWHERE, ZONE_A, ZONE_C, a_pass, reaches
 
 pytestmark = pytest.mark.slurm
-HOOK, PTH = "capacity_circuit_hook.py", "zz-capacity-circuit.pth"
+HOOK, PTH = "capacity_circuit_hook", "zz-capacity-circuit.pth"
 
 
 def edit(path, old, new):
@@ -44,19 +44,20 @@ def be_of_another_release(files, product):
 
 
 def lose_the_file(files, product):
-    (files / HOOK).unlink()
+    (files / HOOK / "errand.py").unlink()
 
 
 def cut_the_file_short(files, product):
-    (files / HOOK).write_text((files / HOOK).read_text()[:5000])
+    file = files / HOOK / "hook.py"
+    file.write_text(file.read_text()[:5000])
 
 
 def raise_before_asking(files, product):
-    edit(files / HOOK, "self.nodes = list(", "self.nodes = 1 / 0 + list(")
+    edit(files / HOOK / "client.py", "self.insert = Insert(", "self.insert = 1 / 0 + Insert(")
 
 
 def raise_while_sending(files, product):
-    edit(files / HOOK, "order, nodes = self.order,", "order, nodes = 1 / 0,")
+    edit(files / HOOK / "errand.py", "order = self.order\n", "order = 1 / 0\n")
 
 
 OF_THE_HOOK = [

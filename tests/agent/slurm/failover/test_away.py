@@ -15,7 +15,8 @@ from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Snapshot, Wish
 from tests.helpers import T, failed, nodeset
@@ -43,7 +44,7 @@ def blocked(reason, **needs):
 )
 def test_an_idle_dearer_vm(jobs, home_is_out, budget, shut, powered_down):
     ledger = Ledger()
-    ledger.put("hpc-a-0", Launch(T, Stage.UP, T, DEARER.key, created=T, extra=1))
+    ledger.load("hpc-a-0", Launch(T, Stage.UP, T, offering=DEARER.key, created=T, extra=1))
     groups = [
         Group(expand("hpc-a-0"), node_flags("idle")),
         Group(expand("hpc-a-[1-7]"), node_flags("idle+powered_down")),

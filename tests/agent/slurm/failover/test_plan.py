@@ -17,7 +17,8 @@ from circuit_agent.slurm.drain_watch import Change, DrainWatch, WatchNotes
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes, Failure
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Partition, Reservation, Settings, Snapshot
@@ -45,7 +46,8 @@ def node(number, state, reason=""):
 def ledger_of(launch):
     """With this as the launch of hpc-a-0."""
     ledger = Ledger()
-    ledger.put("hpc-a-0", launch)
+    if launch:
+        ledger.load("hpc-a-0", launch)
     return ledger
 
 

@@ -13,7 +13,8 @@ from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
-from circuit_agent.slurm.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
 from tests.helpers import ZONE_C, T, failed, nodeset
@@ -43,7 +44,7 @@ def test_the_nodes_that_are_left_open_are_those_of_one_zone(at_home, away, out, 
     ledger, groups = Ledger(), []
     for node, offering, state in (("hpc-a-0", HOME, at_home), ("hpc-a-1", AWAY, away)):
         if state:
-            ledger.put(node, Launch(T, Stage.UP, T, offering.key, created=T))
+            ledger.load(node, Launch(T, Stage.UP, T, offering=offering.key, created=T))
             groups.append(Group(expand(node), node_flags(state)))
     groups.append(Group(nodeset().names - ledger.launches.keys(), node_flags("idle+powered_down")))
     jobs = [Job("1", "PENDING", "p", waiting, eligible=T, reason="Resources")] * bool(waiting)

@@ -14,8 +14,11 @@ from capacity_circuit.offering import Offering, OfferingKey
 from capacity_circuit.policy import decide
 from circuit_agent.config import AlternativeConfig
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
-from circuit_agent.slurm.launches.choose import Menu, Need, NoOffering, choose, obstacle, outlook
-from circuit_agent.slurm.ledger import Attempt
+from circuit_agent.slurm.launches.choose import NoOffering, Why, choose, weigh
+from circuit_agent.slurm.launches.menu import Bar, Menu, Need
+from circuit_agent.slurm.launches.obstacles import obstacle
+from circuit_agent.slurm.launches.outlook import outlook
+from circuit_agent.slurm.ledger.records import Attempt
 from tests.helpers import STOCKOUT, ZONE_B, ZONE_C, T, failed, nodeset, succeeded
 
 NOW = T + 50
@@ -82,7 +85,7 @@ def test_after_runs_from_when_the_job_was_first_denied_whatever_small_probes_hav
 
 def test_the_vms_of_an_alternative_that_has_been_edited_away_count_against_the_one_that_took_its_place():
     vms = Counter({OfferingKey(ZONE_C, spot=False): 2})
-    assert obstacle(DEARER, Need(denied_since=0), menu(vms=vms)) == "it is at its max_nodes"
+    assert obstacle(DEARER, Need(denied_since=0), menu(vms=vms)).bar is Bar.MAX_NODES
 
 
 def test_a_burst_waits_for_a_zone_that_is_coming_back_before_it_pays_more():
@@ -138,3 +141,19 @@ def test_a_warning_moves_a_launch_only_to_an_offering_that_is_bought_alike_at_th
     for first, second in ((cheap, dear), (on_demand, C)):
         decisions = {HOME.name: OPEN, first.name: warned, second.name: HEALTHY}
         assert choose(Need(), Menu([HOME, first, second], decisions, NOW)) == first
+
+
+@pytest.mark.parametrize(
+    ("need", "decisions", "verdict"),
+    [
+        (Need(), [HEALTHY], (HOME, Why.FIRST)),
+        (Need(tried=attempts(HOME)), [OPEN, PROBING, HEALTHY], (C, Why.STEERED)),
+        (Need(probe=C.key), [HEALTHY], (C, Why.PROBE)),
+        (Need(), [], (HOME, Why.AS_SLURM_ASKED)),
+        (Need(tried=attempts(HOME)), [], (NoOffering.FAIL, Why.NO_ROOM)),
+        (Need(tried=attempts(HOME, text="Invalid value for field 'x'")), [], (NoOffering.FAIL, Why.MISTAKE)),
+        (Need(tried=attempts(B, text="INTERNAL_ERROR: Try again")), [], (B, Why.PASSING_ERROR)),
+    ],
+)
+def test_each_choice_has_its_reason(need, decisions, verdict):
+    assert weigh(need, menu(*decisions)) == verdict

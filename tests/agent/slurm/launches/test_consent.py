@@ -61,7 +61,7 @@ def test_a_job_has_only_what_it_and_the_administrator_allow(needs, table, allowe
         alternative = alternative.model_copy(
             update={"machine": Machine(cpus=9, memory=9, gpus=1, gpu_type=table["gpu"])}
         )
-    assert (objection(needs, alternative, Offering.own_choice(own), FEATURES) == "") is allowed
+    assert (objection(needs, alternative, Offering.own_choice(own), FEATURES) is None) is allowed
 
 
 @pytest.mark.parametrize(
@@ -81,5 +81,6 @@ def test_a_derived_machine_keeps_the_features_of_its_own_family_and_those_vouche
     alternative = next(one for one in derived if one.machine_type == other)
     features = frozenset(["vram24", "cc89", "G2_standard_4", "region_central"])
     assert (
-        objection(Needs(features=constraint), alternative, Offering.own_choice(original.own), features) == ""
+        objection(Needs(features=constraint), alternative, Offering.own_choice(original.own), features)
+        is None
     ) is allowed

@@ -12,16 +12,24 @@ from capacity_circuit.offering import OWN, Offering
 from capacity_circuit.policy import decide
 from circuit_agent.config import AlternativeConfig
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import (
+    Answer,
+    Insert,
+    Outcome,
+    Progress,
+)
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm import job_comments
 from circuit_agent.slurm.actions import PowerDown, Recall
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.launches.budget import spending
 from circuit_agent.slurm.launches.dispatch import Dispatcher
-from circuit_agent.slurm.launches.duds import duds
+from circuit_agent.slurm.launches.giving_back import to_give_back
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.launches.reconciler import plan
-from circuit_agent.slurm.ledger import Attempt, Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger, events
+from circuit_agent.slurm.ledger.launch import Launch, Stage, Stray
+from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Reservation, Settings, Snapshot
@@ -35,6 +43,7 @@ REQUEST = {
     "place": f"zones/{ZONE_A}",
     "body": {"perInstanceProperties": {NODE: {}}, "instanceProperties": {}},
 }
+UNHEARD_IF = {True: Stray.UNHEARD, False: Stray.NONE}
 REFUSED = Launch(T, Stage.WANTED, T, job="1", hooked=True, request="first", attempts=("own",), timer=T)
 
 
@@ -51,39 +60,39 @@ def dispatcher_of(launch, *alternatives, seen=None):
     failure = Attempt("own", "a", OWN, NODE, T, answered=NOW - 1, cause=Cause.STOCKOUT, text=STOCKOUT)
     dispatcher.ledger.set("attempts", "own", failure)
     dispatcher.ledger.set("requests", "first", BulkInsert(**REQUEST))
-    dispatcher.ledger.put(NODE, launch)
+    dispatcher.ledger.load(NODE, launch)
     return dispatcher
 
 
 def exchange(dispatcher, request, *, new=False, answer=None):
-    message = {"new": {request: REQUEST} if new else {}, "open": [request], "running": [], "started": {}}
-    return dispatcher.answer(message | {"answers": {"order": answer} if answer else {}}, NOW)
+    inserts = {request: Insert(**REQUEST)} if new else {}
+    return dispatcher.answer(Progress([request], inserts, answers=[answer] if answer else []), NOW)
 
 
 def planned(dispatcher):
-    return list(plan(dispatcher.picture, dispatcher.ledger, dispatcher.carried, NOW))
+    return list(plan(dispatcher.picture, dispatcher.ledger, dispatcher.has_script, NOW))
 
 
 def given_back():
     booting = replace(REFUSED, stage=Stage.CREATED, offering=ON_DEMAND.key, zone=ZONE_A, carrier="first")
     dispatcher = dispatcher_of(replace(booting, created=T + 5), ON_DEMAND)
-    dispatcher.ledger.give_back([NODE], NOW)
+    dispatcher.ledger.advance([NODE], events.GivenBack(), NOW)
     return dispatcher
 
 
 def test_a_vm_that_boots_is_deleted_only_by_the_script_that_a_recall_brings():
     dispatcher = given_back()
-    assert exchange(dispatcher, "first")["orders"] == []
+    assert exchange(dispatcher, "first").orders == []
     assert planned(dispatcher) == Recall.of([NODE], nodeset="a")
-    assert [one["doomed"] for one in exchange(dispatcher, "second", new=True)["orders"]] == [[NODE]]
+    assert [one.doomed for one in exchange(dispatcher, "second", new=True).orders] == [[NODE]]
 
 
 def test_the_next_vm_is_chosen_only_once_the_last_has_gone():
     dispatcher = given_back()
-    (deletion,) = exchange(dispatcher, "second", new=True)["orders"]
-    assert ("body" in deletion, dispatcher.ledger.away) == (False, {NODE})
-    (launch,) = exchange(dispatcher, "second", answer=deletion | {"made": {}})["orders"]
-    assert ("body" in launch, launch["doomed"]) == (True, [])
+    (deletion,) = exchange(dispatcher, "second", new=True).orders
+    assert (bool(deletion.body), dispatcher.ledger.away) == (False, {NODE})
+    (launch,) = exchange(dispatcher, "second", answer=Answer(deletion, Outcome({}))).orders
+    assert (bool(launch.body), launch.doomed) == (True, [])
 
 
 def test_a_vm_that_registers_before_it_is_given_back_is_kept():
@@ -96,17 +105,17 @@ def test_a_vm_that_registers_before_it_is_given_back_is_kept():
 
 @pytest.mark.parametrize(("made", "stage"), [({}, Stage.FAILED), ({NODE: ZONE_A}, Stage.CREATED)])
 def test_a_launch_that_a_script_may_have_made_alone_is_looked_for_before_it_is_failed(made, stage):
-    dispatcher = dispatcher_of(replace(REFUSED, unsure=True))
-    (look,) = exchange(dispatcher, "second", new=True)["orders"]
-    reply = exchange(dispatcher, "second", answer=look | {"made": made})
-    assert (dispatcher.ledger.launches[NODE].stage, reply["finished"]) == (stage, {"second": not made})
+    dispatcher = dispatcher_of(replace(REFUSED, stray=Stray.UNHEARD))
+    (look,) = exchange(dispatcher, "second", new=True).orders
+    reply = exchange(dispatcher, "second", answer=Answer(look, Outcome(made)))
+    assert (dispatcher.ledger.launches[NODE].stage, reply.finished) == (stage, {"second": not made})
 
 
 @pytest.mark.parametrize(("picked_up", "cancelled"), [(False, 0), (True, 1)])
 def test_a_request_whose_script_was_killed_before_it_spoke_is_still_cancelled(picked_up, cancelled):
-    queued = replace(REFUSED, stage=Stage.ASKED, offering=FLEX.key, unsure=picked_up)
+    queued = replace(REFUSED, stage=Stage.ASKED, offering=FLEX.key, stray=UNHEARD_IF[picked_up])
     dispatcher = dispatcher_of(queued, FLEX, seen=snapshot("idle+powering_up", jobs=()))
-    assert len(list(duds(dispatcher.picture, dispatcher.ledger, NOW))) == cancelled
+    assert len(list(to_give_back(dispatcher.picture, dispatcher.ledger, NOW))) == cancelled
 
 
 @pytest.mark.parametrize(("claimed", "offering"), [([], ON_DEMAND.key), ([NODE], OWN)])
@@ -126,31 +135,35 @@ def test_a_probe_that_a_job_could_take_is_set_aside_before_it_is_failed(flag, st
     """The agent changes no node that is in maintenance, so there the script has to tell Slurm."""
     seen = snapshot(f"{state}+powering_up", jobs=(), team=Reservation(expand(NODE), flags=frozenset([flag])))
     dispatcher = dispatcher_of(replace(REFUSED, job="", probe=OWN, carrier="first"), seen=seen)
-    assert exchange(dispatcher, "first")["finished"] == {"first": not set_aside}
+    assert exchange(dispatcher, "first").finished == {"first": not set_aside}
     assert planned(dispatcher) == PowerDown.of([NODE] * set_aside, nodeset="a")
 
 
 def test_no_vm_is_asked_for_until_the_script_has_looked_for_one():
-    dispatcher = dispatcher_of(replace(REFUSED, unsure=True), FLEX)
-    (look,) = exchange(dispatcher, "second", new=True)["orders"]
-    (launch,) = exchange(dispatcher, "second", answer=look | {"made": {}})["orders"]
-    assert ("body" in look, "body" in launch, dispatcher.ledger.launches[NODE].unsure) == (False, True, False)
+    dispatcher = dispatcher_of(replace(REFUSED, stray=Stray.UNHEARD), FLEX)
+    (look,) = exchange(dispatcher, "second", new=True).orders
+    (launch,) = exchange(dispatcher, "second", answer=Answer(look, Outcome({}))).orders
+    assert (bool(look.body), bool(launch.body), dispatcher.ledger.launches[NODE].may_have_unheard_vm) == (
+        False,
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize("unsure", [False, True])
 def test_the_failure_of_a_launch_that_a_script_made_alone_is_evidence_against_the_own_choice(unsure):
-    ledger = dispatcher_of(replace(REFUSED, offering=ON_DEMAND.key, unsure=unsure)).ledger
+    ledger = dispatcher_of(replace(REFUSED, offering=ON_DEMAND.key, stray=UNHEARD_IF[unsure])).ledger
     line = Line(NOW, f"Marking nodes {NODE} as DOWN, reason: {STOCKOUT}")
-    _, events = observed(snapshot("down+powering_up", jobs=()), ledger, FailoverNotes(), [line], of=SPOT)
-    assert [its.name for its, event in events if event.time == NOW] == ["a"] * unsure
+    _, evidence = observed(snapshot("down+powering_up", jobs=()), ledger, FailoverNotes(), [line], of=SPOT)
+    assert [its.name for its, event in evidence if event.time == NOW] == ["a"] * unsure
 
 
 def test_a_failure_does_not_wait_for_a_look_that_no_script_will_make():
     job = JOB._replace(size=2, nodes="hpc-a-[0-1]")
     seen = snapshot(jobs=[job]).claimed_too(["hpc-a-1"])
     dispatcher = dispatcher_of(replace(REFUSED, carrier="first"), seen=seen)
-    dispatcher.ledger.put("hpc-a-1", replace(REFUSED, given_back=True))
-    assert exchange(dispatcher, "first")["finished"] == {"first": True}
+    dispatcher.ledger.load("hpc-a-1", replace(REFUSED, stray=Stray.GIVEN_BACK))
+    assert exchange(dispatcher, "first").finished == {"first": True}
 
 
 def test_a_vm_that_the_script_made_alone_is_not_taken_for_the_one_that_it_deleted():
@@ -164,7 +177,7 @@ def test_a_vm_that_the_script_made_alone_is_not_taken_for_the_one_that_it_delete
 def test_a_vm_that_was_given_back_counts_until_its_node_has_powered_down():
     """Its job has gone, so its launch fails, and only the platform's suspend script deletes it."""
     ledger = given_back().ledger
-    ledger.update([NODE], stage=Stage.FAILED, extra=1.2)
+    ledger.load(NODE, replace(ledger.launches[NODE], stage=Stage.FAILED, extra=1.2))
     counted = []
     for state, later in (("idle+powering_down", 5), ("idle+powering_down", 70), ("idle+powered_down", 300)):
         seen = replace(snapshot(state, jobs=()), time=NOW + later)
@@ -176,6 +189,7 @@ def test_a_vm_that_was_given_back_counts_until_its_node_has_powered_down():
 @pytest.mark.parametrize(("stage", "told"), [(Stage.CREATED, [JOB]), (Stage.FAILED, [])])
 def test_a_job_whose_launch_has_failed_is_not_told_that_it_is_on_the_vm_that_was_given_back(stage, told):
     ledger = given_back().ledger
-    ledger.update([NODE], stage=stage, given_back=stage is Stage.FAILED)
+    stray = Stray.GIVEN_BACK if stage is Stage.FAILED else Stray.NONE
+    ledger.load(NODE, replace(ledger.launches[NODE], stage=stage, stray=stray))
     reading = Reading(snapshot(), (), [SPOT], SPOT.names, ledger=ledger)
     assert [job for job, _ in job_comments._away(reading)] == told

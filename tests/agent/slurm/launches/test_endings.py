@@ -4,9 +4,11 @@ import pytest
 
 from capacity_circuit.offering import Offering
 from circuit_agent.platforms.toolkit import TOOLKIT
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Listing, ListingReply
 from circuit_agent.slurm.launches.endings import examine
 from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.ledger import Launch, Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.preemptions import Preemptions, follow
 from circuit_agent.slurm.snapshot import Group, Snapshot
 from lab.shapes import stamp
@@ -17,12 +19,12 @@ NODE = "hpc-a-0"
 
 def a_spot_vm(last_pass=12):
     ledger = Ledger()
-    ledger.put(NODE, Launch(T, Stage.UP, zone=ZONE_A, created=T, listed_as_spot=True))
+    ledger.load(NODE, Launch(T, Stage.UP, zone=ZONE_A, created=T, listed_as_spot=True))
     offerings = {"a": [Offering.own_choice(nodeset(zones=[zone])) for zone in (ZONE_A, ZONE_C)]}
     picture = Picture(Snapshot(T + last_pass, [], {}), [nodeset()], offerings, {})
 
     def hear(status, listed, heard, **more):
-        listing = {"vms": {NODE: f"{status} spot"}, "listed_at": T + listed, **more}
+        listing = Listing({NODE: status}, [NODE], T + listed, **more)
         return examine(listing, ledger, picture, T + heard)
 
     return ledger, hear
@@ -41,7 +43,7 @@ def test_a_listing_that_a_later_one_has_overtaken_changes_nothing():
 def test_the_sync_does_not_restart_a_vm_whose_end_another_script_saw_first():
     _, hear = a_spot_vm()
     hear("TERMINATED", 10, 11, operations=[])
-    assert hear("TERMINATED", 12, 13) == {"not_to_restart": [NODE], "questions": []}
+    assert hear("TERMINATED", 12, 13) == ListingReply(not_to_restart=[NODE])
 
 
 def followed(before, ledger, time, *groups):

@@ -7,10 +7,12 @@ from capacity_circuit.loglines import Line
 from capacity_circuit.model import Circuit
 from capacity_circuit.offering import Offering
 from capacity_circuit.policy import decide
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Insert, Progress
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.ledger import Ledger, Stage
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
 from tests.helpers import STOCKOUT, ZONE_A, T, nodeset, observed
@@ -131,8 +133,7 @@ def test_a_launch_with_no_job_that_the_first_pass_saw_is_not_taken_to_have_timed
     observed(first, ledger, notes)
     dispatcher = Dispatcher(ledger, T)
     dispatcher.picture = Picture(first, [of], {"a": [Offering.own_choice(of)]}, {"a": decide(Circuit(), T)})
-    insert = {"place": f"zones/{ZONE_A}", "body": {"perInstanceProperties": {"hpc-a-0": {}}}}
-    message = {"new": {"r": insert}, "open": ["r"], "running": [], "started": {}, "answers": {}}
-    [order] = dispatcher.answer(message, T + 1)["orders"]
+    insert = Insert(f"zones/{ZONE_A}", {"perInstanceProperties": {"hpc-a-0": {}}})
+    [order] = dispatcher.answer(Progress(["r"], {"r": insert}), T + 1).orders
     observed(second, ledger, notes)
-    assert ledger.launches["hpc-a-0"].attempts == (order["attempt"],)
+    assert ledger.launches["hpc-a-0"].attempts == (order.attempt,)

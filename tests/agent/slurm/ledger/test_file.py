@@ -7,16 +7,18 @@ import pytest
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.offering import OfferingKey
-from circuit_agent.slurm.ledger import Launch, Stage
+from circuit_agent.slurm.ledger import events
 from circuit_agent.slurm.ledger.file import open_ledger
+from circuit_agent.slurm.ledger.launch import Launch, Stage
 from tests.helpers import ZONE_C, T
 
 
 def test_what_was_saved_is_there_after_a_restart_and_what_was_forgotten_is_not(tmp_path):
     ledger = open_ledger(tmp_path)
-    ledger.begin(["a-0", "a-1"], Launch(T, Stage.UP, T, OfferingKey(ZONE_C, spot=False)))
+    for node in ("a-0", "a-1"):
+        ledger.load(node, Launch(T, Stage.UP, T, offering=OfferingKey(ZONE_C, spot=False)))
     ledger.save()
-    ledger.update(["a-1"], stage=Stage.GONE)
+    ledger.advance(["a-1"], events.PoweredDown(), T)
     ledger.forget_old(T + 601)
     ledger.save()
     ledger.db.close()

@@ -1,0 +1,15 @@
+"""capacity-circuit's hook. A copy of this folder runs inside Cluster Toolkit's scripts.
+
+It takes each bulkInsert that resume.py makes, asks the agent what to send, sends that with the script's
+credentials, and reports Google's answer. With no answer from the agent, the request goes out as it is, or the
+script gets its real failure. It holds no policy, and imports nothing else of ours.
+
+messages.py      what it and the agent say to each other
+conversation.py  what it says next, and what it does when the agent is silent
+errand.py        carrying out one order
+compute.py       calls to Compute Engine, and when to repeat them
+client.py        making those calls with the script's own client
+hook.py          its place in that client, its threads and its socket
+
+Only the last two use threads, a clock or HTTP. The simulation runs the rest as they are.
+"""

@@ -1,0 +1,130 @@
+"""What the hook and the agent say to each other. The agent validates each message against these types."""
+
+from __future__ import annotations
+
+import json
+import socket
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Insert:
+    """A bulkInsert, as the script made it."""
+
+    place: str  # Such as zones/us-central1-a.
+    body: Json
+
+
+@dataclass(frozen=True)
+class Order:
+    """Something to do for some nodes: look for their VMs, launch them, or the one and then the other."""
+
+    id: str
+    request: str  # The script's request that it is carried out for.
+    nodes: list[str]
+    look: bool = False
+    doomed: list[str] = field(default_factory=list)  # Nodes whose VMs the look is to delete.
+    attempt: str = ""  # Also the launch's requestId.
+    # The rest are only for a launch.
+    body: Json | None = None
+    path: str = ""
+    template: str = ""  # Of a plain insert. A bulkInsert names its own in its body.
+    merge: bool = False  # Whether to send the template's properties in place of its name.
+    own: bool = False  # Whether it is for the very VMs that the script asked for.
+    operation: str = ""  # If it has been sent already, by an earlier run of the script.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of an order. Its nodes that are not in `made` are sure to have no VM."""
+
+    made: dict[str, str] = field(default_factory=dict)  # By node, the zone of its VM.
+    found: list[str] = field(default_factory=list)  # Those that had their VMs already.
+    errors: list[Json] = field(default_factory=list)  # As Google gave them.
+    status: int = 0  # The HTTP status that came with those.
+
+
+@dataclass(frozen=True)
+class Answer:
+    order: Order  # Without its body.
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Progress:
+    """All that the script has open. The hook sends it whenever there is news, and every second besides."""
+
+    open: list[str]  # Requests.
+    new: dict[str, Insert] = field(default_factory=dict)  # Those that the agent has not taken yet.
+    running: list[str] = field(default_factory=list)  # Orders.
+    started: dict[str, str] = field(default_factory=dict)  # By attempt, the link of its Operation.
+    answers: list[Answer] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """The reply to Progress."""
+
+    declined: list[str]  # Requests that are left to the Toolkit.
+    orders: list[Order]  # All that are not running yet.
+    finished: dict[str, bool]  # By request, whether the script has a failure to tell.
+    log: list[str]  # Lines for resume.log.
+    again: float  # Seconds until the next message.
+
+    @classmethod
+    def read(cls, reply: Json) -> Instructions:
+        members: Json = {**reply, "orders": [Order(**order) for order in reply["orders"]]}
+        return cls(**members)
+
+
+@dataclass(frozen=True)
+class Telling:
+    """The script is about to tell Slurm of a request's failures."""
+
+    request: str
+
+
+@dataclass(frozen=True)
+class Failures:
+    """The reply to Telling."""
+
+    errors: dict[str, list[Json]]  # By node. One that has moved on to another launch is not among them.
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One of the scripts has listed the cluster's VMs."""
+
+    statuses: dict[str, str]  # By name.
+    spot: list[str]
+    listed_at: float  # When its first page was asked for.
+    operations: list[Json] | None = None  # Google's answers to the agent's questions, once it has asked.
+
+
+@dataclass(frozen=True)
+class ListingReply:
+    not_to_restart: list[str]  # Preempted VMs that the sync is to delete.
+    questions: list[str] = field(default_factory=list)  # Lists of Operations to fetch.
+
+
+@dataclass(frozen=True)
+class Installed:
+    """From `hook install`, so that the agent stops holding it against the hook that it missed some launches."""
+
+
+def ask(path: str, version: str, message: object, patience: float) -> Json:
+    """The agent's reply. Raises OSError or ValueError if there is none."""
+    with socket.socket(socket.AF_UNIX) as agent:
+        agent.settimeout(patience)
+        agent.connect(path)
+        agent.sendall(as_line(message, version, time.time()))
+        return dict(json.loads(agent.makefile("rb").readline()))
+
+
+def as_line(message: object, version: str, now: float) -> bytes:
+    envelope = {"hook": version, "time": now, "kind": type(message).__name__, "message": message}
+    return json.dumps(envelope, default=vars).encode() + b"\n"

@@ -1,0 +1,103 @@
+"""What the chooser is given: what some nodes need, and their nodeset's offerings as they stand."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from math import inf
+from typing import NamedTuple
+
+from capacity_circuit.decision import Decision
+from capacity_circuit.offering import Offering, OfferingKey
+from circuit_agent.slurm.ledger.records import Attempt
+
+
+class Bar(Enum):
+    """A reason not to use an offering, whatever its capacity. Each value is what people are told."""
+
+    MISFIT = "never launched: {}"
+    SET_ASIDE = "set aside for a day, or until `try` passes it. {}"
+    NODESET_OPENED = "the whole nodeset has been opened"
+    NO_SHORTAGE = "the nodeset's own failure is not a shortage"
+    OTHER_ZONE = "the job's other VMs are in another zone"
+    NO_JOB = "it is only for a job's own nodes"
+    TOO_LONG = "it is only for a job whose time limit is under seven days"
+    OWNER = "the job's comment allows {}"
+    NOT_LISTED = "it is not for the job's {}"
+    FEATURE = "it may lack a feature that the job asks for"
+    ROOM_ELSEWHERE = "the job can start in another nodeset"
+    PARTNERS = "the job's other nodes cannot be had in its zone"
+    PAID_MEANWHILE = "the job's other VMs would be paid for while it queued"
+    TOO_SOON = "a job has to wait {} for its nodes first"
+    BUDGET = "the month's budget would not cover the job's time limit"
+    MAX_NODES = "it is at its max_nodes"
+
+
+class Obstacle(NamedTuple):
+    bar: Bar
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return self.bar.value.format(self.detail)
+
+
+Obstacles = Mapping[OfferingKey, Obstacle]
+
+
+@dataclass(frozen=True)
+class Need:
+    """Nodes that are chosen for together: a job's, or some that have no job."""
+
+    size: int = 1  # The fewest VMs that are of any use.
+    # A more expensive VM is never bought for no job, or for a static node, which would keep it.
+    for_job: bool = True
+    waits: bool = False  # Whether a failure would harm its job more than waiting does.
+    seconds: float = 0  # For which its VMs may have to be paid.
+    denied_since: float = inf  # When its job first could not get its nodes.
+    beside: frozenset[str] = frozenset()  # The zones of VMs that it has to join.
+    beside_own: bool = True  # Whether all of those VMs are own choices.
+    barred: Obstacles = field(default_factory=dict)  # Alternatives that its job may not have.
+    on_demand: bool = False  # Its job has been preempted too often.
+    tried: Sequence[Attempt] = ()
+    probe: OfferingKey | None = None
+
+    def failures_on(self, offering: OfferingKey) -> list[Attempt]:
+        return [attempt for attempt in self.tried if attempt.offering == offering and attempt.failed]
+
+    def cost_on(self, offering: Offering) -> float:
+        """The most that it could add to the bill."""
+        return (offering.extra or 0) * self.size * self.seconds / 3600
+
+
+@dataclass
+class Menu:
+    """A nodeset's offerings as they stand just now."""
+
+    offerings: Sequence[Offering]  # The own choice, and then the alternatives in the administrator's order.
+    decisions: Mapping[str, Decision]
+    now: float
+    ruled_out: Obstacles = field(default_factory=dict)  # For every job.
+    vms: Counter[OfferingKey] = field(default_factory=Counter)  # With those that have been asked for.
+    asked: Counter[OfferingKey] = field(default_factory=Counter)  # Nodes whose answer is awaited.
+    dollars: float = inf  # That the budget has left.
+    churn: Mapping[OfferingKey, int] = field(default_factory=dict)  # VMs that were lately taken back early.
+    just_failed: set[OfferingKey] = field(default_factory=set)  # Since the decisions were made.
+
+    @property
+    def own(self) -> Decision:
+        return self.decisions[self.offerings[0].name]
+
+    def room(self, offering: Offering) -> float:
+        """How many more VMs `max_nodes` allows. Those of an alternative that has been edited away still count."""
+        if not offering.max_nodes:
+            return inf
+        tables = {listed.key: listed.number for listed in self.offerings}
+
+        def counts(key: OfferingKey) -> bool:
+            return tables[key] == offering.number if key in tables else key.dearer == offering.key.dearer
+
+        return offering.max_nodes - sum(number for key, number in self.vms.items() if counts(key))
+
+    def take(self, offering: Offering, nodes: int) -> None:
+        self.vms[offering.key] += nodes
+        self.asked[offering.key] += nodes

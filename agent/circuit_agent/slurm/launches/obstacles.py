@@ -1,0 +1,72 @@
+"""Which offerings a launch may not use, whatever their capacity."""
+
+from math import inf
+
+from capacity_circuit.classify import is_shortage
+from capacity_circuit.decision import Decision, Phase
+from capacity_circuit.model import Cause
+from capacity_circuit.offering import OWN, Offering
+from capacity_circuit.text import span
+from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle
+
+LONGEST_FLEX_START = 7 * 86400  # Seconds. It is Google's limit.
+
+
+def obstacle(offering: Offering, need: Need, menu: Menu) -> Obstacle | None:
+    if offering.key == OWN:
+        joins = need.beside_own or need.beside <= set(offering.zones)
+        return None if joins else Obstacle(Bar.OTHER_ZONE)
+    return (
+        menu.ruled_out.get(offering.key)
+        or _for_the_nodeset(menu.own)
+        or _for_the_job(offering, need)
+        or _for_now(offering, need, menu)
+    )
+
+
+def _for_the_nodeset(own: Decision) -> Obstacle | None:
+    if own.own_choice_only:
+        return None
+    if own.phase is Phase.OVERRIDDEN:
+        return Obstacle(Bar.NODESET_OPENED)
+    if own.outage and (own.outage.silent or is_mistake(own.outage.evidence.cause, own.outage.evidence.text)):
+        return Obstacle(Bar.NO_SHORTAGE)
+    return None
+
+
+def _for_the_job(alternative: Offering, need: Need) -> Obstacle | None:
+    if need.beside - {alternative.key.zone}:
+        return Obstacle(Bar.OTHER_ZONE)
+    if alternative.only_for_jobs and not need.for_job:
+        return Obstacle(Bar.NO_JOB)
+    if alternative.flex_start and not 0 < need.seconds <= LONGEST_FLEX_START:
+        return Obstacle(Bar.TOO_LONG)
+    return need.barred.get(alternative.key)
+
+
+def _for_now(alternative: Offering, need: Need, menu: Menu) -> Obstacle | None:
+    joins_others = need.beside and not need.beside_own and not alternative.key.dearer
+    if alternative.after and menu.now < need.denied_since + alternative.after and not joins_others:
+        return Obstacle(Bar.TOO_SOON, span(alternative.after))
+    if need.cost_on(alternative) > max(0, menu.dollars):
+        return Obstacle(Bar.BUDGET)
+    if menu.room(alternative) < need.size:
+        return Obstacle(Bar.MAX_NODES)
+    return None
+
+
+def allowed(need: Need, menu: Menu) -> list[Offering]:
+    return [offering for offering in menu.offerings if not obstacle(offering, need, menu)]
+
+
+def lacks_only_budget(need: Need, menu: Menu) -> bool:
+    if menu.dollars == inf:
+        return False
+    return Obstacle(Bar.BUDGET) in (obstacle(offering, need, menu) for offering in menu.offerings)
+
+
+def is_mistake(cause: Cause | None, text: str) -> bool:
+    """Whether neither waiting nor another zone would fix it."""
+    if cause is Cause.RESERVATION:
+        return not is_shortage(text)
+    return cause in (Cause.CONFIGURATION, Cause.NETWORK)

@@ -1,0 +1,84 @@
+"""What the ledger keeps beside its launches."""
+
+from dataclasses import dataclass, field
+
+from capacity_circuit.model import Cause
+from capacity_circuit.offering import OfferingKey
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One request that the hook sends, for some nodes, on one offering."""
+
+    id: str  # Also its requestId, which makes sending it twice harmless.
+    nodeset: str
+    offering: OfferingKey
+    nodes: str
+    began: float
+    whole: bool = False  # Whether it is to make all its VMs or none.
+    operation: str = ""
+    answered: float = 0
+    cause: Cause | None = None  # Of its failure, or SUCCESS.
+    text: str = ""
+    errors: tuple[dict[str, str], ...] = ()  # As Google gave them.
+    zone: str = ""  # In which it made its VMs.
+    partial: bool = False  # It was given up because its job got only some of its flex-start VMs.
+
+    @property
+    def failed(self) -> bool:
+        return self.cause not in (None, Cause.SUCCESS)
+
+
+@dataclass(frozen=True)
+class Denial:
+    """A job that could not get its nodes at once."""
+
+    nodeset: str
+    since: float
+    bounced: dict[str, float] = field(default_factory=dict)  # By nodeset, when its launch last failed there.
+    lent_requeue: bool = False  # It is --no-requeue, and has to be made so again.
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a launch has shown to be wrong with an alternative."""
+
+    time: float
+    text: str
+    template: int  # A checksum. Another template may suit the alternative.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An alternative that `try` is proving. It lasts only while that command runs."""
+
+    nodeset: str
+    offering: OfferingKey
+    heard: float  # From the command.
+    node: str = ""
+    started: float = 0
+    progress: str = "waiting for a free node"
+    passed: bool | None = None
+    silent: bool = False  # It failed because its VM never registered.
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What is known of the cluster as a whole."""
+
+    read_at: float = 0
+    followed: tuple[str, ...] = ()  # Nodesets, as of then.
+    excluded: tuple[str, ...] = ()  # Hostlists, as of then.
+    vm_ended: float = 0  # When a VM last went.
+    # By node, when its launch failed, if nothing has said why yet.
+    cause_awaited: dict[str, float] = field(default_factory=dict)
+    unhooked: tuple[str, ...] = ()  # Nodesets whose latest launch the hook did not see.
+    saved: dict[str, int] = field(default_factory=dict)  # Jobs, by nodeset.
+    boot_seconds: dict[str, float] = field(default_factory=dict)  # By nodeset, about the longest lately.
+    # By the name of an offering's circuit.
+    failed_at: dict[str, float] = field(default_factory=dict)
+    made_at: dict[str, float] = field(default_factory=dict)  # When it last gave a VM after a failure.
+    node_seconds: dict[str, float] = field(default_factory=dict)
+    dollars: dict[str, float] = field(default_factory=dict)  # Above the own choice.
+    set_aside: dict[str, Lesson] = field(default_factory=dict)
+    spent: dict[str, float] = field(default_factory=dict)  # Those dollars, by month.
