@@ -20,7 +20,11 @@ from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.overrides import Override
 from circuit_agent.platforms import PLATFORMS
 from circuit_agent.slurm.failover import failures
+from circuit_agent.slurm.failover.bounces import coming_back
+from circuit_agent.slurm.failover.situation import Situation
 from circuit_agent.slurm.launches.observe import Observer
+from circuit_agent.slurm.launches.picture import Picture
+from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.reading import Reading
 from lab import shapes
 from lab.http import Response, serving
@@ -166,3 +170,20 @@ def login_node(cluster, user=NOBODY):
     product = Product(cluster.box, "", name="login")
     product.config.unlink()
     return lambda *args: product.ok(*args, user=user)
+
+
+def situation_of(
+    snapshot, notes, nodesets, decisions, site, now, ledger=None, offerings=None, listening=False, budget=None
+):
+    picture = Picture(
+        snapshot,
+        nodesets,
+        offerings or {},
+        decisions,
+        budget,
+        ledger=ledger or Ledger(),
+        listening=listening,
+        coming_back=coming_back(snapshot, notes, site.platform),
+        decided_at=now,
+    )
+    return Situation(picture, notes, site)

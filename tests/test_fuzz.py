@@ -23,11 +23,11 @@ from circuit_agent.replay.timeline import Timeline
 from circuit_agent.slurm import listings
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
-from circuit_agent.slurm.failover.situation import Site, Situation
+from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.snapshot import Snapshot
 from lab import shapes
-from tests.helpers import STOCKOUT, ZONE_A, T, failed, observed
+from tests.helpers import STOCKOUT, ZONE_A, T, failed, observed, situation_of
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ", 200)))
 MARK = "@mark@"
@@ -179,7 +179,7 @@ def test_slurms_output_is_refused_or_gives_a_plan_that_names_only_the_nodesets_n
         return
     notes, _ = observed(snapshot, ledger := Ledger(), FailoverNotes(), of=NODESET)
     decision = decide(Circuit.of(failed()), T + data.draw(st.sampled_from([1, 60])))
-    for action in plan(Situation(snapshot, notes, [NODESET], {"a": decision}, SITE, T, ledger)).actions:
+    for action in plan(situation_of(snapshot, notes, [NODESET], {"a": decision}, SITE, T, ledger)).actions:
         for key, _, value in (term.partition("=") for term in action.argv):
             if key in ("nodes", "nodename"):
                 assert set() < expand(value) <= NODESET.names & snapshot.nodes

@@ -95,7 +95,7 @@ BUGS = {
     "probes rarely": (9, policy, "_probe_wait", lambda *_: 600),
     "ignores max_nodes": (10, menu.Menu, "room", lambda *_: 1000),
     "ignores after": (10, picture.Picture, "denied_since", lambda *_: 0),
-    "lets a probe cost more": (10, OfferingKey, "dearer", False),
+    "lets a probe cost more": (10, OfferingKey, "may_cost_more", False),
     "does not renew a waiter's timer": (11, renewals.Timers, "_running_out", lambda *_: False),
     "lets a job that cannot be requeued fail": (11, choose, "_waiting_helps", lambda *_: False),
     "leaves a request queued": (8, giving_back._Review, "_unwanted", lambda *_: None),

@@ -24,6 +24,7 @@ from circuit_agent.platforms import PLATFORMS
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
+from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot, union
 from lab import shapes
 from lab.bench.measure import medians, require, table
@@ -85,7 +86,11 @@ def _plan(number: int, jobs: list[Job], now: float) -> None:
     )
     decisions = {one.name: decision for one in nodesets}
     planned = plan(
-        Situation(snapshot, FailoverNotes(), nodesets, decisions, Site(PLATFORMS["cluster-toolkit"]), now)
+        Situation(
+            Picture(snapshot, nodesets, {}, decisions, decided_at=now),
+            FailoverNotes(),
+            Site(PLATFORMS["cluster-toolkit"]),
+        )
     )
     excluded = {action.nodeset for action in planned.actions if action.verb == "exclude"}
     require(len(excluded) == number, f"the plan excludes {len(excluded)} of {number} nodesets")

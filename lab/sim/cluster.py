@@ -63,6 +63,7 @@ class Cluster:
         self.referee = Referee(scenario, self.config, self.slurm, compute)
         self.hook = Hook(self.toolkit) if scenario.hooked else None
         if self.hook:
+            cleanup.callback(self.hook.kill_all)
             self.referee.stepped_aside, self.referee.answer_lost = (
                 self.hook.stepped_aside,
                 self.hook.answer_lost,

@@ -1,7 +1,7 @@
 """Compute Engine, simulated: zones with so much room, and a quota for each cluster."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from capacity_circuit.model import Nodeset
 from lab.sim.fate import START, Fate
@@ -38,6 +38,7 @@ class Launch:
     zone: str = ""
     error: str = ""
     created: tuple[str, ...] = ()
+    on_end: list[Callable[[], None]] = field(default_factory=list)
 
 
 class Compute:
@@ -105,6 +106,11 @@ class Compute:
             self.bought.append(self.vms[node])
         for watcher in (*self.watchers, answer):
             watcher(launch)
+        self._ended(launch)
+
+    def _ended(self, launch: Launch) -> None:
+        for listener in launch.on_end:
+            self.fate.after(0, listener)
 
     def _room(self, zone: str, launch: Launch) -> int:
         if launch.run_for:
@@ -126,6 +132,7 @@ class Compute:
         for launch in [one for one in self.under_way if one.run_for and node in one.nodes]:
             launch.error = STOCKOUT
             self.under_way.remove(launch)
+            self._ended(launch)
         if (vm := self.vms.get(node)) and not vm.stopping:
             vm.stopping = True
             self.fate.after(self.scenario.deletion_takes, lambda: self._remove(node, vm))

@@ -160,10 +160,10 @@ class Host:
             self.die()
             self.fate.after(300 if self.fate.chance(0.1, "long crashes") else 5, self._start_agent)
             return False
-        if bugs := [text for text in agent.problems if text.startswith("a bug")]:
+        if bugs := [text for text in agent.problems if "a bug" in text]:
             raise self.referee.broken(0, bugs[0])
         if agent.problems:
-            self.referee.interrupted()
+            self.referee.refused()
         else:
             self.referee.passed(alone=self.cut_off)
         return not agent.problems

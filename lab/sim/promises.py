@@ -221,8 +221,12 @@ class Referee:
         self._clock_error += abs(seconds)
 
     def interrupted(self) -> None:
-        """The agent is dead, or Slurm has refused it something."""
+        """The agent is dead."""
         self._interrupted = self.fate.now
+        self.refused()
+
+    def refused(self) -> None:
+        """Slurm has refused the agent a command. That can put off a probe, and excuses nothing else."""
         self._shut.clear()
 
     def command(self, argv: Sequence[str]) -> None:

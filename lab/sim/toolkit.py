@@ -45,9 +45,7 @@ class Toolkit:
             if "-a-" in node and not vm.dearer and not vm.stopping
         }
         if self.scenario.preemptions:
-            self.on_listing(
-                {node: f"{'TERMINATED' if vm.preempted else 'RUNNING'} spot" for node, vm in spot.items()}
-            )
+            self.on_listing({node: "TERMINATED" if vm.preempted else "RUNNING" for node, vm in spot.items()})
 
     def _suspend(self, node: str) -> None:
         self._list()
@@ -87,7 +85,10 @@ class Toolkit:
         if launch.error:
             self.fail([node for node in launch.nodes if node not in launch.created], launch.error)
         else:
-            self._say(f"created {len(launch.nodes)} instances: nodes={fold(launch.nodes)}")
+            self.say_created(launch.nodes)
+
+    def say_created(self, nodes: list[str]) -> None:
+        self._say(f"created {len(nodes)} instances: nodes={fold(nodes)}")
 
     def _say(self, message: str) -> None:
         self.log.append(Line(self.slurm.clock(), message))

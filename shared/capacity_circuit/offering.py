@@ -21,8 +21,8 @@ class OfferingKey:
     flex_start: bool = False
 
     @property
-    def dearer(self) -> bool:
-        """Or may be. Any that differs in more than its zone is bought only for a job, and given up afterwards."""
+    def may_cost_more(self) -> bool:
+        """Any that differs in more than its zone is bought only for a job, and given up afterwards."""
         return self != OfferingKey(self.zone)
 
     @property
@@ -84,7 +84,7 @@ class Offering(Nodeset):
     @property
     def only_for_jobs(self) -> bool:
         """Never for a probe, or for a static node, which would keep its VM for ever."""
-        return self.key.dearer or bool(self.accounts or self.qos)
+        return self.key.may_cost_more or bool(self.accounts or self.qos)
 
     @cached_property
     def key(self) -> OfferingKey:

@@ -22,8 +22,7 @@ MAX_RECORDS = 200
 MAX_ATTEMPTS = 50
 MAX_NODESETS = 5000
 MAX_REPORT = 900_000  # Bytes. It has to fit in a Firestore document.
-NOT_RUNNING = "the agent is not running"
-STOPPED = "it was stopped"  # The problem in an agent's last report.
+STOPPED = "it was stopped"  # Format 1 has no member for this, and says it in the last report's problem.
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,7 @@ class AlternativeRow:
     unused_because: Text = ""
     dollars: float = 0  # Above the own choice, since it was first used.
     queued: Hostlist = ""  # Nodes whose flex-start requests wait at Google.
+    set_aside: bool = False  # A launch has shown a fault in it, which `unused_because` gives.
 
 
 @dataclass(frozen=True)
@@ -158,8 +158,11 @@ class Report(BaseModel, frozen=True):
     def silent(self, now: float) -> bool:
         return now - self.time > SILENCE
 
+    def running(self, now: float) -> bool:
+        return not (self.stopped or self.silent(now))
+
     def acting(self, now: float) -> bool:
-        return not (self.observe_only or self.stopped or self.silent(now))
+        return self.running(now) and not self.observe_only
 
     def healthy(self, now: float) -> bool:
         return not self.problem and not self.silent(now)

@@ -17,7 +17,7 @@ from lab import released, systemd
 from lab.http import serving
 from lab.layout import WITH_FALLBACK
 from lab.wait import until
-from tests.helpers import ZONE_A, exits, lands
+from tests.helpers import ZONE_A, exits, lands, made
 
 ROOT = Path(__file__).parents[2]
 SLURM = 64030  # Debian's user.
@@ -210,7 +210,5 @@ def test_it_upgrades_the_release_uninstalls_and_installs_afresh(
     compute.launches.clear()
     srun = stack.enter_context(cluster.spawn("srun", "-p", "only-a", "echo", "it ran"))
     assert (exits(srun), "it ran" in srun.output()) == (0, True)
-    assert [(launch.zone == ZONE_A, launch.failed) for launch in compute.launches[:2]] == [
-        (True, True),
-        (False, False),
-    ]
+    # The circuit may still know that zone A is out, and then that is not tried first.
+    assert made(compute)[0].zone != ZONE_A

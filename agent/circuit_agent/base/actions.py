@@ -11,6 +11,7 @@ from capacity_circuit.history import What
 class Action(ABC):
     verb: ClassVar[str]  # In the log, and a metric's label. Operators' scripts rely on it.
     vital: ClassVar[bool] = False  # If it fails, the nodeset's later actions would do harm.
+    urgent: ClassVar[bool] = False  # It is taken even when the pass has run out of time.
     routine: ClassVar[bool] = False  # It is not worth a log line, or an early pass.
     batch: ClassVar[str] = ""  # Actions of one batch may be taken in one command, if there are many in a row.
 

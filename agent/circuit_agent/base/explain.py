@@ -28,7 +28,6 @@ _CAUSES = {
 
 
 MOST_NAMED = 5
-SET_ASIDE = "set aside"
 _BY_OPERATOR = "an administrator's decision"
 
 
@@ -134,9 +133,7 @@ def alternative_notes(row: Row) -> list[str]:
     derived = [one for one in row.alternatives if one.alternative.derived]
     notable = [one for one in derived if one.nodes or one.queued or one.unused_because or one.decision.out]
     named = [one for one in row.alternatives if not one.alternative.derived]
-    named += sorted(
-        notable, key=lambda one: (not (one.nodes or one.queued), not one.unused_because.startswith(SET_ASIDE))
-    )[:MOST_NAMED]
+    named += sorted(notable, key=lambda one: (not (one.nodes or one.queued), not one.set_aside))[:MOST_NAMED]
     usable = sum(not one.unused_because and not one.decision.out for one in derived)
     whom = " by the jobs that wait" * bool(row.waiting)
     summary = (

@@ -37,7 +37,10 @@ class Scheduler(Protocol[R]):
     def close(self) -> None:
         """Let go of its files, so that one with a new config can have them."""
 
-    def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
-        """Explain a job, a node or a nodeset. Away from the controller there are no rows."""
+    def why(self, subject: str, rows: Sequence[Row], now: float, *, running: bool) -> list[str]:
+        """Explain a job, a node or a nodeset. Away from the controller there are no rows.
+
+        `running` is False only if the agent is known to have stopped.
+        """
 
     def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]: ...

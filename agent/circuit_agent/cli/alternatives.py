@@ -14,7 +14,7 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering
 from capacity_circuit.report import Row
 from capacity_circuit.text import span
-from circuit_agent.base.explain import SET_ASIDE, dollars
+from circuit_agent.base.explain import dollars
 from circuit_agent.base.output import console, say, table
 from circuit_agent.cli import options
 from circuit_agent.config import Config, suggest
@@ -64,11 +64,7 @@ def listings(config: Config, nodeset: str | None) -> list[Listing]:
 
 def _set_aside(rows: list[Row]) -> dict[str, str]:
     everyone = (one for row in rows for one in row.alternatives)
-    return {
-        one.alternative.name: one.unused_because
-        for one in everyone
-        if one.unused_because.startswith(SET_ASIDE)
-    }
+    return {one.alternative.name: one.unused_because for one in everyone if one.set_aside}
 
 
 def _as_json(listing: Listing) -> dict[str, Any]:
@@ -103,7 +99,7 @@ def _rows(listing: Listing) -> Iterator[list[str]]:
         terms = [
             f"after {span(one.after)}" * bool(one.after),
             f"at most {one.max_nodes}" * bool(one.max_nodes),
-            SET_ASIDE * (one.name in listing.set_aside),
+            "set aside" * (one.name in listing.set_aside),
         ]
         yield [
             str(number),

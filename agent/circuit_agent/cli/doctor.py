@@ -11,7 +11,6 @@ from typing import get_args
 import click
 
 from capacity_circuit.errors import Problem
-from circuit_agent.base.explain import SET_ASIDE
 from circuit_agent.base.fault import Check, Fault
 from circuit_agent.base.instance_templates import reading
 from circuit_agent.base.output import say
@@ -88,9 +87,7 @@ def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
         text = f"Slurm launched nodes of {names} that the hook never saw, so exclusion is all they have."
         fix = "Run: sudo capacity-circuit hook install. It covers the Toolkit's resume.py, but no instance group or TPU."
         yield Fault("resume", text, fix)
-    for one in (
-        one for row in report.rows for one in row.alternatives if one.unused_because.startswith(SET_ASIDE)
-    ):
+    for one in (one for row in report.rows for one in row.alternatives if one.set_aside):
         text = f"Alternative {one.alternative.key.label} of {one.alternative.of} is {one.unused_because}"
         yield Fault(
             "alternatives", text, f"Put that right, and run: sudo capacity-circuit try {one.alternative.of}"

@@ -8,7 +8,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.text import plain
 from circuit_agent.cli import options
 from circuit_agent.daemon.build import scheduler_for
-from circuit_agent.daemon.database import read_database, sole_agent
+from circuit_agent.daemon.database import open_database, sole_agent
 
 
 @click.command()
@@ -22,7 +22,7 @@ def release() -> None:
     """
     config = options.config_in_force()
     with sole_agent(config.state_dir):
-        scheduler = scheduler_for(config, read_database(config.state_dir))
+        scheduler = scheduler_for(config, open_database(config.state_dir))
         for _ in range(10):  # Until it is seen to be done: one pass makes only so many changes.
             reading = scheduler.read(list(config.own_nodesets.values()), time.time())
             if not (actions := scheduler.release(reading)):

@@ -50,7 +50,7 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
                 {
                     "name": one.alternative.key.label,
                     **decision_json(one.decision),
-                    "dearer": one.alternative.key.dearer,
+                    "dearer": one.alternative.key.may_cost_more,
                     "nodes": one.nodes or None,
                     "queued_nodes": one.queued or None,
                     "node_hours": round(one.node_seconds / 3600, 3),

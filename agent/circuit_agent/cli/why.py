@@ -18,12 +18,13 @@ from circuit_agent.daemon.last_report import local_report
 
 def _answer(config: Config | None, subject: str, now: float) -> list[str]:
     """Paragraphs. One that starts with a space is an item of a list."""
-    database, rows = Database(SqliteStore()), list[Row]()
+    database, rows, running = Database(SqliteStore()), list[Row](), True
     with suppress(Problem):
         # A login node may have the config, but it has no state, and must not take that for "closed".
         if config and (found := read_database(config.state_dir)).last_report(config.cluster):
-            database, rows = found, local_report(config, found, now).rows
-    return scheduler_for(config or guessed_config(), database).why(subject, rows, now)
+            report = local_report(config, found, now)
+            database, rows, running = found, report.rows, report.running(now)
+    return scheduler_for(config or guessed_config(), database).why(subject, rows, now, running=running)
 
 
 @click.command()

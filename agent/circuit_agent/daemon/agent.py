@@ -1,9 +1,8 @@
 """One pass: read the scheduler, merge the evidence, decide, and let each reconciler close its gap."""
 
 import logging
-import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -17,6 +16,7 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import MAX_TEXT
 from capacity_circuit.report import STOPPED, Report
 from circuit_agent.base.actions import Action
+from circuit_agent.base.boundary import boundary
 from circuit_agent.base.reconciler import ALERT, SOON, Plan, Reconciler
 from circuit_agent.base.scheduler import Scheduler
 from circuit_agent.cloud import sharing
@@ -88,12 +88,14 @@ class Agent:
 
     def has_news(self) -> bool:
         """Whether something has happened that is worth an early pass."""
-        return (
-            self.scheduler.has_news()
-            or self.discovery.has_news()
-            or self.circuits.has_news(self.clock())
-            or self.database.has_new_overrides()
-        )
+        with boundary("looking for news", log.warning):
+            return (
+                self.scheduler.has_news()
+                or self.discovery.has_news()
+                or self.circuits.has_news(self.clock())
+                or self.database.has_new_overrides()
+            )
+        return True
 
     def _reconcile(self) -> list[Plan | None]:
         """Each reconciler's plan, or None if it failed."""
@@ -198,18 +200,8 @@ class Agent:
         if self.link:
             self.link.send(sharing.for_the_cloud(self.report, self.database.circuits, history))
 
-    @contextmanager
-    def _boundary(self, name: str) -> Iterator[None]:
-        """Even a bug stops only this part: the next pass may not meet it, and leases need renewing."""
-        try:
-            yield
-        except ModuleNotFoundError:
-            raise  # Google's clients, which no later pass will have.
-        except Problem as problem:
-            self._complain(f"{problem}; {name} will be tried again")
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            self._complain(f"a bug in {name}: {error!r} at {frame.filename}:{frame.lineno}")
+    def _boundary(self, name: str) -> AbstractContextManager[None]:
+        return boundary(name, self._complain)
 
     @contextmanager
     def _disk(self) -> Iterator[None]:

@@ -28,7 +28,7 @@ class Executor:
         self._withheld: dict[str, set[str]] = {}  # By reconciler.
 
     def allow(self, seconds: float) -> None:
-        """After this long each reconciler gets only its first action, and the next pass plans the rest again."""
+        """After this long a reconciler gets only its first action and the urgent ones. The next pass plans the rest."""
         self._deadline, self.ran_out_of_time = time.monotonic() + seconds, False
 
     def withhold(
@@ -75,7 +75,7 @@ class Executor:
                 yield action, problem
 
     def _has_time(self, action: Action, actions: Sequence[Action]) -> bool:
-        late = action is not actions[0] and time.monotonic() > self._deadline
+        late = action is not actions[0] and not action.urgent and time.monotonic() > self._deadline
         self.ran_out_of_time |= late
         return not late
 

@@ -7,11 +7,13 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import apart
-from capacity_circuit.report import NOT_RUNNING, Report, Row
+from capacity_circuit.report import Report, Row
 from capacity_circuit.text import span
 from circuit_agent.config import Config
 from circuit_agent.daemon.circuits import decide_all
 from circuit_agent.daemon.database import Database
+
+NOT_RUNNING = "the agent is not running"
 
 
 def local_report(config: Config, database: Database, now: float) -> Report:
@@ -33,10 +35,10 @@ def local_report(config: Config, database: Database, now: float) -> Report:
         alternatives = tuple(
             replace(one, decision=decisions[one.alternative.name]) for one in row.alternatives
         )
-        if report.time and (report.stopped or report.silent(now)):
+        if report.time and not report.running(now):
             row, alternatives = (
                 replace(row, note=NOT_RUNNING),
-                tuple(replace(one, unused_because=NOT_RUNNING) for one in alternatives),
+                tuple(replace(one, unused_because=NOT_RUNNING, set_aside=False) for one in alternatives),
             )
         return replace(row, decision=decisions[row.nodeset.name], alternatives=alternatives)
 

@@ -91,7 +91,7 @@ class HTCondor:
     def close(self) -> None:
         pass
 
-    def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
+    def why(self, subject: str, rows: Sequence[Row], now: float, *, running: bool) -> list[str]:
         return why(subject, self.client, rows)
 
     def examine(self, nodesets: Sequence[Nodeset], now: float) -> Iterator[Fault]:

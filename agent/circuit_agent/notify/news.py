@@ -126,7 +126,10 @@ def _conditions(report: Report) -> Iterator[Announcement]:
     for name, text in explain_stranded(report).items():
         yield Announcement(Topic.STRANDED, name, text)
     for one in (
-        one for row in report.rows for one in row.alternatives if one.nodes and one.alternative.key.dearer
+        one
+        for row in report.rows
+        for one in row.alternatives
+        if one.nodes and one.alternative.key.may_cost_more
     ):
         offering = one.alternative
         costs = (

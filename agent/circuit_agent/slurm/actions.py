@@ -84,7 +84,7 @@ class TryOut(Probe):
 class Recall(NodeUpdate):
     """On a node that is powering up already, this restarts ResumeTimeout and calls the Toolkit's script again."""
 
-    verb, state = "recall", "power_up"
+    verb, state, urgent = "recall", "power_up", True
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,10 @@ class FailNodes(_SetReason):
     """What the Toolkit's script would have done, had it still been running when their launch failed."""
 
     verb, state = "deliver", "down"
+
+
+class MoveOff(FailNodes):
+    """For a job that could go on waiting, but would start sooner elsewhere."""
 
 
 class DrainAgain(_SetReason):
@@ -215,7 +219,7 @@ class AllowRequeue(_AboutJob):
 
 
 class ForbidRequeue(_AboutJob):
-    verb = "forbid a requeue of"
+    verb, urgent = "forbid a requeue of", True
 
     @property
     def argv(self) -> tuple[str, ...]:

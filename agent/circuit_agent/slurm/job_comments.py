@@ -1,10 +1,7 @@
 """Telling a job's owner what holds it back and where it runs: in its AdminComment, and on an srun's terminal."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import islice
 from typing import ClassVar, NamedTuple
 
@@ -14,19 +11,18 @@ from capacity_circuit.offering import OWN, OfferingKey
 from capacity_circuit.text import count
 from circuit_agent.base.actions import Action
 from circuit_agent.base.explain import cause_of
+from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
 from circuit_agent.slurm import exclusions
-from circuit_agent.slurm.actions import JOB_BATCH, PREFIX, Comment, TellOwner, batches, split_comment
-from circuit_agent.slurm.demand import Demand
+from circuit_agent.slurm.actions import TellOwner
+from circuit_agent.slurm.comment_text import OVER_BUDGET, Topic, edits
 from circuit_agent.slurm.launches.obstacles import lacks_only_budget
-from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.ledger.launch import Stage
+from circuit_agent.slurm.launches.picture import Picture, PictureOf
+from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Job, names
 
 MOST_EDITS = 200  # In ALERT seconds. Each is a request to slurmctld, and a line in its log.
-OVER_BUDGET = ", and the budget for dearer VMs would not cover its time limit"
-RECORD = re.compile(r"launched in [^;]*")  # The part of our sentence that stays after the job's end.
 
 
 @dataclass(frozen=True)
@@ -43,128 +39,151 @@ class Word(NamedTuple):
     detail: str = ""  # It follows that. A change in it is not news.
 
 
-class Waiting:
-    """Puts into words why a job waits for a nodeset."""
-
-    def __init__(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> None:
-        self.ledger = reading.ledger
-        self.picture = Picture.of(reading, decisions)
-        self._menu = cache(lambda name: self.picture.menu(self._nodesets[name], self.ledger, now))
-        self._nodesets = {one.name: one for one in reading.nodesets}
-        self._words: dict[tuple[object, ...], Word] = {}
-
-    def __call__(self, job: Job, what: str, nodeset: str, *, covered: bool = False) -> Word:
-        """Jobs that ask for the same are told the same. One that is `covered` has had its share of the budget."""
-        budgeted = self.picture.per_month is not None and not covered
-        key = (what, nodeset, job.needs, job.size) if budgeted else (what, nodeset)
-        if key not in self._words:
-            over = budgeted and lacks_only_budget(
-                self.picture.need_of(job, nodeset, self.ledger), self._menu(nodeset)
-            )
-            self._words[key] = self._word(what, nodeset, over)
-        return self._words[key]
-
-    def _word(self, what: str, nodeset: str, over_budget: bool) -> Word:
-        decision = self.picture.decisions[nodeset]
-        cause, outage = cause_of(decision) + OVER_BUDGET * over_budget, decision.outage
-        said = f" Google said: {outage.evidence.text[:300]}" if outage and not outage.silent else ""
-        return Word(
-            f"{what}, because of {cause}",
-            f"This job cannot have its nodes yet, because of {cause}, so it waits.",
-            said,
-        )
+Said = Iterator[tuple[Job, Word]]
 
 
-def edits(jobs: Sequence[Job], wanted: Mapping[str, str], most: int) -> list[Comment]:
-    """Slurm lists the front of the queue first."""
-    stale = (
-        (job, text)
-        for job in jobs
-        if (job.comment or job.id in wanted) and not job.over
-        if (text := _rewritten(job, wanted.get(job.id, ""))) != job.comment
+class JobComments(Reconciler[Reading]):
+    name = "job comments"
+
+    def __init__(self, notes: Notes, run: Callable[..., str], picture: PictureOf) -> None:
+        super().__init__(notes, run)
+        self.picture = picture
+
+    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
+        picture, notes = self.picture(reading, decisions, now), self.notes.recall(CommentNotes)
+        # A job may be short, and Slurm takes no comment once it has ended. So a record is never put off.
+        words = dict(_away(picture))
+        actions: list[Action] = [*edits(list(words), _comments(words), len(words))]
+        resting = 0 <= now - notes.edited_at < ALERT
+        if not resting:
+            recorded = {job.id for job in words}
+            others = [job for job in picture.snapshot.jobs if job.id not in recorded]
+            words = dict([*_preempted(picture), *_held_back(picture), *_holding(picture)]) | words
+            actions += edits(others, _comments(words), MOST_EDITS)
+        told = _still_told(notes, picture)
+        for job, word in list(islice(_untold(words, told), MOST_EDITS)):
+            actions.append(TellOwner(job.id, word.news + word.detail))
+            told[job.id] = word.news
+        edited_at = now if actions and not resting else notes.edited_at
+        return Plan(actions, ALERT if actions or resting else QUIET, notes=CommentNotes(edited_at, told))
+
+
+def _comments(words: Mapping[Job, Word]) -> dict[str, str]:
+    return {job.id: word.comment for job, word in words.items()}
+
+
+def _still_told(notes: CommentNotes, picture: Picture) -> dict[str, str]:
+    if not notes.told:
+        return {}
+    return {
+        job.id: notes.told[job.id] for job in picture.snapshot.jobs if job.id in notes.told and not job.over
+    }
+
+
+def _untold(words: Mapping[Job, Word], told: Mapping[str, str]) -> Said:
+    return (
+        (job, word)
+        for job, word in words.items()
+        if not job.batch and word.news not in ("", told.get(job.id))
     )
-    by_text = defaultdict(list)
-    for job, text in islice(stale, most):
-        # scontrol does not take an array's range in a list.
-        by_text[text, job.id if job.id.endswith("]") else ""].append(job.addressable)
-    return [Comment(some, text) for (text, _), ids in by_text.items() for some in batches(ids, JOB_BATCH)]
 
 
-def record_of(job: Job) -> str:
-    return "" if job.queued else "".join(RECORD.findall(split_comment(job)[1]))
+# Jobs that wait
 
 
-def _rewritten(job: Job, sentence: str) -> str:
-    """What others wrote stays as it is. Only the record is worth adding to that."""
-    theirs, ours = split_comment(job)
-    if not sentence and job.running and not job.restarts:
-        sentence = record_of(job)  # Its nodeset may have left the config.
-    if theirs:
-        sentence = "".join(RECORD.findall(sentence))
-    if not sentence or sentence == ours:
-        return job.comment if sentence else theirs
-    return f"{theirs}{' ' * bool(theirs)}{PREFIX}{sentence}."
+def _waits(what: str, decision: Decision, *, over_budget: bool) -> Word:
+    cause, outage = cause_of(decision), decision.outage
+    if over_budget:
+        cause += OVER_BUDGET
+    said = f" Google said: {outage.evidence.text[:300]}" if outage and not outage.silent else ""
+    return Word(
+        f"{what}, because of {cause}",
+        f"This job cannot have its nodes yet, because of {cause}, so it waits.",
+        said,
+    )
 
 
-def _held_back(
-    reading: Reading, decisions: Mapping[str, Decision], waiting: Waiting, now: float
-) -> Iterator[tuple[Job, Word]]:
-    snapshot = reading.snapshot
-    excluded = exclusions.excluded_nodes(snapshot)
-    if not excluded:
+def _over_budget(job: Job, nodeset: str, picture: Picture) -> bool:
+    if picture.per_month is None or nodeset not in picture.menus:
+        return False
+    return lacks_only_budget(picture.need_of(job, nodeset, picture.ledger), picture.menus[nodeset])
+
+
+def _held_back(picture: Picture) -> Said:
+    """Jobs in the queue. Those that ask for the same are told the same."""
+    if not picture.excluded:
         return
-    free = (snapshot.ready | snapshot.idle) - excluded
-    shut = {exclusions.nodeset_of(name) for name in exclusions.in_place(snapshot)}
-    for want in Demand(snapshot, reading.nodesets, (), now).wants:
-        holding = [name for name in want.nodesets if name in shut and decisions[name].limited]
-        if want.waiting and holding and len(want.usable & free) < want.size:
-            yield from (
-                (job, waiting(job, f"held back from nodeset {holding[0]}", holding[0]))
-                for job in want.waiting
-            )
-
-
-def _launching(
-    reading: Reading, decisions: Mapping[str, Decision], waiting: Waiting
-) -> Iterator[tuple[Job, Word]]:
-    """Jobs whose nodes wait for capacity. They keep the comment while another attempt is made."""
-    ledger = reading.ledger
-    without_vm = ledger.at(Stage.WANTED, Stage.ASKED)
-    for job in reading.snapshot.jobs if without_vm and ledger.denials else ():
-        if job.booting and job.id in ledger.denials and (nodes := names(job.nodes) & without_vm):
-            its = (one.name for one in reading.nodesets if not one.names.isdisjoint(nodes))
-            queue = next((one.offering.zone for _, one in ledger.of(nodes) if one.queued), "")
-            if limited := next((name for name in its if decisions[name].limited), None):
-                what = f"waiting for a VM{f' in the flex-start queue of {queue}' * bool(queue)}"
-                covered = any(one.stage is Stage.ASKED and one.offering != OWN for _, one in ledger.of(nodes))
-                word = waiting(job, what, limited, covered=covered)
-                yield (
-                    job,
-                    word._replace(news=word.news + f" It is queued at Google, in {queue}." * bool(queue)),
+    free, words = picture.free - picture.excluded, dict[object, Word]()
+    shut = {exclusions.nodeset_of(name) for name in exclusions.in_place(picture.snapshot)}
+    for want in picture.demand.wants:
+        name = next(
+            (name for name in want.nodesets if name in shut and picture.decisions[name].limited), None
+        )
+        if not name or len(want.usable & free) >= want.size:
+            continue
+        for job in want.waiting:
+            key = name, job.size, job.needs
+            if key not in words:
+                over = _over_budget(job, name, picture)
+                words[key] = _waits(
+                    f"{Topic.HELD_BACK.value} {name}", picture.decisions[name], over_budget=over
                 )
+            yield job, words[key]
 
 
-def _away(reading: Reading) -> Iterator[tuple[Job, Word]]:
+def _holding(picture: Picture) -> Said:
+    """Jobs whose nodes wait for capacity. They keep the comment while another attempt is made."""
+    without_vm = picture.ledger.at(Stage.WANTED, Stage.ASKED)
+    if not without_vm:
+        return
+    limited = [nodeset for nodeset in picture.nodesets if picture.decisions[nodeset.name].limited]
+    for job in picture.snapshot.jobs:
+        if job.booting and picture.record(job, picture.ledger).denial:
+            launches = dict(picture.ledger.of(names(job.nodes) & without_vm))
+            if name := next(
+                (nodeset.name for nodeset in limited if not nodeset.names.isdisjoint(launches)), None
+            ):
+                yield job, _for_a_holder(job, name, launches, picture)
+
+
+def _for_a_holder(job: Job, nodeset: str, launches: Mapping[str, Launch], picture: Picture) -> Word:
+    # One that has asked for an alternative has had its share of the budget.
+    covered = any(launch.stage is Stage.ASKED and launch.offering != OWN for launch in launches.values())
+    decision, over = picture.decisions[nodeset], not covered and _over_budget(job, nodeset, picture)
+    if zone := next((launch.offering.zone for launch in launches.values() if launch.queued), ""):
+        word = _waits(f"{Topic.HOLDING.value} in the flex-start queue of {zone}", decision, over_budget=over)
+        return word._replace(news=f"{word.news} It is queued at Google, in {zone}.")
+    return _waits(Topic.HOLDING.value, decision, over_budget=over)
+
+
+def _preempted(picture: Picture) -> Said:
+    if picture.preemptions.recent:
+        for job in picture.snapshot.jobs:
+            if job.restarts and (node := picture.preemptions.node_of(job, picture.snapshot)):
+                yield job, Word(f"{Topic.PREEMPTED.value} {node}")
+
+
+# Jobs that have their VMs
+
+
+def _away(picture: Picture) -> Said:
     """Jobs that have all their VMs, of which some are an alternative's."""
-    ledger = reading.ledger
+    ledger = picture.ledger
+    if not ledger.away:
+        return
     without_vm = ledger.at(Stage.WANTED, Stage.ASKED, Stage.FAILED)
-    for job in reading.snapshot.jobs if ledger.away else ():
-        if (
-            job.nodes
-            and not job.over
-            and (nodes := names(job.nodes) & ledger.away)
-            and without_vm.isdisjoint(names(job.nodes))
-        ):
+    for job in picture.snapshot.jobs:
+        if not job.nodes or job.over or not without_vm.isdisjoint(names(job.nodes)):
+            continue
+        if away := names(job.nodes) & ledger.away:
             places = {
                 _place(launch.offering, nodeset)
-                for nodeset in reading.nodesets
-                for _, launch in ledger.of(nodeset.names & nodes)
+                for nodeset in picture.nodesets
+                for _, launch in ledger.of(nodeset.names & away)
             }
-            preempted = len(reading.preemptions.by_job.get(job.id, ()))
-            text = (
-                f"launched in {' and '.join(sorted(places))}"
-                + f" after {count(preempted, 'preemption')}" * bool(preempted)
-            )
+            text = f"{Topic.LAUNCHED.value} {' and '.join(sorted(places))}"
+            if losses := picture.record(job, ledger).losses:
+                text += f" after {count(len(losses), 'preemption')}"
             yield job, Word(text, f"This job is {text}, which is not its nodeset's own choice.")
 
 
@@ -172,48 +191,3 @@ def _place(key: OfferingKey, nodeset: Nodeset) -> str:
     machine = key.machine_type or nodeset.machine_type or "the nodeset's machine type"
     changes = {name: value for name, value in vars(key).items() if value is not None}
     return f"{key.zone} on {machine} ({nodeset.model_copy(update=changes).bought})"
-
-
-def _preempted(reading: Reading) -> Iterator[tuple[Job, Word]]:
-    for job in reading.snapshot.jobs if reading.preemptions.recent else ():
-        if job.restarts and (node := reading.preemptions.node_of(job, reading.snapshot)):
-            yield job, Word(f"Compute Engine preempted the spot VM of its node {node}")
-
-
-class JobComments(Reconciler[Reading]):
-    name = "job comments"
-
-    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
-        notes, jobs = self.notes.recall(CommentNotes), reading.snapshot.jobs
-        away = list(_away(reading))
-        # A job may be short, and Slurm takes no comment once it has ended. So a record is never put off.
-        actions: list[Action] = [
-            *edits([job for job, _ in away], {job.id: word.comment for job, word in away}, len(away))
-        ]
-        waiting = Waiting(reading, decisions, now)
-        resting = 0 <= now - notes.edited_at < ALERT
-        said = (
-            away
-            if resting
-            else [
-                *_preempted(reading),
-                *_held_back(reading, decisions, waiting, now),
-                *_launching(reading, decisions, waiting),
-                *away,
-            ]
-        )
-        words = {job.id: (job, word) for job, word in said}
-        if not resting:
-            recorded = {job.id for job, _ in away}
-            others = [job for job in jobs if job.id not in recorded] if recorded else jobs
-            actions += edits(others, {name: word.comment for name, (_, word) in words.items()}, MOST_EDITS)
-        live = {job.id for job in jobs if not job.over} if notes.told else set()
-        told = {job: news for job, news in notes.told.items() if job in live}
-        untold = (
-            one for one in words.values() if not one[0].batch and one[1].news not in ("", told.get(one[0].id))
-        )
-        for job, word in list(islice(untold, MOST_EDITS)):
-            actions.append(TellOwner(job.id, word.news + word.detail))
-            told[job.id] = word.news
-        edited_at = now if actions and not resting else notes.edited_at
-        return Plan(actions, ALERT if actions or resting else QUIET, notes=CommentNotes(edited_at, told))

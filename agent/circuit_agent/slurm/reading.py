@@ -34,8 +34,6 @@ class Reading:
         default_factory=dict
     )  # By nodeset, its own choice first.
     listening: bool = False  # For the hook.
-    per_month: float | None = None  # The budget.
-    after_preemptions: int = 0
     ledger: Ledger = field(default_factory=Ledger)  # A copy, which is up to date with the snapshot.
     launches: LaunchNews = field(default_factory=LaunchNews)
     preemptions: Preemptions = field(default_factory=Preemptions)

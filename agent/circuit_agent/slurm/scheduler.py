@@ -5,16 +5,18 @@ What a plain pass does not need is imported where it is used, since imports are 
 
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.history import Tally, What
 from capacity_circuit.loglines import Line
 from capacity_circuit.model import Cause, Nodeset
 from capacity_circuit.offering import Offering, apart
-from capacity_circuit.report import NOT_RUNNING, Row
+from capacity_circuit.report import Row
 from circuit_agent.base.actions import Action
+from circuit_agent.base.boundary import boundary
 from circuit_agent.base.fault import Fault
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import Reconciler
@@ -26,23 +28,26 @@ from circuit_agent.platforms.toolkit.hook.installing import socket_path
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.actions import ForbidRequeue
 from circuit_agent.slurm.client import Client
+from circuit_agent.slurm.comment_text import edits, record_of
 from circuit_agent.slurm.drain_watch import DrainWatch
 from circuit_agent.slurm.failover.reconciler import Failover
 from circuit_agent.slurm.failover.situation import Site
-from circuit_agent.slurm.job_comments import JobComments, edits, record_of
+from circuit_agent.slurm.job_comments import JobComments
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.home_probe import HomeProbe
 from circuit_agent.slurm.launches.moving import left_requeueable
 from circuit_agent.slurm.launches.observe import Observer
+from circuit_agent.slurm.launches.observe.sources import from_launch_log
+from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.launches.reconciler import Launcher
 from circuit_agent.slurm.launches.server import Server
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.power import IdlePower
 from circuit_agent.slurm.preemptions import Preemptions, follow, in_snapshot
-from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.reading import LaunchNews, Reading
 from circuit_agent.slurm.reasons import DrainReasons, ReasonHistory, ReasonRules
-from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot, union
+from circuit_agent.slurm.snapshot import NO_NODES, Snapshot, union
 from circuit_agent.slurm.words import unknown_words
 
 # Lines of slurmctld's that are worth a pass. Anyone can forge one, so they lead only to a read.
@@ -73,7 +78,8 @@ class Slurm:
         self._with_offerings: Sequence[Nodeset] = ()
         self.ledger, self._observer = ledger, Observer(ledger, self.platform)
         self._server: Server | None = None
-        self._unknown = ""  # What the last read could not understand.
+        self._problems: list[str] = []  # Of the last read.
+        self._pictured: tuple[Reading, Picture] | None = None
         self._lines, self._launch_lines = deque[Line](maxlen=_MAX_LINES), deque[Line](maxlen=_MAX_LINES)
         self.client.resume_from = notes.recall(Position)
 
@@ -81,15 +87,15 @@ class Slurm:
         self._reasons = DrainReasons(notes, run, rules, restore=config.reasons.restore)
         self._watch = DrainWatch(notes, run, self.platform, lambda: frozenset(self._reasons.standing))
         site = Site(self.platform, config.lease, config.probe == "node", owner)
-        self._failover = Failover(notes, run, site, ledger, self._claimed)
-        self._launcher = Launcher(notes, run, ledger, self._claimed)
+        self._failover = Failover(notes, run, site, ledger, self._picture)
+        self._launcher = Launcher(notes, run, ledger, self._picture)
         self.reconcilers: list[Reconciler[Reading]] = [
             self._failover,
             self._launcher,
             self._watch,
             self._reasons,
         ]
-        self.home_probe = HomeProbe(notes, run, ledger, config)
+        self.home_probe = HomeProbe(notes, run, ledger, config, self._picture)
         self.reconcilers.append(self.home_probe)
         if config.power:
             self.reconcilers.append(IdlePower(notes, self._configure, config.power.seconds))
@@ -97,7 +103,7 @@ class Slurm:
             from circuit_agent.slurm.topology.reconciler import TopologyFile
 
             self.reconcilers.append(TopologyFile(notes, run, config, config.topology))
-        self.reconcilers.append(JobComments(notes, run))
+        self.reconcilers.append(JobComments(notes, run, self._picture))
 
     def start(self, now: float) -> None:
         if self.config.toolkit_config and not self.config.observe_only:
@@ -115,10 +121,28 @@ class Slurm:
     @property
     def problem(self) -> str:
         of_server = self._server.problem if self._server else ""
-        return "; ".join(filter(None, [of_server, self._unknown]))
+        return "; ".join(filter(None, [*self._problems, of_server]))
 
-    def _claimed(self) -> Nodes:
-        return self._watch.contested.union(self._reasons.standing)
+    def _picture(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Picture:
+        """It is made when the first reconciler plans, since by then all have observed and the circuits are decided."""
+        if self._pictured is None or self._pictured[0] is not reading:
+            # A person has taken these nodes out of service, though their state may not show it.
+            snapshot = reading.snapshot.claimed_too(self._watch.contested.union(self._reasons.standing))
+            picture = Picture(
+                snapshot,
+                reading.nodesets,
+                reading.offerings,
+                decisions,
+                per_month=self.config.budget.per_month if self.config.budget else None,
+                preemptions=reading.preemptions,
+                after_preemptions=self.config.alternatives.after_preemptions,
+                ledger=reading.ledger,
+                listening=reading.listening,
+                coming_back=self._failover.coming_back(snapshot),
+                decided_at=now,
+            )
+            self._pictured = reading, picture
+        return self._pictured[1]
 
     def _configure(self, *argv: str) -> str:
         """Run a command that may change Slurm's settings."""
@@ -133,7 +157,7 @@ class Slurm:
         snapshot = self.client.read(now)
         if self._failover.expects_bounces(now) and 0 < _folded_tasks(snapshot) <= _MOST_UNFOLDED:
             snapshot = self.client.read(now, unfold_arrays=True)
-        self._unknown = unknown_words(snapshot.unknown_values)
+        self._problems = [unknown_words(snapshot.unknown_values)]
         if nodesets != self._with_offerings:
             self._with_offerings, (self._nodesets, others) = nodesets, apart(nodesets)
             self._managed = union(one.names for one in self._nodesets)
@@ -155,17 +179,21 @@ class Slurm:
                 following,
                 self._offerings,
                 bool(dispatcher),
-                self.config.budget.per_month if self.config.budget else None,
-                self.config.alternatives.after_preemptions,
             )
         )
 
     def _with_launches(self, reading: Reading) -> Reading:
-        news, ledger = self._observer.observe(reading), self.ledger.copy()
-        before = self.notes.recall(Preemptions)
-        preemptions, circuits = follow(before, reading.snapshot, reading.nodesets, ledger, self.platform)
-        self.notes.remember(preemptions)
-        tallies = [*news.observation.tallies, *(Tally(one, What.PREEMPTED) for one in circuits)]
+        """A fault in following launches must not stop the pass, which has leases and timers to renew."""
+        news, circuits = LaunchNews(), list[str]()
+        with boundary("following launches", self._problems.append):
+            news = self._observer.observe(reading)
+        ledger, preemptions = self.ledger.copy(), self.notes.recall(Preemptions)
+        with boundary("following preemptions", self._problems.append):
+            preemptions, circuits = follow(
+                preemptions, reading.snapshot, reading.nodesets, ledger, self.platform
+            )
+            self.notes.remember(preemptions)
+        tallies = [*news.observation.tallies, *(Tally(circuit, What.PREEMPTED) for circuit in circuits)]
         news = replace(news, observation=replace(news.observation, tallies=tallies))
         return replace(reading, ledger=ledger, launches=news, preemptions=preemptions)
 
@@ -177,7 +205,7 @@ class Slurm:
         if reconfigured := _RECONFIGURED.search(news.text):
             self.client.forget_settings()
         progress = (self._failover.watchful or self.ledger.away) and (launches or _PROGRESS.search(news.text))
-        events = filter(None, map(self.platform.read_line, launches))
+        events = from_launch_log(launches, self.platform)
         failed = any(event.diagnosis.cause is not Cause.SUCCESS for event in events)
         hooked = (self._launcher.dispatcher and self._launcher.dispatcher.news) or self.home_probe.has_news()
         return bool(reconfigured or progress or failed or hooked or _TROUBLE.search(news.text))
@@ -193,7 +221,7 @@ class Slurm:
         if self._server:
             self._server.close()
 
-    def why(self, subject: str, rows: Sequence[Row], now: float) -> list[str]:
+    def why(self, subject: str, rows: Sequence[Row], now: float, *, running: bool) -> list[str]:
         from circuit_agent.slurm.why import why
         from circuit_agent.slurm.why.circuits import Knowledge
 
@@ -203,7 +231,7 @@ class Slurm:
             rows,
             self.config.observe_only,
             self.client.privileged(snapshot.settings),
-            not self.config.observe_only and not any(row.note == NOT_RUNNING for row in rows),
+            running and not self.config.observe_only,
         )
         preempted = self.notes.recall(Preemptions) if rows else in_snapshot(snapshot, self.platform)
         return why(subject, circuits, self.notes.recall(ReasonHistory).by_node, preempted, self.client)

@@ -8,7 +8,7 @@ from circuit_agent.platforms import PLATFORMS
 from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
-from circuit_agent.slurm.failover.situation import Site, Situation
+from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import (
     Access,
@@ -22,7 +22,7 @@ from circuit_agent.slurm.snapshot import (
     Snapshot,
     union,
 )
-from tests.helpers import ZONE_A, ZONE_B, T, failed, nodeset
+from tests.helpers import ZONE_A, ZONE_B, T, failed, nodeset, situation_of
 
 GPUS, CPUS = nodeset("a"), nodeset("b", nodes="hpc-b-[0-15]")
 HARDWARE = {
@@ -110,7 +110,9 @@ def planned(nodesets, job, groups=()):
         {one.name: decision for one in nodesets},
     )
     return plan(
-        Situation(snapshot, FailoverNotes(), nodesets, decisions, Site(PLATFORMS["cluster-toolkit"]), T + 50)
+        situation_of(
+            snapshot, FailoverNotes(), nodesets, decisions, Site(PLATFORMS["cluster-toolkit"]), T + 50
+        )
     )
 
 

@@ -1,4 +1,4 @@
-"""How this folder was made. It has `like_own` of a machine, and `features` of the config's [alternatives]."""
+"""How this folder was made. It has the members that 0.3.0 did not."""
 
 from pathlib import Path
 
@@ -17,7 +17,9 @@ ALTERNATIVE = Offering(
     differs_in=frozenset({"machine_type"}),
     machine=Machine(cpus=8, memory=32768, like_own=True),
 )
-ROW = Row(Nodeset(name="a"), Decision(), alternatives=(AlternativeRow(ALTERNATIVE, Decision()),))
+ROW = Row(
+    Nodeset(name="a"), Decision(), alternatives=(AlternativeRow(ALTERNATIVE, Decision(), set_aside=True),)
+)
 REPORT = Report(cluster="hpc", time=writing.T, rows=[ROW])
 
 if __name__ == "__main__":

@@ -109,7 +109,7 @@ def by_zone(original: Original, table: AlternativeConfig, number: int = 1) -> It
 
 def _extra(alternative: Offering, its_price: float | None, original: Original) -> float | None:
     """A reservation is paid for whether or not it is used. What costs less is no credit."""
-    if alternative.reservation or not alternative.key.dearer:
+    if alternative.reservation or not alternative.key.may_cost_more:
         return 0
     own_price = 0 if original.own.reservation else original.price(original.own)
     return None if its_price is None or own_price is None else round(max(0, its_price - own_price), 4)

@@ -22,7 +22,7 @@ from circuit_agent.machines.market import Market, read_market, region_of
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.platforms.toolkit.config_yaml import Blueprint, read_blueprint
 from circuit_agent.platforms.toolkit.derive import derive
-from circuit_agent.platforms.toolkit.faults import NO_PREEMPTIBLE_QUOTA
+from circuit_agent.platforms.toolkit.faults import could_queue_but_for_quota
 
 # In seconds.
 RETRY = 300
@@ -152,15 +152,14 @@ def alternatives_of(original: Original, config: Config) -> list[Offering]:
 def _describe(config: Config, blueprint: Blueprint, known: Templates, market: Market) -> list[Nodeset]:
     """One that cannot work is kept if somebody has to be told: its author, or whoever can raise a quota."""
     found = _originals(config, blueprint, known, market)
-    alternatives = [one for original in found for one in alternatives_of(original, config)]
-    return [
-        *(one.own for one in found),
-        *(
-            one
-            for one in alternatives
-            if not (one.derived and one.fault) or one.fault.startswith(NO_PREEMPTIBLE_QUOTA)
-        ),
+    alternatives = [
+        alternative
+        for original in found
+        for alternative in alternatives_of(original, config)
+        if not (alternative.derived and alternative.fault)
+        or could_queue_but_for_quota(alternative, original.own, market)
     ]
+    return [*(original.own for original in found), *alternatives]
 
 
 def _missing(config: Config, blueprint: Blueprint, known: Templates, market: Market) -> _Missing | None:

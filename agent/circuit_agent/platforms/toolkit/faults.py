@@ -17,7 +17,6 @@ from circuit_agent.machines.market import Market, region_of
 from circuit_agent.platforms.toolkit.suiting import disk_type, disk_type_for
 
 UNREAD = "its machine type has not been read from Compute Engine yet"
-NO_PREEMPTIBLE_QUOTA = "its request would only wait, since the quota"
 
 
 def fault(alternative: Offering, own: Nodeset, template: Json, market: Market) -> str:
@@ -28,6 +27,7 @@ def fault(alternative: Offering, own: Nodeset, template: Json, market: Market) -
     if own.reservation and "reservation" not in alternative.differs_in:
         return 'the nodeset\'s reservation is for one zone and one kind of VM; add reservation = ""'
     found = [*_not_sold(alternative, own, market)]
+    found += _cannot_queue(alternative, market) if alternative.flex_start else _no_quota(alternative, market)
     found += _tied_to_zone(template) if "zones" in alternative.differs_in else ()
     found += _tied_to_machine(alternative, own, template, market) if alternative.machine else ()
     return next(iter(found), "")
@@ -49,9 +49,6 @@ def _not_sold(alternative: Offering, own: Nodeset, market: Market) -> Iterator[s
         yield f"{name} is not sold as spot"
     if alternative.bought == "on-demand" and name.startswith(NOT_ON_DEMAND):
         yield f"{name} is not sold on demand"
-    yield from (
-        _cannot_queue(alternative, market) if alternative.flex_start else _no_quota(alternative, market)
-    )
 
 
 def _cannot_queue(alternative: Offering, market: Market) -> Iterator[str]:
@@ -60,8 +57,18 @@ def _cannot_queue(alternative: Offering, market: Market) -> Iterator[str]:
         yield UNREAD
     if not gpu and family_name(alternative.machine_type) != "h4d":
         yield "flex-start is only for GPUs and H4D"
-    if f"PREEMPTIBLE_{gpu}" in market.zero_quotas.get(region, ()):
-        yield f"{NO_PREEMPTIBLE_QUOTA} PREEMPTIBLE_{gpu} is zero in {region}"
+    if _no_quota_to_queue(alternative, market):
+        yield f"its request would only wait, since the quota PREEMPTIBLE_{gpu} is zero in {region}"
+
+
+def _no_quota_to_queue(alternative: Offering, market: Market) -> bool:
+    zero = market.zero_quotas.get(region_of(alternative.key.zone), ())
+    return f"PREEMPTIBLE_{gpu_quota(alternative, market)}" in zero
+
+
+def could_queue_but_for_quota(alternative: Offering, own: Nodeset, market: Market) -> bool:
+    sold = not any(_not_sold(alternative, own, market))
+    return alternative.flex_start and sold and _no_quota_to_queue(alternative, market)
 
 
 def _no_quota(alternative: Offering, market: Market) -> Iterator[str]:

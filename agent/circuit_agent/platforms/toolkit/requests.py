@@ -198,7 +198,7 @@ def _changes(offering: Offering) -> Json:
     if offering.key.spot is not None or offering.key.reservation == "":
         changes["scheduling"] = _SCHEDULING[offering.spot]
     family = family_of(offering.machine_type)
-    if family and family.must_migrate and offering.key.dearer and not offering.spot:
+    if family and family.must_migrate and offering.key.may_cost_more and not offering.spot:
         changes = merged(changes, {"scheduling": {"onHostMaintenance": "MIGRATE"}})
     if offering.key.reservation == "":
         changes["reservationAffinity"] = _UNRESERVED

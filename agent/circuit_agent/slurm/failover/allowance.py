@@ -1,4 +1,4 @@
-"""How many of a nodeset's nodes users' jobs may launch at a time. Pure."""
+"""How many of a nodeset's nodes users' jobs may launch at a time."""
 
 from circuit_agent.slurm.demand import Want
 from circuit_agent.slurm.failover.facts import Facts

@@ -1,4 +1,4 @@
-"""Matching a failed launch to the jobs that it bounced, and whether their delay may be lifted. Pure."""
+"""Matching a failed launch to the jobs that it bounced, and whether their delay may be lifted."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,6 +26,9 @@ class Victim(NamedTuple):
     allocated: Nodes  # The job's nodes, if they are known.
 
 
+Recent = Sequence[tuple[Nodeset, Failure]]
+
+
 def match(notes: FailoverNotes, reading: Reading, platform: Platform) -> tuple[FailoverNotes, list[Victim]]:
     """Note the jobs that have bounced since the last read. Also returns those that a failure has ended."""
     snapshot = reading.snapshot
@@ -35,33 +38,44 @@ def match(notes: FailoverNotes, reading: Reading, platform: Platform) -> tuple[F
         for failure in notes.failures.get(nodeset.name, ())
         if failure.time > notes.read_at - CLEAN_UP - TOGETHER
     ]
-    victims, bounces, allocations = list[Victim](), dict[str, Bounce](), dict[str, Allocation]()
+    victims, bounces = list[Victim](), _still_listed(notes.bounces, snapshot)
     for job in snapshot.jobs:
-        last = notes.bounces.get(job.id)
-        if job.booting:
-            allocations[job.id] = Allocation(job.nodes, job.restarts, job.started)
-        elif job.id in notes.allocations and job.phase in (JobPhase.LEAVING, JobPhase.QUEUED):
-            allocations[job.id] = notes.allocations[job.id]  # The failure may be read after the requeue.
+        last = bounces.get(job.id)
         if recent and job.died_with_node:
             victims += _on_its_nodes(job, Allocation(job.nodes, job.restarts, job.started), job.ended, recent)
         elif recent and job.queued and job.restarts > (last.restarts if last else 0):
             found = _of_requeue(job, notes.allocations.get(job.id), recent, snapshot, platform)
             victims += found
-            last = _bounce(found, last, snapshot.settings.requeue_delay) if found else last
-        if last:
-            bounces[job.id] = last
-    if notes.bounces:  # An array's requeued tasks are not listed while it is folded.
-        folded = {job.id.partition("_")[0] for job in snapshot.jobs if job.id.endswith("]")}
-        bounces = {
-            job: one for job, one in notes.bounces.items() if job.partition("_")[0] in folded
-        } | bounces
-    return replace(notes, bounces=bounces, allocations=allocations), victims
+            if found:
+                bounces[job.id] = _bounce(found, last, snapshot.settings.requeue_delay)
+    return replace(notes, bounces=bounces, allocations=_allocations(notes, snapshot)), victims
+
+
+def _still_listed(bounces: dict[str, Bounce], snapshot: Snapshot) -> dict[str, Bounce]:
+    """An array's requeued tasks are not listed while it is folded."""
+    if not bounces:
+        return {}
+    listed = {job.id for job in snapshot.jobs}
+    folded = {job.partition("_")[0] for job in listed if job.endswith("]")}
+    return {
+        job: bounce for job, bounce in bounces.items() if job in listed or job.partition("_")[0] in folded
+    }
+
+
+def _allocations(notes: FailoverNotes, snapshot: Snapshot) -> dict[str, Allocation]:
+    allocations = {}
+    for job in snapshot.jobs:
+        if job.booting:
+            allocations[job.id] = Allocation(job.nodes, job.restarts, job.started)
+        elif job.id in notes.allocations and job.phase in (JobPhase.LEAVING, JobPhase.QUEUED):
+            allocations[job.id] = notes.allocations[job.id]  # The failure may be read after the requeue.
+    return allocations
 
 
 def _of_requeue(
     job: Job,
     allocation: Allocation | None,
-    recent: Sequence[tuple[Nodeset, Failure]],
+    recent: Recent,
     snapshot: Snapshot,
     platform: Platform,
 ) -> list[Victim]:
@@ -78,13 +92,11 @@ def _of_requeue(
         and -TOGETHER <= job.submitted - failure.time <= (CLEAN_UP if job.size > 1 else TOGETHER)
         and any(not nodes.isdisjoint(expand(failure.nodes) or nodeset.names) for nodes in partitions)
     ]
-    nearest = min((abs(job.submitted - one.failure.time) for one in candidates), default=0)
-    return [one for one in candidates if abs(job.submitted - one.failure.time) <= nearest + 1]
+    nearest = min((abs(job.submitted - victim.failure.time) for victim in candidates), default=0)
+    return [victim for victim in candidates if abs(job.submitted - victim.failure.time) <= nearest + 1]
 
 
-def _on_its_nodes(
-    job: Job, allocation: Allocation, ended: float, recent: Sequence[tuple[Nodeset, Failure]]
-) -> Iterator[Victim]:
+def _on_its_nodes(job: Job, allocation: Allocation, ended: float, recent: Recent) -> Iterator[Victim]:
     allocated = names(allocation.nodes)
     for nodeset, failure in recent:
         in_time = allocation.started <= failure.time <= ended + TOGETHER
@@ -94,27 +106,42 @@ def _on_its_nodes(
 
 def _bounce(victims: Sequence[Victim], last: Bounce | None, delay: float) -> Bounce:
     job, earlier = victims[0].job, last.times if last else {}
-    nodesets = tuple(sorted({one.nodeset.name for one in victims}))
+    nodesets = tuple(sorted({victim.nodeset.name for victim in victims}))
     too_soon = {name for name in nodesets if name in earlier and job.submitted - earlier[name] < delay}
     return Bounce(
         job.restarts,
         nodesets,
         earlier | dict.fromkeys(nodesets, job.submitted),
         tuple(sorted(too_soon.union(last.too_soon if last else ()))),
-        all(one.failure.despite_exclusion for one in victims),
+        all(victim.failure.despite_exclusion for victim in victims),
     )
 
 
-def latest(job: Job, notes: FailoverNotes) -> Bounce | None:
-    """The bounce that the job is back in the queue from, if it is."""
-    bounce = notes.bounces.get(job.id)
-    return bounce if bounce and bounce.restarts == job.restarts and job.queued else None
+def in_the_queue(snapshot: Snapshot, notes: FailoverNotes) -> dict[str, tuple[Job, Bounce]]:
+    """The jobs that are back in the queue from a failed launch."""
+    if not notes.bounces:
+        return {}
+    return {
+        job.id: (job, bounce)
+        for job in snapshot.jobs
+        if (bounce := notes.bounces.get(job.id)) and bounce.restarts == job.restarts and job.queued
+    }
+
+
+def coming_back(snapshot: Snapshot, notes: FailoverNotes, platform: Platform) -> set[str]:
+    """Those of them that will soon be eligible. One whose owner has put it off will not."""
+    longest = max(snapshot.settings.requeue_delay, platform.longest_delay) + 1
+    return {
+        job.id
+        for job, _ in in_the_queue(snapshot, notes).values()
+        if 0 < job.eligible <= job.submitted + longest
+    }
 
 
 def keeps_delay(job: Job, bounce: Bounce, nodes: Nodes, snapshot: Snapshot) -> bool:
     """Whether the job might only come straight back, so that Slurm's delay is all that slows it."""
     reservations = [snapshot.reservations.get(name) for name in job.needs.reservations.split(",")]
-    ignores_exclusions = any(one and one.overlaps and one.nodes & nodes for one in reservations)
+    ignores_exclusions = any(named and named.overlaps and named.nodes & nodes for named in reservations)
     return (
         ignores_exclusions or bounce.despite_exclusion or not set(bounce.too_soon).isdisjoint(bounce.nodesets)
     )

@@ -13,7 +13,7 @@ from circuit_agent.slurm.snapshot import NO_NODES, Nodes, union
 
 def excluded(facts: Facts, allowance: int | None) -> Nodes:
     snapshot, unwanted = facts.situation.snapshot, spares.unwanted(facts)
-    # A static node would keep a dearer VM for ever.
+    # A static node would keep a more expensive VM for ever.
     static = (facts.nodes & snapshot.static) - snapshot.warm if facts.only_for_jobs else NO_NODES
     always = unwanted | spares.unanswered(facts) | static
     if allowance is None:
@@ -54,8 +54,10 @@ class _Ration:
         """
         if not self.facts.decision.refused:
             return self.facts.nodes
-        from_here_on = dropwhile(lambda one: one.name != self.facts.name, self.situation.nodesets)
-        return union(one.names for one in from_here_on if self.situation.decisions[one.name].refused)
+        from_here_on = dropwhile(lambda nodeset: nodeset.name != self.facts.name, self.situation.nodesets)
+        return union(
+            nodeset.names for nodeset in from_here_on if self.situation.decisions[nodeset.name].refused
+        )
 
     @cached_property
     def _room_for_all(self) -> int | None:
@@ -87,7 +89,7 @@ class _Ration:
         usable = union(want.usable for want in self.admissible)
         best_first = sorted(
             ordered(launchable),
-            key=lambda node: (node not in named, node not in usable, node in self.situation.excluded),
+            key=lambda node: (node not in named, node not in usable, node in self.situation.picture.excluded),
         )
         # An allowance that is spread over several jobs' nodes could start none of them.
         for want in sorted(self.admissible, key=lambda want: want.size):
@@ -114,5 +116,5 @@ class _Ration:
         return min([room, *(want.size - 1 - idle for want in facts.waiting if facts.refused(want))])
 
     def _shares_free_partition(self) -> bool:
-        free, partitions = self.situation.free - self.facts.nodes, self.situation.snapshot.partitions
+        free, partitions = self.situation.picture.free - self.facts.nodes, self.situation.snapshot.partitions
         return any(not free.isdisjoint(partitions[name]) for name in self.facts.partitions)

@@ -24,7 +24,11 @@ class Facts:
     @property
     def decision(self) -> Decision:
         situation = self.situation
-        return situation.by_circuit[self.offering.name] if self.offering else situation.decisions[self.name]
+        return (
+            situation.picture.decisions[self.offering.name]
+            if self.offering
+            else situation.decisions[self.name]
+        )
 
     @property
     def quota(self) -> str:
@@ -34,8 +38,10 @@ class Facts:
     @property
     def only_for_jobs(self) -> bool:
         """Whether its decision is that of an alternative that no probe may use."""
-        best = self.offering or self.situation.outlooks.get(self.name, (None, None))[1]
-        return bool(best and best.only_for_jobs)
+        if self.offering:
+            return self.offering.only_for_jobs
+        outlook = self.situation.outlooks.get(self.name)
+        return bool(outlook and outlook.offering.only_for_jobs)
 
     @cached_property
     def nodes(self) -> Nodes:

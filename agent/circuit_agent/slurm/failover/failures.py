@@ -1,4 +1,4 @@
-"""The failures that Slurm has heard of, and what they did to jobs. Pure."""
+"""The failures that Slurm has heard of, and what they did to jobs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -28,9 +28,8 @@ class Aftermath(NamedTuple):
 
 def observe(notes: FailoverNotes, reading: Reading, platform: Platform) -> Aftermath:
     now = reading.snapshot.time
-    if (
-        notes.read_at > now + AHEAD
-    ):  # After a step of the clock, times in the future would hold everything up.
+    if notes.read_at > now + AHEAD:
+        # After a step of the clock, times in the future would hold everything up.
         notes = FailoverNotes()
     notes, victims = bounces.match(_with_failures(notes, reading), reading, platform)
     notes, counts = tallies.of_jobs(notes, victims, now)
@@ -39,29 +38,29 @@ def observe(notes: FailoverNotes, reading: Reading, platform: Platform) -> After
         replace(notes, read_at=now, moved_jobs=moved),
         Observation(list(_refusals(victims, reading)), tallies=counts),
         victims,
-        union(_left_behind(one, notes.read_at, reading) for one in victims),
+        union(_left_behind(victim, notes.read_at, reading) for victim in victims),
     )
 
 
 def _with_failures(notes: FailoverNotes, reading: Reading) -> FailoverNotes:
     now = reading.snapshot.time
-    failures = {one.name: notes.failures.get(one.name, ()) for one in reading.nodesets}
+    failures = {nodeset.name: notes.failures.get(nodeset.name, ()) for nodeset in reading.nodesets}
     for nodeset, event in reading.launches.failures:
         time, nodes, known = (event.time or now) // 1, fold(event.nodes), failures[nodeset.name]
         # Most failures are told twice: by the platform's log, and by the node's reason.
-        if not any(one.nodes == nodes and abs(one.time - time) <= bounces.SAME_MOMENT for one in known):
+        if not any(other.nodes == nodes and abs(other.time - time) <= bounces.SAME_MOMENT for other in known):
             despite = all(launch.despite_exclusion for _, launch in reading.ledger.of(event.nodes))
             cause, text = event.diagnosis.cause, event.diagnosis.text
             failure = Failure(time, nodes, cause, text, event.source, event.registration, despite)
             failures[nodeset.name] = tuple(
-                sorted([*known, failure], key=lambda one: one.time)[-KEPT_FAILURES:]
+                sorted([*known, failure], key=lambda failure: failure.time)[-KEPT_FAILURES:]
             )
     return replace(
         notes,
         failures={
-            name: tuple(one for one in some[:-1] if now - one.time < RECENT) + some[-1:]
-            for name, some in failures.items()
-            if some
+            name: (*(failure for failure in known[:-1] if now - failure.time < RECENT), known[-1])
+            for name, known in failures.items()
+            if known
         },
         last_probe_times={name: time for name, time in notes.last_probe_times.items() if name in failures},
     )
@@ -88,7 +87,7 @@ def _left_behind(victim: bounces.Victim, last_read: float, reading: Reading) -> 
     )
     just_up = {
         node
-        for node, one in ledger.of(nodes & snapshot.idle)
-        if one.stage is Stage.UP and one.since > last_read
+        for node, launch in ledger.of(nodes & snapshot.idle)
+        if launch.stage is Stage.UP and launch.since > last_read
     }
     return ((nodes & snapshot.booting) - ledger.at(Stage.FAILED, Stage.WANTED)) | just_up

@@ -1,4 +1,4 @@
-"""Failover's plan: from a snapshot and the decisions to the actions that close the gap. Pure."""
+"""Failover's plan: from a snapshot and the decisions to the actions that close the gap."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,14 +11,15 @@ from circuit_agent.base.actions import Action
 from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Plan
 from circuit_agent.slurm import exclusions, reservation_text
 from circuit_agent.slurm.actions import BATCH, JOB_BATCH, MoveJobs, PowerDown, batches
-from circuit_agent.slurm.failover import away, bounces, rows, spares, tallies
+from circuit_agent.slurm.failover import away, bounces, rows, spares, tallies, zones
 from circuit_agent.slurm.failover.allowance import allowance, lets_job_probe
 from circuit_agent.slurm.failover.excluded import excluded
 from circuit_agent.slurm.failover.facts import Facts
+from circuit_agent.slurm.failover.notes import Bounce
 from circuit_agent.slurm.failover.probes import probes
 from circuit_agent.slurm.failover.returns import returns
 from circuit_agent.slurm.failover.situation import Situation
-from circuit_agent.slurm.failover.zones import SetAside, set_aside
+from circuit_agent.slurm.failover.zones import Closed
 from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.snapshot import Job, Nodes
 
@@ -45,24 +46,8 @@ def plan(situation: Situation) -> Plan:
     parts = {
         facts.name: _part(facts, allowance(facts, waits_its_turn=facts.name in behind)) for facts in everyone
     }
-    others, stand_aside = situation.kept_by_others, situation.site.platform.own_failover
-    ours = {} if stand_aside else {name: part for name, part in parts.items() if name not in others}
-
-    # In this order: a job or a node that is freed before the exclusions goes straight back.
-    # In a regional event there may not be time for all, so the nodesets that no job waits for come after the jobs.
-    bounced_off = {name for _, bounce in situation.bounced.values() for name in bounce.nodesets}
-    urgent = {name for name, part in ours.items() if part.facts.waiting or name in bounced_off}
-    actions = [action for name, part in ours.items() if name in urgent for action in _reservations(part)]
-    actions += _moves(ours, situation)
-    actions += [action for name, part in ours.items() if name not in urgent for action in _reservations(part)]
-    for name, part in ours.items():
-        actions += [*returns(part.facts), *PowerDown.of(part.surplus, nodeset=name)]
-    shut = {name: part.excluded for name, part in ours.items()}
-    actions += probes({name: part.facts for name, part in ours.items()}, shut, behind, situation)
-    wanted = {name for part in ours.values() for name in part.blocks}
-    for name in exclusions.in_place(situation.snapshot):
-        if name not in wanted and exclusions.nodeset_of(name) not in others:
-            actions.append(exclusions.release(name))
+    ours = {name: part for name, part in parts.items() if name not in situation.kept_by_others}
+    actions = list(_actions({} if situation.site.platform.own_failover else ours, behind, situation))
     return Plan(
         actions,
         _again(list(parts.values()), actions, situation),
@@ -71,6 +56,34 @@ def plan(situation: Situation) -> Plan:
         stranded=situation.stranded,
         spending=situation.spending,
     )
+
+
+def _actions(parts: Mapping[str, Part], behind: set[str], situation: Situation) -> Iterator[Action]:
+    """In this order: a job or a node that is freed before the exclusions goes straight back.
+
+    In a regional event there may not be time for all, so the nodesets that no job waits for come after the jobs.
+    """
+    bounced_off = {name for _, bounce in situation.bounced.values() for name in bounce.nodesets}
+    awaited = {name: part for name, part in parts.items() if part.facts.waiting or name in bounced_off}
+    for part in awaited.values():
+        yield from _reservations(part)
+    yield from _moves(parts, situation)
+    for name, part in parts.items():
+        if name not in awaited:
+            yield from _reservations(part)
+    for name, part in parts.items():
+        yield from returns(part.facts)
+        yield from PowerDown.of(part.surplus, nodeset=name)
+    shut = {name: part.excluded for name, part in parts.items()}
+    yield from probes({name: part.facts for name, part in parts.items()}, shut, behind, situation)
+    yield from _releases(parts, situation)
+
+
+def _releases(parts: Mapping[str, Part], situation: Situation) -> Iterator[Action]:
+    wanted = {name for part in parts.values() for name in part.blocks}
+    for name in exclusions.in_place(situation.snapshot):
+        if name not in wanted and exclusions.nodeset_of(name) not in situation.kept_by_others:
+            yield exclusions.release(name)
 
 
 def _waiting_their_turn(everyone: Sequence[Facts], situation: Situation) -> set[str]:
@@ -90,26 +103,26 @@ def _waiting_their_turn(everyone: Sequence[Facts], situation: Situation) -> set[
 
 def _part(facts: Facts, allowed: int | None) -> Part:
     situation, closed = facts.situation, away.closed(facts)
-    on_trial = facts.nodes.intersection(
-        one.node for one in situation.ledger.trials.values() if one.passed is None
-    )
-    aside = SetAside(on_trial, note="`try` is proving its alternatives" * bool(on_trial))
-    aside, other_agent = (
-        aside | closed | set_aside(facts, closed.nodes),
-        situation.kept_by_others.get(facts.name),
-    )
-    nodes, unwanted = excluded(facts, allowed) | aside.nodes, spares.unwanted(facts)
+    kept = _on_trial(facts) | closed | zones.closed(facts, closed.nodes)
+    nodes, unwanted = excluded(facts, allowed) | kept.nodes, spares.unwanted(facts)
     blocks = enumerate(_blocks(facts.nodeset.names) if nodes else [])
+    other_agent = situation.kept_by_others.get(facts.name)
     return Part(
         facts,
         allowed,
         nodes,
-        {exclusions.reservation_name(facts.name, number): some & nodes for number, some in blocks},
-        (unwanted and unwanted & facts.situation.snapshot.idle) | aside.surplus,
+        {exclusions.reservation_name(facts.name, number): block & nodes for number, block in blocks},
+        (unwanted & situation.snapshot.idle) | kept.surplus,
         rows.row(
-            facts, len(nodes), f"agent {other_agent} keeps this exclusion" if other_agent else aside.note
+            facts, len(nodes), f"agent {other_agent} keeps this exclusion" if other_agent else kept.note
         ),
     )
+
+
+def _on_trial(facts: Facts) -> Closed:
+    trials = facts.situation.ledger.trials.values()
+    nodes = facts.nodes.intersection(trial.node for trial in trials if trial.passed is None)
+    return Closed(nodes, note="`try` is proving its alternatives") if nodes else Closed()
 
 
 @lru_cache(maxsize=512)
@@ -126,16 +139,18 @@ def _reservations(part: Part) -> Iterator[Action]:
         yield from exclusions.exclude(name, nodes, comment, have, situation.site.lease, situation.now)
 
 
-def _moves(ours: Mapping[str, Part], situation: Situation) -> Iterator[MoveJobs]:
+def _shut_to(job: Job, bounce: Bounce, part: Part | None) -> bool:
+    if part is None or part.allowance != 0:
+        return False
+    return not bounces.keeps_delay(job, bounce, part.facts.nodes, part.facts.situation.snapshot)
+
+
+def _moves(parts: Mapping[str, Part], situation: Situation) -> Iterator[MoveJobs]:
     """Unless the nodeset is shut to a job, its delay stays: that is all that keeps it from failing in a loop."""
     snapshot, now = situation.snapshot, situation.now
     by_nodeset: dict[str, list[Job]] = defaultdict(list)
     for job, bounce in situation.bounced.values():
-        parts = [ours.get(name) for name in bounce.nodesets]
-        if all(
-            part and part.allowance == 0 and not bounces.keeps_delay(job, bounce, part.facts.nodes, snapshot)
-            for part in parts
-        ):
+        if all(_shut_to(job, bounce, parts.get(name)) for name in bounce.nodesets):
             by_nodeset[bounce.nodesets[0]].append(job)
     for name, jobs in by_nodeset.items():
         due = [
@@ -159,7 +174,7 @@ def _again(parts: Sequence[Part], actions: Sequence[Action], situation: Situatio
         return SOON
     ledger = situation.ledger
     unfinished = ledger.at(Stage.FAILED) or ledger.summary.cause_awaited or ledger.spare
-    # Nodes that are excluded with no limit are set aside, and the next job may have to change that.
+    # Nodes that are excluded with no limit are closed to some jobs, and the next job may have to change that.
     changeable = any(
         (part.facts.wanted or part.allowance) if part.facts.decision.limited else part.blocks
         for part in parts

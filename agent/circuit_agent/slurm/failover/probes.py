@@ -1,4 +1,4 @@
-"""Which nodes to probe. A job buys one probe for each pool that it could use. Pure."""
+"""Which nodes to probe. A job buys one probe for each pool that it could use."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from circuit_agent.slurm.failover import spares
 from circuit_agent.slurm.failover.allowance import allowance, probe_would_crowd_out_jobs
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.situation import Situation
-from circuit_agent.slurm.launches.obstacles import obstacle
+from circuit_agent.slurm.launches.outlook import usable
 from circuit_agent.slurm.ledger.launch import Purpose, Stage
 from circuit_agent.slurm.snapshot import Nodes
 
@@ -50,9 +50,10 @@ def _by_offering(part: Facts) -> list[Facts]:
     situation = part.situation
     if part.name not in situation.outlooks:
         return [part]
-    menu, needs = situation.menus[part.name], situation.needs(part.name) if part.decision.limited else []
-    usable = [one for one in menu.offerings if any(not obstacle(one, need, menu) for need in needs)]
-    return [replace(part, offering=one) for one in usable if not one.only_for_jobs]
+    if not part.decision.limited:
+        return []
+    offerings = usable(situation.picture.menus[part.name], situation.needs(part.name))
+    return [replace(part, offering=offering) for offering in offerings if not offering.only_for_jobs]
 
 
 def _pool(part: Facts) -> tuple[str, ...]:
@@ -75,18 +76,28 @@ def _probe_among(
     if not _due(max(out, key=lambda part: part.decision.next_probe or 0), want):
         return None
     if not want.waiting:
-        recovered = [part for part in alike if not part.decision.out]
-        if any(part.situation.now - _last_probe(part) < JUST_NOW for part in recovered):
-            return None  # A job that has already started has had its one VM.
-        out = [part for part in out if want in part.just_wanted and not _room_is_spoken_for(part)]
+        out = _for_a_started_job(out, alike, want)
     for part in sorted(out, key=lambda part: (_last_probe(part), part.name)):
-        # A node may be left free for a job to have an alternative. On a probe, that job would fail with it.
-        candidates = ordered(part.launchable & want.usable & excluded[part.name])
-        shut = not allowance(part, waits_its_turn=part.name in behind)
-        if candidates and shut and not probe_would_crowd_out_jobs(part):
-            node = min(candidates, key=lambda node: _cost(node, part, want))
-            return Probe((node,), part.offering.key if part.offering else OWN, nodeset=part.name)
+        if probe := _probe_of(part, want, excluded[part.name], waits_its_turn=part.name in behind):
+            return probe
     return None
+
+
+def _for_a_started_job(out: Sequence[Facts], alike: Sequence[Facts], want: Want) -> list[Facts]:
+    """A job that has already started elsewhere buys one VM at most."""
+    recovered = [part for part in alike if not part.decision.out]
+    if any(part.situation.now - _last_probe(part) < JUST_NOW for part in recovered):
+        return []
+    return [part for part in out if want in part.just_wanted and not _room_is_spoken_for(part)]
+
+
+def _probe_of(part: Facts, want: Want, excluded: Nodes, *, waits_its_turn: bool) -> Probe | None:
+    # A node may be left free for a job to have an alternative. On a probe, that job would fail with it.
+    candidates = ordered(part.launchable & want.usable & excluded)
+    if not candidates or allowance(part, waits_its_turn=waits_its_turn) or probe_would_crowd_out_jobs(part):
+        return None
+    node = min(candidates, key=lambda node: _cost(node, part, want))
+    return Probe((node,), part.offering.key if part.offering else OWN, nodeset=part.name)
 
 
 def _room_is_spoken_for(part: Facts) -> bool:
@@ -105,19 +116,23 @@ def _due(part: Facts, want: Want) -> bool:
     # Launches that are not ours, such as a static node's, can fail so often that no probe would ever be due.
     since = max(outage.start, _last_probe(part))
     failures = part.situation.notes.failures.get(part.name, ())
-    put_off = count_launches(one.time for one in failures if one.time > since) > 1
+    put_off = count_launches(failure.time for failure in failures if failure.time > since) > 1
     return bool(want.waiting) and put_off and part.situation.now - since > LONGEST_WAIT and not outage.silent
 
 
+def _tried_by_a_holder(part: Facts) -> bool:
+    """A job that holds its node makes the very attempts that a probe would."""
+    waiting = part.nodes & part.situation.ledger.at(Stage.WANTED)
+    return any(job.size == 1 for node in waiting for job in part.situation.picture.jobs_on.get(node, ()))
+
+
 def _being_probed(part: Facts) -> bool:
-    situation, spare = (
-        part.situation,
-        {node: one for node, one in spares.spares(part).items() if one.purpose is not Purpose.TRIAL},
-    )
+    spare = {
+        node: launch for node, launch in spares.spares(part).items() if launch.purpose is not Purpose.TRIAL
+    }
     in_flight = [launch for launch in spare.values() if launch.stage is not Stage.UP]
-    waiting = part.nodes & situation.ledger.at(Stage.WANTED)
-    if any(job.size == 1 for node in waiting for job in situation.picture.jobs_on.get(node, ())):
-        return True  # A job that holds its node makes the very attempts that a probe would.
+    if _tried_by_a_holder(part):
+        return True
     if part.decision.outage and part.decision.outage.silent:
         return bool(in_flight)  # Each is paid for, so ResumeTimeout has to end one before the next.
     if in_flight and part.situation.site.platform.launch_keeps_trying:

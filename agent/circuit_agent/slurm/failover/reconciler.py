@@ -8,31 +8,34 @@ from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, Observation, Plan, Reconciler
 from circuit_agent.slurm.failover import failures
-from circuit_agent.slurm.failover.bounces import CLEAN_UP
+from circuit_agent.slurm.failover.bounces import CLEAN_UP, coming_back
 from circuit_agent.slurm.failover.notes import FailoverNotes, intend
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site, Situation
+from circuit_agent.slurm.launches.picture import PictureOf
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.script import as_script
-from circuit_agent.slurm.snapshot import Nodes
+from circuit_agent.slurm.snapshot import Snapshot
 
 
 class Failover(Reconciler[Reading]):
     name = "failover"
 
     def __init__(
-        self, notes: Notes, run: Callable[..., str], site: Site, ledger: Ledger, claimed: Callable[[], Nodes]
+        self, notes: Notes, run: Callable[..., str], site: Site, ledger: Ledger, picture: PictureOf
     ) -> None:
-        """`claimed` gives the nodes that a person has set aside, though their state may not show it."""
         super().__init__(notes, run)
-        self.site, self.ledger, self.claimed = site, ledger, claimed
+        self.site, self.ledger, self.picture = site, ledger, picture
         self.watchful = False  # Whether a new job, or a node that has booted, is worth an early pass.
         self._last_failure = 0.0
 
     def expects_bounces(self, now: float) -> bool:
         """Whether a launch has failed so lately that its jobs may still have to be moved."""
         return now - self._last_failure < CLEAN_UP
+
+    def coming_back(self, snapshot: Snapshot) -> set[str]:
+        return coming_back(snapshot, self.notes.recall(FailoverNotes), self.site.platform)
 
     def observe(self, reading: Reading) -> Observation:
         before = self.notes.recall(FailoverNotes)
@@ -42,23 +45,16 @@ class Failover(Reconciler[Reading]):
         with self.ledger.lock:
             for ledger in (self.ledger, reading.ledger):
                 ledger.advance(left_behind, events.Spared(True), reading.snapshot.time)
-                for job, nodeset, *_ in (one for one in victims if one.job.queued):
-                    ledger.deny(job.id, nodeset.name, job.submitted, bounced=True)
+                for job, nodeset, *_ in victims:
+                    if job.queued:
+                        ledger.deny(job.id, nodeset.name, job.submitted, bounced=True)
         return observation
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
-        snapshot, notes = reading.snapshot.claimed_too(self.claimed()), self.notes.recall(FailoverNotes)
-        launches = reading.ledger, reading.offerings, reading.listening, reading.per_month
-        steering = reading.preemptions, reading.after_preemptions
         planned = plan(
-            Situation(snapshot, notes, reading.nodesets, decisions, self.site, now, *launches, *steering)
+            Situation(self.picture(reading, decisions, now), self.notes.recall(FailoverNotes), self.site)
         )
-        if reading.preemptions.recent:
-            rows = [
-                replace(row, preemptions=reading.preemptions.by_pool(*row.offerings)) for row in planned.rows
-            ]
-            planned = replace(planned, rows=rows)
-        self.watchful = planned.again < QUIET or any(one.limited for one in decisions.values())
+        self.watchful = planned.again < QUIET or any(decision.limited for decision in decisions.values())
         return planned if reading.logs_followed else replace(planned, again=min(planned.again, ALERT))
 
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:

@@ -1,51 +1,64 @@
-"""Putting nodes whose launch has failed back into service. Pure."""
+"""Putting nodes whose launch has failed back into service."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from capacity_circuit.events import TIMED_OUT
 from circuit_agent.base.actions import Action
 from circuit_agent.slurm.actions import ResumeNodes, ReturnNodes
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.ledger.launch import Stage
-from circuit_agent.slurm.snapshot import Group, union
+from circuit_agent.slurm.snapshot import NO_NODES, Group, Nodes, union
 
 SUSPEND_SETTLE = 10  # Seconds. The platform's suspend script has to finish before the node is launched again.
 
 
 def returns(facts: Facts) -> Iterator[Action]:
-    situation = facts.situation
-    snapshot, ledger, platform = situation.snapshot, situation.ledger, situation.site.platform
-    unclaimed = [one for one in snapshot.groups if not one.reason or platform.from_launch(one.reason)]
+    platform = facts.situation.site.platform
+    groups = facts.situation.snapshot.groups
+    unclaimed = [group for group in groups if not group.reason or platform.from_launch(group.reason)]
+    yield from ReturnNodes.of(_failed_nodes(unclaimed, facts), nodeset=facts.name)
+    yield from ReturnNodes.of(_preempted(facts), nodeset=facts.name)
+    yield from ResumeNodes.of(_rested(unclaimed, facts), nodeset=facts.name)
+
+
+def _failed_nodes(unclaimed: Sequence[Group], facts: Facts) -> Nodes:
     # One that timed out may have a VM, and a platform that frees nodes knows when that has gone.
-    failed = [
-        one for one in unclaimed if _failed(one) and not (platform.frees_nodes and TIMED_OUT in one.reason)
-    ]
-    yield from ReturnNodes.of(
-        union(one.nodes & facts.nodes for one in failed) - snapshot.withdrawn, nodeset=facts.name
+    frees_nodes = facts.situation.site.platform.frees_nodes
+    failed = (
+        group for group in unclaimed if _failed(group) and not (frees_nodes and TIMED_OUT in group.reason)
     )
-    # The hook has had its VM deleted, and not restarted in place, so that the next launch is chosen for.
-    if facts.name in situation.outlooks:
-        preempted = (
-            facts.nodes.intersection(situation.preemptions.down) - snapshot.static - snapshot.withdrawn
-        )
-        yield from ReturnNodes.of(
-            preempted and preempted - snapshot.having("power_down", "powering_down", "powered_down"),
-            nodeset=facts.name,
-        )
-    # These are powering down, though they have no VM to delete.
+    return union(group.nodes & facts.nodes for group in failed) - facts.situation.snapshot.withdrawn
+
+
+def _preempted(facts: Facts) -> Nodes:
+    """The hook has had their VMs deleted, and not restarted in place, so that the next launch is chosen for."""
+    situation, snapshot = facts.situation, facts.situation.snapshot
+    nodes = facts.nodes.intersection(situation.picture.preemptions.down)
+    if not nodes or facts.name not in situation.outlooks:
+        return NO_NODES
+    return (
+        nodes
+        - snapshot.static
+        - snapshot.withdrawn
+        - snapshot.having("power_down", "powering_down", "powered_down")
+    )
+
+
+def _rested(unclaimed: Sequence[Group], facts: Facts) -> list[str]:
+    """These are powering down, though they have no VM to delete."""
+    situation = facts.situation
     resting = union(
-        one.nodes & facts.nodes
-        for one in unclaimed
-        if "powering_down" in one.flags and "down" not in one.flags
+        group.nodes & facts.nodes
+        for group in unclaimed
+        if "powering_down" in group.flags and "down" not in group.flags
     )
-    rested = [
+    return [
         node
-        for node, launch in ledger.of(resting - snapshot.withdrawn)
+        for node, launch in situation.ledger.of(resting - situation.snapshot.withdrawn)
         if launch.stage is Stage.FAILED
         and not launch.may_have_vm
         and situation.now - launch.since >= SUSPEND_SETTLE
     ]
-    yield from ResumeNodes.of(rested, nodeset=facts.name)
 
 
 def _failed(group: Group) -> bool:

@@ -1,13 +1,17 @@
-"""A nodeset's row in the report. Pure."""
+"""A nodeset's row in the report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import MAX_TEXT
+from capacity_circuit.offering import Offering
 from capacity_circuit.report import MAX_ATTEMPTS, AlternativeRow, Row, SentAttempt
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.launches.accounting import nodes_away
+from circuit_agent.slurm.launches.menu import Bar, Need
 from circuit_agent.slurm.launches.obstacles import obstacle
+from circuit_agent.slurm.launches.picture import Picture
 
 UNHOOKED = "its launches do not go through the hook"
 OBSERVING = "the agent launches nothing, as with observe_only"
@@ -15,10 +19,10 @@ OBSERVING = "the agent launches nothing, as with observe_only"
 
 def row(facts: Facts, excluded: int, note: str) -> Row:
     situation = facts.situation
-    unhooked = situation.listening and not situation.hooked(facts.name)
-    return Row(
+    unhooked = situation.picture.listening and not situation.picture.hooked(facts.name)
+    row = Row(
         facts.nodeset,
-        situation.by_circuit[facts.name],
+        situation.picture.decisions[facts.name],
         sum(want.number for want in facts.waiting) + len(situation.holders.get(facts.name, ())),
         facts.wanted or bool(situation.holders.get(facts.name)),
         0 if situation.site.platform.own_failover else excluded,
@@ -28,15 +32,16 @@ def row(facts: Facts, excluded: int, note: str) -> Row:
         saved=situation.ledger.summary.saved.get(facts.name, 0),
         unhooked=unhooked,
         held_back=situation.held_back[facts.name],
-        attempts_until=situation.snapshot.time if facts.name in situation.menus else None,
+        attempts_until=situation.snapshot.time if facts.name in situation.picture.menus else None,
     )
+    preemptions = situation.picture.preemptions
+    return replace(row, preemptions=preemptions.by_pool(*row.offerings)) if preemptions.recent else row
 
 
 def _note(facts: Facts) -> str:
     if pattern := facts.situation.site.platform.own_failover:
-        down = [
-            one for one in facts.situation.snapshot.groups if "down" in one.flags and one.nodes & facts.nodes
-        ]
+        groups = facts.situation.snapshot.groups
+        down = [group for group in groups if "down" in group.flags and group.nodes & facts.nodes]
         codes = {match[1] for group in down if (match := pattern.match(group.reason))}
         return f"in the platform's own failover: {', '.join(sorted(codes))}"[:200] if codes else ""
     missing = len(facts.nodeset.names) - len(facts.nodes)
@@ -44,41 +49,51 @@ def _note(facts: Facts) -> str:
 
 
 def _alternatives(facts: Facts) -> Iterator[AlternativeRow]:
+    picture, ledger = facts.situation.picture, facts.situation.ledger
+    if not (menu := picture.menus.get(facts.name)):
+        return
+    away, needs = nodes_away(ledger, facts.nodeset), _needs(facts)
+    queued = {node: launch.offering for node, launch in ledger.of(facts.nodes & ledger.away) if launch.queued}
+    for alternative in menu.offerings[1:]:
+        ruled_out = menu.ruled_out.get(alternative.key)
+        yield AlternativeRow(
+            alternative,
+            picture.decisions[alternative.name],
+            fold(away[alternative.name]),
+            round(ledger.summary.node_seconds.get(alternative.name, 0)),
+            _unused_because(alternative, needs, picture)[:MAX_TEXT],
+            round(ledger.summary.dollars.get(alternative.name, 0), 4),
+            fold([node for node, key in queued.items() if key == alternative.key]),
+            set_aside=picture.hooked(facts.name) and ruled_out is not None and ruled_out.bar is Bar.SET_ASIDE,
+        )
+
+
+def _needs(facts: Facts) -> list[Need]:
     situation = facts.situation
-    if menu := situation.menus.get(facts.name):
-        away, needs = nodes_away(situation.ledger, facts.nodeset), situation.needs(facts.name)
-        if (holders := situation.holders.get(facts.name)) and not facts.waiting:
-            needs = [situation.picture.need_of(job, facts.name, situation.ledger) for job in holders[:10]]
-        for one in menu.offerings[1:]:
-            # If any job could use it, the shortest is empty.
-            why = min((str(obstacle(one, need, menu) or "") for need in needs), key=len)
-            seconds = situation.ledger.summary.node_seconds.get(one.name, 0)
-            queued = (
-                [
-                    node
-                    for node, its in situation.ledger.of(facts.nodes & situation.ledger.away)
-                    if its.queued and its.offering == one.key
-                ]
-                if one.flex_start
-                else []
-            )
-            unused = why if situation.hooked(facts.name) else UNHOOKED if situation.listening else OBSERVING
-            yield AlternativeRow(
-                one,
-                situation.by_circuit[one.name],
-                fold(away[one.name]),
-                round(seconds),
-                unused[:MAX_TEXT],
-                round(situation.ledger.summary.dollars.get(one.name, 0), 4),
-                fold(queued),
-            )
+    if (holders := situation.holders.get(facts.name)) and not facts.waiting:
+        return [situation.picture.need_of(job, facts.name, situation.ledger) for job in holders[:10]]
+    return situation.needs(facts.name)
+
+
+def _unused_because(alternative: Offering, needs: Sequence[Need], picture: Picture) -> str:
+    """Nothing, if any of the jobs could use it."""
+    if not picture.hooked(alternative.of):
+        return UNHOOKED if picture.listening else OBSERVING
+    obstacles = [obstacle(alternative, need, picture.menus[alternative.of]) for need in needs]
+    return min(map(str, obstacles), key=len) if all(obstacles) else ""
 
 
 def _attempts(facts: Facts) -> tuple[SentAttempt, ...]:
     """Only where one zone has several offerings do the functions need these."""
-    zones = [zone for one in facts.situation.offerings.get(facts.name, ()) for zone in one.zones]
-    attempts = facts.situation.ledger.attempts.values() if len(set(zones)) < len(zones) else ()
-    latest = sorted((one for one in attempts if one.nodeset == facts.name), key=lambda one: one.began)[
-        -MAX_ATTEMPTS:
+    zones = [
+        zone for offering in facts.situation.picture.offerings.get(facts.name, ()) for zone in offering.zones
     ]
-    return tuple(SentAttempt(one.offering.circuit_name(facts.name), one.nodes, one.began) for one in latest)
+    if len(set(zones)) == len(zones):
+        return ()
+    attempts = [
+        attempt for attempt in facts.situation.ledger.attempts.values() if attempt.nodeset == facts.name
+    ]
+    return tuple(
+        SentAttempt(attempt.offering.circuit_name(facts.name), attempt.nodes, attempt.began)
+        for attempt in sorted(attempts, key=lambda attempt: attempt.began)[-MAX_ATTEMPTS:]
+    )

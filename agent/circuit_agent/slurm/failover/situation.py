@@ -1,15 +1,14 @@
 """What every nodeset's part of the plan has in common. Each fact is worked out only if it is asked for."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from math import inf
 from operator import attrgetter
 
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.model import Nodeset
-from capacity_circuit.offering import Offering
 from capacity_circuit.report import Spending
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import exclusions, reservation_text
@@ -17,14 +16,13 @@ from circuit_agent.slurm.demand import Demand, Want
 from circuit_agent.slurm.failover import bounces
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
 from circuit_agent.slurm.launches import budget
-from circuit_agent.slurm.launches.menu import Menu, Need
+from circuit_agent.slurm.launches.menu import Need
 from circuit_agent.slurm.launches.obstacles import lacks_only_budget
 from circuit_agent.slurm.launches.outlook import Outlook, outlook
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Stage
-from circuit_agent.slurm.preemptions import Preemptions
-from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, union
+from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, union
 
 
 @dataclass(frozen=True)
@@ -37,40 +35,31 @@ class Site:
 
 @dataclass(frozen=True)
 class Situation:
-    snapshot: Snapshot
+    picture: Picture
     notes: FailoverNotes
-    nodesets: Sequence[Nodeset]
-    by_circuit: Mapping[str, Decision]  # Of each nodeset's own choice, and of each alternative.
     site: Site
-    now: float
-    ledger: Ledger = field(default_factory=Ledger)
-    offerings: Mapping[str, Sequence[Offering]] = field(default_factory=dict)  # By nodeset.
-    listening: bool = False  # For the hook.
-    per_month: float | None = None  # The budget.
-    preemptions: Preemptions = field(default_factory=Preemptions)
-    after_preemptions: int = 0
 
-    def hooked(self, nodeset: str) -> bool:
-        """Going by its latest launch. Without the hook, alternatives are no reason to leave a nodeset in use."""
-        return self.listening and nodeset not in self.ledger.summary.unhooked
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.picture.snapshot
 
-    @cached_property
-    def picture(self) -> Picture:
-        return Picture(
-            self.snapshot,
-            self.nodesets,
-            self.offerings,
-            self.by_circuit,
-            self.per_month,
-            self.preemptions,
-            self.after_preemptions,
-        )
+    @property
+    def nodesets(self) -> Sequence[Nodeset]:
+        return self.picture.nodesets
 
-    @cached_property
-    def menus(self) -> dict[str, Menu]:
-        """Of the nodesets that have alternatives."""
-        several = [one for one in self.nodesets if len(self.offerings.get(one.name, ())) > 1]
-        return {one.name: self.picture.menu(one, self.ledger, self.now) for one in several}
+    @property
+    def ledger(self) -> Ledger:
+        return self.picture.ledger
+
+    @property
+    def demand(self) -> Demand:
+        return self.picture.demand
+
+    @property
+    def now(self) -> float:
+        return self.picture.now
+
+    # What each nodeset can give
 
     def needs(self, nodeset: str) -> list[Need]:
         """What the chooser would be asked for the jobs that wait, or else for one that came now."""
@@ -79,28 +68,65 @@ class Situation:
     @cached_property
     def _needs(self) -> dict[str, list[Need]]:
         """Jobs that are alike are as well off as the one that has waited longest, or the one that is shortest."""
-        found, denials = {}, self.ledger.denials
-        for name, menu in self.menus.items():
+        found, merits = {}, (attrgetter("denied_since"), attrgetter("seconds"))
+        for name, menu in self.picture.menus.items():
             alike = defaultdict(list)
             for want in self.demand.by_nodeset[name]:
-                denied = (
-                    job for job in want.waiting if job.id in denials or job.id in self.preemptions.by_job
-                )
-                for job in [*want.sorts, *denied] if menu.own.limited else want.waiting[:1]:
+                for job in self._unlike(want) if menu.own.limited else want.waiting[:1]:
                     need = self.picture.need_of(job, name, self.ledger)
                     alike[need.size, *need.barred].append(need)
-            merits = attrgetter("denied_since"), attrgetter("seconds")
-            found[name] = [min(some, key=merit) for some in alike.values() for merit in merits]
+            found[name] = [min(needs, key=merit) for needs in alike.values() for merit in merits]
         return found
+
+    def _unlike(self, want: Want) -> list[Job]:
+        """One of each sort of its waiting jobs, and all that have a past."""
+        denials, losses = self.ledger.denials, self.picture.preemptions.by_job
+        return [*want.sorts, *(job for job in want.waiting if job.id in denials or job.id in losses)]
+
+    @cached_property
+    def outlooks(self) -> dict[str, Outlook]:
+        """Of the nodesets whose alternatives are in force."""
+        found = {}
+        for name, menu in self.picture.menus.items():
+            if self.picture.hooked(name):
+                booting = self.ledger.of(
+                    self.picture.by_name[name].names & self.ledger.away & self.snapshot.booting
+                )
+                found[name] = outlook(
+                    menu, self.needs(name), Counter(launch.offering for _, launch in booting)
+                )
+        return found
+
+    @cached_property
+    def decisions(self) -> dict[str, Decision]:
+        """By nodeset. Each is as well off as the best of its offerings."""
+        own = {nodeset.name: self.picture.decisions[nodeset.name] for nodeset in self.nodesets}
+        return own | {name: best.decision for name, best in self.outlooks.items()}
+
+    @cached_property
+    def out(self) -> Nodes:
+        return union(nodeset.names for nodeset in self.nodesets if self.decisions[nodeset.name].out)
+
+    @cached_property
+    def free_among(self) -> Callable[[Nodes], Nodes]:
+        return cache(self.picture.free.intersection)
+
+    # The jobs that wait
+
+    @cached_property
+    def bounced(self) -> dict[str, tuple[Job, Bounce]]:
+        return bounces.in_the_queue(self.snapshot, self.notes)
 
     @cached_property
     def holders(self) -> dict[str, list[Job]]:
         """By nodeset, the jobs that hold its nodes while they wait for capacity."""
-        without_vm = self.ledger.at(Stage.WANTED, Stage.ASKED) if self.ledger.denials else NO_NODES
-        found = {}
-        for nodeset in self.nodesets if without_vm else ():
-            jobs = {job for node in nodeset.names & without_vm for job in self.picture.jobs_on.get(node, ())}
-            found[nodeset.name] = [job for job in jobs if job.id in self.ledger.denials]
+        without_vm, found = self.ledger.at(Stage.WANTED, Stage.ASKED), dict[str, list[Job]]()
+        if without_vm and self.ledger.denials:
+            for nodeset in self.nodesets:
+                jobs = {
+                    job for node in nodeset.names & without_vm for job in self.picture.jobs_on.get(node, ())
+                }
+                found[nodeset.name] = [job for job in jobs if job.id in self.ledger.denials]
         return found
 
     @cached_property
@@ -120,63 +146,18 @@ class Situation:
 
     @cached_property
     def spending(self) -> Spending:
-        short = self.per_month is not None and any(
-            lacks_only_budget(need, menu)
-            for name, menu in self.menus.items()
-            if menu.own.out
-            for need in (
-                *self._needs[name],
-                *(self.picture.need_of(job, name, self.ledger) for job in self.holders.get(name, ())),
-            )
+        per_month = self.picture.per_month
+        short = per_month is not None and any(map(self._lacks_budget, self.picture.menus))
+        return replace(budget.spending(self.ledger, per_month, self.now), holds_jobs_back=short)
+
+    def _lacks_budget(self, nodeset: str) -> bool:
+        menu = self.picture.menus[nodeset]
+        of_holders = (
+            self.picture.need_of(job, nodeset, self.ledger) for job in self.holders.get(nodeset, ())
         )
-        return replace(budget.spending(self.ledger, self.per_month, self.now), holds_jobs_back=short)
-
-    @cached_property
-    def outlooks(self) -> dict[str, Outlook]:
-        """Of the nodesets whose alternatives are in force."""
-        found = {}
-        for one in (one for one in self.nodesets if one.name in self.menus and self.hooked(one.name)):
-            booting = self.ledger.of(one.names & self.ledger.away & self.snapshot.booting)
-            counts = Counter(launch.offering for _, launch in booting)
-            found[one.name] = outlook(self.menus[one.name], self.needs(one.name), counts)
-        return found
-
-    @cached_property
-    def decisions(self) -> dict[str, Decision]:
-        """By nodeset. Each is as well off as the best of its offerings."""
-        own = {one.name: self.by_circuit[one.name] for one in self.nodesets}
-        return own | {name: decision for name, (decision, _) in self.outlooks.items()}
-
-    @cached_property
-    def bounced(self) -> dict[str, tuple[Job, Bounce]]:
-        """The jobs that are back in the queue from a failed launch."""
-        jobs = self.snapshot.jobs if self.notes.bounces else ()
-        return {job.id: (job, bounce) for job in jobs if (bounce := bounces.latest(job, self.notes))}
-
-    @cached_property
-    def demand(self) -> Demand:
-        # One whose owner has put it off is not coming back soon.
-        longest = max(self.snapshot.settings.requeue_delay, self.site.platform.longest_delay) + 1
-        coming = {job.id for job, _ in self.bounced.values() if 0 < job.eligible <= job.submitted + longest}
-        return Demand(self.snapshot, self.nodesets, coming, self.now)
-
-    @cached_property
-    def out(self) -> Nodes:
-        return union(one.names for one in self.nodesets if self.decisions[one.name].out)
-
-    @cached_property
-    def free(self) -> Nodes:
-        """The nodes that a job could be given now, or in the next round of a gradual return."""
-        return (self.snapshot.ready - self.out) | self.snapshot.idle
-
-    @cached_property
-    def free_among(self) -> Callable[[Nodes], Nodes]:
-        return cache(self.free.intersection)
-
-    @cached_property
-    def excluded(self) -> Nodes:
-        """As the snapshot found them."""
-        return exclusions.excluded_nodes(self.snapshot)
+        return menu.own.out and any(
+            lacks_only_budget(need, menu) for need in (*self._needs[nodeset], *of_holders)
+        )
 
     @cached_property
     def dead_ends(self) -> set[str]:
@@ -188,7 +169,9 @@ class Situation:
         """By jobs that wait, or whose VMs are being launched."""
         waited_for = {name for want in self.demand.wants if want.waiting for name in want.nodesets}
         launching = self.snapshot.booting & self.snapshot.busy
-        waited_for.update(one.name for one in self.nodesets if not one.names.isdisjoint(launching))
+        waited_for.update(
+            nodeset.name for nodeset in self.nodesets if not nodeset.names.isdisjoint(launching)
+        )
         return {evidence.quota for name in waited_for if (evidence := self.decisions[name].evidence)}
 
     def has_nowhere_to_go(self, want: Want) -> bool:
@@ -214,8 +197,8 @@ class Situation:
         """
         return {
             exclusions.nodeset_of(name): owner
-            for name, one in exclusions.in_place(self.snapshot).items()
-            if (owner := reservation_text.read(one.comment).agent)
+            for name, exclusion in exclusions.in_place(self.snapshot).items()
+            if (owner := reservation_text.read(exclusion.comment).agent)
             and owner.rpartition(":")[2] != self.site.owner.rpartition(":")[2]
-            and exclusions.lapses(one) - self.now > self.site.lease / 3
+            and exclusions.lapses(exclusion) - self.now > self.site.lease / 3
         }

@@ -1,4 +1,4 @@
-"""Spare VMs: a probe's, and those that a partly failed launch left behind. Pure."""
+"""Spare VMs: a probe's, and those that a partly failed launch left behind."""
 
 from circuit_agent.slurm.demand import Want
 from circuit_agent.slurm.failover.facts import Facts
@@ -33,7 +33,7 @@ def unanswered(facts: Facts) -> Nodes:
 
 def _would_take(want: Want, spare: Launch, facts: Facts) -> bool:
     situation = facts.situation
-    if want.size > 1 and facts.nodeset.placement and (want.exclusive or situation.hooked(facts.name)):
+    if want.size > 1 and facts.nodeset.placement and (want.exclusive or situation.picture.hooked(facts.name)):
         return False  # This VM is not in the placement group that the job's others would be in.
     booted = spare.since if spare.stage is Stage.UP else situation.now
     may_start = max(booted, want.eligible, (facts.decision.refused_until or 0) if facts.refused(want) else 0)

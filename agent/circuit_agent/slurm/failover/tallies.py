@@ -1,4 +1,4 @@
-"""What became of the jobs whose launch failed, and what is being spent. For the history. Pure."""
+"""What became of the jobs whose launch failed, and what is being spent. For the history."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -29,5 +29,8 @@ def gauges(situation: Situation) -> Iterator[Tally]:
                 yield Tally(out[0], What.WAITED, want.number)
     yield from (Tally(name, What.WAITED, len(jobs)) for name, jobs in situation.holders.items())
     paid_for = {node for node, launch in situation.ledger.of(situation.ledger.spare) if launch.created}
-    for nodeset in situation.nodesets if paid_for else ():
-        yield Tally(nodeset.name, What.PROBE_TIME, len(nodeset.names & paid_for))
+    if paid_for:
+        yield from (
+            Tally(nodeset.name, What.PROBE_TIME, len(nodeset.names & paid_for))
+            for nodeset in situation.nodesets
+        )

@@ -1,4 +1,4 @@
-"""Keeping each job in one zone on a shared partition, where Slurm gives a job any nodes that are free. Pure.
+"""Keeping each job in one zone on a shared partition, where Slurm gives a job any nodes that are free.
 
 So the nodes that are left open are those of one zone: its VMs, and the nodes with no VM if more can be had there.
 Jobs of one node cannot be split, so while only those wait, everything is open.
@@ -9,21 +9,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from circuit_agent.slurm.failover.facts import Facts
-from circuit_agent.slurm.launches.menu import Need
 from circuit_agent.slurm.launches.outlook import outlook
 from circuit_agent.slurm.ledger.launch import Stage
-from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot
+from circuit_agent.slurm.snapshot import NO_NODES, Nodes, Snapshot, union
 
 _NEW = ""  # In place of a zone: wherever the chooser would send a job that has no VM yet.
 
 
-class SetAside(NamedTuple):
+class Closed(NamedTuple):
+    """Nodes that are excluded whatever the circuits say."""
+
     nodes: Nodes = NO_NODES
     surplus: Nodes = NO_NODES  # Idle VMs among them that are to be powered down.
     note: str = ""
 
-    def __or__(self, other: "SetAside") -> "SetAside":
-        return SetAside(self.nodes | other.nodes, self.surplus | other.surplus, self.note or other.note)
+    def __or__(self, other: "Closed") -> "Closed":
+        return Closed(self.nodes | other.nodes, self.surplus | other.surplus, self.note or other.note)
 
 
 def with_room(snapshot: Snapshot) -> Nodes:
@@ -33,49 +34,70 @@ def with_room(snapshot: Snapshot) -> Nodes:
     ) - snapshot.withdrawn
 
 
-def set_aside(facts: Facts, closed: Nodes) -> SetAside:
-    """`closed` are excluded in any case."""
-    situation, nodeset = facts.situation, facts.nodeset
-    snapshot, ledger = situation.snapshot, situation.ledger
-    spills = facts.name in situation.outlooks or not facts.nodes.isdisjoint(ledger.away)
+class _Merit(NamedTuple):
+    """Of a zone, for the next job. The most important comes first."""
+
+    enough: bool  # The job could have all its nodes there.
+    ready: int  # VMs.
+    grows: bool  # More can be had there.
+    has_vms: bool
+    home: bool
+
+
+def closed(facts: Facts, closed_anyway: Nodes) -> Closed:
     large = [want for want in facts.waiting if want.size > 1]
-    if (
-        not spills
-        or len(nodeset.zones) != 1
-        or not snapshot.shared(facts.nodes)
-        or (facts.waiting and not large)
-    ):
-        return SetAside()
-    (home,), vms = nodeset.zones, defaultdict[str, set[str]](set)
-    for node, launch in ledger.of(facts.nodes & ledger.at(Stage.ASKED, Stage.CREATED, Stage.UP)):
-        vms[launch.offering.zone or home].add(node)
-    usable, size = with_room(snapshot) - closed, large[0].size if large else 1
+    if not _could_be_split(facts) or (facts.waiting and not large):
+        return Closed()
+    return _all_but_one_zone(large[0].size if large else 1, facts, closed_anyway)
 
-    def merit(zone: str) -> tuple[bool, int, bool, bool, bool]:
-        ready = len(vms.get(zone, set()) & usable)
-        grows = _can_grow(zone, max(1, size - ready), facts)
-        return ready + grows * len(facts.launchable) >= size, ready, grows, zone != _NEW, zone == home
 
-    merits = {zone: merit(zone) for zone in (*sorted(vms), _NEW)}
+def _all_but_one_zone(size: int, facts: Facts, closed_anyway: Nodes) -> Closed:
+    snapshot = facts.situation.snapshot
+    vms, usable = _vms_by_zone(facts), with_room(snapshot) - closed_anyway
+    merits = {
+        zone: _merit(zone, len(vms.get(zone, NO_NODES) & usable), size, facts)
+        for zone in (*sorted(vms), _NEW)
+    }
     best = max(merits, key=merits.__getitem__)
-    enough, _, grows, *_ = merits[best]
-    elsewhere = NO_NODES.union(*(nodes for zone, nodes in vms.items() if zone != best))
+    elsewhere = union(nodes for zone, nodes in vms.items() if zone != best)
+    nodes, surplus = elsewhere, NO_NODES
     # If no VM can be had anywhere, the nodeset's own exclusion has the nodes with no VM, and its probes need them.
-    cold = facts.nodes - elsewhere - vms.get(best, set()) if merits[_NEW][2] and not grows else NO_NODES
-    surplus = (elsewhere & snapshot.idle) - snapshot.static if large and grows and not enough else NO_NODES
-    where = f"in {best}" if best else "with no VM yet"
-    note = f"a job's VMs have to be in one zone, so jobs of several nodes are given only the nodes {where}"
-    return SetAside(elsewhere | cold, surplus, note) if elsewhere or cold else SetAside()
+    if merits[_NEW].grows and not merits[best].grows:
+        nodes = facts.nodes - vms.get(best, NO_NODES)
+    if size > 1 and merits[best].grows and not merits[best].enough:
+        surplus = (elsewhere & snapshot.idle) - snapshot.static
+    return Closed(nodes, surplus, _note(best)) if nodes else Closed()
+
+
+def _could_be_split(facts: Facts) -> bool:
+    situation = facts.situation
+    spills = facts.name in situation.outlooks or not facts.nodes.isdisjoint(situation.ledger.away)
+    return spills and len(facts.nodeset.zones) == 1 and situation.snapshot.shared(facts.nodes)
+
+
+def _vms_by_zone(facts: Facts) -> dict[str, Nodes]:
+    ledger, vms = facts.situation.ledger, defaultdict(list)
+    for node, launch in ledger.of(facts.nodes & ledger.at(Stage.ASKED, Stage.CREATED, Stage.UP)):
+        vms[launch.offering.zone or facts.nodeset.zones[0]].append(node)
+    return {zone: frozenset(nodes) for zone, nodes in vms.items()}
+
+
+def _merit(zone: str, ready: int, size: int, facts: Facts) -> _Merit:
+    grows = _can_grow(zone, max(1, size - ready), facts)
+    most = ready + len(facts.launchable) if grows else ready
+    return _Merit(most >= size, ready, grows, zone != _NEW, zone == facts.nodeset.zones[0])
+
+
+def _note(zone: str) -> str:
+    where = "with no VM yet" if zone == _NEW else f"in {zone}"
+    return f"a job's VMs have to be in one zone, so jobs of several nodes are given only the nodes {where}"
 
 
 def _can_grow(zone: str, size: int, facts: Facts) -> bool:
     situation, home = facts.situation, facts.nodeset.zones[0]
     if facts.name not in situation.outlooks:
         return zone in (home, _NEW) and not facts.decision.out
-    menu, first = (
-        situation.menus[facts.name],
-        min(situation.needs(facts.name), key=lambda one: one.denied_since),
-    )
-    need: Need = replace(first, size=size, beside=frozenset({zone} - {_NEW}), beside_own=zone in (home, _NEW))
-    decision = outlook(menu, [need], Counter())[0]
+    first = min(situation.needs(facts.name), key=lambda need: need.denied_since)
+    need = replace(first, size=size, beside=frozenset({zone} - {_NEW}), beside_own=zone in (home, _NEW))
+    decision = outlook(situation.picture.menus[facts.name], [need], Counter()).decision
     return not decision.out and size < (decision.refused or size + 1)

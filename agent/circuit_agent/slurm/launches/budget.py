@@ -1,4 +1,4 @@
-"""The month's dollars above the nodesets' own choices: those spent, and those that VMs may yet spend. Pure.
+"""The month's dollars above the nodesets' own choices: those spent, and those that VMs may yet spend.
 
 No job is stopped for the budget. So a VM is bought only if the budget covers its job's whole time limit.
 """

@@ -104,7 +104,7 @@ def _best(hopeful: Sequence[Offering], need: Need, menu: Menu) -> Verdict | None
         decision = menu.decisions[offering.name]
         if menu.asked[offering.key] >= (decision.allowance or inf):
             recovering |= decision.phase is Phase.RECOVERING
-        elif not (recovering and offering.key.dearer):
+        elif not (recovering and offering.key.may_cost_more):
             return Verdict(offering, Why.FIRST if offering is hopeful[0] else Why.STEERED)
     return Verdict(NoOffering.QUEUE, Why.RECOVERING) if recovering else None
 

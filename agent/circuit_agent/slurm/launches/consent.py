@@ -1,4 +1,4 @@
-"""Whether a job may be given an alternative: by its owner's word, what it asks for, and the administrator's. Pure."""
+"""Whether a job may be given an alternative: by its owner's word, what it asks for, and the administrator's."""
 
 import re
 
@@ -14,7 +14,7 @@ def objection(
     """`features` are those that Slurm has for the nodeset's nodes."""
     if needs.wish is Wish.NONE:
         return Obstacle(Bar.OWNER, "no alternative")
-    if needs.wish is Wish.ZONES and alternative.key.dearer:
+    if needs.wish is Wish.ZONES and alternative.key.may_cost_more:
         return Obstacle(Bar.OWNER, "only other zones")
     if not _admits(alternative.accounts, needs.account):
         return Obstacle(Bar.NOT_LISTED, "account")

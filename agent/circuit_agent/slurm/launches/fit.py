@@ -1,4 +1,4 @@
-"""Whether another machine type can stand in for a nodeset's nodes. Pure."""
+"""Whether another machine type can stand in for a nodeset's nodes."""
 
 from capacity_circuit.offering import Machine, Offering
 from circuit_agent.slurm.snapshot import Hardware, Nodes, Settings

@@ -43,7 +43,7 @@ class Cue(Enum):
 class GiveUp(Action):
     """It changes only the ledger. A script then deletes the node's VM."""
 
-    verb = "give up"
+    verb, urgent = "give up", True
 
     node: str
     cue: Cue

@@ -1,4 +1,4 @@
-"""Whether a nodeset's own choice is known to have room again, so that its dearer VMs can be given up. Pure."""
+"""Whether a nodeset's own choice is known to have room again, so that its more expensive VMs can be given up."""
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
@@ -7,7 +7,7 @@ from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.snapshot import Snapshot
 
 
-def dearer_vms(nodeset: Nodeset, ledger: Ledger, snapshot: Snapshot) -> dict[str, Launch]:
+def expensive_vms(nodeset: Nodeset, ledger: Ledger, snapshot: Snapshot) -> dict[str, Launch]:
     """Those that could be kept for ever. On an exclusive partition a VM ends with its job."""
     away = nodeset.names & ledger.away
     if not away or not snapshot.shared(nodeset.names):
@@ -15,7 +15,7 @@ def dearer_vms(nodeset: Nodeset, ledger: Ledger, snapshot: Snapshot) -> dict[str
     return {
         node: launch
         for node, launch in ledger.of(away)
-        if launch.offering.dearer and launch.stage is not Stage.ENDING
+        if launch.offering.may_cost_more and launch.stage is not Stage.ENDING
     }
 
 

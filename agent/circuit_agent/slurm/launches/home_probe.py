@@ -1,4 +1,4 @@
-"""Testing whether home has room, while dearer VMs keep a shared partition busy, or jobs queue at Google.
+"""Testing whether home has room, while more expensive VMs keep a shared partition busy, or jobs queue at Google.
 
 No job's launch would test it then, and there may be no free node to probe with. So the agent itself asks for
 one VM that is no node, and deletes it at once. Should the agent die first, the Toolkit's sync deletes it.
@@ -23,8 +23,9 @@ from circuit_agent.config import Config
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.platforms.toolkit.throwaway import make_and_delete
 from circuit_agent.slurm.launches.answers import with_errors
-from circuit_agent.slurm.launches.home import dearer_vms, has_room
-from circuit_agent.slurm.launches.picture import Picture
+from circuit_agent.slurm.launches.home import expensive_vms, has_room
+from circuit_agent.slurm.launches.menu import Menu
+from circuit_agent.slurm.launches.picture import Picture, PictureOf
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.ledger.records import Attempt
@@ -53,9 +54,11 @@ class AskHome(Action):
 class HomeProbe(Reconciler[Reading]):
     name = "going home"
 
-    def __init__(self, notes: Notes, run: Callable[..., str], ledger: Ledger, config: Config) -> None:
+    def __init__(
+        self, notes: Notes, run: Callable[..., str], ledger: Ledger, config: Config, picture: PictureOf
+    ) -> None:
         super().__init__(notes, run)
-        self.ledger, self.config = ledger, config
+        self.ledger, self.config, self.picture = ledger, config, picture
         self.send: Callable[[BulkInsert, str], Future[Json]] = partial(
             in_another_process, make_and_delete, config.toolkit_config
         )
@@ -79,7 +82,7 @@ class HomeProbe(Reconciler[Reading]):
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         if self._pending or not (reading.ledger.away and reading.listening and self.config.probe == "node"):
             return Plan()
-        picture = Picture.of(reading, decisions)
+        picture = self.picture(reading, decisions, now)
         for nodeset in sorted(reading.nodesets, key=lambda nodeset: self._asked_at.get(nodeset.name, 0)):
             rested = abs(now - self._asked_at.get(nodeset.name, 0)) >= GAP
             if rested and (test := self._test_for(nodeset, picture, reading.ledger, now)):
@@ -91,11 +94,11 @@ class HomeProbe(Reconciler[Reading]):
         asked = dict(ledger.of(nodeset.names & ledger.at(Stage.ASKED)))
         if not all(launch.queued for launch in asked.values()):
             return None  # A launch is testing something already.
-        gainers = asked or dearer_vms(nodeset, ledger, picture.snapshot)
+        gainers = asked or expensive_vms(nodeset, ledger, picture.snapshot)
         if not gainers:
             return None
         due = (
-            _due_for_queued(nodeset, picture, ledger, now)
+            _due_for_queued(picture.menu(nodeset, ledger, now))
             if asked
             else _due_at_home(nodeset, picture, ledger)
         )
@@ -125,9 +128,8 @@ class HomeProbe(Reconciler[Reading]):
             self._pending = attempt, self.send(action.insert, attempt.id)
 
 
-def _due_for_queued(nodeset: Nodeset, picture: Picture, ledger: Ledger, now: float) -> list[Offering]:
+def _due_for_queued(menu: Menu) -> list[Offering]:
     """Jobs that queue at Google would take any offering that a probe may use."""
-    menu = picture.menu(nodeset, ledger, now)
     return [
         offering
         for offering in menu.offerings

@@ -94,7 +94,11 @@ class Menu:
         tables = {listed.key: listed.number for listed in self.offerings}
 
         def counts(key: OfferingKey) -> bool:
-            return tables[key] == offering.number if key in tables else key.dearer == offering.key.dearer
+            return (
+                tables[key] == offering.number
+                if key in tables
+                else key.may_cost_more == offering.key.may_cost_more
+            )
 
         return offering.max_nodes - sum(number for key, number in self.vms.items() if counts(key))
 

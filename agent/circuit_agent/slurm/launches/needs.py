@@ -168,7 +168,7 @@ class _Round:
             beside=self._zones_to_join(party, fixed, others, vms),
             beside_own=all(launch.offering == OWN for launch in vms.values()),
             barred=barred,
-            on_demand=any(map(picture.preempted_too_often, jobs)),
+            on_demand=any(picture.record(job, self.ledger).due_on_demand for job in jobs),
             tried=tried,
             probe=None if jobs else launches[0].probe,
         )

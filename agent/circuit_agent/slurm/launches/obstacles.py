@@ -45,7 +45,7 @@ def _for_the_job(alternative: Offering, need: Need) -> Obstacle | None:
 
 
 def _for_now(alternative: Offering, need: Need, menu: Menu) -> Obstacle | None:
-    joins_others = need.beside and not need.beside_own and not alternative.key.dearer
+    joins_others = need.beside and not need.beside_own and not alternative.key.may_cost_more
     if alternative.after and menu.now < need.denied_since + alternative.after and not joins_others:
         return Obstacle(Bar.TOO_SOON, span(alternative.after))
     if need.cost_on(alternative) > max(0, menu.dollars):

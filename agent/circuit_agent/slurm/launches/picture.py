@@ -1,11 +1,13 @@
-"""What the last pass knew, by which launches are chosen for until the next. Pure."""
+"""What one pass knows. Every reconciler plans from it, and the hook's launches are chosen by it until the next.
+
+Each fact is worked out only if it is asked for. Methods that take a ledger are for the hook too, which has a later one.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from math import inf
-from typing import Self
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
@@ -16,12 +18,14 @@ from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.launches.budget import LONGEST, TAIL, spending
 from circuit_agent.slurm.launches.consent import objection
 from circuit_agent.slurm.launches.fit import misfit
+from circuit_agent.slurm.launches.job_record import JobRecord
 from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle, Obstacles
+from circuit_agent.slurm.launches.obstacles import obstacle
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reading import Reading
-from circuit_agent.slurm.snapshot import NO_NODES, Job, Needs, Nodes, Snapshot, names, union
+from circuit_agent.slurm.snapshot import Job, Needs, Nodes, Snapshot, names, union
 
 # Seconds for which an attempt with no answer keeps others from its offering's allowance.
 ANSWER_AWAITED = 180
@@ -31,99 +35,27 @@ ANSWER_AWAITED = 180
 class Picture:
     snapshot: Snapshot
     nodesets: Sequence[Nodeset]
-    offerings: Mapping[str, Sequence[Offering]]  # By nodeset.
-    decisions: Mapping[str, Decision]
+    offerings: Mapping[str, Sequence[Offering]]  # By nodeset, its own choice first.
+    decisions: Mapping[str, Decision]  # By circuit: each nodeset's own choice, and each alternative.
     per_month: float | None = None  # The budget.
     preemptions: Preemptions = field(default_factory=Preemptions)
     after_preemptions: int = 0
+    ledger: Ledger = field(default_factory=Ledger)  # A copy, which is up to date with the snapshot.
+    listening: bool = False  # For the hook.
+    coming_back: Collection[
+        str
+    ] = ()  # Jobs that a failed launch has requeued, and that only wait out a delay.
+    decided_at: float = 0
 
-    @classmethod
-    def of(cls, reading: Reading, decisions: Mapping[str, Decision], claimed: Nodes = NO_NODES) -> Self:
-        steering = reading.per_month, reading.preemptions, reading.after_preemptions
-        return cls(
-            reading.snapshot.claimed_too(claimed), reading.nodesets, reading.offerings, decisions, *steering
-        )
+    @property
+    def now(self) -> float:
+        return max(self.decided_at, self.snapshot.time)
 
-    @cached_property
-    def jobs_on(self) -> dict[str, list[Job]]:
-        """The jobs that wait for each node to boot. Every component of a heterogeneous job waits for all."""
-        booting = {job.leader for job in self.snapshot.jobs if job.booting}
-        whole, found = defaultdict(list), defaultdict[str, list[Job]](list)
-        for job in self.snapshot.jobs if booting else ():
-            if job.leader in booting:
-                whole[job.leader].append(job)
-        for jobs in whole.values():
-            for node in (node for job in jobs for node in names(job.nodes)):
-                found[node] += jobs
-        return dict(found)
+    # Nodesets
 
     @cached_property
-    def barred(self) -> Callable[[str, Needs], Obstacles]:
-        """Given a nodeset's name and what a job asks for, the alternatives that it may not have, and why."""
-
-        @cache
-        def features(name: str) -> frozenset[str]:
-            nodes = next(one.names for one in self.nodesets if one.name == name)
-            sorts = self.snapshot.settings.hardware.items()
-            return frozenset().union(*(sort.features for sort, some in sorts if not some.isdisjoint(nodes)))
-
-        @cache
-        def find(name: str, needs: Needs) -> Obstacles:
-            own, *others = self.offerings[name]
-            return {one.key: why for one in others if (why := objection(needs, one, own, features(name)))}
-
-        return find
-
-    @cached_property
-    def resume_timeouts(self) -> dict[str, float]:
-        return {one.name: self.snapshot.resume_timeout(one.names) for one in self.nodesets}
-
-    @cached_property
-    def boot_limits(self) -> dict[str, float]:
-        return {one.name: self.snapshot.boot_limit(one.names) for one in self.nodesets}
-
-    @cached_property
-    def _over_times(self) -> dict[str, float]:
-        return {one.name: self.snapshot.over_time(one.names) for one in self.nodesets}
-
-    def menu(self, nodeset: Nodeset, ledger: Ledger, now: float) -> Menu:
-        offerings = self.offerings[nodeset.name]
-        asked = [launch for _, launch in ledger.of(nodeset.names & ledger.at(Stage.ASKED))]
-        return Menu(
-            offerings,
-            self.decisions,
-            now,
-            {one.key: why for one in offerings[1:] if (why := self._ruled_out(one, nodeset, ledger, now))},
-            Counter(launch.offering for _, launch in ledger.of(nodeset.names & ledger.away)),
-            Counter(launch.offering for launch in asked if now - launch.asked < ANSWER_AWAITED),
-            inf if self.per_month is None else spending(ledger, self.per_month, now).left,
-            self.churn(nodeset.name),
-            {
-                one.offering
-                for one in ledger.attempts.values()
-                if one.answered > self.snapshot.time and one.nodeset == nodeset.name
-                if one.failed and one.cause and counts(one.cause, nodeset)
-            },
-        )
-
-    @cached_property
-    def _misfit(self) -> Callable[[Offering, Nodes], str]:
-        return cache(
-            lambda offering, nodes: misfit(
-                offering, nodes, self.snapshot.settings, budgeted=self.per_month is not None
-            )
-        )
-
-    def _ruled_out(self, offering: Offering, nodeset: Nodeset, ledger: Ledger, now: float) -> Obstacle | None:
-        if never := self._misfit(offering, nodeset.names):
-            return Obstacle(Bar.MISFIT, never)
-        lesson = ledger.lesson(offering, now)
-        return Obstacle(Bar.SET_ASIDE, lesson) if lesson else None
-
-    def seconds_for(self, jobs: Sequence[Job], nodeset: str) -> float:
-        """For how long a VM that is bought for them now may have to be paid for."""
-        longest = max((job.needs.time_limit for job in jobs), default=0) + self._over_times[nodeset]
-        return self.boot_limits[nodeset] + min(longest, LONGEST) + TAIL
+    def by_name(self) -> dict[str, Nodeset]:
+        return {nodeset.name: nodeset for nodeset in self.nodesets}
 
     def nodeset_of(self, node: str) -> Nodeset | None:
         return next((nodeset for nodeset in self.nodesets if node in nodeset.names), None)
@@ -132,81 +64,224 @@ class Picture:
         """None if it has been edited away."""
         return next((offering for offering in self.offerings.get(nodeset, ()) if offering.key == key), None)
 
-    def just_bounced(self, job: Job, nodeset: str, ledger: Ledger, now: float) -> bool:
-        denial = ledger.denials.get(job.id)
-        return bool(denial and now < denial.bounced.get(nodeset, 0) + self.snapshot.settings.requeue_delay)
+    def hooked(self, nodeset: str) -> bool:
+        """Going by its latest launch. Without the hook, alternatives are no reason to leave a nodeset in use."""
+        return self.listening and nodeset not in self.ledger.summary.unhooked
+
+    @cached_property
+    def resume_timeouts(self) -> dict[str, float]:
+        return {nodeset.name: self.snapshot.resume_timeout(nodeset.names) for nodeset in self.nodesets}
+
+    @cached_property
+    def boot_limits(self) -> dict[str, float]:
+        return {nodeset.name: self.snapshot.boot_limit(nodeset.names) for nodeset in self.nodesets}
+
+    @cached_property
+    def _over_times(self) -> dict[str, float]:
+        return {nodeset.name: self.snapshot.over_time(nodeset.names) for nodeset in self.nodesets}
 
     def churn(self, nodeset: str) -> dict[OfferingKey, int]:
         lately = self.preemptions.lately(self.snapshot.time)
-        return {one.key: lately[one.name] for one in self.offerings[nodeset] if one.name in lately}
-
-    def preempted_too_often(self, job: Job) -> bool:
-        return 0 < self.after_preemptions <= len(self.preemptions.by_job.get(job.id, ()))
+        return {
+            offering.key: lately[offering.name]
+            for offering in self.offerings[nodeset]
+            if offering.name in lately
+        }
 
     def steers(self, nodeset: str) -> bool:
         """Whether preemptions, or other people's stockouts, could send a launch past an own choice that has room."""
-        own, *others = self.offerings[nodeset]
+        own, *alternatives = self.offerings[nodeset]
+        if not alternatives:
+            return False
         due = 0 < self.after_preemptions <= max(map(len, self.preemptions.by_job.values()), default=0)
-        return bool(others) and (
-            self.decisions[nodeset].warned or (own.spot and (due or own.key in self.churn(nodeset)))
-        )
+        return self.decisions[nodeset].warned or (own.spot and (due or own.key in self.churn(nodeset)))
+
+    # Their menus
 
     @cached_property
-    def demand(self) -> Demand:
-        return Demand(self.snapshot, self.nodesets, (), self.snapshot.time)
+    def menus(self) -> dict[str, Menu]:
+        """Of the nodesets that have alternatives."""
+        return {
+            nodeset.name: self.menu(nodeset, self.ledger, self.now)
+            for nodeset in self.nodesets
+            if len(self.offerings.get(nodeset.name, ())) > 1
+        }
+
+    def menu(self, nodeset: Nodeset, ledger: Ledger, now: float) -> Menu:
+        offerings = self.offerings[nodeset.name]
+        asked = [launch for _, launch in ledger.of(nodeset.names & ledger.at(Stage.ASKED))]
+        ruled_out = {
+            offering.key: self._ruled_out(offering, nodeset, ledger, now) for offering in offerings[1:]
+        }
+        return Menu(
+            offerings,
+            self.decisions,
+            now,
+            ruled_out={key: why for key, why in ruled_out.items() if why},
+            vms=Counter(launch.offering for _, launch in ledger.of(nodeset.names & ledger.away)),
+            asked=Counter(launch.offering for launch in asked if now - launch.asked < ANSWER_AWAITED),
+            dollars=inf if self.per_month is None else spending(ledger, self.per_month, now).left,
+            churn=self.churn(nodeset.name),
+            just_failed=self._just_failed(nodeset, ledger),
+        )
+
+    def _just_failed(self, nodeset: Nodeset, ledger: Ledger) -> set[OfferingKey]:
+        return {
+            attempt.offering
+            for attempt in ledger.attempts.values()
+            if attempt.answered > self.snapshot.time and attempt.nodeset == nodeset.name
+            if attempt.failed and attempt.cause and counts(attempt.cause, nodeset)
+        }
 
     @cached_property
-    def free(self) -> Nodes:
-        """The nodes that Slurm could give a job now, and that are sure of a VM as far as is known."""
-        snapshot, out = (
-            self.snapshot,
-            union(one.names for one in self.nodesets if self.decisions[one.name].out),
-        )
-        return ((snapshot.ready - out) | snapshot.idle) - exclusions.excluded_nodes(snapshot)
+    def _misfit(self) -> Callable[[Offering, Nodes], str]:
+        settings, budgeted = self.snapshot.settings, self.per_month is not None
+        return cache(lambda offering, nodes: misfit(offering, nodes, settings, budgeted=budgeted))
+
+    def _ruled_out(self, offering: Offering, nodeset: Nodeset, ledger: Ledger, now: float) -> Obstacle | None:
+        if never := self._misfit(offering, nodeset.names):
+            return Obstacle(Bar.MISFIT, never)
+        lesson = ledger.lesson(offering, now)
+        return Obstacle(Bar.SET_ASIDE, lesson) if lesson else None
+
+    # Nodes
+
+    @cached_property
+    def excluded(self) -> Nodes:
+        """As the snapshot found them."""
+        return exclusions.excluded_nodes(self.snapshot)
 
     @cached_property
     def overlapped(self) -> Nodes:
         """The nodes in service that some jobs can be given despite an exclusion."""
         ours, reservations = exclusions.in_place(self.snapshot), self.snapshot.reservations
-        theirs = union(one.nodes for name, one in reservations.items() if one.overlaps and name not in ours)
-        return theirs - self.snapshot.withdrawn
-
-    def free_elsewhere(self, job: Job, nodeset: str) -> Nodes:
-        here = next(one.names for one in self.nodesets if one.name == nodeset)
-        return (self.free & self.demand.want_of(job).usable) - here
-
-    def barred_for(self, job: Job, nodeset: str) -> Obstacles:
-        """What `barred` gives, and Google's queue too if the job could start at once elsewhere."""
-        alike = Job("", "", job.partitions, job.size, requested=job.requested, needs=job.needs)
-        return self._barred_for(alike, nodeset, job.batch and "+" not in job.id)
+        overlapping = (
+            other.nodes for name, other in reservations.items() if other.overlaps and name not in ours
+        )
+        return union(overlapping) - self.snapshot.withdrawn
 
     @cached_property
-    def _barred_for(self) -> Callable[[Job, str, bool], Obstacles]:
-        @cache
-        def find(job: Job, nodeset: str, movable: bool) -> Obstacles:
-            barred = self.barred(nodeset, job.needs)
-            queues = [one.key for one in self.offerings[nodeset] if one.key.flex_start]
-            if queues and movable and len(self.free_elsewhere(job, nodeset)) >= job.size:
-                return dict(barred) | dict.fromkeys(queues, Obstacle(Bar.ROOM_ELSEWHERE))
-            return barred
+    def free(self) -> Nodes:
+        """Nodes that have an idle VM, or could get one at once as far as is known. Some may still be excluded."""
+        out = union(nodeset.names for nodeset in self.nodesets if not self._gives_vms(nodeset.name))
+        return (self.snapshot.ready - out) | self.snapshot.idle
 
-        return find
+    def free_elsewhere(self, job: Job, nodeset: str) -> Nodes:
+        """Those in other nodesets that Slurm could give this job now."""
+        want = self.demand.want_of(job)
+        closed = (nodes for name, nodes in want.nodesets.items() if not self._gives_vms(name, [job]))
+        free = (self.free & want.usable) - (union(closed) - self.snapshot.idle)
+        return free - self.excluded - self.by_name[nodeset].names
+
+    def _gives_vms(self, nodeset: str, jobs: Sequence[Job] = ()) -> bool:
+        """To any of these jobs, or else of those that wait. A place in Google's queue does not count."""
+        if not self.decisions[nodeset].out:
+            return True
+        if nodeset not in self.menus or not self.hooked(nodeset):
+            return False
+        menu = self.menus[nodeset]
+        working = [
+            other for other in menu.offerings if not (other.flex_start or self.decisions[other.name].out)
+        ]
+        if not working:
+            return False
+        jobs = jobs or [job for want in self.demand.by_nodeset[nodeset] for job in want.sorts]
+        needs = (self._plain_need(job, nodeset, self.ledger) for job in jobs) if jobs else [Need()]
+        return any(not obstacle(offering, need, menu) for need in needs for offering in working)
+
+    # Jobs
+
+    @cached_property
+    def demand(self) -> Demand:
+        return Demand(self.snapshot, self.nodesets, self.coming_back, self.now)
+
+    @cached_property
+    def jobs_on(self) -> dict[str, list[Job]]:
+        """The jobs that wait for each node to boot. Every component of a heterogeneous job waits for all."""
+        booting = {job.leader for job in self.snapshot.jobs if job.booting}
+        if not booting:
+            return {}
+        whole, found = defaultdict(list), defaultdict[str, list[Job]](list)
+        for job in self.snapshot.jobs:
+            if job.leader in booting:
+                whole[job.leader].append(job)
+        for jobs in whole.values():
+            for node in (node for job in jobs for node in names(job.nodes)):
+                found[node] += jobs
+        return dict(found)
+
+    def record(self, job: Job, ledger: Ledger) -> JobRecord:
+        losses = self.preemptions.by_job.get(job.id, ())
+        return JobRecord(ledger.denials.get(job.id), losses, 0 < self.after_preemptions <= len(losses))
+
+    def just_bounced(self, job: Job, nodeset: str, ledger: Ledger, now: float) -> bool:
+        return now < self.record(job, ledger).bounced_at(nodeset) + self.snapshot.settings.requeue_delay
+
+    def denied_since(self, job: Job, nodeset: str, ledger: Ledger) -> float:
+        """A job that an exclusion held back has had no launch, and has waited for as long as both have lasted."""
+        own = self.decisions[nodeset]
+        held_back = max(job.eligible, own.since) if own.out and own.since and job.eligible else inf
+        return min(held_back, self.record(job, ledger).denied_since)
+
+    def seconds_for(self, jobs: Sequence[Job], nodeset: str) -> float:
+        """For how long a VM that is bought for them now may have to be paid for."""
+        longest = max((job.needs.time_limit for job in jobs), default=0) + self._over_times[nodeset]
+        return self.boot_limits[nodeset] + min(longest, LONGEST) + TAIL
 
     def need_of(self, job: Job, nodeset: str, ledger: Ledger) -> Need:
         """What the chooser would be asked for a job that had no node yet."""
+        return replace(self._plain_need(job, nodeset, ledger), barred=self.barred_for(job, nodeset))
+
+    def _plain_need(self, job: Job, nodeset: str, ledger: Ledger) -> Need:
+        """Whatever other nodesets have."""
         return Need(
             job.size,
             seconds=self.seconds_for([job], nodeset),
             denied_since=self.denied_since(job, nodeset, ledger),
-            barred=self.barred_for(job, nodeset),
-            on_demand=self.preempted_too_often(job),
+            barred=self.barred(nodeset, job.needs),
+            on_demand=self.record(job, ledger).due_on_demand,
         )
 
-    def denied_since(self, job: Job, nodeset: str, ledger: Ledger) -> float:
-        """A job that an exclusion held back has had no launch, and has waited for as long as both have lasted."""
-        own, denial = self.decisions[nodeset], ledger.denials.get(job.id)
-        held_back = max(job.eligible, own.since) if own.out and own.since and job.eligible else inf
-        preempted = (
-            [one.time for one in self.preemptions.by_job[job.id]] if self.preempted_too_often(job) else []
+    @cached_property
+    def barred(self) -> Callable[[str, Needs], Obstacles]:
+        """Given a nodeset's name and what a job asks for, the alternatives that it may not have, and why."""
+
+        @cache
+        def features(name: str) -> frozenset[str]:
+            nodes, definitions = self.by_name[name].names, self.snapshot.settings.hardware.items()
+            return union(
+                hardware.features for hardware, defined in definitions if not defined.isdisjoint(nodes)
+            )
+
+        @cache
+        def find(name: str, needs: Needs) -> Obstacles:
+            own, *others = self.offerings[name]
+            return {
+                other.key: why for other in others if (why := objection(needs, other, own, features(name)))
+            }
+
+        return find
+
+    def barred_for(self, job: Job, nodeset: str) -> Obstacles:
+        """What `barred` gives, and Google's queue too if the job could start at once elsewhere."""
+        if not job.batch or "+" in job.id:  # It cannot be moved.
+            return self.barred(nodeset, job.needs)
+        return self._barred_for(
+            Job("", "", job.partitions, job.size, requested=job.requested, needs=job.needs), nodeset
         )
-        return min([denial.since if denial else inf, held_back, *preempted])
+
+    @cached_property
+    def _barred_for(self) -> Callable[[Job, str], Obstacles]:
+        @cache
+        def find(job: Job, nodeset: str) -> Obstacles:
+            barred = self.barred(nodeset, job.needs)
+            queues = [offering.key for offering in self.offerings[nodeset] if offering.key.flex_start]
+            if queues and len(self.free_elsewhere(job, nodeset)) >= job.size:
+                return {**barred, **dict.fromkeys(queues, Obstacle(Bar.ROOM_ELSEWHERE))}
+            return barred
+
+        return find
+
+
+# A reconciler is given one of these. For one reading it always returns the same picture.
+PictureOf = Callable[[Reading, Mapping[str, Decision], float], Picture]

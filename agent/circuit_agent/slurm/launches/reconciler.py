@@ -13,6 +13,7 @@ from circuit_agent.slurm.actions import (
     AllowRequeue,
     FailNodes,
     ForbidRequeue,
+    MoveOff,
     Probe,
     Recall,
     ReturnNodes,
@@ -24,20 +25,19 @@ from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.giving_back import GiveUp, give_up, to_give_back
 from circuit_agent.slurm.launches.moving import left_requeueable, movable
 from circuit_agent.slurm.launches.needs import choices
-from circuit_agent.slurm.launches.picture import Picture
+from circuit_agent.slurm.launches.picture import Picture, PictureOf
 from circuit_agent.slurm.launches.renewals import Timers
 from circuit_agent.slurm.launches.unattended import Unattended, unattended
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import UNDER_WAY, Launch, Purpose, Stage
 from circuit_agent.slurm.reading import Reading
-from circuit_agent.slurm.snapshot import Nodes
 
 HasScript = Callable[[Launch, float], bool]
 
 
 @dataclass(frozen=True)
 class Publish(Action):
-    verb, routine = "publish", True
+    verb, routine, urgent = "publish", True, True
     picture: Picture
 
     @property
@@ -48,14 +48,13 @@ class Publish(Action):
 class Launcher(Reconciler[Reading]):
     name = "launches"
 
-    def __init__(
-        self, notes: Notes, run: Callable[..., str], ledger: Ledger, claimed: Callable[[], Nodes]
-    ) -> None:
+    def __init__(self, notes: Notes, run: Callable[..., str], ledger: Ledger, picture: PictureOf) -> None:
         super().__init__(notes, run)
-        self.ledger, self.claimed = ledger, claimed
+        self.ledger, self.picture = ledger, picture
         # Only an agent that listens for the hook has these.
         self.dispatcher: Dispatcher | None = None
         self.published: Callable[[], None] = lambda: None
+        self._intended_at = 0.0
 
     def observe(self, reading: Reading) -> Observation:
         return reading.launches.observation
@@ -63,7 +62,7 @@ class Launcher(Reconciler[Reading]):
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         if self.dispatcher is None:
             return Plan()
-        picture = Picture.of(reading, decisions, self.claimed())
+        picture = self.picture(reading, decisions, now)
         ledger = (
             self.ledger.copy()
         )  # Failover has taken its time, and the hook may have written since the reading.
@@ -93,10 +92,10 @@ class Launcher(Reconciler[Reading]):
                 give_up(action, ledger, reading.offerings[action.nodeset], now)
             case Recall(nodes):
                 ledger.advance(nodes, events.Recalled(), now)
-            case FailNodes(nodes):
-                ledger.advance(nodes, events.Told(), now)
-                for job in {launch.job for _, launch in ledger.of(nodes)} - {""}:
-                    ledger.deny(job, action.nodeset, now, bounced=True)
+            case MoveOff():
+                self._intended_at = now  # Should the command be lost, the job has to go on waiting.
+            case FailNodes():
+                self._note_told(action, now)
             case ReturnNodes(nodes):
                 ledger.advance(ledger.at(Stage.FAILED).intersection(nodes), events.StillWithoutVm(), now)
             case AllowRequeue(job):
@@ -111,21 +110,31 @@ class Launcher(Reconciler[Reading]):
             self.published()
         elif not isinstance(action, GiveUp):
             super().apply(action)
+        if isinstance(action, MoveOff):
+            with self.ledger.lock:
+                self._note_told(action, self._intended_at)
+
+    def _note_told(self, action: FailNodes, now: float) -> None:
+        self.ledger.advance(action.nodes, events.Told(), now)
+        for job in {launch.job for _, launch in self.ledger.of(action.nodes)} - {""}:
+            self.ledger.deny(job, action.nodeset, now, bounced=True)
 
 
 def plan(picture: Picture, ledger: Ledger, has_script: HasScript, now: float) -> Iterator[Action]:
     found = unattended(choices(picture, ledger, now), ledger, has_script, now)
     # Slurm requeues a job the moment its node is down, so it may be requeued only between two commands.
     moving = list(movable(found.parked, picture, ledger, now))
-    found.hopeless.update(node for choice in moving for node in choice.nodes)
+    found.moving = {node for choice in moving for node in choice.nodes}
     lent = [(job, choice.nodeset.name) for choice in moving for job in choice.jobs if not job.requeues]
-    yield from (AllowRequeue(job.id, nodeset=name) for job, name in lent)
     unfinished = (ledger.at(*UNDER_WAY, Stage.FAILED) & picture.snapshot.booting) - picture.snapshot.withdrawn
     for nodeset in picture.nodesets:
         if launches := {
             node: launch for node, launch in ledger.of(unfinished & nodeset.names) if launch.hooked
         }:
             yield from _for_nodeset(nodeset, launches, found, picture, ledger, has_script, now)
+    yield from (AllowRequeue(job.id, nodeset=name) for job, name in lent)
+    for choice in moving:
+        yield from telling.fail(choice.nodeset.name, set(choice.nodes), picture, ledger, MoveOff)
     to_put_back = {*(job for job, _ in lent), *left_requeueable(picture.snapshot, ledger)}
     yield from (ForbidRequeue(job.id) for job in sorted(to_put_back))
 
@@ -142,7 +151,7 @@ def _for_nodeset(
     failed = {
         node for node, launch in launches.items() if node in found.hopeless or telling.overdue(launch, now)
     }
-    going_on = {node: launch for node, launch in launches.items() if node not in failed}
+    going_on = {node: launches[node] for node in launches.keys() - failed - found.moving}
     boot = ledger.summary.boot_seconds.get(nodeset.name, inf)
     timers = Timers(picture.resume_timeouts[nodeset.name], boot, has_script, now)
     parked = {node for choice in found.parked for node in choice.nodes}

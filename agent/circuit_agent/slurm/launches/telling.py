@@ -58,7 +58,9 @@ def overdue(launch: Launch, now: float) -> bool:
     return now - launch.since >= (SCRIPT_ASKS_WITHIN if launch.carrier else 0)
 
 
-def fail(nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger) -> Iterator[Action]:
+def fail(
+    nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger, command: type[FailNodes] = FailNodes
+) -> Iterator[Action]:
     """What the script would have done."""
     # Slurm can give a booting node that has no job to the next, which `down` would kill. So it is flagged first.
     free = nodes - picture.snapshot.busy - picture.snapshot.having("power_down")
@@ -72,4 +74,4 @@ def fail(nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger) -> Ite
         yield from (TellOwner(job.id, reason, nodeset=nodeset) for job in jobs if not job.batch)
         uncommented = [job.id for job in jobs if not split_comment(job)[0]]
         yield from (Comment(batch, reason, nodeset=nodeset) for batch in batches(uncommented, JOB_BATCH))
-        yield from FailNodes.of(failed, reason=reason, nodeset=nodeset)
+        yield from command.of(failed, reason=reason, nodeset=nodeset)

@@ -15,6 +15,7 @@ class Unattended:
     for_script: set[str] = field(default_factory=set)  # There is something to send, delete or look for.
     hopeless: set[str] = field(default_factory=set)  # The agent has to fail them itself.
     parked: list[Choice] = field(default_factory=list)  # They go on waiting.
+    moving: set[str] = field(default_factory=set)  # Those of them whose jobs go to another nodeset.
 
 
 def unattended(

@@ -43,6 +43,19 @@ def _parse(table: str, text: str) -> Any:
     return entry.loaded() if isinstance(entry, StoredLaunch) else entry
 
 
+def _summary(text: str) -> Summary:
+    """Each member is read by itself, so that a fault in another does not lose the month's spending."""
+    members = {}
+    for name, value in TypeAdapter(dict[str, Any]).validate_json(text).items():
+        try:
+            _adapter("summary").validate_python({name: value})
+            members[name] = value
+        except ValidationError:
+            log.error("the ledger's %r cannot be read", name)
+    summary: Summary = _adapter("summary").validate_python(members)
+    return summary
+
+
 def _spell(table: str, entry: object) -> str:
     stored = StoredLaunch.of(entry) if isinstance(entry, Launch) else entry
     return _adapter(table).dump_json(stored, exclude_defaults=True).decode()
@@ -55,15 +68,29 @@ class StoredLedger(Ledger):
         if (found := db.pragma("user_version")) > FORMAT:
             raise Problem(f"the ledger has format {found}, from a later release: upgrade capacity-circuit")
         db.execute(_SCHEMA)
-        parsed = cache(_parse)  # The nodes of a large request go on sharing one launch.
-        for table, key, text in db.execute("SELECT sort, key, json FROM entries"):
-            if table == "launches":
-                self.load(key, parsed(table, text))
-            elif table == "summary":
-                self.summary = parsed(table, text)
-            elif table in STORED:
-                self.set(table, key, parsed(table, text))
+        self._load()
         self.changed.clear()
+
+    def _load(self) -> None:
+        """An entry that cannot be read is left out, and stays in the file. So is a launch that depends on one."""
+        parsed = cache(_parse)  # The nodes of a large request go on sharing one launch.
+        launches, unread = {}, set()
+        for table, key, text in self.db.execute("SELECT sort, key, json FROM entries"):
+            try:
+                if table == "launches":
+                    launches[key] = parsed(table, text)
+                elif table == "summary":
+                    self.summary = _summary(text)
+                elif table in STORED:
+                    self.set(table, key, parsed(table, text))
+            except ValidationError as error:
+                log.error(
+                    "the ledger's entry %r of %s cannot be read: %s", key, table, error.errors()[0]["msg"]
+                )
+                unread.add(key)
+        for node, launch in launches.items():
+            if unread.isdisjoint([launch.request, *launch.attempts]):
+                self.load(node, launch)
 
     def save(self) -> None:
         """Raises apsw.Error, and then keeps what is unsaved for the next try."""
@@ -92,7 +119,7 @@ def open_ledger(state_dir: Path) -> StoredLedger:
     for_the_agent(path)
     try:
         return _open(path)
-    except (*DAMAGED, ValidationError):
+    except DAMAGED:
         kept = set_aside(path)
         log.error(
             "%s is corrupt, and is kept as %s. The VMs that are up now count as own choices", path, kept

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from capacity_circuit.text import count
+from circuit_agent.slurm import comment_text
 from circuit_agent.slurm.actions import split_comment
+from circuit_agent.slurm.comment_text import Topic
 from circuit_agent.slurm.demand import Demand
-from circuit_agent.slurm.job_comments import OVER_BUDGET
 from circuit_agent.slurm.matching import admits, lacks_only_nodes, suits
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.snapshot import Job, Nodes, Partition, Snapshot, Wish, names, union
@@ -30,8 +31,8 @@ def about_job(
         state = (
             "ended when a node failed" if job.died_with_node else f"is {job.state.lower().replace('_', ' ')}"
         )
-        if (ours := split_comment(job)[1]).startswith("waiting for a VM") and job.booting:
-            lead = f"Job {job.id} holds {job.nodes}, and is {ours}. Its time limit has not begun."
+        if (ours := comment_text.read(job)).topic is Topic.HOLDING and job.booting:
+            lead = f"Job {job.id} holds {job.nodes}, and is {ours.text}. Its time limit has not begun."
             return [
                 lead,
                 *_what_narrows_it(job),
@@ -72,18 +73,18 @@ def about_job(
 
 def _past(job: Job, preempted_on: str) -> str:
     said = f" It has been requeued {count(job.restarts, 'time')}." if job.restarts else ""
-    theirs, ours = split_comment(job)
+    theirs, ours = split_comment(job)[0], comment_text.read(job)
     if preempted_on:
         said += f" Compute Engine preempted the spot VM of its node {preempted_on}."
     elif theirs:
         said += f' Its AdminComment is "{theirs[:400]}".'
-    if ours.startswith("launched in"):
-        return f"{said} It was {ours}."
-    return f"{said} {ours}." if "preempted" in ours and not preempted_on else said
+    if ours.topic is Topic.LAUNCHED:
+        return f"{said} It was {ours.text}."
+    return f"{said} {ours.text}." if ours.topic is Topic.PREEMPTED and not preempted_on else said
 
 
 def _what_narrows_it(job: Job) -> list[str]:
-    if OVER_BUDGET in job.comment:
+    if comment_text.read(job).over_budget:
         return [
             "A dearer VM is allowed, but the month's budget would not cover this job's time limit. A shorter limit may fit."
         ]
@@ -97,8 +98,8 @@ def _not_held(job: Job, circuits: Knowledge) -> str:
         return (
             f"Job {job.id} waits, and no shortage is what holds it back. Slurm's own reason is: {job.reason}."
         )
-    if (ours := split_comment(job)[1]).startswith("held back"):
-        return f"Job {job.id} is {ours}. PrivateData hides the details from you."
+    if (ours := comment_text.read(job)).topic is Topic.HELD_BACK:
+        return f"Job {job.id} is {ours.text}. PrivateData hides the details from you."
     return f"Job {job.id} waits, and Slurm's own reason is: {job.reason}. {circuits.unknowable}"
 
 

@@ -48,7 +48,7 @@ def test_a_mistake_is_named(tmp_path, text, said):
 
 def test_each_zone_is_an_offering_and_one_that_changes_nothing_is_none():
     found = resolved(nodeset(spot=True), {"zones": [ZONE_A, ZONE_B, ZONE_C]}, {"spot": True}, {"spot": False})
-    assert [(one.key.label, one.number, one.key.dearer) for one in found] == [
+    assert [(one.key.label, one.number, one.key.may_cost_more) for one in found] == [
         (ZONE_B, 1, False),
         (ZONE_C, 1, False),
         (f"{ZONE_A} on-demand", 3, True),
@@ -57,7 +57,7 @@ def test_each_zone_is_an_offering_and_one_that_changes_nothing_is_none():
 
 def test_a_reservation_has_to_be_left_on_purpose():
     kept, left = resolved(nodeset(reservation="r"), {"zones": [ZONE_C]}, {"reservation": ""})
-    assert ('add reservation = ""' in kept.fault, left.fault, left.key.dearer) == (True, "", True)
+    assert ('add reservation = ""' in kept.fault, left.fault, left.key.may_cost_more) == (True, "", True)
     sent = REGIONAL.on(left, ["a-0"], whole=True, probe=False).body["instanceProperties"]
     assert sent["reservationAffinity"]["consumeReservationType"] == "NO_RESERVATION"
 

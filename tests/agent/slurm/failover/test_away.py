@@ -14,12 +14,12 @@ from circuit_agent.slurm.failover.away import closed
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
-from circuit_agent.slurm.failover.situation import Site, Situation
+from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Snapshot, Wish
-from tests.helpers import T, failed, nodeset
+from tests.helpers import T, failed, nodeset, situation_of
 
 SPOT = nodeset(spot=True)
 HOME, DEARER = Offering.own_choice(SPOT), *resolve(Original(SPOT), [AlternativeConfig(spot=False)])
@@ -54,7 +54,7 @@ def test_an_idle_dearer_vm(jobs, home_is_out, budget, shut, powered_down):
         DEARER.name: Decision(),
     }
     snapshot, site = Snapshot(T + 1, groups, {"p": SPOT.names}, jobs), Site(PLATFORMS["cluster-toolkit"])
-    situation = Situation(
+    situation = situation_of(
         snapshot, FailoverNotes(), [SPOT], decisions, site, T + 1, ledger, {"a": [HOME, DEARER]}, True, budget
     )
     found = closed(Facts(SPOT, situation))
@@ -69,7 +69,7 @@ def planned_for_a_job(nodes):
     snapshot = Snapshot(T + 60, groups, {"p": expand(nodes)}, [SHORT])
     site, offerings = Site(PLATFORMS["cluster-toolkit"]), {"a": [HOME, capped]}
     return plan(
-        Situation(snapshot, FailoverNotes(), [SPOT], decisions, site, T + 61, Ledger(), offerings, True)
+        situation_of(snapshot, FailoverNotes(), [SPOT], decisions, site, T + 61, Ledger(), offerings, True)
     )
 
 

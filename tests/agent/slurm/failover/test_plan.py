@@ -16,13 +16,13 @@ from circuit_agent.slurm.actions import ReturnNodes
 from circuit_agent.slurm.drain_watch import Change, DrainWatch, WatchNotes
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes, Failure
 from circuit_agent.slurm.failover.plan import plan
-from circuit_agent.slurm.failover.situation import Site, Situation
+from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Partition, Reservation, Settings, Snapshot
-from tests.helpers import STOCKOUT, T, failed, nodeset, succeeded
+from tests.helpers import STOCKOUT, T, failed, nodeset, situation_of, succeeded
 
 SITE = Site(PLATFORMS["cluster-toolkit"])
 A, B = expand("hpc-a-[0-7]"), expand("hpc-b-[0-7]")
@@ -76,7 +76,7 @@ def planned(
         Settings(partitions={"p": Partition(exclusive=exclusive)}),
     )
     return plan(
-        Situation(
+        situation_of(
             snapshot,
             notes,
             [nodeset(**keys), nodeset("b")],
@@ -356,7 +356,9 @@ def test_a_drain_that_we_undid_is_put_back():
     assert action.argv[2:] == ("nodename=hpc-a-0", "state=drain", 'reason="mine"')
     rested = ledger_of(Launch(T, Stage.FAILED, T))
     contested = snapshot.claimed_too(notes.lost_drains)
-    assert plan(Situation(contested, FAILED, [nodeset()], {"a": Decision()}, SITE, NOW, rested)).actions == []
+    assert (
+        plan(situation_of(contested, FAILED, [nodeset()], {"a": Decision()}, SITE, NOW, rested)).actions == []
+    )
 
 
 def test_a_drain_is_watched_for_until_slurm_has_carried_out_the_power_down():

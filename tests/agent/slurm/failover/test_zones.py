@@ -12,12 +12,12 @@ from circuit_agent.platforms import PLATFORMS
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
-from circuit_agent.slurm.failover.situation import Site, Situation
+from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.snapshot import Group, Job, Snapshot
-from tests.helpers import ZONE_C, T, failed, nodeset
+from tests.helpers import ZONE_C, T, failed, nodeset, situation_of
 
 HOME, AWAY = (
     Offering.own_choice(nodeset()),
@@ -50,7 +50,7 @@ def test_the_nodes_that_are_left_open_are_those_of_one_zone(at_home, away, out, 
     jobs = [Job("1", "PENDING", "p", waiting, eligible=T, reason="Resources")] * bool(waiting)
     decisions = {one.name: OUT if one in out else Decision() for one in (HOME, AWAY)}
     snapshot, site = Snapshot(T + 1, groups, {"p": nodeset().names}, jobs), Site(PLATFORMS["cluster-toolkit"])
-    situation = Situation(
+    situation = situation_of(
         snapshot, FailoverNotes(), [nodeset()], decisions, site, T + 1, ledger, {"a": [HOME, AWAY]}, True
     )
     done = {action.verb: fold(action.nodes) for action in plan(situation).actions}

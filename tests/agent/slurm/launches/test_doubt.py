@@ -31,7 +31,6 @@ from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import Launch, Stage, Stray
 from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.listings import node_flags
-from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Reservation, Settings, Snapshot
 from tests.helpers import STOCKOUT, ZONE_A, T, failed, nodeset, observed
 
@@ -191,5 +190,5 @@ def test_a_job_whose_launch_has_failed_is_not_told_that_it_is_on_the_vm_that_was
     ledger = given_back().ledger
     stray = Stray.GIVEN_BACK if stage is Stage.FAILED else Stray.NONE
     ledger.load(NODE, replace(ledger.launches[NODE], stage=stage, stray=stray))
-    reading = Reading(snapshot(), (), [SPOT], SPOT.names, ledger=ledger)
-    assert [job for job, _ in job_comments._away(reading)] == told
+    picture = Picture(snapshot(), [SPOT], {}, {}, ledger=ledger)
+    assert [job for job, _ in job_comments._away(picture)] == told

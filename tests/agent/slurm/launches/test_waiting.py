@@ -1,8 +1,14 @@
 """No job dies of a stockout, on a real Slurm."""
 
+import time
+
 import pytest
 
+from circuit_agent.config import load
+from circuit_agent.daemon.database import open_database
+from circuit_agent.slurm.ledger.records import Denial
 from lab.layout import WITH_FALLBACK
+from lab.product import Product
 from lab.wait import until
 from tests.helpers import (
     BOTH_GENERATIONS,
@@ -208,3 +214,14 @@ def test_a_job_gets_no_machine_that_it_refuses_even_one_that_is_up(defended, com
     for job in picky:
         reaches(cluster, job, "RUNNING")
         assert {compute.vms[node] for node in cluster.allocated(job)} == {ZONE_A}
+
+
+def test_release_takes_back_a_requeue_that_a_killed_agent_had_lent(slurm):
+    cluster = slurm()
+    product, job = Product(cluster.box, cluster.toolkit_config()), cluster.submit("--hold", "--requeue")
+    ledger = open_database(load(product.config).state_dir).ledger
+    ledger.set("denials", job, Denial("a", time.time(), lent_requeue=True))
+    ledger.save()
+    ledger.db.close()
+    product.ok("release")
+    assert cluster.job(job)["Requeue"] == "0"

@@ -10,6 +10,7 @@ from capacity_circuit.offering import OfferingKey
 from circuit_agent.slurm.ledger import events
 from circuit_agent.slurm.ledger.file import open_ledger
 from circuit_agent.slurm.ledger.launch import Launch, Stage
+from circuit_agent.slurm.ledger.records import Attempt
 from tests.helpers import ZONE_C, T
 
 
@@ -35,3 +36,29 @@ def test_a_corrupt_one_is_kept_aside_and_a_later_one_is_refused(tmp_path):
         db.execute("PRAGMA user_version = 2")
     with pytest.raises(Problem, match="from a later release"):
         open_ledger(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("damage", "launches"),
+    [
+        (
+            """INSERT INTO entries VALUES ('launches', 'a-9', '{"began": 1, "stage": "new"}')""",
+            {"a-0", "a-1"},
+        ),
+        ("UPDATE entries SET json = '{' WHERE key = 'a-0'", {"a-1"}),
+        ("UPDATE entries SET json = '{}' WHERE sort = 'attempts'", {"a-0"}),
+        ("UPDATE entries SET json = json_set(json, '$.saved', 7) WHERE sort = 'summary'", {"a-0", "a-1"}),
+    ],
+)
+def test_an_entry_that_cannot_be_read_loses_nothing_else(tmp_path, caplog, damage, launches):
+    ledger = open_ledger(tmp_path)
+    ledger.load("a-0", Launch(T))
+    ledger.load("a-1", Launch(T, hooked=True, attempts=("x",)))
+    ledger.set("attempts", "x", Attempt("x", "a", OfferingKey(), "a-1", T))
+    ledger.note(spent={"2027-01": 1990})
+    ledger.save()
+    ledger.db.execute(damage)
+    ledger.db.close()
+    again = open_ledger(tmp_path)
+    assert (again.launches.keys(), again.summary.spent) == (launches, {"2027-01": 1990})
+    assert "cannot be read" in caplog.text

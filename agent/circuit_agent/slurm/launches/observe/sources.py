@@ -1,4 +1,4 @@
-"""The launches that a snapshot and the platform's log show. No user can write in either. Pure."""
+"""The launches that a snapshot and the platform's log show. No user can write in either."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,10 +43,12 @@ def from_job_comments(
     unexplained: Mapping[str, float], snapshot: Snapshot, platform: Platform
 ) -> Iterator[Event]:
     """The cause is in the AdminComment of a job in those nodes' partitions that failed when they did."""
+    if not unexplained:
+        return
     by_time = defaultdict(list)
     for node, time in unexplained.items():
         by_time[time].append(node)
-    told = [job for job in snapshot.jobs if platform.launch_error.match(job.comment)] if unexplained else []
+    told = [job for job in snapshot.jobs if platform.launch_error.match(job.comment)]
     for time, nodes in by_time.items():
         homes = snapshot.partitions_of(nodes)
         for job in told:

@@ -1,0 +1,122 @@
+"""The simulated Compute Engine, as the hook's calls see it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from greenlet import getcurrent
+
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.compute import CallFailed, Compute
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Json
+from lab.sim.compute import VM, Launch
+from lab.sim.toolkit import Toolkit
+
+WRONG_ANSWERS = (
+    "INTERNAL_ERROR: Please try again",
+    "VM_MIN_COUNT_NOT_REACHED: Too few",
+    "SOMETHING_NEW: Unheard of",
+)
+
+
+class Rest(Compute):
+    """For one errand, which runs in a greenlet where the real one has a thread."""
+
+    def __init__(
+        self,
+        toolkit: Toolkit,
+        sent: dict[str, Launch],
+        wanted: Callable[[], bool],
+        resume: Callable[[], None],
+        on_launch: Callable[[Launch], None],
+    ) -> None:
+        """`sent` has every script's launches, by requestId. `resume` lets the errand go on."""
+        self.toolkit, self.compute, self.fate = toolkit, toolkit.compute, toolkit.fate
+        self.sent, self.wanted, self.resume, self.on_launch = sent, wanted, resume, on_launch
+
+    def clock(self) -> float:
+        return self.fate.now
+
+    def pause(self, seconds: float) -> bool:
+        if seconds:
+            self.fate.after(seconds, self.resume)
+            _suspend()
+        return self.wanted()
+
+    def call(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
+        if body is not None:
+            return self._insert(path, body, query["requestId"])
+        if path.endswith("/wait"):
+            return self._wait(self.sent[path.split("/")[1]])
+        if path == "aggregated/instances":
+            return {"items": {"zones": {"instances": self._vms()}}}
+        if method == "DELETE":
+            self.compute.delete(path.rpartition("/")[2])
+        return {"properties": {}}  # Of a template. There are no Operations to list.
+
+    def _misbehaves(self, how: str) -> bool:
+        return self.toolkit.scenario.wrong_answers and self.fate.chance(0.05, how)
+
+    def _insert(self, path: str, body: Json, request_id: str) -> Json:
+        if request_id not in self.sent:
+            launch = self.sent[request_id] = self._as_launch(path, body)
+            if self._misbehaves("wrong answers"):
+                launch.error = self.fate.draw.choice(WRONG_ANSWERS)
+            if self._misbehaves("late answers"):
+                launch.late_by = self.fate.draw.uniform(20, 100)
+            self.on_launch(launch)
+            self.compute.launch(launch, self.toolkit.boot)
+        if self._misbehaves("answers lost"):
+            raise CallFailed(0, "SERVICE_UNAVAILABLE", "Connection reset")
+        return {"selfLink": f"projects/p/operations/{request_id}"}
+
+    def _as_launch(self, path: str, body: Json) -> Launch:
+        nodes = list(body["perInstanceProperties"]) if "perInstanceProperties" in body else [body["name"]]
+        scheduling = body.get("instanceProperties", body).get("scheduling", {})
+        # A script may carry a node of one nodeset on its request for another.
+        nodeset = self.toolkit.nodesets[nodes[0].split("-")[1]]
+        if path.startswith("zones/"):
+            nodeset = type(nodeset).model_validate(nodeset.model_dump() | {"zones": [path.split("/")[1]]})
+        return Launch(
+            self.toolkit.scenario,
+            nodeset,
+            nodes,
+            body.get("minCount", len(nodes)),
+            dearer=bool(scheduling),
+            hooked=True,
+            jobs={self.toolkit.slurm.nodes[node].job for node in nodes},
+            run_for=scheduling.get("maxRunDuration", {}).get("seconds", 0),
+        )
+
+    def _wait(self, launch: Launch) -> Json:
+        if launch in self.compute.under_way:
+            launch.on_end.append(self.resume)
+            _suspend()
+        counts = {f"zones/{launch.zone}": {"createdVmCount": len(launch.created)}}
+        operation: Json = {
+            "status": "DONE",
+            "instancesBulkInsertOperationMetadata": {"perLocationStatus": counts},
+        }
+        if launch.error:
+            code, _, message = (
+                launch.error.partition(": ") if ": " in launch.error[:30] else ("REFUSED", "", launch.error)
+            )
+            operation["error"] = {"errors": [{"code": code, "message": message}]}
+        return operation
+
+    def _vms(self) -> list[dict[str, Any]]:
+        coming = [
+            (node, launch.zone, "PROVISIONING") for launch in self.compute.under_way for node in launch.nodes
+        ]
+        made = [(node, vm.zone, _status(vm)) for node, vm in self.compute.vms.items()]
+        return [{"name": node, "zone": zone, "status": status} for node, zone, status in (*coming, *made)]
+
+
+def _status(vm: VM) -> str:
+    if vm.stopping:
+        return "STOPPING"
+    return "TERMINATED" if vm.preempted else "RUNNING"
+
+
+def _suspend() -> None:
+    simulation = getcurrent().parent
+    assert simulation is not None
+    simulation.switch()
