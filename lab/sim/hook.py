@@ -12,6 +12,7 @@ from itertools import count
 
 from greenlet import greenlet
 
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.asking import as_line
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.conversation import Conversation, Request
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.errand import Errand
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import (
@@ -21,7 +22,6 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     ListingReply,
     Order,
     Progress,
-    as_line,
 )
 from circuit_agent.platforms.toolkit.hook.installing import version
 from circuit_agent.slurm.launches.dispatch import Dispatcher

@@ -18,7 +18,7 @@ from circuit_agent.cli.alternatives import listings
 from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import local_report
 from circuit_agent.platforms.toolkit.hook import installing
-from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook import messages
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook import asking
 from circuit_agent.slurm.doctor.launches import GLOBAL_DNS
 from circuit_agent.slurm.launches.trials import Trials, TrialsReply
 from circuit_agent.slurm.ledger.records import Trial
@@ -30,7 +30,7 @@ UNKNOWN_FOR = 60  # Seconds for which the agent may not know an alternative, as 
 
 def _ask(path: Path, offerings: dict[str, str]) -> dict[str, Trial]:
     try:
-        reply = messages.ask(str(path), installing.version(), Trials(offerings), patience=30)
+        reply = asking.ask(str(path), installing.version(), Trials(offerings), patience=30)
         return TypeAdapter(TrialsReply).validate_python(reply).trials
     except PermissionError:
         raise Problem("only root and the agent's own user may do this") from None

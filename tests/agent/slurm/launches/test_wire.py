@@ -6,11 +6,11 @@ import pytest
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.offering import Offering
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.asking import as_line
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import (
     Insert,
     Instructions,
     Progress,
-    as_line,
 )
 from circuit_agent.platforms.toolkit.hook.installing import version
 from circuit_agent.slurm.launches.dispatch import Dispatcher

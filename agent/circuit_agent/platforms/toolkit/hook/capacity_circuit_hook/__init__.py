@@ -8,8 +8,9 @@ messages.py      what it and the agent say to each other
 conversation.py  what it says next, and what it does when the agent is silent
 errand.py        carrying out one order
 compute.py       calls to Compute Engine, and when to repeat them
+asking.py        the socket to the agent
 client.py        making those calls with the script's own client
-hook.py          its place in that client, its threads and its socket
+hook.py          its place in that client, and its threads
 
-Only the last two use threads, a clock or HTTP. The simulation runs the rest as they are.
+Only the last three use threads, a clock or the network. The simulation runs the rest as they are.
 """

@@ -21,7 +21,7 @@ from googleapiclient.errors import HttpError
 from googleapiclient.http import BatchHttpRequest, HttpRequest
 from googleapiclient.model import JsonModel
 
-from . import messages
+from . import asking
 from .client import Client, ScriptCall, execute
 from .compute import within_project
 from .conversation import Conversation, Request
@@ -49,7 +49,7 @@ class Hook:
         self._not_to_restart: list[str] = []
 
     def ask(self, message: object) -> Json:
-        return messages.ask(self.path, self.version, message, PATIENCE)
+        return asking.ask(self.path, self.version, message, PATIENCE)
 
     def execute(self, call: HttpRequest, *arguments: Any, **options: Any) -> Any:
         """In place of the client's."""

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import socket
-import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -114,17 +111,3 @@ class ListingReply:
 @dataclass(frozen=True)
 class Installed:
     """From `hook install`, so that the agent stops holding it against the hook that it missed some launches."""
-
-
-def ask(path: str, version: str, message: object, patience: float) -> Json:
-    """The agent's reply. Raises OSError or ValueError if there is none."""
-    with socket.socket(socket.AF_UNIX) as agent:
-        agent.settimeout(patience)
-        agent.connect(path)
-        agent.sendall(as_line(message, version, time.time()))
-        return dict(json.loads(agent.makefile("rb").readline()))
-
-
-def as_line(message: object, version: str, now: float) -> bytes:
-    envelope = {"hook": version, "time": now, "kind": type(message).__name__, "message": message}
-    return json.dumps(envelope, default=vars).encode() + b"\n"
