@@ -14,7 +14,7 @@ from circuit_agent.slurm.snapshot import Job, Needs, Reservation
 from lab.sim.compute import Compute
 from lab.sim.hook import Hook
 from lab.sim.promises import ADMIN, Referee
-from lab.sim.scenario import EXTRA, NODES, OTHER_ZONE, TIME_LIMIT, Arrival, ClusterScenario
+from lab.sim.scenario import EXTRA, NEW_ZONE, NODES, OTHER_ZONE, TIME_LIMIT, Arrival, ClusterScenario
 from lab.sim.slurm import SimulatedSlurm
 from lab.sim.toolkit import Toolkit
 
@@ -64,6 +64,7 @@ class Cluster:
         self.hook = Hook(self.toolkit) if scenario.hooked else None
         if self.hook:
             cleanup.callback(self.hook.kill_all)
+            self.hook.on_kill = self.referee.order.script_killed
             self.referee.stepped_aside, self.referee.answer_lost = (
                 self.hook.stepped_aside,
                 self.hook.answer_lost,
@@ -72,6 +73,8 @@ class Cluster:
             self.fate.after(time, self._preempt)
         for time in scenario.edits:
             self.fate.after(time, self._edit_config)
+        if scenario.redeploy is not None:
+            self.fate.after(scenario.redeploy, self._redeploy)
         self.waits: dict[str, float] = {}  # By job, from its arrival to its last start.
         self._arrived: dict[str, float] = {}
         for arrival in scenario.arrivals:
@@ -109,6 +112,30 @@ class Cluster:
         }
         self.config = self.config.model_copy(update={"nodesets": nodesets})
 
+    def _redeploy(self) -> None:
+        """The Toolkit's scripts, and through its config the agent, learn of it at the same moment."""
+        moved = type(self.config.nodesets["a"]).model_validate(
+            self.config.nodesets["a"].model_dump(exclude_unset=True) | {"zones": [NEW_ZONE]}
+        )
+        self.config = self.config.model_copy(update={"nodesets": self.config.nodesets | {"a": moved}})
+        self.toolkit.nodesets = self.config.nodesets
+        self.referee.redeployed(self.config)
+        if self.config.toolkit_config:
+            os.utime(self.config.toolkit_config, (self.clock(), self.clock()))
+        self.fate.tally["redeploys"] += 1
+
+    def _hold(self, job: str, lasts: float) -> None:
+        if (found := self.slurm.jobs.get(job)) and found.state in ("PENDING", "CONFIGURING"):
+            self.slurm.jobs[job] = found._replace(reason="JobHeldUser")
+            self.referee.order.held(job)
+            self.fate.tally["holds"] += 1
+            self.fate.after(lasts, partial(self._release, job))
+
+    def _release(self, job: str) -> None:
+        if found := self.slurm.jobs.get(job):
+            self.slurm.jobs[job] = found._replace(reason="None")
+            self.slurm.say(f"_update_job: setting begin, as JobId={job} is released")
+
     def _submit(self, arrival: Arrival) -> None:
         job, now = str(len(self._arrived) + 1), self.clock() // 1
         needs = Needs(reservations=arrival.reservation, time_limit=TIME_LIMIT, wish=arrival.wish)
@@ -117,6 +144,9 @@ class Cluster:
         )._replace(batch=arrival.sort != "srun", requeues=arrival.sort == "batch")
         self.referee.submitted(self.slurm.jobs[job])
         self.slurm.run_times[job], self._arrived[job] = arrival.runs_for // 1, self.fate.now
+        self.slurm.priorities[job] = arrival.priority
+        if arrival.hold:
+            self.fate.after(arrival.hold[0], partial(self._hold, job, arrival.hold[1]))
         self.slurm.say("_slurm_rpc_submit_batch_job")
         self.fate.after(arrival.patience, partial(self._lose_patience, job))
 

@@ -5,6 +5,7 @@ Here is only what hook.py and client.py do with threads, a socket and HTTP.
 
 import json
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.asking import as
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.conversation import Conversation, Request
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.errand import Errand
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import (
+    Holders,
     Insert,
     Json,
     Listing,
@@ -43,8 +45,16 @@ class Hook:
             str, float
         ] = {}  # By nodeset, when a launch last ended with nobody to hear it.
         self.sent: dict[str, Launch] = {}  # By requestId.
+        self.holders = Holders()  # The file.
+        self.on_kill: Callable[[], None] = lambda: None
         self.ids = count()
         self.slurm.on_resume, toolkit.on_listing = self._call, self._pass_on
+
+    def write_holders(self, holders: Holders) -> None:
+        self.holders = holders
+
+    def read_holders(self) -> Holders:
+        return self.holders if self.slurm.clock() < self.holders.until else Holders()
 
     def _pass_on(self, statuses: dict[str, str]) -> None:
         listing = Listing(statuses, list(statuses), self.slurm.clock())
@@ -88,7 +98,9 @@ class Script:
 
     def __init__(self, hook: Hook, launches: list[Launch]) -> None:
         self.hook, self.toolkit, self.fate = hook, hook.toolkit, hook.fate
-        self.conversation = Conversation(self._ask, self._start, lambda: self.fate.now, self._say)
+        self.conversation = Conversation(
+            self._ask, self._start, lambda: self.fate.now, self._say, hook.read_holders, hook.slurm.clock()
+        )
         self.originals = {f"request-{next(hook.ids)}": launch for launch in launches}  # Those that are open.
         for name, launch in self.originals.items():
             self.conversation.requests[name] = Request(name, _bulk_insert(launch), lambda: None)
@@ -110,6 +122,8 @@ class Script:
     def kill(self) -> None:
         self._killed = True
         self.hook.scripts.remove(self)
+        if self.originals:
+            self.hook.on_kill()
         for errand in self._errands:
             errand.throw()
 
@@ -159,7 +173,7 @@ class Script:
                 continue
             del self.originals[name]
             if self.conversation.alone or not request.accepted:
-                self.hook.stepped_aside.update(request.nodes)
+                self.hook.stepped_aside.update(set(request.nodes).difference(self.hook.read_holders().nodes))
             if not request.accepted:
                 self.toolkit.send(original)
             elif request.failed:

@@ -111,6 +111,7 @@ class Host:
     def _scheduler(self, database: Database) -> Slurm:
         scheduler = Slurm(self.cluster.config, database, "agent", database.ledger, cast(Client, self))
         if self.cluster.hook:
+            scheduler.launcher.list_holders = self.cluster.hook.write_holders
             self.cluster.hook.dispatcher = scheduler.take_launches(self.cluster.clock())
         scheduler.home_probe.send = self._make_and_delete
         # So that the agent has nothing to ask the real Google.
@@ -118,8 +119,12 @@ class Host:
         self.referee.configured(self.cluster.config)
         return scheduler
 
-    def _make_and_delete(self, insert: BulkInsert, request_id: str) -> Future[Json]:
-        answer, compute, own = Future[Json](), self.cluster.compute, self.cluster.config.nodesets["a"]
+    def _make_and_delete(self, nodeset_name: str, insert: BulkInsert, request_id: str) -> Future[Json]:
+        answer, compute, own = (
+            Future[Json](),
+            self.cluster.compute,
+            self.cluster.config.nodesets[nodeset_name],
+        )
 
         def answered(launch: Launch) -> None:
             compute.delete(insert.nodes[0])
@@ -128,7 +133,9 @@ class Host:
                 {"errors": [{"code": code, "message": message}]} if code else {"zone": launch.zone}
             )
 
-        nodeset = Nodeset(name="a", zones=(insert.place.rpartition("/")[2],), machine_type=own.machine_type)
+        nodeset = Nodeset(
+            name=nodeset_name, zones=(insert.place.rpartition("/")[2],), machine_type=own.machine_type
+        )
         compute.launch(Launch(self.cluster.scenario, nodeset, insert.nodes, 1, jobs=[""]), answered)
         return answer
 

@@ -10,11 +10,13 @@ from circuit_agent.config import Config
 from circuit_agent.slurm.snapshot import Job, Wish, union
 from lab.sim.compute import QUOTA, Compute, Launch
 from lab.sim.fate import Broken
+from lab.sim.order import Order
 from lab.sim.scenario import EXTRA, PLENTY, ClusterScenario
 from lab.sim.slurm import REQUEUE_DELAY, RESUME_TIMEOUT, SimulatedSlurm
 from lab.sim.toolkit import JOB_DELAY, PREEMPTION
 
 AGENT, ADMIN = "agent", "admin"
+SEEN_WITHIN = 30
 OUTLIVES_ITS_JOB = 60
 PROBE_WITHIN = 120
 UNANSWERED_PROBE_WITHIN = 190
@@ -61,8 +63,13 @@ class Referee:
         self._wrongly_answered: dict[str, float] = {}  # By node.
         self._own_first_failed = inf
         self._taken: dict[str, float] = {}  # By node, when its job was last ended from outside.
+        self.order = Order(slurm, compute, self.broken)
+        self._redeployed = -inf
+        self._startable_since: dict[str, float] = {}  # By job.
+        self._seen_in_time: set[str] = set()  # Jobs that the agent had seen before they got their nodes.
+        slurm.on_allocate = self._allocated
         compute.on_request.append(self._requested)
-        slurm.on_kill, slurm.on_undrain = self._killed, self._undrained
+        slurm.on_kill, slurm.on_undrain, slurm.on_requeue = self._killed, self._undrained, self._requeued
         compute.watchers.append(self._answered)
 
     def broken(self, promise: int, what: str) -> Broken:
@@ -73,10 +80,21 @@ class Referee:
 
     def configured(self, config: Config) -> None:
         self.config, self.acting = config, True
+        if self.scenario.hooked:
+            self.order.disturbed()
+
+    def redeployed(self, config: Config) -> None:
+        self.config = config
+        self._redeployed = self.fate.now
+        self._failed.clear()
 
     def _requested(self, launch: Launch) -> None:
         """Promise 10."""
         if launch.cluster is not self.scenario:
+            return
+        self.order.requested([self.slurm.jobs[job] for job in launch.jobs if job])
+        # A script that had begun may yet send what it had built.
+        if self.fate.now - self._redeployed < 20:
             return
         own = self.config.nodesets[launch.nodeset.name]
         if launch.zone in own.zones and not launch.dearer:
@@ -115,13 +133,29 @@ class Referee:
         if not nodes <= self.compute.vms.keys():
             raise self.broken(1, f"job {job.id} has started on a node whose VM was deleted")
         in_a = nodes <= self.config.nodesets["a"].names and nodes.isdisjoint(self.stepped_aside)
+        in_a &= self._redeployed < 0  # VMs that were up in the old zone stay in use.
         if self.scenario.alternatives and in_a and len({self.compute.vms[node].zone for node in nodes}) > 1:
             raise self.broken(10, f"job {job.id} has VMs in two zones")
+        self._check_consent(job)
         ends = min(self.compute.vms[node].ends or inf for node in nodes)
         if ends < self.fate.now + job.needs.time_limit and not self._was_interrupted(60):
             raise self.broken(1, f"job {job.id} has started on a VM that will end under it")
         if job.requeues and not self._as_submitted[job.id].requeues and not self._was_interrupted(30):
             raise self.broken(11, f"job {job.id} was left so that it could run twice")
+
+    def _check_consent(self, job: Job) -> None:
+        """Promise 10. A job that has only just been let go can take a VM that is up before the agent has seen it."""
+        more_expensive = any(self.compute.vms[node].dearer for node in expand(job.nodes))
+        if more_expensive and job.needs.wish < Wish.ANY and job.id in self._seen_in_time:
+            raise self.broken(10, f"job {job.id} has started on a VM that it refuses")
+
+    def _allocated(self, job: Job) -> None:
+        self.order.allocated(job)
+        since = max(self._startable_since.get(job.id, inf), self.order.undisturbed_since)
+        if self.fate.now - since > SEEN_WITHIN and not job.needs.reservations:
+            self._seen_in_time.add(job.id)
+        else:
+            self._seen_in_time.discard(job.id)
 
     def _was_interrupted(self, within: float) -> bool:
         return self.fate.now - self._interrupted < within
@@ -133,7 +167,7 @@ class Referee:
         unobeyed = self._was_interrupted(60) or not nodes.isdisjoint(self.stepped_aside)
         drained = not nodes.isdisjoint({*self.drains, *self.resumed_too_soon})
         if not (wrong or unobeyed or drained or node in self.compute.vms or self.scenario.clock_step):
-            raise self.broken(11, f"job {job.id} was ended by the failure of {node}")
+            raise self.broken(11, f"job {job.id} met the failure of {node}")
 
     def delivered(self, argv: Sequence[str]) -> None:
         """The agent may set a node DOWN only to pass on a failure that was held back from it."""
@@ -162,20 +196,31 @@ class Referee:
         if launch.cluster is self.scenario and not self.config.nodesets[name].alternatives:
             # The agent hears of a launch through its script, and only a shortage opens a circuit at once.
             heard = is_shortage(launch.error) and not (launch.hooked and launch.unheard())
+            heard &= launch.zone in self.config.nodesets[name].zones
             self._failed[name] = self.fate.now + launch.hooked * 4 if heard else -inf
 
     def _refused(self, nodeset: str, size: int) -> None:
         self._refused_size[nodeset] = min(size, self._refused_size.get(nodeset, size))
 
+    def _requeued(self, job: Job) -> None:
+        """By the agent."""
+        if job.state == "RUNNING":
+            raise self.broken(1, f"job {job.id} was requeued after it had begun")
+        self.bounces += 1
+        self.order.requeued(job)
+        self.fate.tally["jobs put back in the queue"] += 1
+        for name in {node.split("-")[1] for node in expand(job.nodes) if job.size > 1}:
+            self._refused(name, job.size)
+
     def _killed(self, job: Job, node: str, by: str) -> None:
-        if by == AGENT and job.state == "RUNNING":
+        if by == AGENT:
             raise self.broken(1, f"job {job.id} was killed")
         if by in (ADMIN, PREEMPTION):
             self._taken |= dict.fromkeys(expand(job.nodes), self.fate.now)
         if by in (AGENT, ADMIN, PREEMPTION):
             return
         self.bounces += 1
-        if not job.requeues and self.acting:
+        if self.acting and self.scenario.hooked:
             self._ended(job, node)
         name, now = node.split("-")[1], self.fate.now
         for its in {one.split("-")[1] for one in expand(job.nodes) if job.size > 1}:
@@ -219,6 +264,7 @@ class Referee:
         self._shut.clear()
         self._failed.clear()
         self._clock_error += abs(seconds)
+        self.order.undisturbed_since = inf
 
     def interrupted(self) -> None:
         """The agent is dead."""
@@ -228,10 +274,12 @@ class Referee:
     def refused(self) -> None:
         """Slurm has refused the agent a command. That can put off a probe, and excuses nothing else."""
         self._shut.clear()
+        if self.scenario.hooked:
+            self.order.disturbed()
 
     def command(self, argv: Sequence[str]) -> None:
         """One of the agent's, just before it runs."""
-        if argv[1] not in ("create", "update", "delete", "notify"):
+        if argv[1] not in ("create", "update", "delete", "notify", "requeue"):
             raise self.broken(3, f"it ran {' '.join(argv)}")
         values = {key: value for key, _, value in (term.partition("=") for term in argv)}
         if "reservationname" in values:
@@ -276,6 +324,12 @@ class Referee:
             )
         self._metered = now
         self._check_flex_start()
+        self.order.step(self.resumed_too_soon)
+        self._startable_since = {
+            job.id: self._startable_since.get(job.id, now)
+            for job in self.slurm.jobs.values()
+            if job.queued and not job.held
+        }
         if self.acting and self._spent > (self.scenario.budget or inf):
             raise self.broken(10, f"{self._spent:.0f} dollars are beyond the budget")
         for job in self.slurm.jobs.values():
@@ -287,7 +341,9 @@ class Referee:
         if now - self._renewed > self.config.lease + 60 + self._clock_error:
             raise self.broken(4, "an exclusion has outlived its lease")
         waiting = [
-            job for job in self.slurm.jobs.values() if job.state == "PENDING" and job.eligible <= clock
+            job
+            for job in self.slurm.jobs.values()
+            if job.state == "PENDING" and job.eligible <= clock and not job.held
         ]
         for name, nodeset in self.config.nodesets.items():
             one_pool = (

@@ -27,6 +27,7 @@ PLENTY = 1000
 TIME_LIMIT = 120  # Of every job.
 EXTRA = 3600  # Dollars for an hour of on-demand, above spot.
 OTHER_ZONE = "us-central1-c"
+NEW_ZONE = "us-central1-f"  # It always has room.
 FLEX_START: dict[str, object] = {"flex_start": True}
 
 
@@ -43,8 +44,11 @@ class Arrival(NamedTuple):
     reservation: str
     sort: str = "batch"  # Or no-requeue, or srun.
     wish: Wish = Wish.ANY
-    patience: float = (
-        0  # If it has waited this long for VMs at Google, its owner cancels it and submits it again.
+    # If it has waited this long for VMs at Google, its owner cancels it and submits it again.
+    patience: float = 0
+    priority: int = 0
+    hold: tuple[float, float] | None = (
+        None  # How long after its arrival its owner holds it, and for how long.
     )
 
 
@@ -87,6 +91,7 @@ class ClusterScenario:
     edits: Sequence[
         float
     ] = ()  # When the alternatives change places in the config, and the dearer one moves zone.
+    redeploy: float | None = None  # When nodeset a is moved to a zone that has room.
 
 
 @dataclass(frozen=True)
@@ -180,11 +185,16 @@ def _with_hook(cluster: ClusterScenario, draw: random.Random) -> ClusterScenario
     if not cluster.alternatives and draw.random() < 0.5:
         return cluster
     burst = [draw.choice(cluster.arrivals)._replace(size=1)] * draw.choice([0, 0, NODES + 1])
-    owners = random.Random(str(cluster.arrivals))
+    owners = random.Random(str([arrival[:8] for arrival in cluster.arrivals]))
+    teams = random.Random(f"teams {cluster.first_sync}")
     return replace(
         cluster,
         hooked=True,
-        arrivals=sorted(_with_owners(one, owners) for one in cluster.arrivals + burst),
+        arrivals=sorted(
+            (_with_priority(_with_owners(one, owners), teams) for one in cluster.arrivals + burst),
+            key=lambda arrival: arrival.time,
+        ),
+        redeploy=teams.uniform(0, TROUBLE) if teams.random() < 0.2 else None,
         budget=owners.choice([None, 300, 800, 1500]) if cluster.alternatives else None,
         preemptions=[
             owners.uniform(0, 2 * TROUBLE) for _ in range(12 * (FLEX_START in cluster.alternatives))
@@ -199,6 +209,12 @@ def _with_owners(arrival: Arrival, draw: random.Random) -> Arrival:
     return arrival._replace(
         sort=sort, wish=draw.choice([*Wish, *[Wish.ANY] * 5]), patience=30 + 40 * (arrival.time % 7)
     )
+
+
+def _with_priority(arrival: Arrival, draw: random.Random) -> Arrival:
+    held = arrival.sort != "srun" and draw.random() < 0.15
+    hold = (draw.uniform(0, 150), draw.uniform(30, 300)) if held else None
+    return arrival._replace(priority=draw.randrange(3), hold=hold)
 
 
 def _for_spot(draw: random.Random) -> list[dict[str, object]]:

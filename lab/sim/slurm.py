@@ -48,6 +48,9 @@ class SimulatedSlurm:
         self.jobs: dict[str, Job] = {}
         self.reservations: dict[str, Reservation] = {}
         self.run_times: dict[str, float] = {}  # By job.
+        self.priorities: dict[str, int] = {}
+        self.on_requeue: Callable[[Job], None] = lambda job: None
+        self.on_allocate: Callable[[Job], None] = lambda job: None
         self._made: dict[str, float] = {}  # By reservation.
         self.log: list[Line] = []
         self.recalled: set[str] = (
@@ -66,6 +69,9 @@ class SimulatedSlurm:
         self.jobs[job] = self.jobs[job]._replace(comment=text)
         self.say(f"_update_job: setting admin_comment to {text} for JobId={job}")
 
+    def in_order(self) -> list[Job]:
+        return sorted(self.jobs.values(), key=lambda job: -self.priorities.get(job.id, 0))
+
     def snapshot(self) -> Snapshot:
         alike = defaultdict(list)
         for name, node in self.nodes.items():
@@ -75,7 +81,7 @@ class SimulatedSlurm:
             self.clock(),
             groups,
             self.partitions,
-            list(self.jobs.values()),
+            self.in_order(),
             dict(self.reservations),
             self.settings,
         )
@@ -84,6 +90,8 @@ class SimulatedSlurm:
         values = {key: value for key, _, value in (term.partition("=") for term in terms)}
         if verb == "notify":
             self.say(f"(to its owner) {' '.join(terms)}")
+        elif verb == "requeue":
+            self._requeue_jobs(terms[-1].split(","))
         elif "nodename" in values:
             reason = values.get("reason", "").removeprefix('"').removesuffix('"')
             refused = [
@@ -93,17 +101,8 @@ class SimulatedSlurm:
             ]
             if refused:
                 raise CommandFailed("Invalid node state specified")
-        elif "admincomment" in values:
-            for name in self.jobs.keys() & values["jobid"].split(","):
-                self.comment(name, values["admincomment"])
-        elif "requeue" in values:
-            job = self.jobs[values["jobid"]]
-            self.jobs[job.id] = job._replace(requeues=values["requeue"] == "1")
         elif "jobid" in values:
-            self._start_times(
-                values["jobid"].split(","),
-                self.clock() // 1 + int(values["starttime"].partition("+")[2] or 0),
-            )
+            self._update_jobs(values)
         elif "reservationname" in values:
             self._reserve(verb, values)
         else:
@@ -125,7 +124,9 @@ class SimulatedSlurm:
         elif state == "drain":
             node.flags.add("drain")
         elif state.startswith("power_down") and "powering_down" not in node.flags:
-            node.flags = node.flags - ({"powering_up"} if node.down else set()) | {"power_down"}
+            node.flags = node.flags - ({"powering_up"} if node.down or state.endswith("force") else set()) | {
+                "power_down"
+            }
             node.asked_by = by
         elif state == "power_up" and node.flags & {"powered_down", "powering_up"}:
             node.flags |= {"power_up", "powered_down"}
@@ -152,23 +153,51 @@ class SimulatedSlurm:
             self.nodes[name].flags.discard("drain")
             self.on_undrain(name, by)
 
+    def _update_jobs(self, values: dict[str, str]) -> None:
+        ids = [name for name in values["jobid"].split(",") if name in self.jobs]
+        if "starttime" in values:
+            time = values["starttime"]
+            delay = int(time.partition("+")[2] or 0)
+            self._start_times(ids, int(time[3:]) if time.startswith("uts") else self.clock() // 1 + delay)
+        for job in [self.jobs[name] for name in ids]:
+            if "admincomment" in values:
+                self.comment(job.id, values["admincomment"])
+            elif "requeue" in values:
+                self.jobs[job.id] = job._replace(requeues=values["requeue"] == "1")
+            elif "excnodelist" in values and job.state == "PENDING":
+                self.jobs[job.id] = job._replace(needs=job.needs._replace(avoided=values["excnodelist"]))
+
+    def _requeue_jobs(self, ids: Iterable[str]) -> None:
+        """As `scontrol requeue incomplete` does."""
+        jobs = [self.jobs[name] for name in ids if self.jobs[name].state in ("CONFIGURING", "RUNNING")]
+        for job in jobs:
+            if job.requeues:
+                self.on_requeue(job)
+                self._back_to_the_queue(job)
+                self.say(f"Requeuing JobId={job.id}")
+        if not all(job.requeues for job in jobs):
+            raise CommandFailed("Requested operation is presently disabled")
+
     def requeue(self, name: str, by: str) -> None:
+        """For a node's failure. A job that Slurm ends is submitted again by its owner, and here it keeps its number."""
         if job := self.jobs.get(self.nodes[name].job):
             self.on_kill(job, name, by)
-            self._free(job)
-            now = self.clock() // 1
-            self.jobs[job.id] = job._replace(
-                state="PENDING",
-                restarts=job.restarts + 1,
-                submitted=now,
-                eligible=now + REQUEUE_DELAY,
-                nodes="",
-                reason="BeginTime",
-            )
-            # A job that Slurm ends is submitted again by its owner, and here it keeps its number.
+            self._back_to_the_queue(job)
             self.say(
                 f"{'requeue job' if job.requeues else 'Killing'} JobId={job.id} due to failure of node {name}"
             )
+
+    def _back_to_the_queue(self, job: Job) -> None:
+        self._free(job)
+        now = self.clock() // 1
+        self.jobs[job.id] = job._replace(
+            state="PENDING",
+            restarts=job.restarts + 1,
+            submitted=now,
+            eligible=now + REQUEUE_DELAY,
+            nodes="",
+            reason=job.reason if job.held else "BeginTime",
+        )
 
     def _free(self, job: Job) -> None:
         for name in expand(job.nodes):
@@ -212,7 +241,7 @@ class SimulatedSlurm:
         for name, one in list(self.reservations.items()):
             if one.purge and one.purge < now - self._made[name] - 30:
                 del self.reservations[name]
-        for job in list(self.jobs.values()):
+        for job in self.in_order():
             self._advance(job, now)
         waking = [name for name, node in self.nodes.items() if self._power(name, node, now)]
         if waking:
@@ -227,8 +256,8 @@ class SimulatedSlurm:
     def excluded_for(self, job: Job) -> Nodes:
         its_own = self.reservations.get(job.needs.reservations)
         if its_own and its_own.flags & {"OVERLAP", "MAINT"}:
-            return frozenset()
-        return union(one.nodes for one in self.reservations.values() if one.purge)
+            return expand(job.needs.avoided)
+        return union(one.nodes for one in self.reservations.values() if one.purge) | expand(job.needs.avoided)
 
     def available(self, nodes: Nodes) -> list[str]:
         """In the order in which Slurm would choose them."""
@@ -247,9 +276,10 @@ class SimulatedSlurm:
         )
 
     def _advance(self, job: Job, now: float) -> None:
-        if job.state == "PENDING" and 0 < job.eligible <= now:
+        if job.state == "PENDING" and 0 < job.eligible <= now and not job.held:
             chosen = self.available(self.usable(job) - self.excluded_for(job))[: job.size]
             if len(chosen) == job.size:
+                self.on_allocate(job)
                 self.jobs[job.id] = job._replace(
                     state="CONFIGURING", nodes=",".join(chosen), started=now // 1, reason="None"
                 )

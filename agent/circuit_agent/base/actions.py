@@ -12,6 +12,8 @@ class Action(ABC):
     verb: ClassVar[str]  # In the log, and a metric's label. Operators' scripts rely on it.
     vital: ClassVar[bool] = False  # If it fails, the nodeset's later actions would do harm.
     urgent: ClassVar[bool] = False  # It is taken even when the pass has run out of time.
+    undoes: ClassVar[bool] = False  # It takes back a change of ours, so it is taken even with `observe_only`.
+    takes: ClassVar[float] = 0  # Seconds after which it has had its effect, if that is not at once.
     routine: ClassVar[bool] = False  # It is not worth a log line, or an early pass.
     batch: ClassVar[str] = ""  # Actions of one batch may be taken in one command, if there are many in a row.
 

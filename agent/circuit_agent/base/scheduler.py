@@ -31,8 +31,8 @@ class Scheduler(Protocol[R]):
     def has_news(self) -> bool:
         """Whether something has happened that is worth an early pass. It has to be cheap."""
 
-    def release(self, reading: R) -> Sequence[Action]:
-        """What failover would have to do to undo everything that it has in place."""
+    def release(self, reading: R) -> Sequence[tuple[Reconciler[R], Action]]:
+        """What its reconcilers would have to do to undo everything that they have in place."""
 
     def close(self) -> None:
         """Let go of its files, so that one with a new config can have them."""

@@ -1,20 +1,28 @@
 """`release`: undoing every exclusion."""
 
 import time
+from contextlib import suppress
 
+import apsw
 import click
 
 from capacity_circuit.errors import Problem
+from capacity_circuit.model import Nodeset
 from capacity_circuit.text import plain
 from circuit_agent.cli import options
 from circuit_agent.daemon.build import scheduler_for
 from circuit_agent.daemon.database import open_database, sole_agent
+from circuit_agent.platforms.toolkit.discovery import discover
+
+MOST_ROUNDS = 100  # It goes on until it is seen to be done, and one round makes only so many changes.
 
 
 @click.command()
 @options.config_option
 def release() -> None:
-    """Undo every exclusion now. Stop the agent first: this is for uninstalling it.
+    """Undo every exclusion, and every change to a job, now. Stop the agent first: this is for uninstalling it.
+
+    Jobs that wait on their nodes are handed to the Toolkit for one more try.
 
     \b
     Example:
@@ -22,14 +30,21 @@ def release() -> None:
     """
     config = options.config_in_force()
     with sole_agent(config.state_dir):
-        scheduler = scheduler_for(config, open_database(config.state_dir))
-        for _ in range(10):  # Until it is seen to be done: one pass makes only so many changes.
-            reading = scheduler.read(list(config.own_nodesets.values()), time.time())
-            if not (actions := scheduler.release(reading)):
+        database, nodesets = open_database(config.state_dir), list[Nodeset](config.own_nodesets.values())
+        with suppress(Problem):  # The Toolkit's config may have gone already.
+            nodesets = discover(config, database)
+        scheduler = scheduler_for(config, database)
+        for _ in range(MOST_ROUNDS):
+            reading = scheduler.read(nodesets, time.time())
+            if not (steps := scheduler.release(reading)):
                 break
-            for action in actions:
-                scheduler.reconcilers[0].apply(action)
+            for reconciler, action in steps:
+                reconciler.intend(reading, [action], time.time())
+                reconciler.apply(action)
                 click.echo(plain(str(action)))
+            with suppress(apsw.Error):  # A full disk must not stop an uninstall.
+                database.ledger.save()
+            time.sleep(max(action.takes for _, action in steps))
         else:
             raise Problem("exclusions keep coming back: is an agent running on another controller?")
     click.echo("Nothing is excluded.")

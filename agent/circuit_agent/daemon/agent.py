@@ -140,11 +140,12 @@ class Agent:
         self.problems += plan.problems
         if plan.notes:
             self.database.remember(plan.notes)
+        actions = plan.actions
         if self.config.observe_only:
-            self.executor.withhold(reconciler, plan.actions, self.circuits.decisions)
-        if plan.actions and (
-            self.config.observe_only or not self._act(reconciler, reading, plan.actions, now)
-        ):
+            actions = [action for action in actions if action.undoes and self.keeps_state]
+            withheld = [action for action in plan.actions if action not in actions]
+            self.executor.withhold(reconciler, withheld, self.circuits.decisions)
+        if plan.actions and not (actions and self._act(reconciler, reading, actions, now)):
             return replace(plan, again=max(plan.again, ALERT))  # Nothing changed, so there is no hurry.
         return plan
 

@@ -7,16 +7,18 @@ from typing import ClassVar
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.keys import CircuitKey
-from capacity_circuit.model import Circuit, Nodeset
+from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset
 from capacity_circuit.offering import Offering, nodeset_named
 from capacity_circuit.policy import AHEAD, Circumstances
 from capacity_circuit.scope import scope
+from capacity_circuit.tracks import failures
 from capacity_circuit.transitions import transitions
 from circuit_agent.base.explain import summary
 from circuit_agent.base.reconciler import Observation
 from circuit_agent.cloud import sharing
 from circuit_agent.cloud.sharing import CloudKnowledge, Link
 from circuit_agent.config import Config
+from circuit_agent.daemon import overrides
 from circuit_agent.daemon.database import Database
 
 log = logging.getLogger(__name__)
@@ -72,10 +74,26 @@ class Circuits:
         shared = _from_cloud(self.config, self.database)
         for key, answer in sharing.answers(self.config, nodesets, self.database.circuits, shared, now):
             self.database.add(key, answer)
+        for nodeset in nodesets:
+            self._forget_old_zone(nodeset, now)
         before, self.decisions = self._by_key(), decide_all(self.config, self._nodesets, self.database, now)
         for key, decision in self._by_key().items():
             for transition in transitions(key, before.get(key, Decision()), decision, now):
                 log.info("%s is %s", key.nodeset_in(self.config.cluster) or key, summary(transition.after))
+
+    def _forget_old_zone(self, nodeset: Nodeset, now: float) -> None:
+        """A redeploy has moved the nodeset out of the zone in which it failed, so its outage is over."""
+        key = CircuitKey.of_nodeset(self.config.cluster, nodeset.name)
+        circuit = self.database.circuits.get(key)
+        failure = circuit and failures(circuit).latest
+        if not (circuit and failure and failure.zone and nodeset.zones) or failure.zone in nodeset.zones:
+            return
+        circumstances = self.database.recall(LastCircumstances).by_nodeset.get(nodeset.name, Circumstances())
+        if circumstances.reconfigured > failure.time >= circuit.closed.last and not overrides.in_force(
+            circuit, now
+        ):
+            closed = Evidence(now, Cause.CLOSED, source="a redeploy", cluster=self.config.cluster)
+            self.database.add(key, Circuit.of(closed))
 
     def follow(self, nodesets: Sequence[Nodeset]) -> None:
         if self.link:

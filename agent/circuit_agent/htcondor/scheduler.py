@@ -85,8 +85,9 @@ class HTCondor:
     def has_news(self) -> bool:
         return False
 
-    def release(self, reading: PoolReading) -> Sequence[Action]:
-        return release(self.client.read(reading.snapshot.time, every_job=True), self.config.nodesets)
+    def release(self, reading: PoolReading) -> Sequence[tuple[Reconciler[PoolReading], Action]]:
+        actions = release(self.client.read(reading.snapshot.time, every_job=True), self.config.nodesets)
+        return [(self.reconcilers[0], action) for action in actions]
 
     def close(self) -> None:
         pass

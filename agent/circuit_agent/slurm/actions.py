@@ -64,6 +64,16 @@ class PowerDown(ClearsDrain):
     verb, state = "power down", "power_down"
 
 
+class Withhold(PowerDown):
+    """A node that is powering up with no job is not powered down by this, but Slurm then gives it to no job."""
+
+
+class Abandon(ClearsDrain):
+    """This powers such a node down at once. It would end a job that had the node, so the node is withheld first."""
+
+    verb, state = "abandon", "power_down_force"
+
+
 @dataclass(frozen=True)
 class Probe(NodeUpdate):
     verb, state = "probe", "power_up"
@@ -87,6 +97,12 @@ class Recall(NodeUpdate):
     verb, state, urgent = "recall", "power_up", True
 
 
+class HandOver(Recall):
+    """The last call for nodes that wait, which the Toolkit then launches by itself."""
+
+    verb, undoes, takes = "hand over", True, 10
+
+
 @dataclass(frozen=True)
 class _SetReason(NodeUpdate):
     reason: str
@@ -105,10 +121,6 @@ class FailNodes(_SetReason):
     """What the Toolkit's script would have done, had it still been running when their launch failed."""
 
     verb, state = "deliver", "down"
-
-
-class MoveOff(FailNodes):
-    """For a job that could go on waiting, but would start sooner elsewhere."""
 
 
 class DrainAgain(_SetReason):
@@ -165,41 +177,45 @@ class SpareDrained(Command):
         return ("scontrol", "update", f"SuspendExcStates={','.join([*self.spared_already, 'DRAIN'])}")
 
 
+@dataclass(frozen=True)
 class _AboutJobs(Command):
+    jobs: tuple[str, ...]
+
+    @property
+    def subject(self) -> str:
+        return f"job {brief(','.join(self.jobs))}"
+
+    def _update(self, term: str) -> tuple[str, ...]:
+        return ("scontrol", "update", f"jobid={','.join(self.jobs)}", term)
+
     def excused(self, error: str) -> bool:
-        return bool(re.search("Invalid job id|already (finished|completing)", error))
+        """A job can start or end at any moment."""
+        return bool(re.search("Invalid job id|already (finished|completing)|no longer pending", error))
+
+
+def job_batches(jobs: Iterable[Job]) -> Iterator[tuple[str, ...]]:
+    """Their ids, for as few commands as will do. scontrol does not take an array's range in a list."""
+    ids = [job.addressable for job in jobs]
+    yield from ((name,) for name in ids if name.endswith("]"))
+    yield from batches([name for name in ids if not name.endswith("]")], JOB_BATCH)
 
 
 @dataclass(frozen=True)
 class Comment(_AboutJobs):
     verb, routine = "comment on", True
 
-    jobs: tuple[str, ...]
     text: str
-
-    @property
-    def subject(self) -> str:
-        return f"job {brief(','.join(self.jobs))}"
 
     @property
     def argv(self) -> tuple[str, ...]:
         # scontrol strips one pair of quotes, which would otherwise be the comment's own.
         text = f'"{self.text}"' if self.text.startswith(('"', "'")) else self.text
-        return ("scontrol", "update", f"jobid={','.join(self.jobs)}", f"admincomment={text}")
+        return self._update(f"admincomment={text}")
 
 
 @dataclass(frozen=True)
-class _AboutJob(_AboutJobs):
-    job: str
-
-    @property
-    def subject(self) -> str:
-        return f"job {self.job}"
-
-
-@dataclass(frozen=True)
-class TellOwner(_AboutJob):
-    """On the terminal of an srun or an salloc."""
+class TellOwner(_AboutJobs):
+    """On the terminal of one srun or salloc."""
 
     verb, routine = "notify", True
 
@@ -207,23 +223,90 @@ class TellOwner(_AboutJob):
 
     @property
     def argv(self) -> tuple[str, ...]:
-        return ("scontrol", "notify", self.job, PREFIX + plain(" ".join(self.text.split())))
+        return ("scontrol", "notify", *self.jobs, PREFIX + plain(" ".join(self.text.split())))
 
 
-class AllowRequeue(_AboutJob):
-    verb, vital = "allow a requeue of", True
-
-    @property
-    def argv(self) -> tuple[str, ...]:
-        return ("scontrol", "update", f"jobid={self.job}", "requeue=1")
-
-
-class ForbidRequeue(_AboutJob):
-    verb, urgent = "forbid a requeue of", True
+class AllowRequeue(_AboutJobs):
+    verb = "allow a requeue of"
 
     @property
     def argv(self) -> tuple[str, ...]:
-        return ("scontrol", "update", f"jobid={self.job}", "requeue=0")
+        return self._update("requeue=1")
+
+
+class ForbidRequeue(_AboutJobs):
+    verb, urgent, undoes = "forbid a requeue of", True, True
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return self._update("requeue=0")
+
+
+@dataclass(frozen=True)
+class Requeue(_AboutJobs):
+    """Put jobs back in the queue whose nodes have no VM, and will get none."""
+
+    verb = "requeue"
+
+    nodes: tuple[str, ...]
+    error: str  # Why there is none.
+    despite_exclusion: bool = False  # The nodes were excluded before the jobs got them.
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        # Without "incomplete", this would bring back a job that its owner has just cancelled.
+        return ("scontrol", "requeue", "incomplete", ",".join(self.jobs))
+
+
+@dataclass(frozen=True)
+class KeepOff(_AboutJobs):
+    """Set their ExcNodeList."""
+
+    verb = "set the excluded nodes of"
+
+    nodes: str
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return self._update(f"excnodelist={self.nodes}")
+
+
+class LetOn(KeepOff):
+    """Set it back to their owners' own."""
+
+    verb, undoes = "put back the excluded nodes of", True
+
+
+@dataclass(frozen=True)
+class PutOff(_AboutJobs):
+    verb = "put off"
+
+    until: int
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return self._update(f"starttime=uts{self.until}")
+
+
+class LetStart(_AboutJobs):
+    verb, undoes = "stop putting off", True
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return self._update("starttime=now")
+
+
+@dataclass(frozen=True)
+class EndWait(_AboutJobs):
+    """For jobs that have waited for as long as their owners said that they would."""
+
+    verb = "end the wait of"
+
+    queued: bool
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("scancel", *(["--state=PENDING"] if self.queued else []), *self.jobs)
 
 
 def split_comment(job: Job) -> tuple[str, str]:

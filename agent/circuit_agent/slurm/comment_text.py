@@ -7,7 +7,7 @@ from enum import Enum
 from itertools import islice
 from typing import NamedTuple
 
-from circuit_agent.slurm.actions import JOB_BATCH, PREFIX, Comment, batches, split_comment
+from circuit_agent.slurm.actions import PREFIX, Comment, job_batches, split_comment
 from circuit_agent.slurm.snapshot import Job
 
 OVER_BUDGET = ", and the budget for dearer VMs would not cover its time limit"
@@ -18,6 +18,7 @@ class Topic(Enum):
 
     HELD_BACK = "held back from nodeset"
     HOLDING = "waiting for a VM"
+    ENDED = "ended after waiting"
     LAUNCHED = "launched in"
     PREEMPTED = "Compute Engine preempted the spot VM of its node"
 
@@ -52,9 +53,8 @@ def edits(jobs: Sequence[Job], wanted: Mapping[str, str], most: int) -> list[Com
     )
     by_text = defaultdict(list)
     for job, text in islice(stale, most):
-        # scontrol does not take an array's range in a list.
-        by_text[text, job.id if job.id.endswith("]") else ""].append(job.addressable)
-    return [Comment(batch, text) for (text, _), ids in by_text.items() for batch in batches(ids, JOB_BATCH)]
+        by_text[text].append(job)
+    return [Comment(batch, text) for text, alike in by_text.items() for batch in job_batches(alike)]
 
 
 def _rewritten(job: Job, sentence: str) -> str:

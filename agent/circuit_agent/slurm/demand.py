@@ -1,7 +1,7 @@
 """Which jobs want which nodesets. Demand is a job that could really run there."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -62,6 +62,7 @@ class Demand:
         ours = exclusions.in_place(snapshot)
         self._reservations = {name: one for name, one in snapshot.reservations.items() if name not in ours}
         self._nodes_in = cache(self._find_nodes)
+        self._wants_of: dict[tuple[str, int, Needs, str], Want] = {}
         reach, wants = cache(self._reach), dict[tuple[_Reach, int, int, str], Want]()
         for job in snapshot.jobs:
             delayed = job.id in bounced and job.queued and lacks_only_nodes(job)
@@ -78,9 +79,24 @@ class Demand:
 
     def want_of(self, job: Job) -> Want:
         """Whether or not it is waiting for nodes."""
-        return self._want(
-            self._reach(job.partitions, job.size, job.needs), job.size, job.needs.cpus, job.requested
-        )
+        key = job.partitions, job.size, job.needs, job.requested
+        if key not in self._wants_of:
+            reach = self._reach(job.partitions, job.size, job.needs)
+            self._wants_of[key] = self._want(reach, job.size, job.needs.cpus, job.requested)
+        return self._wants_of[key]
+
+    def partitions_with_room(self, job: Job, free: Nodes) -> Iterator[str]:
+        """Those that would admit it, and have enough of these nodes that suit it."""
+        settings = self.snapshot.settings
+        unsuited = (nodes for hardware, nodes in settings.hardware.items() if not suits(hardware, job.needs))
+        free -= union(unsuited)
+        for name, nodes in sorted(self.snapshot.partitions.items()):
+            if not free.isdisjoint(nodes) and admits(
+                settings.partitions.get(name, Partition()), job.size, job.needs, settings
+            ):
+                want = self.want_of(job._replace(partitions=name))
+                if len(want.usable & nodes & free) >= job.size and want.named <= free:
+                    yield name
 
     def _reach(self, partitions: str, size: int, needs: Needs) -> _Reach:
         settings, names = self.snapshot.settings, partitions.split(",")

@@ -13,7 +13,7 @@ from circuit_agent.base.actions import Action
 from circuit_agent.base.explain import cause_of
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
-from circuit_agent.slurm import exclusions
+from circuit_agent.slurm import waiters
 from circuit_agent.slurm.actions import TellOwner
 from circuit_agent.slurm.comment_text import OVER_BUDGET, Topic, edits
 from circuit_agent.slurm.launches.obstacles import lacks_only_budget
@@ -62,7 +62,7 @@ class JobComments(Reconciler[Reading]):
             actions += edits(others, _comments(words), MOST_EDITS)
         told = _still_told(notes, picture)
         for job, word in list(islice(_untold(words, told), MOST_EDITS)):
-            actions.append(TellOwner(job.id, word.news + word.detail))
+            actions.append(TellOwner((job.id,), word.news + word.detail))
             told[job.id] = word.news
         edited_at = now if actions and not resting else notes.edited_at
         return Plan(actions, ALERT if actions or resting else QUIET, notes=CommentNotes(edited_at, told))
@@ -110,40 +110,26 @@ def _over_budget(job: Job, nodeset: str, picture: Picture) -> bool:
 
 
 def _held_back(picture: Picture) -> Said:
-    """Jobs in the queue. Those that ask for the same are told the same."""
-    if not picture.excluded:
-        return
-    free, words = picture.free - picture.excluded, dict[object, Word]()
-    shut = {exclusions.nodeset_of(name) for name in exclusions.in_place(picture.snapshot)}
-    for want in picture.demand.wants:
-        name = next(
-            (name for name in want.nodesets if name in shut and picture.decisions[name].limited), None
-        )
-        if not name or len(want.usable & free) >= want.size:
-            continue
-        for job in want.waiting:
-            key = name, job.size, job.needs
-            if key not in words:
-                over = _over_budget(job, name, picture)
-                words[key] = _waits(
-                    f"{Topic.HELD_BACK.value} {name}", picture.decisions[name], over_budget=over
-                )
-            yield job, words[key]
+    """Jobs that ask for the same are told the same."""
+    words = dict[object, Word]()
+    for job, nodeset in waiters.in_the_queue(picture):
+        key = nodeset, job.size, job.needs
+        if key not in words:
+            over = _over_budget(job, nodeset, picture)
+            words[key] = _waits(
+                f"{Topic.HELD_BACK.value} {nodeset}", picture.decisions[nodeset], over_budget=over
+            )
+        yield job, words[key]
 
 
 def _holding(picture: Picture) -> Said:
-    """Jobs whose nodes wait for capacity. They keep the comment while another attempt is made."""
-    without_vm = picture.ledger.at(Stage.WANTED, Stage.ASKED)
-    if not without_vm:
-        return
-    limited = [nodeset for nodeset in picture.nodesets if picture.decisions[nodeset.name].limited]
-    for job in picture.snapshot.jobs:
-        if job.booting and picture.record(job, picture.ledger).denial:
-            launches = dict(picture.ledger.of(names(job.nodes) & without_vm))
-            if name := next(
-                (nodeset.name for nodeset in limited if not nodeset.names.isdisjoint(launches)), None
-            ):
-                yield job, _for_a_holder(job, name, launches, picture)
+    for job, nodeset, launches in waiters.on_their_nodes(picture):
+        word = _for_a_holder(job, nodeset, launches, picture)
+        # Slurm cannot move it, and no longer says which other partitions it named.
+        if not job.batch and (partitions := picture.room_for(job)):
+            advice = f"Partition {partitions[0]} has room now: to use that, cancel this job and start it again there."
+            word = word._replace(news=f"{word.news} {advice}")
+        yield job, word
 
 
 def _for_a_holder(job: Job, nodeset: str, launches: Mapping[str, Launch], picture: Picture) -> Word:

@@ -25,6 +25,7 @@ from circuit_agent.slurm.snapshot import (
     Reservation,
     Settings,
     Wish,
+    patience_in,
     union,
 )
 
@@ -117,7 +118,7 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
                 comment,
                 nodes,
                 requested,
-                _needs(_wish(row[-1]), *row[15:-1]),
+                _needs(*_owners_words(row[-1]), *row[15:-1]),
                 batch != "0",
                 "0" not in (batch, requeue),
             )
@@ -125,11 +126,13 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
     return jobs
 
 
-_wish = lru_cache(maxsize=4096)(Wish.in_comment)
+@lru_cache(maxsize=4096)
+def _owners_words(comment: str) -> tuple[Wish, float]:
+    return Wish.in_comment(comment), patience_in(comment)
 
 
 @lru_cache(maxsize=4096)
-def _needs(wish: Wish, *cells: str) -> Needs:
+def _needs(wish: Wish, patience: float, *cells: str) -> Needs:
     cpus, node_cpus, memory, per_node, per_task, per_job, *rest = (
         "" if one in words.NO_VALUE else one for one in cells
     )
@@ -152,6 +155,7 @@ def _needs(wish: Wish, *cells: str) -> Needs:
         group,
         wish,
         limits.unknown,
+        patience,
     )
 
 

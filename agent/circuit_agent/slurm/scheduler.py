@@ -6,8 +6,10 @@ What a plain pass does not need is imported where it is used, since imports are 
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.history import Tally, What
@@ -25,8 +27,7 @@ from circuit_agent.platforms import PLATFORMS
 from circuit_agent.platforms.toolkit.config_yaml import log_folder
 from circuit_agent.platforms.toolkit.discovery import MarketNotes
 from circuit_agent.platforms.toolkit.hook.installing import socket_path
-from circuit_agent.slurm import exclusions
-from circuit_agent.slurm.actions import ForbidRequeue
+from circuit_agent.slurm import exclusions, restrictions
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.comment_text import edits, record_of
 from circuit_agent.slurm.drain_watch import DrainWatch
@@ -35,18 +36,19 @@ from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.job_comments import JobComments
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.home_probe import HomeProbe
-from circuit_agent.slurm.launches.moving import left_requeueable
 from circuit_agent.slurm.launches.observe import Observer
 from circuit_agent.slurm.launches.observe.sources import from_launch_log
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.launches.reconciler import Launcher
-from circuit_agent.slurm.launches.server import Server
+from circuit_agent.slurm.launches.server import Server, write_holders
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.logs import Position
+from circuit_agent.slurm.patience import Patience
 from circuit_agent.slurm.power import IdlePower
 from circuit_agent.slurm.preemptions import Preemptions, follow, in_snapshot
 from circuit_agent.slurm.reading import LaunchNews, Reading
 from circuit_agent.slurm.reasons import DrainReasons, ReasonHistory, ReasonRules
+from circuit_agent.slurm.restrictions import Restrictions
 from circuit_agent.slurm.snapshot import NO_NODES, Snapshot, union
 from circuit_agent.slurm.words import unknown_words
 
@@ -88,10 +90,11 @@ class Slurm:
         self._watch = DrainWatch(notes, run, self.platform, lambda: frozenset(self._reasons.standing))
         site = Site(self.platform, config.lease, config.probe == "node", owner)
         self._failover = Failover(notes, run, site, ledger, self._picture)
-        self._launcher = Launcher(notes, run, ledger, self._picture)
+        self.launcher = Launcher(notes, run, ledger, self._picture, observing=config.observe_only)
+        self.launcher.list_holders = partial(write_holders, config.state_dir)
         self.reconcilers: list[Reconciler[Reading]] = [
             self._failover,
-            self._launcher,
+            self.launcher,
             self._watch,
             self._reasons,
         ]
@@ -103,20 +106,20 @@ class Slurm:
             from circuit_agent.slurm.topology.reconciler import TopologyFile
 
             self.reconcilers.append(TopologyFile(notes, run, config, config.topology))
-        self.reconcilers.append(JobComments(notes, run, self._picture))
+        self.reconcilers += [JobComments(notes, run, self._picture), Patience(notes, run, self._picture)]
 
     def start(self, now: float) -> None:
         if self.config.toolkit_config and not self.config.observe_only:
             self._server = Server(socket_path(self.config.state_dir))
             if not self._server.problem:
-                self._launcher.published = partial(self._server.serve, self.take_launches(now))
+                self.launcher.published = partial(self._server.serve, self.take_launches(now))
 
     def take_launches(self, now: float) -> Dispatcher:
-        self._launcher.dispatcher, self._observer.hook_watch.listening_since = (
+        self.launcher.dispatcher, self._observer.hook_watch.listening_since = (
             Dispatcher(self.ledger, now),
             now,
         )
-        return self._launcher.dispatcher
+        return self.launcher.dispatcher
 
     @property
     def problem(self) -> str:
@@ -128,6 +131,7 @@ class Slurm:
         if self._pictured is None or self._pictured[0] is not reading:
             # A person has taken these nodes out of service, though their state may not show it.
             snapshot = reading.snapshot.claimed_too(self._watch.contested.union(self._reasons.standing))
+            snapshot, restricted = restrictions.without_ours(snapshot, self.notes.recall(Restrictions))
             picture = Picture(
                 snapshot,
                 reading.nodesets,
@@ -140,6 +144,8 @@ class Slurm:
                 listening=reading.listening,
                 coming_back=self._failover.coming_back(snapshot),
                 decided_at=now,
+                restricted=restricted,
+                redeployed_at=_written_at(self.config.toolkit_config),
             )
             self._pictured = reading, picture
         return self._pictured[1]
@@ -150,12 +156,12 @@ class Slurm:
         return self.client.run(*argv)
 
     def read(self, nodesets: Sequence[Nodeset], now: float) -> Reading:
-        if dispatcher := self._launcher.dispatcher:
+        if dispatcher := self.launcher.dispatcher:
             dispatcher.news = False
         self.client.settings(now)  # They say where the logs are.
         self.has_news()  # Logs first, so that the snapshot is never older than a line.
         snapshot = self.client.read(now)
-        if self._failover.expects_bounces(now) and 0 < _folded_tasks(snapshot) <= _MOST_UNFOLDED:
+        if self._needs_each_task(now) and 0 < _folded_tasks(snapshot) <= _MOST_UNFOLDED:
             snapshot = self.client.read(now, unfold_arrays=True)
         self._problems = [unknown_words(snapshot.unknown_values)]
         if nodesets != self._with_offerings:
@@ -182,6 +188,12 @@ class Slurm:
             )
         )
 
+    def _needs_each_task(self, now: float) -> bool:
+        """Whether an array's task may have to be moved, or have a requeue taken back."""
+        with self.ledger.lock:
+            lent = any(denial.lent_requeue and "_" in job for job, denial in self.ledger.denials.items())
+        return lent or self._failover.expects_bounces(now)
+
     def _with_launches(self, reading: Reading) -> Reading:
         """A fault in following launches must not stop the pass, which has leases and timers to renew."""
         news, circuits = LaunchNews(), list[str]()
@@ -207,14 +219,23 @@ class Slurm:
         progress = (self._failover.watchful or self.ledger.away) and (launches or _PROGRESS.search(news.text))
         events = from_launch_log(launches, self.platform)
         failed = any(event.diagnosis.cause is not Cause.SUCCESS for event in events)
-        hooked = (self._launcher.dispatcher and self._launcher.dispatcher.news) or self.home_probe.has_news()
+        hooked = (self.launcher.dispatcher and self.launcher.dispatcher.news) or self.home_probe.has_news()
         return bool(reconfigured or progress or failed or hooked or _TROUBLE.search(news.text))
 
-    def release(self, reading: Reading) -> Sequence[Action]:
-        releases = [exclusions.release(name) for name in exclusions.in_place(reading.snapshot)]
-        forbidden = [ForbidRequeue(job.id) for job in left_requeueable(reading.snapshot, reading.ledger)]
-        jobs = reading.snapshot.jobs
-        return [*releases, *forbidden, *edits(jobs, {job.id: record_of(job) for job in jobs}, len(jobs))]
+    def release(self, reading: Reading) -> Sequence[tuple[Reconciler[Reading], Action]]:
+        now = reading.snapshot.time
+        snapshot, restricted = restrictions.without_ours(reading.snapshot, self.notes.recall(Restrictions))
+        jobs = snapshot.jobs
+        commands = [
+            *(exclusions.release(name) for name in exclusions.in_place(snapshot)),
+            *restrictions.changes(jobs, {}, restricted, self.config.lease, now),
+            *edits(jobs, {job.id: record_of(job) for job in jobs}, len(jobs)),
+        ]
+        # The jobs that wait on nodes come first, since a job from the queue could take the capacity.
+        return [
+            *((self.launcher, action) for action in self.launcher.leave(snapshot, now)),
+            *((self._failover, action) for action in commands),
+        ]
 
     def close(self) -> None:
         self.client.close()
@@ -244,3 +265,9 @@ class Slurm:
 
 def _folded_tasks(snapshot: Snapshot) -> int:
     return sum(job.number for job in snapshot.jobs if job.id.endswith("]"))
+
+
+def _written_at(path: Path | None) -> float:
+    with suppress(OSError):
+        return path.stat().st_mtime if path else 0
+    return 0

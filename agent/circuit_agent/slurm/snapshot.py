@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Nodeset
+from circuit_agent.base.durations import parse_duration
 from circuit_agent.slurm import words
 from circuit_agent.slurm.words import JobPhase
 
@@ -68,6 +70,18 @@ class Needs(NamedTuple):
     group: str = ""
     wish: Wish = Wish.ANY
     unknown: tuple[str, ...] = ()  # Values that could not be read.
+    patience: float = (
+        inf  # Seconds after which its owner would rather that it ended than went on waiting for a VM.
+    )
+
+
+def patience_in(comment: str) -> float:
+    """No job is ended on a guess, so a value that is no duration counts for nothing."""
+    patience = inf
+    for text in re.findall(r"(?i)(?<![\w-])wait *[=:] *[\"']?(\d[\w.]*)", comment):
+        with suppress(ValueError):
+            patience = min(patience, parse_duration(text.rstrip(".")))
+    return patience
 
 
 def _states(*phases: JobPhase) -> frozenset[str]:
@@ -123,6 +137,11 @@ class Job(NamedTuple):
     def over(self) -> bool:
         """Slurm takes no more changes to it."""
         return self.state in _OVER
+
+    @property
+    def held(self) -> bool:
+        """Slurm takes no notice of that once the job has its nodes."""
+        return self.phase is JobPhase.HELD or bool(words.HELD.search(self.reason))
 
     @property
     def died_with_node(self) -> bool:

@@ -54,6 +54,7 @@ NOT_FOR_NODES = re.compile(
     r"Held|held|JobHold|Depend|Limit|Assoc|QOS|Licenses|Invalid|BeginTime"
     r"|^(Max\w+Per(Account|User)|MaxPoweredUpNodes|AccountingPolicy|BurstBuffer|FedJobLock|ReservationDeleted)"
 )
+HELD = re.compile(r"^JobHeld|[ _]held\b")
 # These concern one partition, which for a job that names several may be any of them.
 NOT_IN_PARTITION = re.compile(r"^Partition[A-Z]|NotAllowed$|^BadConstraints")
 

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.merge import Json, merged
 from circuit_agent.machines.families import Family, family_name, family_of
+from circuit_agent.machines.market import region_of
 from circuit_agent.platforms.toolkit import suiting
 
 _UNRESERVED = {"consumeReservationType": "NO_RESERVATION", "key": None, "values": None}
 # An empty list might be taken for no change.
 _TEST_METADATA = {"items": [{"key": "capacity-circuit", "value": "test"}]}
+_OF_A_JOB = ("labels", "disks", "resourcePolicies")  # The disks have its label too.
 _SCHEDULING: dict[bool, Json] = {
     True: {
         "provisioningModel": "SPOT",
@@ -36,11 +38,43 @@ class BulkInsert:
     def nodes(self) -> list[str]:
         return list(self.body["perInstanceProperties"])
 
+    @property
+    def zone(self) -> str:
+        """Nothing, if it leaves the choice to Google."""
+        return self.place.removeprefix("zones/") if self.place.startswith("zones/") else ""
+
+    def asks_for_the_same(self, other: "BulkInsert") -> bool:
+        """Whether nothing but their jobs tells their VMs apart. A redeploy can change anything."""
+        return self._without_its_job() == other._without_its_job()
+
+    def _without_its_job(self) -> object:
+        properties = dict(self.body.get("instanceProperties") or {})
+        scheduling = dict(properties.pop("scheduling", None) or {})
+        scheduling.pop("onHostMaintenance", None)  # It comes with a placement group.
+        kept = {key: value for key, value in properties.items() if value and key not in _OF_A_JOB}
+        return (
+            self.place,
+            self.body.get("sourceInstanceTemplate"),
+            self.body.get("locationPolicy"),
+            kept,
+            scheduling,
+        )
+
     def for_a_test(self, offering: Offering, name: str) -> "BulkInsert":
         """One VM that is no node. Without the template's metadata, it starts no slurmd."""
         body: Json = self.body | {"perInstanceProperties": {name: {}}}
         body["instanceProperties"] = (body.get("instanceProperties") or {}) | {"metadata": _TEST_METADATA}
-        return BulkInsert(self.place, body).on(offering, [name], whole=True, probe=True)
+        # The zones are today's, since this request may be older than the last redeploy.
+        place, zones = self.place, offering.zones
+        if len(zones) == 1:
+            place = f"zones/{zones[0]}"
+            body.pop("locationPolicy", None)
+        elif zones:
+            place = f"regions/{region_of(zones[0])}"
+            body["locationPolicy"] = body.get("locationPolicy", {}) | {
+                "zones": [{"zone": f"zones/{zone}"} for zone in zones]
+            }
+        return BulkInsert(place, body).on(offering, [name], whole=True, probe=True)
 
     def on(self, offering: Offering, nodes: Sequence[str], *, whole: bool, probe: bool) -> "BulkInsert":
         """With `whole`, it makes all the VMs or none."""

@@ -10,10 +10,13 @@ from circuit_agent.platforms.toolkit.requests import BulkInsert
 WAITS = 5  # For its Operation. Google holds each for up to two minutes.
 
 
-def make_and_delete(toolkit_config: Path, insert: BulkInsert, request_id: str) -> Json:
+def make_and_delete(toolkit_config: Path, nodeset: str, insert: BulkInsert, request_id: str) -> Json:
     """The `zone` in which it was made, or Google's `errors`. Raises Problem."""
     with reading("whether a nodeset's own choice has room") as compute:
-        call = compute.rest(read_blueprint(toolkit_config).project)
+        blueprint = read_blueprint(toolkit_config)
+        if template := blueprint.template_of(nodeset):  # The request may be older than the last redeploy.
+            insert = BulkInsert(insert.place, insert.body | {"sourceInstanceTemplate": template})
+        call = compute.rest(blueprint.project)
         operation = call("POST", f"{insert.place}/instances/bulkInsert?requestId={request_id}", insert.body)
         for _ in range(WAITS):
             if operation.get("status", "DONE") != "DONE":

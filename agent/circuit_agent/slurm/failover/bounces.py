@@ -7,7 +7,7 @@ from typing import NamedTuple
 from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Nodeset
 from circuit_agent.platforms.platform import Platform
-from circuit_agent.slurm.failover.notes import Allocation, Bounce, FailoverNotes, Failure
+from circuit_agent.slurm.failover.notes import REQUEUED, Allocation, Bounce, FailoverNotes, Failure
 from circuit_agent.slurm.launches.observe.sources import TOGETHER
 from circuit_agent.slurm.matching import lacks_only_nodes
 from circuit_agent.slurm.reading import Reading
@@ -108,11 +108,15 @@ def _bounce(victims: Sequence[Victim], last: Bounce | None, delay: float) -> Bou
     job, earlier = victims[0].job, last.times if last else {}
     nodesets = tuple(sorted({victim.nodeset.name for victim in victims}))
     too_soon = {name for name in nodesets if name in earlier and job.submitted - earlier[name] < delay}
+    too_soon.update(last.too_soon if last else ())
+    if all(victim.failure.source == REQUEUED for victim in victims):
+        # No node has failed, and the job is let in again only when there is hope. A delay would lose it its turn.
+        too_soon.difference_update(nodesets)
     return Bounce(
         job.restarts,
         nodesets,
         earlier | dict.fromkeys(nodesets, job.submitted),
-        tuple(sorted(too_soon.union(last.too_soon if last else ()))),
+        tuple(sorted(too_soon)),
         all(victim.failure.despite_exclusion for victim in victims),
     )
 

@@ -11,12 +11,10 @@ from capacity_circuit.policy import AHEAD
 from circuit_agent.base.reconciler import NodesetEvent, Observation
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm.failover import bounces, tallies
-from circuit_agent.slurm.failover.notes import RECENT, FailoverNotes, Failure
+from circuit_agent.slurm.failover.notes import KEPT_FAILURES, RECENT, FailoverNotes, Failure
 from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import NO_NODES, Nodes, union
-
-KEPT_FAILURES = 50  # For each nodeset.
 
 
 class Aftermath(NamedTuple):

@@ -4,16 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
+from capacity_circuit.classify import classify
+from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Cause
 from circuit_agent.base.actions import Action
-from circuit_agent.slurm.actions import MoveJobs, Probe
+from circuit_agent.slurm.actions import MoveJobs, Probe, Requeue
 
+KEPT_FAILURES = 50  # For each nodeset.
+REQUEUED = "requeue"  # The source of a failure for which the agent itself requeued the jobs.
 RECENT = 600  # Seconds for which a failure is remembered.
 
 
 @dataclass(frozen=True)
 class Failure:
-    """A failed launch that Slurm has heard of."""
+    """A failed launch that Slurm has heard of, or whose jobs the agent has requeued."""
 
     time: float
     nodes: str = ""  # A hostlist. Release 0.1.0 did not note it.
@@ -69,6 +73,13 @@ def intend(notes: FailoverNotes, actions: Sequence[Action], now: float) -> Failo
         match action:
             case MoveJobs(jobs):
                 notes = replace(notes, moved_jobs=dict.fromkeys(jobs, now) | notes.moved_jobs)
+            case Requeue(_, nodes, error, despite_exclusion):
+                # Its jobs are then matched to this, as they are to a failure that the platform has told Slurm of.
+                failure = Failure(
+                    now // 1, fold(nodes), classify(error).cause, error, REQUEUED, False, despite_exclusion
+                )
+                known = (*notes.failures.get(action.nodeset, ()), failure)[-KEPT_FAILURES:]
+                notes = replace(notes, failures=notes.failures | {action.nodeset: known})
             case Probe():
                 notes = replace(notes, last_probe_times=notes.last_probe_times | {action.nodeset: now})
     return notes

@@ -9,9 +9,9 @@ from capacity_circuit.hostlist import ordered
 from capacity_circuit.report import Row
 from circuit_agent.base.actions import Action
 from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Plan
-from circuit_agent.slurm import exclusions, reservation_text
+from circuit_agent.slurm import exclusions, reservation_text, restrictions
 from circuit_agent.slurm.actions import BATCH, JOB_BATCH, MoveJobs, PowerDown, batches
-from circuit_agent.slurm.failover import away, bounces, rows, spares, tallies, zones
+from circuit_agent.slurm.failover import away, bounces, off_limits, rows, spares, tallies, zones
 from circuit_agent.slurm.failover.allowance import allowance, lets_job_probe
 from circuit_agent.slurm.failover.excluded import excluded
 from circuit_agent.slurm.failover.facts import Facts
@@ -37,6 +37,7 @@ class Part(NamedTuple):
     excluded: Nodes
     blocks: Mapping[str, Nodes]  # Those, by reservation.
     surplus: Nodes  # VMs to power down.
+    off_limits: Mapping[Job, Nodes]  # Nodes that are open, but not to these jobs.
     row: Row
 
 
@@ -67,6 +68,7 @@ def _actions(parts: Mapping[str, Part], behind: set[str], situation: Situation) 
     awaited = {name: part for name, part in parts.items() if part.facts.waiting or name in bounced_off}
     for part in awaited.values():
         yield from _reservations(part)
+    yield from _restrictions(parts, situation)
     yield from _moves(parts, situation)
     for name, part in parts.items():
         if name not in awaited:
@@ -77,6 +79,20 @@ def _actions(parts: Mapping[str, Part], behind: set[str], situation: Situation) 
     shut = {name: part.excluded for name, part in parts.items()}
     yield from probes({name: part.facts for name, part in parts.items()}, shut, behind, situation)
     yield from _releases(parts, situation)
+
+
+def _restrictions(parts: Mapping[str, Part], situation: Situation) -> Iterator[Action]:
+    """Only an agent that keeps running restricts jobs, since it has to put that back."""
+    picture = situation.picture
+    wanted = (
+        off_limits.wanted([part.off_limits for part in parts.values()], situation)
+        if picture.listening
+        else {}
+    )
+    if wanted or picture.restricted:
+        yield from restrictions.changes(
+            picture.snapshot.jobs, wanted, picture.restricted, situation.site.lease, picture.now
+        )
 
 
 def _releases(parts: Mapping[str, Part], situation: Situation) -> Iterator[Action]:
@@ -102,7 +118,8 @@ def _waiting_their_turn(everyone: Sequence[Facts], situation: Situation) -> set[
 
 
 def _part(facts: Facts, allowed: int | None) -> Part:
-    situation, closed = facts.situation, away.closed(facts)
+    situation, by_job = facts.situation, off_limits.off_limits(facts, open_to_launches=allowed != 0)
+    closed = away.closed(facts, by_job)
     kept = _on_trial(facts) | closed | zones.closed(facts, closed.nodes)
     nodes, unwanted = excluded(facts, allowed) | kept.nodes, spares.unwanted(facts)
     blocks = enumerate(_blocks(facts.nodeset.names) if nodes else [])
@@ -113,6 +130,7 @@ def _part(facts: Facts, allowed: int | None) -> Part:
         nodes,
         {exclusions.reservation_name(facts.name, number): block & nodes for number, block in blocks},
         (unwanted & situation.snapshot.idle) | kept.surplus,
+        by_job,
         rows.row(
             facts, len(nodes), f"agent {other_agent} keeps this exclusion" if other_agent else kept.note
         ),
@@ -140,9 +158,12 @@ def _reservations(part: Part) -> Iterator[Action]:
 
 
 def _shut_to(job: Job, bounce: Bounce, part: Part | None) -> bool:
-    if part is None or part.allowance != 0:
+    if part is None:
         return False
-    return not bounces.keeps_delay(job, bounce, part.facts.nodes, part.facts.situation.snapshot)
+    picture = part.facts.situation.picture
+    kept_off = job.id in picture.restricted and part.facts.launchable <= picture.restricted[job.id].nodes
+    shut = part.allowance == 0 or kept_off
+    return shut and not bounces.keeps_delay(job, bounce, part.facts.nodes, picture.snapshot)
 
 
 def _moves(parts: Mapping[str, Part], situation: Situation) -> Iterator[MoveJobs]:
@@ -179,4 +200,4 @@ def _again(parts: Sequence[Part], actions: Sequence[Action], situation: Situatio
         (part.facts.wanted or part.allowance) if part.facts.decision.limited else part.blocks
         for part in parts
     )
-    return ALERT if unfinished or changeable else QUIET
+    return ALERT if unfinished or changeable or situation.picture.restricted else QUIET

@@ -56,7 +56,7 @@ def _rested(unclaimed: Sequence[Group], facts: Facts) -> list[str]:
         node
         for node, launch in situation.ledger.of(resting - situation.snapshot.withdrawn)
         if launch.stage is Stage.FAILED
-        and not launch.may_have_vm
+        and not launch.may_have_stray_vm
         and situation.now - launch.since >= SUSPEND_SETTLE
     ]
 

@@ -142,6 +142,12 @@ class Situation:
         for want in self.demand.wants:
             if short := next((name for name in want.nodesets if lacks_room(name, want.size)), None):
                 found[short] += want.number
+            elif for_others := next(
+                (name for name in want.nodesets if self.picture.decisions[name].out), None
+            ):
+                found[for_others] += sum(
+                    job.number for job in want.waiting if job.id in self.picture.restricted
+                )
         return found
 
     @cached_property

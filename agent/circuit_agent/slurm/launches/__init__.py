@@ -24,7 +24,8 @@ What a pass does: reconciler.py puts these together
   giving_back.py  when a VM or a queued request is given back
   renewals.py     when a node's timer is renewed, and its script run again
   unattended.py   what becomes of nodes that no script is running for
-  moving.py       which waiting jobs would start sooner in another nodeset
+  requeueing.py   putting batch jobs back in the queue, and powering their nodes down
+  holders.py      keeping the other jobs alive while the agent is away, and handing them over
   telling.py      how Slurm hears of a failure
   home.py         whether more expensive VMs can be given up, which home_probe.py finds out
 """

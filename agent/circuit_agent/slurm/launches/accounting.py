@@ -1,14 +1,14 @@
 """What the ledger says: the evidence for each offering, the jobs that were saved, and the hours."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from capacity_circuit.classify import SUCCESS, classify
 from capacity_circuit.events import Event
 from capacity_circuit.history import Tally, What
 from capacity_circuit.hostlist import expand
 from capacity_circuit.model import HOOK, Cause, Nodeset
-from capacity_circuit.offering import OfferingKey
+from capacity_circuit.offering import OWN, Offering, OfferingKey
 from capacity_circuit.policy import Circumstances
 from circuit_agent.base.reconciler import NodesetEvent
 from circuit_agent.slurm.launches.budget import month
@@ -53,8 +53,15 @@ def from_attempts(ledger: Ledger, reading: Reading, since: float) -> Iterator[No
         attempt for attempt in ledger.attempts.values() if since < attempt.answered <= reading.snapshot.time
     ]
     for attempt in sorted(answered, key=lambda attempt: attempt.answered):
-        event = _event_of(attempt, ledger, reading)
-        yield from _as_evidence(attempt.nodeset, attempt.offering, event, attempt.began, ledger, reading)
+        if not for_an_old_zone(attempt, reading.offerings):
+            event = _event_of(attempt, ledger, reading)
+            yield from _as_evidence(attempt.nodeset, attempt.offering, event, attempt.began, ledger, reading)
+
+
+def for_an_old_zone(attempt: Attempt, offerings: Mapping[str, Sequence[Offering]]) -> bool:
+    """Whether it was for the own choice, which a redeploy has since moved. Then it says nothing of that."""
+    zones = offerings[attempt.nodeset][0].zones if attempt.nodeset in offerings else ()
+    return attempt.offering == OWN and bool(attempt.zone and zones) and attempt.zone not in zones
 
 
 def _event_of(attempt: Attempt, ledger: Ledger, reading: Reading) -> Event:
@@ -127,7 +134,7 @@ def saved_jobs(ledger: Ledger, reading: Reading) -> Iterator[Tally]:
 
 
 def _still_denied(job: Job, denial: Denial) -> bool:
-    """The record of a lent requeue is kept for as long as it might have to be taken back."""
+    """The record of a lent requeue is kept until that is known to have been taken back."""
     return job.phase in _YET_TO_START or (denial.lent_requeue and job.running)
 
 

@@ -1,9 +1,11 @@
 """Entering in the ledger what the hook says has come of an order."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from capacity_circuit.classify import is_shortage
 from capacity_circuit.entries import read_event
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Cause
@@ -12,11 +14,13 @@ from capacity_circuit.text import plain
 from circuit_agent.base.actions import brief
 from circuit_agent.base.merge import Json
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Answer, Outcome
+from circuit_agent.slurm.launches.accounting import for_an_old_zone
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.ledger.records import Attempt
 
+_TEMPLATE_GONE = re.compile(r"instanceTemplates/\S+ was not found")
 _NO_VM = {"code": "NO_VM", "message": "Compute Engine made no VM, and did not say why."}
 
 
@@ -32,10 +36,15 @@ def record(answer: Answer, ledger: Ledger, picture: Picture, now: float) -> Iter
         return
     vms = _vms(waiting, attempt, outcome, picture)
     only_found = vms and all(vm.offering != attempt.offering for vm in vms)
-    cause, zone = Cause.IGNORED if only_found else Cause.SUCCESS, min(outcome.made.values(), default="")
+    cause, zone = (
+        Cause.IGNORED if only_found else Cause.SUCCESS,
+        min(outcome.made.values(), default=attempt.zone),
+    )
     attempt = replace(attempt, answered=now, cause=cause, zone=zone)
     if failed := order.nodes - outcome.made.keys():
         attempt = with_errors(attempt, outcome.errors, outcome.status)
+        if _template_went_meanwhile(attempt, waiting, ledger):
+            attempt = replace(attempt, cause=Cause.TRANSIENT)
         _note_failure(attempt, ledger, picture, now)
         yield plain(f"[{attempt.offering.label}] No VM for {fold(failed)}: {attempt.text}")
     if outcome.made and attempt.offering != OWN:
@@ -63,7 +72,16 @@ def _vms(
     return vms
 
 
+def _template_went_meanwhile(attempt: Attempt, waiting: Mapping[str, Launch], ledger: Ledger) -> bool:
+    """A redeploy deletes the old template a little before the Toolkit's scripts learn of the new one."""
+    if not _TEMPLATE_GONE.search(attempt.text):
+        return False
+    return any(is_shortage(earlier.text) for launch in waiting.values() for earlier in ledger.tried(launch))
+
+
 def _note_failure(attempt: Attempt, ledger: Ledger, picture: Picture, now: float) -> None:
+    if for_an_old_zone(attempt, picture.offerings):
+        return
     ledger.note_outcome(attempt.offering.circuit_name(attempt.nodeset), attempt.cause, now)
     offering = picture.offering(attempt.nodeset, attempt.offering)
     if offering and offering.key != OWN and attempt.cause is Cause.CONFIGURATION:

@@ -21,8 +21,9 @@ _PASSING = (Cause.TRANSIENT, Cause.IGNORED)  # The second is a name that an old 
 
 
 class NoOffering(Enum):
-    QUEUE = "not yet"  # Another launch's answer may make way for it.
-    WAIT = "wait for capacity"
+    LATER = "decide later"  # Another launch's answer may make way for it.
+    WAIT = "wait for capacity"  # On the nodes.
+    REQUEUE = "let the nodes go"  # Any job that has them waits in Slurm's queue.
     FAIL = "give up"  # Slurm has to be told.
 
 
@@ -41,7 +42,9 @@ class Why(Enum):
     AS_SLURM_ASKED = "nothing else is left, and the Toolkit alone would try it"
     UNKNOWN_ERROR = "nothing else is left, and its last error was not recognised"
     # These are found by needs.py, before the chooser is asked.
-    UNWANTED = "its job has gone, or the node has been drained"
+    JOB_GONE = "its job has gone"
+    HELD = "its job has been held"
+    DRAINED = "the node has been drained"
     OTHER_NODES = "the job's other nodes have to be settled first"
 
 
@@ -106,7 +109,7 @@ def _best(hopeful: Sequence[Offering], need: Need, menu: Menu) -> Verdict | None
             recovering |= decision.phase is Phase.RECOVERING
         elif not (recovering and offering.key.may_cost_more):
             return Verdict(offering, Why.FIRST if offering is hopeful[0] else Why.STEERED)
-    return Verdict(NoOffering.QUEUE, Why.RECOVERING) if recovering else None
+    return Verdict(NoOffering.LATER, Why.RECOVERING) if recovering else None
 
 
 def _last_resort(offerings: Sequence[Offering], need: Need, menu: Menu) -> Verdict:
@@ -116,7 +119,8 @@ def _last_resort(offerings: Sequence[Offering], need: Need, menu: Menu) -> Verdi
         return Verdict(home, Why.AS_SLURM_ASKED)
     if again := _worth_repeating(offerings, need, [Cause.UNKNOWN]):
         return Verdict(again, Why.UNKNOWN_ERROR)
-    return Verdict(NoOffering.FAIL, Why.NO_ROOM)
+    can_wait = need.requeues and _waiting_helps(need, menu)
+    return Verdict(NoOffering.REQUEUE if can_wait else NoOffering.FAIL, Why.NO_ROOM)
 
 
 # Which offerings may have room

@@ -27,7 +27,7 @@ from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why
 from circuit_agent.slurm.launches.needs import Choice, choices
 from circuit_agent.slurm.launches.orders import orders
 from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.launches.renewals import too_late_to_launch
+from circuit_agent.slurm.launches.renewals import needs_new_call
 from circuit_agent.slurm.launches.trials import Trials
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import Launch, Stage
@@ -116,9 +116,12 @@ class Dispatcher:
         ledger.note(unhooked=tuple(name for name in ledger.summary.unhooked if name != nodeset.name))
         going_on = {node: launch for node, launch in ledger.of(kept.nodes) if _goes_on(launch, now)}
         for node, launch in going_on.items():
-            ledger.advance(
-                [node], events.PickedUp(request, self.has_script(launch, now), ledger.at_google(launch)), now
+            last = ledger.requests.get(launch.request)
+            redeployed = last is not None and not last.asks_for_the_same(kept)
+            picked_up = events.PickedUp(
+                request, self.has_script(launch, now), ledger.at_google(launch), redeployed
             )
+            ledger.advance([node], picked_up, now)
         fresh = [node for node in kept.nodes if node not in going_on]
         ledger.advance(fresh, events.Requested(request), now)
         if fresh and self._nothing_to_weigh(nodeset, fresh, picture):
@@ -151,25 +154,33 @@ class Dispatcher:
         for choice in everyones:
             launches = dict(self.ledger.of(choice.nodes))
             ours = any(launch.carrier in requests for launch in launches.values())
-            if ours and self._can_act(choice, launches, now) and self._parks(choice, launches, picture, now):
+            if (
+                ours
+                and self._can_act(choice, launches, now)
+                and self._carry_out(choice, launches, picture, now)
+            ):
                 self.news = True
                 parked.update(choice.nodes)
         return parked, any(choice.verdict is None for choice in everyones)
 
     def _can_act(self, choice: Choice, launches: Mapping[str, Launch], now: float) -> bool:
         """First the script finds out whether a node has a VM, or deletes that."""
-        looking = any(launch.may_have_vm and self.has_script(launch, now) for launch in launches.values())
+        looking = any(
+            launch.may_have_stray_vm and self.has_script(launch, now) for launch in launches.values()
+        )
         return choice.verdict is not None and (choice.outcome is NoOffering.WAIT or not looking)
 
-    def _parks(self, choice: Choice, launches: Mapping[str, Launch], picture: Picture, now: float) -> bool:
-        """Carries out a choice. Returns whether its nodes are now to wait with no script running."""
+    def _carry_out(
+        self, choice: Choice, launches: Mapping[str, Launch], picture: Picture, now: float
+    ) -> bool:
+        """Returns whether its nodes are now to wait with no script running."""
         outcome, ledger = choice.outcome, self.ledger
         if outcome is NoOffering.FAIL and not choice.jobs and not picture.overlapped.isdisjoint(launches):
             return (
                 True  # A job could take the node just before the script failed it. The agent flags it first.
             )
         self._note_denials(choice, launches, now)
-        if outcome is NoOffering.QUEUE:
+        if outcome is NoOffering.LATER:
             return False
         if outcome is NoOffering.FAIL:
             _log_choice(choice.nodes, choice.jobs, choice.verdict)
@@ -181,7 +192,9 @@ class Dispatcher:
             _log_choice(choice.nodes, choice.jobs, choice.verdict)
             return True
         timeout = picture.resume_timeouts[choice.nodeset.name]
-        if choice.give_back or any(too_late_to_launch(launch, timeout, now) for launch in launches.values()):
+        if choice.give_back or any(
+            needs_new_call(launch, timeout, picture.redeployed_at, now) for launch in launches.values()
+        ):
             return True
         if all(self.has_script(launch, now) for launch in launches.values()):
             _log_choice(choice.nodes, choice.jobs, choice.verdict)
@@ -191,7 +204,9 @@ class Dispatcher:
 
     def _note_denials(self, choice: Choice, launches: Mapping[str, Launch], now: float) -> None:
         outcome = choice.outcome
-        waits = outcome is NoOffering.WAIT or (isinstance(outcome, Offering) and outcome.flex_start)
+        waits = outcome in (NoOffering.WAIT, NoOffering.REQUEUE) or (
+            isinstance(outcome, Offering) and outcome.flex_start
+        )
         if waits or any(launch.attempts for launch in launches.values()):
             for job in choice.jobs:
                 self.ledger.deny(job.id, choice.nodeset.name, now, bounced=outcome is NoOffering.FAIL)
@@ -207,7 +222,7 @@ class Dispatcher:
         whole: bool = False,
     ) -> None:
         """`seconds` is for how long the VMs may have to be paid."""
-        # Each request has an attempt of its own, since it has its own placement group. So has each node that queues.
+        # Each request has an attempt of its own, since it has its own placement group. So has each flex-start node.
         alike = defaultdict(list)
         for node, launch in self.ledger.of(nodes):
             alike[
@@ -215,8 +230,11 @@ class Dispatcher:
             ].append(node)
         until = now + seconds - TAIL if offering.extra else 0
         run_for = max(SHORTEST_FLEX_START, seconds) if offering.flex_start else 0
-        for together in alike.values():
-            attempt = Attempt(str(uuid.uuid4()), nodeset.name, offering.key, fold(together), now, whole)
+        for (request, *_), together in alike.items():
+            zone = offering.key.zone or self.ledger.requests[request].zone
+            attempt = Attempt(
+                str(uuid.uuid4()), nodeset.name, offering.key, fold(together), now, whole, zone=zone
+            )
             self.ledger.set("attempts", attempt.id, attempt)
             asked = events.Asked(attempt.id, offering.key, offering.extra or 0, until, run_for)
             self.ledger.advance(together, asked, now)
@@ -229,7 +247,7 @@ class Dispatcher:
         finished = requests - {
             launch.carrier
             for node, launch in ledger.of(ledger.at(Stage.WANTED, Stage.ASKED))
-            if node not in parked or launch.may_have_vm
+            if node not in parked or launch.may_have_stray_vm
         }
         if not finished:
             return {}
@@ -248,7 +266,7 @@ class Dispatcher:
             ledger.advance(untold, events.ScriptLeft(), now)  # So the agent tells Slurm itself.
             self.news = True
             return Failures({})
-        ledger.advance(untold, events.Told(), now)
+        ledger.advance(untold, events.Reported(), now)
         return Failures({node: telling.errors_of(launch, ledger) for node, launch in untold.items()})
 
 

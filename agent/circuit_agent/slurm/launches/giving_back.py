@@ -1,8 +1,8 @@
-"""When a VM, or a place in Google's queue, is given back before it costs its job or the bill.
+"""When a VM, or a place in Google's queue, is given back before it makes its job fail or wastes money.
 
 A VM that Slurm has taken into service is never given back: Slurm would take its loss for a node's failure. Of the
-others, each `Cue` is one reason. There is one more, for which needs.py gives the word: the job's other nodes cannot be
-had beside it. Either way the launch is then DELETING, and the next offering is chosen once the VM has gone.
+others, each `Cue` is one reason. A VM that still boots is also given back when the chooser finds that its job's other
+nodes cannot be had beside it. The launch is then DELETING, and the next offering is chosen once the VM has gone.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,11 +36,12 @@ class Cue(Enum):
     TRIAL_OVER = "its trial was interrupted"
     BARRED = "{}"  # The node has gone to a job that may not have this VM.
     JOB_GONE = "the job that it was for has gone"
+    HELD = "its job has been held"
     ROOM_AT_ONCE = "a VM can now be had at once"
 
 
 @dataclass(frozen=True)
-class GiveUp(Action):
+class GiveBack(Action):
     """It changes only the ledger. A script then deletes the node's VM."""
 
     verb, urgent = "give up", True
@@ -81,7 +82,7 @@ class _Review:
     def actions(self) -> Iterator[Action]:
         snapshot, name = self.picture.snapshot, self.nodeset.name
         for node in self.refused - snapshot.having("power_down", "powering_down"):
-            yield GiveUp(node, Cue.REFUSED, snapshot.reason(node), sets_aside=True, nodeset=name)
+            yield GiveBack(node, Cue.REFUSED, snapshot.reason(node), sets_aside=True, nodeset=name)
             yield PowerDown((node,), nodeset=name)
         for node, launch in self.launches.items():
             if node in snapshot.booting and self._can_be_deleted(launch):
@@ -100,7 +101,7 @@ class _Review:
         had_time = launch.may_have_unheard_vm and self.now - launch.timer >= SENT_WITHIN
         return self.ledger.at_google(launch) or had_time
 
-    def _silent(self, node: str, launch: Launch) -> GiveUp | None:
+    def _silent(self, node: str, launch: Launch) -> GiveBack | None:
         """ResumeTimeout is about to end the job."""
         timeout = self.picture.boot_limits[self.nodeset.name]
         if not launch.created or self.now < launch.timer + timeout - min(timeout / 4, MARGIN):
@@ -109,16 +110,16 @@ class _Review:
         renewed_since = launch.timer > max(launch.asked, launch.created - MARGIN)
         had_its_chance = self.now - launch.created >= timeout / 2 and not launch.ending and not renewed_since
         # One VM that hangs says nothing against an alternative whose others have registered.
-        return GiveUp(node, Cue.SILENT, sets_aside=had_its_chance and launch.offering not in self.proven)
+        return GiveBack(node, Cue.SILENT, sets_aside=had_its_chance and launch.offering not in self.proven)
 
-    def _only_some(self, node: str, launch: Launch) -> GiveUp | None:
+    def _only_some(self, node: str, launch: Launch) -> GiveBack | None:
         """Google gives flex-start VMs one by one, and the first is paid for while the rest queue."""
         jobs = self.picture.jobs_on.get(node, ())
         if not launch.offering.flex_start:
             return None
         launches = [other for job in jobs for _, other in self.ledger.of(names(job.nodes))]
         if any(other.queued for other in launches) and self._waited_long_enough(jobs, launches):
-            return GiveUp(node, Cue.ONLY_SOME)
+            return GiveBack(node, Cue.ONLY_SOME)
         return None
 
     def _waited_long_enough(self, jobs: Sequence[Job], launches: Sequence[Launch]) -> bool:
@@ -129,24 +130,27 @@ class _Review:
         too_old = self.now - min(LONGEST_PATIENCE, boot / 2)
         return any(launch.stage is Stage.WANTED or 0 < launch.created <= too_old for launch in launches)
 
-    def _unwanted(self, node: str, launch: Launch) -> GiveUp | None:
+    def _unwanted(self, node: str, launch: Launch) -> GiveBack | None:
         """Slurm gives a booting node whose job has been cancelled to the next job, whatever that is."""
         picture, name = self.picture, self.nodeset.name
         if launch.asked > picture.snapshot.time:
             return None
         if launch.purpose is Purpose.TRIAL:
             goes_on = any(trial.node == node for trial in self.ledger.trials.values())
-            return None if goes_on else GiveUp(node, Cue.TRIAL_OVER)
+            return None if goes_on else GiveBack(node, Cue.TRIAL_OVER)
         jobs = picture.jobs_on.get(node, [])
         for job in jobs:
             barred = picture.barred_for(job, name) if launch.queued else picture.barred(name, job.needs)
             if launch.offering in barred:
-                return GiveUp(node, Cue.BARRED, str(barred[launch.offering]))
+                return GiveBack(node, Cue.BARRED, str(barred[launch.offering]))
         if launch.offering.flex_start and (not jobs or picture.seconds_for(jobs, name) > launch.run_for):
-            return GiveUp(node, Cue.JOB_GONE)
-        if launch.queued and self._room_at_once(launch, jobs[0]):
-            return GiveUp(node, Cue.ROOM_AT_ONCE)
-        return None
+            return GiveBack(node, Cue.JOB_GONE)
+        return self._leaves_the_queue(node, launch, jobs) if launch.queued else None
+
+    def _leaves_the_queue(self, node: str, launch: Launch, jobs: Sequence[Job]) -> GiveBack | None:
+        if any(job.held and job.batch for job in jobs):
+            return GiveBack(node, Cue.HELD)
+        return GiveBack(node, Cue.ROOM_AT_ONCE) if self._room_at_once(launch, jobs[0]) else None
 
     def _room_at_once(self, launch: Launch, job: Job) -> bool:
         """A place in Google's queue is given up only for an offering that has made a VM since."""
@@ -168,7 +172,7 @@ class _Review:
         return any(not decision.out and need.size < (decision.refused or inf) for decision in decisions)
 
 
-def give_up(action: GiveUp, ledger: Ledger, offerings: Sequence[Offering], now: float) -> None:
+def enter_giving_back(action: GiveBack, ledger: Ledger, offerings: Sequence[Offering], now: float) -> None:
     """Enter it in the ledger. The attempt counts as failed, so that the chooser goes on to the next offering."""
     launch = ledger.launches[action.node]
     for offering in offerings:
@@ -189,5 +193,5 @@ def give_up(action: GiveUp, ledger: Ledger, offerings: Sequence[Offering], now: 
     ledger.advance([action.node], events.GivenBack(), now)
 
 
-def gave_up_for(cue: Cue, attempt: Attempt) -> bool:
+def given_back_for(cue: Cue, attempt: Attempt) -> bool:
     return any(error.get("cue") == cue.name for error in attempt.errors)

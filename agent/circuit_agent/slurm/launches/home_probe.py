@@ -27,7 +27,7 @@ from circuit_agent.slurm.launches.home import expensive_vms, has_room
 from circuit_agent.slurm.launches.menu import Menu
 from circuit_agent.slurm.launches.picture import Picture, PictureOf
 from circuit_agent.slurm.ledger import Ledger
-from circuit_agent.slurm.ledger.launch import Stage
+from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.reading import Reading
 
@@ -59,7 +59,7 @@ class HomeProbe(Reconciler[Reading]):
     ) -> None:
         super().__init__(notes, run)
         self.ledger, self.config, self.picture = ledger, config, picture
-        self.send: Callable[[BulkInsert, str], Future[Json]] = partial(
+        self.send: Callable[[str, BulkInsert, str], Future[Json]] = partial(
             in_another_process, make_and_delete, config.toolkit_config
         )
         self._asked_at: dict[str, float] = {}  # By nodeset.
@@ -94,7 +94,7 @@ class HomeProbe(Reconciler[Reading]):
         asked = dict(ledger.of(nodeset.names & ledger.at(Stage.ASKED)))
         if not all(launch.queued for launch in asked.values()):
             return None  # A launch is testing something already.
-        gainers = asked or expensive_vms(nodeset, ledger, picture.snapshot)
+        gainers = asked or expensive_vms(nodeset, ledger, picture.snapshot) or _in_the_way(nodeset, picture)
         if not gainers:
             return None
         due = (
@@ -125,7 +125,7 @@ class HomeProbe(Reconciler[Reading]):
                 action.insert.nodes[0],
                 self._asked_at[action.nodeset],
             )
-            self._pending = attempt, self.send(action.insert, attempt.id)
+            self._pending = attempt, self.send(action.nodeset, action.insert, attempt.id)
 
 
 def _due_for_queued(menu: Menu) -> list[Offering]:
@@ -145,3 +145,14 @@ def _due_at_home(nodeset: Nodeset, picture: Picture, ledger: Ledger) -> list[Off
         nodeset.name, decision, ledger
     )
     return [picture.offerings[nodeset.name][0]] if untested else []
+
+
+def _in_the_way(nodeset: Nodeset, picture: Picture) -> dict[str, Launch]:
+    """VMs in other zones, if they fill a shared partition while a job waits that may not have them."""
+    away, snapshot = nodeset.names & picture.ledger.away, picture.snapshot
+    if not (
+        away and picture.restricted and snapshot.shared(away) and nodeset.names.isdisjoint(snapshot.ready)
+    ):
+        return {}
+    waiting = (job for want in picture.demand.by_nodeset[nodeset.name] for job in want.waiting)
+    return dict(picture.ledger.of(away)) if any(job.id in picture.restricted for job in waiting) else {}

@@ -20,7 +20,3 @@ class JobRecord(NamedTuple):
         if self.due_on_demand:
             times += [loss.time for loss in self.losses]
         return min(times, default=inf)
-
-    def bounced_at(self, nodeset: str) -> float:
-        """When its launch last failed there, or 0."""
-        return self.denial.bounced.get(nodeset, 0) if self.denial else 0

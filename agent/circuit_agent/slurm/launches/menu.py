@@ -51,7 +51,8 @@ class Need:
     size: int = 1  # The fewest VMs that are of any use.
     # A more expensive VM is never bought for no job, or for a static node, which would keep it.
     for_job: bool = True
-    waits: bool = False  # Whether a failure would harm its job more than waiting does.
+    waits: bool = False  # Whether its job waits on these nodes if there is no room, as an srun has to.
+    requeues: bool = False  # Whether its job can wait in Slurm's queue.
     seconds: float = 0  # For which its VMs may have to be paid.
     denied_since: float = inf  # When its job first could not get its nodes.
     beside: frozenset[str] = frozenset()  # The zones of VMs that it has to join.

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import OWN, Offering, OfferingKey
+from circuit_agent.slurm.launches.accounting import for_an_old_zone
 from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why, choose, weigh
-from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle
+from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle, Obstacles
 from circuit_agent.slurm.launches.parties import Party, parties, partners, place_in_line
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger
@@ -30,7 +31,7 @@ class Choice(NamedTuple):
 
 
 def choices(picture: Picture, ledger: Ledger, now: float) -> Iterator[Choice]:
-    """For all the nodes that want a VM, those that have waited longest first."""
+    """For all the nodes that want a VM, in Slurm's order."""
     wanted, turn = ledger.at(Stage.WANTED), _Round(picture, ledger, now)
     for nodeset in picture.nodesets:
         if nodes := wanted & nodeset.names:
@@ -51,7 +52,7 @@ class _Round:
 
         def turn(party: Party) -> tuple[object, ...]:
             """A launch that is too large for now lets the smaller ones by."""
-            return len(party.nodes) >= refused, place_in_line(party, self.ledger)
+            return len(party.nodes) >= refused, place_in_line(party, self.picture, self.ledger)
 
         for party in sorted(parties(nodeset, nodes - unseen, self.picture, self.ledger), key=turn):
             choice = self._choose_for(party)
@@ -86,10 +87,10 @@ class _Round:
         def decided(verdict: Verdict | None) -> Choice:
             return Choice(party.nodeset, party.nodes, party.jobs, verdict)
 
-        if self._unwanted(party):
-            return decided(Verdict(NoOffering.FAIL, Why.UNWANTED))
+        if verdict := self._unwanted(party):
+            return decided(verdict)
         if self._unsettled(party):
-            return decided(Verdict(NoOffering.QUEUE, Why.OTHER_NODES))
+            return decided(Verdict(NoOffering.LATER, Why.OTHER_NODES))
         # A VM that has registered cannot be given back: Slurm would take its loss for a node's failure.
         booting = {
             node: launch
@@ -103,11 +104,15 @@ class _Round:
             return decided(Verdict(NoOffering.WAIT, Why.OTHER_NODES))
         return self._beside_its_vms(party, others, booting) or self._afresh(party, frozenset(booting))
 
-    def _unwanted(self, party: Party) -> bool:
+    def _unwanted(self, party: Party) -> Verdict | None:
         first = self.ledger.launches[party.nodes[0]]
-        job_gone = first.job and not party.jobs
-        drained = first.attempts and not self.picture.snapshot.withdrawn.isdisjoint(party.nodes)
-        return bool(job_gone or drained)
+        if first.attempts and not self.picture.snapshot.withdrawn.isdisjoint(party.nodes):
+            return Verdict(NoOffering.FAIL, Why.DRAINED)
+        if first.job and not party.jobs:
+            return Verdict(NoOffering.REQUEUE, Why.JOB_GONE)
+        if first.attempts and party.jobs and all(job.held and job.batch for job in party.jobs):
+            return Verdict(NoOffering.REQUEUE, Why.HELD)
+        return None
 
     def _unsettled(self, party: Party) -> bool:
         """A deletion can take a minute, and what is chosen before it may not be wanted after."""
@@ -132,7 +137,7 @@ class _Round:
         menu = self._menu(party.nodeset)
         verdict = weigh(self._need(party, party.others, others), menu)
         if not isinstance(verdict.outcome, Offering):
-            settled = not booting or verdict.outcome is NoOffering.QUEUE
+            settled = not booting or verdict.outcome is NoOffering.LATER
             return Choice(party.nodeset, party.nodes, party.jobs, verdict) if settled else None
         offerings = {launch.offering for node, launch in booting.items() if node in party.nodeset.names}
         if offerings - {verdict.outcome.key}:
@@ -145,7 +150,7 @@ class _Round:
         need = self._need(party, party.others - booting, self._partners(party, booting))
         need = replace(need, size=need.size + len(party.nodeset.names & booting))
         verdict = weigh(need, self._menu(party.nodeset))
-        kept = verdict.outcome in (NoOffering.FAIL, NoOffering.QUEUE)
+        kept = verdict.outcome in (NoOffering.FAIL, NoOffering.REQUEUE, NoOffering.LATER)
         return Choice(party.nodeset, party.nodes, party.jobs, verdict, () if kept else sorted(booting))
 
     # What the chooser is told of a party
@@ -154,7 +159,7 @@ class _Round:
         """`fixed` are nodes whose VMs it has to join. It goes to no zone that the `others` could not follow it to."""
         (nodeset, nodes, jobs, _), picture = party, self.picture
         launches = [launch for _, launch in self.ledger.of(nodes)]
-        tried = self.ledger.tried(max(launches, key=lambda launch: len(launch.attempts)))
+        tried = self._tried(launches)
         static = nodeset.names & picture.snapshot.static
         is_static = not static.isdisjoint(nodes)
         vms = self._vms(fixed | static if is_static else fixed)
@@ -162,7 +167,8 @@ class _Round:
         return Need(
             size=len(nodes) if jobs else 1,
             for_job=bool(jobs) and not is_static and picture.snapshot.withdrawn.isdisjoint(nodes),
-            waits=self._waits(party, tried, barred),
+            waits=_waits_on_its_nodes(jobs, tried, barred),
+            requeues=bool(jobs),
             seconds=picture.seconds_for(jobs, nodeset.name),
             denied_since=self._denied_since(party, tried),
             beside=self._zones_to_join(party, fixed, others, vms),
@@ -172,6 +178,10 @@ class _Round:
             tried=tried,
             probe=None if jobs else launches[0].probe,
         )
+
+    def _tried(self, launches: Sequence[Launch]) -> list[Attempt]:
+        attempts = self.ledger.tried(max(launches, key=lambda launch: len(launch.attempts)))
+        return [attempt for attempt in attempts if not for_an_old_zone(attempt, self.picture.offerings)]
 
     def _vms(self, nodes: Nodes) -> dict[str, Launch]:
         return {
@@ -212,18 +222,12 @@ class _Round:
         need = replace(self._need(partner, NO_NODES), beside=frozenset([zone]), beside_own=False, waits=True)
         return isinstance(choose(need, self._menu(partner.nodeset)), Offering)
 
-    def _waits(self, party: Party, tried: Sequence[Attempt], barred: Mapping[OfferingKey, Obstacle]) -> bool:
-        """A job keeps its nodes if a failure would end it, or lose its turn at Google's queue.
-
-        So does one that Slurm alone would not have bounced off this nodeset again so soon.
-        """
-        if any(attempt.offering.flex_start and attempt.offering not in barred for attempt in tried):
-            return True
-        return any(
-            not job.requeues or self.picture.just_bounced(job, party.nodeset.name, self.ledger, self.now)
-            for job in party.jobs
-        )
-
     def _denied_since(self, party: Party, tried: Sequence[Attempt]) -> float:
         of_jobs = (self.picture.denied_since(job, party.nodeset.name, self.ledger) for job in party.jobs)
         return min([inf, *of_jobs, *(attempt.answered for attempt in tried if attempt.failed)])
+
+
+def _waits_on_its_nodes(jobs: Sequence[Job], tried: Sequence[Attempt], barred: Obstacles) -> bool:
+    """Slurm cannot requeue an srun or an salloc. And a job that queues at Google keeps its nodes between two queues."""
+    queues = any(attempt.offering.flex_start and attempt.offering not in barred for attempt in tried)
+    return queues or not all(job.batch for job in jobs)

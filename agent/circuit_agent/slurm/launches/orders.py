@@ -23,7 +23,7 @@ def orders(
     """For these requests of a script's, those that it is not carrying out already."""
     alike = defaultdict(list)
     for node, launch in ledger.of(ledger.at(Stage.ASKED, Stage.WANTED)):
-        if launch.carrier in requests and (launch.stage is Stage.ASKED or launch.may_have_vm):
+        if launch.carrier in requests and (launch.stage is Stage.ASKED or launch.may_have_stray_vm):
             attempt = launch.attempts[-1] if launch.stage is Stage.ASKED else ""
             alike[attempt, launch.carrier, node.rpartition("-")[0]].append(node)
     for (attempt, request, stem), nodes in sorted(alike.items(), key=lambda item: min(item[1])):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from math import inf
 from typing import NamedTuple
 
 from capacity_circuit.hostlist import ordered
@@ -57,7 +58,7 @@ def partners(party: Party, without_vm: Nodes, picture: Picture) -> list[Party]:
     ]
 
 
-def place_in_line(party: Party, ledger: Ledger) -> tuple[float, int, str]:
-    """Slurm's times are whole seconds, so within one the jobs go by their numbers."""
-    began = ledger.launches[party.nodes[0]].began
-    return min(((job.started, len(job.id), job.id) for job in party.jobs), default=(began, 0, ""))
+def place_in_line(party: Party, picture: Picture, ledger: Ledger) -> tuple[float, float]:
+    """By Slurm's priority. Nodes with no job come last."""
+    rank = min((picture.rank[job.id] for job in party.jobs), default=inf)
+    return rank, ledger.launches[party.nodes[0]].began

@@ -15,6 +15,7 @@ from capacity_circuit.offering import Offering, OfferingKey
 from capacity_circuit.scope import counts
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.demand import Demand
+from circuit_agent.slurm.launches.accounting import for_an_old_zone
 from circuit_agent.slurm.launches.budget import LONGEST, TAIL, spending
 from circuit_agent.slurm.launches.consent import objection
 from circuit_agent.slurm.launches.fit import misfit
@@ -25,6 +26,7 @@ from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.restrictions import InForce
 from circuit_agent.slurm.snapshot import Job, Needs, Nodes, Snapshot, names, union
 
 # Seconds for which an attempt with no answer keeps others from its offering's allowance.
@@ -46,6 +48,9 @@ class Picture:
         str
     ] = ()  # Jobs that a failed launch has requeued, and that only wait out a delay.
     decided_at: float = 0
+    # By job, what the agent has changed on it. The snapshot has each job as it was before that.
+    restricted: Mapping[str, InForce] = field(default_factory=dict)
+    redeployed_at: float = 0  # When the Toolkit last wrote its config.
 
     @property
     def now(self) -> float:
@@ -131,6 +136,7 @@ class Picture:
             for attempt in ledger.attempts.values()
             if attempt.answered > self.snapshot.time and attempt.nodeset == nodeset.name
             if attempt.failed and attempt.cause and counts(attempt.cause, nodeset)
+            if not for_an_old_zone(attempt, self.offerings)
         }
 
     @cached_property
@@ -173,6 +179,10 @@ class Picture:
         free = (self.free & want.usable) - (union(closed) - self.snapshot.idle)
         return free - self.excluded - self.by_name[nodeset].names
 
+    def room_for(self, job: Job) -> list[str]:
+        """The partitions in which a job like this could be given nodes now."""
+        return list(self.demand.partitions_with_room(job, self.free - self.excluded))
+
     def _gives_vms(self, nodeset: str, jobs: Sequence[Job] = ()) -> bool:
         """To any of these jobs, or else of those that wait. A place in Google's queue does not count."""
         if not self.decisions[nodeset].out:
@@ -196,6 +206,11 @@ class Picture:
         return Demand(self.snapshot, self.nodesets, self.coming_back, self.now)
 
     @cached_property
+    def rank(self) -> dict[str, int]:
+        """Each job's place in Slurm's order."""
+        return {job.id: place for place, job in enumerate(self.snapshot.jobs)}
+
+    @cached_property
     def jobs_on(self) -> dict[str, list[Job]]:
         """The jobs that wait for each node to boot. Every component of a heterogeneous job waits for all."""
         booting = {job.leader for job in self.snapshot.jobs if job.booting}
@@ -213,9 +228,6 @@ class Picture:
     def record(self, job: Job, ledger: Ledger) -> JobRecord:
         losses = self.preemptions.by_job.get(job.id, ())
         return JobRecord(ledger.denials.get(job.id), losses, 0 < self.after_preemptions <= len(losses))
-
-    def just_bounced(self, job: Job, nodeset: str, ledger: Ledger, now: float) -> bool:
-        return now < self.record(job, ledger).bounced_at(nodeset) + self.snapshot.settings.requeue_delay
 
     def denied_since(self, job: Job, nodeset: str, ledger: Ledger) -> float:
         """A job that an exclusion held back has had no launch, and has waited for as long as both have lasted."""

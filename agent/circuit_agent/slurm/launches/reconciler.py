@@ -1,38 +1,38 @@
 """What a pass does about launches that go through the hook."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from math import inf
 
 from capacity_circuit.decision import Decision
-from capacity_circuit.model import Nodeset
 from circuit_agent.base.actions import Action
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, SOON, Observation, Plan, Reconciler
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Holders
 from circuit_agent.slurm.actions import (
+    Abandon,
     AllowRequeue,
     FailNodes,
-    ForbidRequeue,
-    MoveOff,
+    HandOver,
     Probe,
     Recall,
+    Requeue,
     ReturnNodes,
     TryOut,
+    Withhold,
 )
 from circuit_agent.slurm.exclusions import Exclude, Release
-from circuit_agent.slurm.launches import telling, trials
+from circuit_agent.slurm.launches import holders, requeueing, telling, trials
 from circuit_agent.slurm.launches.dispatch import Dispatcher
-from circuit_agent.slurm.launches.giving_back import GiveUp, give_up, to_give_back
-from circuit_agent.slurm.launches.moving import left_requeueable, movable
+from circuit_agent.slurm.launches.giving_back import GiveBack, enter_giving_back, to_give_back
 from circuit_agent.slurm.launches.needs import choices
 from circuit_agent.slurm.launches.picture import Picture, PictureOf
 from circuit_agent.slurm.launches.renewals import Timers
-from circuit_agent.slurm.launches.unattended import Unattended, unattended
+from circuit_agent.slurm.launches.unattended import unattended
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import UNDER_WAY, Launch, Purpose, Stage
 from circuit_agent.slurm.reading import Reading
-
-HasScript = Callable[[Launch, float], bool]
+from circuit_agent.slurm.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -45,40 +45,90 @@ class Publish(Action):
         return "what launches are chosen by"
 
 
+@dataclass(frozen=True)
+class ListHolders(Action):
+    verb, routine, urgent, undoes = "list", True, True, True
+    holders: Holders
+
+    @property
+    def subject(self) -> str:
+        return "the nodes that wait, for the hook"
+
+
 class Launcher(Reconciler[Reading]):
     name = "launches"
 
-    def __init__(self, notes: Notes, run: Callable[..., str], ledger: Ledger, picture: PictureOf) -> None:
+    def __init__(
+        self,
+        notes: Notes,
+        run: Callable[..., str],
+        ledger: Ledger,
+        picture: PictureOf,
+        *,
+        observing: bool = False,
+    ) -> None:
         super().__init__(notes, run)
-        self.ledger, self.picture = ledger, picture
+        self.ledger, self.picture, self.observing = ledger, picture, observing
+        self.list_holders: Callable[[Holders], None] = lambda holders: None
         # Only an agent that listens for the hook has these.
         self.dispatcher: Dispatcher | None = None
         self.published: Callable[[], None] = lambda: None
+        self._withheld: set[str] = set()  # Booting nodes that Slurm will give to no job.
+        self._listed: Holders | None = None
         self._intended_at = 0.0
 
     def observe(self, reading: Reading) -> Observation:
+        snapshot = reading.snapshot
+        self._withheld &= (snapshot.booting & snapshot.having("power_down")) - snapshot.busy
+        with self.ledger.lock:
+            requeueing.forget_taken_back(snapshot, self.ledger)
         return reading.launches.observation
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
+        if self.observing:
+            return Plan(self.leave(reading.snapshot, now))
         if self.dispatcher is None:
             return Plan()
         picture = self.picture(reading, decisions, now)
-        ledger = (
-            self.ledger.copy()
-        )  # Failover has taken its time, and the hook may have written since the reading.
-        given_back = list(to_give_back(picture, ledger, now))
+        # Failover has taken its time, and the hook may have written since the reading.
+        ledger = self.ledger.copy()
+        changes = [
+            *to_give_back(picture, ledger, now),
+            *plan(picture, ledger, self.dispatcher.has_script, self._withheld, now),
+        ]
         actions = [
             Publish(picture),
-            *given_back,
-            *plan(picture, ledger, self.dispatcher.has_script, now),
+            *self._listing(holders.for_the_hook(picture.snapshot, ledger, now)),
+            *changes,
             *trials.starts(ledger, picture.snapshot),
         ]
-        return Plan(actions, SOON if given_back else _next_pass(ledger))
+        follow_up = any(isinstance(action, GiveBack | Requeue | Withhold | Abandon) for action in changes)
+        return Plan(actions, SOON if follow_up else _next_pass(ledger))
+
+    def leave(self, snapshot: Snapshot, now: float) -> list[Action]:
+        """What has to be done before the agent stops taking launches for good."""
+        ledger = self.ledger.copy()
+        actions = requeueing.take_back(snapshot, ledger)
+        if last_calls := holders.hand_over(snapshot, ledger):
+            actions += [
+                ListHolders(holders.for_the_hook(snapshot, ledger, now, handing_over=True)),
+                *last_calls,
+            ]
+        return actions
+
+    def _listing(self, new: Holders) -> list[Action]:
+        old = self._listed
+        current = (
+            old and (old.nodes, old.doomed) == (new.nodes, new.doomed) and abs(new.until - old.until) < 60
+        )
+        return [] if current else [ListHolders(new)]
 
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
+        self._intended_at = now
         with self.ledger.lock:
             for action in actions:
-                self._enter(action, reading, now)
+                if not isinstance(action, HandOver):
+                    self._enter(action, reading, now)
 
     def _enter(self, action: Action, reading: Reading, now: float) -> None:
         ledger = self.ledger
@@ -88,19 +138,18 @@ class Launcher(Reconciler[Reading]):
                 trials.started(nodes, ledger, now)
             case Probe(nodes, offering):
                 ledger.advance(nodes, events.Probed(offering), now)
-            case GiveUp():
-                give_up(action, ledger, reading.offerings[action.nodeset], now)
+            case GiveBack():
+                enter_giving_back(action, ledger, reading.offerings[action.nodeset], now)
             case Recall(nodes):
                 ledger.advance(nodes, events.Recalled(), now)
-            case MoveOff():
-                self._intended_at = now  # Should the command be lost, the job has to go on waiting.
-            case FailNodes():
-                self._note_told(action, now)
+            case FailNodes(nodes):
+                ledger.advance(nodes, events.Reported(), now)
+                for job in {launch.job for _, launch in ledger.of(nodes)} - {""}:
+                    ledger.deny(job, action.nodeset, now, bounced=True)
             case ReturnNodes(nodes):
                 ledger.advance(ledger.at(Stage.FAILED).intersection(nodes), events.StillWithoutVm(), now)
-            case AllowRequeue(job):
-                ledger.deny(job, action.nodeset, now)
-                ledger.set("denials", job, replace(ledger.denials[job], lent_requeue=True))
+            case AllowRequeue(jobs):
+                requeueing.lend(jobs, action.nodeset, ledger, now)
             case Exclude() | Release():
                 ledger.note(excluded=())  # Until the next read, any node may have been freed.
 
@@ -108,55 +157,49 @@ class Launcher(Reconciler[Reading]):
         if isinstance(action, Publish) and self.dispatcher:
             self.dispatcher.picture = action.picture
             self.published()
-        elif not isinstance(action, GiveUp):
+        elif isinstance(action, ListHolders):
+            self.list_holders(action.holders)
+            self._listed = action.holders
+        elif not isinstance(action, GiveBack):
             super().apply(action)
-        if isinstance(action, MoveOff):
+        # These count only once Slurm has taken them.
+        if isinstance(action, Withhold):
+            self._withheld.update(action.nodes)
+        if isinstance(action, HandOver):
             with self.ledger.lock:
-                self._note_told(action, self._intended_at)
-
-    def _note_told(self, action: FailNodes, now: float) -> None:
-        self.ledger.advance(action.nodes, events.Told(), now)
-        for job in {launch.job for _, launch in self.ledger.of(action.nodes)} - {""}:
-            self.ledger.deny(job, action.nodeset, now, bounced=True)
+                self.ledger.advance(action.nodes, events.HandedOver(), self._intended_at)
 
 
-def plan(picture: Picture, ledger: Ledger, has_script: HasScript, now: float) -> Iterator[Action]:
-    found = unattended(choices(picture, ledger, now), ledger, has_script, now)
-    # Slurm requeues a job the moment its node is down, so it may be requeued only between two commands.
-    moving = list(movable(found.parked, picture, ledger, now))
-    found.moving = {node for choice in moving for node in choice.nodes}
-    lent = [(job, choice.nodeset.name) for choice in moving for job in choice.jobs if not job.requeues]
-    unfinished = (ledger.at(*UNDER_WAY, Stage.FAILED) & picture.snapshot.booting) - picture.snapshot.withdrawn
-    for nodeset in picture.nodesets:
-        if launches := {
-            node: launch for node, launch in ledger.of(unfinished & nodeset.names) if launch.hooked
-        }:
-            yield from _for_nodeset(nodeset, launches, found, picture, ledger, has_script, now)
-    yield from (AllowRequeue(job.id, nodeset=name) for job, name in lent)
-    for choice in moving:
-        yield from telling.fail(choice.nodeset.name, set(choice.nodes), picture, ledger, MoveOff)
-    to_put_back = {*(job for job, _ in lent), *left_requeueable(picture.snapshot, ledger)}
-    yield from (ForbidRequeue(job.id) for job in sorted(to_put_back))
-
-
-def _for_nodeset(
-    nodeset: Nodeset,
-    launches: Mapping[str, Launch],
-    found: Unattended,
+def plan(
     picture: Picture,
     ledger: Ledger,
-    has_script: HasScript,
+    has_script: Callable[[Launch, float], bool],
+    withheld: Collection[str],
     now: float,
 ) -> Iterator[Action]:
-    failed = {
-        node for node, launch in launches.items() if node in found.hopeless or telling.overdue(launch, now)
-    }
-    going_on = {node: launches[node] for node in launches.keys() - failed - found.moving}
-    boot = ledger.summary.boot_seconds.get(nodeset.name, inf)
-    timers = Timers(picture.resume_timeouts[nodeset.name], boot, has_script, now)
-    parked = {node for choice in found.parked for node in choice.nodes}
-    yield from Recall.of(timers.due(going_on, found.for_script, parked), nodeset=nodeset.name)
-    yield from telling.fail(nodeset.name, failed, picture, ledger)
+    snapshot = picture.snapshot
+    found = unattended(choices(picture, ledger, now), ledger, has_script, now)
+    yield from requeueing.take_back(snapshot, ledger)
+    yield from requeueing.requeue(found.to_requeue, ledger)
+    leaving = {node for choice in found.to_requeue for node in choice.nodes}
+    unfinished = (ledger.at(*UNDER_WAY, Stage.FAILED) & snapshot.booting) - snapshot.withdrawn
+    for nodeset in picture.nodesets:
+        launches = {node: launch for node, launch in ledger.of(unfinished & nodeset.names) if launch.hooked}
+        if not launches:
+            continue
+        failed = {
+            node
+            for node, launch in launches.items()
+            if node in found.hopeless or telling.overdue(launch, now)
+        }
+        boot = ledger.summary.boot_seconds.get(nodeset.name, inf)
+        timers = Timers(picture.resume_timeouts[nodeset.name], boot, has_script, now)
+        going_on = {node: launches[node] for node in launches.keys() - failed}
+        yield from Recall.of(
+            timers.due(going_on, found.for_script, found.parked, leaving), nodeset=nodeset.name
+        )
+        yield from telling.fail(nodeset.name, failed & snapshot.busy, picture, ledger)
+        yield from requeueing.power_down(nodeset.name, failed - snapshot.busy, withheld)
 
 
 def _next_pass(ledger: Ledger) -> float:

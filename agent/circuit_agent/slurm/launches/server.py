@@ -1,6 +1,7 @@
 """The socket on which the hook asks the agent. It has a thread of its own, so that no launch waits for a pass."""
 
 import errno
+import json
 import logging
 import socket
 import threading
@@ -10,7 +11,11 @@ from pathlib import Path
 
 import apsw
 
-from circuit_agent.base.files import for_the_agent
+from capacity_circuit.errors import Problem
+from circuit_agent.base.files import for_the_agent, write_whole
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.asking import holders_path
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Holders
+from circuit_agent.platforms.toolkit.hook.installing import socket_path
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.wire import STALE, reply_to
 
@@ -73,3 +78,14 @@ class Server:
             return b""
         self.problem = ""
         return reply
+
+
+def write_holders(state_dir: Path, holders: Holders) -> None:
+    path = holders_path(str(socket_path(state_dir)))
+    try:
+        if holders.nodes:
+            write_whole(path, json.dumps(vars(holders)).encode(), 0o600)
+        else:
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise Problem(f"cannot write {path}: {error.strerror}") from None

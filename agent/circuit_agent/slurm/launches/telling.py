@@ -8,12 +8,10 @@ from capacity_circuit.offering import OWN
 from circuit_agent.base.actions import Action
 from circuit_agent.base.merge import Json
 from circuit_agent.slurm.actions import (
-    JOB_BATCH,
     Comment,
     FailNodes,
-    PowerDown,
     TellOwner,
-    batches,
+    job_batches,
     split_comment,
 )
 from circuit_agent.slurm.launches.picture import Picture
@@ -58,20 +56,20 @@ def overdue(launch: Launch, now: float) -> bool:
     return now - launch.since >= (SCRIPT_ASKS_WITHIN if launch.carrier else 0)
 
 
-def fail(
-    nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger, command: type[FailNodes] = FailNodes
-) -> Iterator[Action]:
-    """What the script would have done."""
-    # Slurm can give a booting node that has no job to the next, which `down` would kill. So it is flagged first.
-    free = nodes - picture.snapshot.busy - picture.snapshot.having("power_down")
-    yield from PowerDown.of(free, nodeset=nodeset)
+def reason_for(launch: Launch, ledger: Ledger) -> str:
+    """As the script would word it."""
+    said = "; ".join(f"{error['code']}: {error['message']}" for error in errors_of(launch, ledger))
+    return f"GCP Error: {' '.join(said.split())}"
+
+
+def fail(nodeset: str, nodes: set[str], picture: Picture, ledger: Ledger) -> Iterator[Action]:
+    """What the script would have done, for nodes whose jobs neither waiting nor another offering would help."""
     by_reason = defaultdict(list)
-    for node, launch in ledger.of(sorted(nodes - free)):
-        said = "; ".join(f"{error['code']}: {error['message']}" for error in errors_of(launch, ledger))
-        by_reason[f"GCP Error: {' '.join(said.split())}"].append(node)
+    for node, launch in ledger.of(sorted(nodes)):
+        by_reason[reason_for(launch, ledger)].append(node)
     for reason, failed in by_reason.items():
         jobs = sorted({job for node in failed for job in picture.jobs_on.get(node, ())})
-        yield from (TellOwner(job.id, reason, nodeset=nodeset) for job in jobs if not job.batch)
-        uncommented = [job.id for job in jobs if not split_comment(job)[0]]
-        yield from (Comment(batch, reason, nodeset=nodeset) for batch in batches(uncommented, JOB_BATCH))
-        yield from command.of(failed, reason=reason, nodeset=nodeset)
+        yield from (TellOwner((job.id,), reason, nodeset=nodeset) for job in jobs if not job.batch)
+        uncommented = (job for job in jobs if not split_comment(job)[0])
+        yield from (Comment(batch, reason, nodeset=nodeset) for batch in job_batches(uncommented))
+        yield from FailNodes.of(failed, reason=reason, nodeset=nodeset)

@@ -10,7 +10,7 @@ from capacity_circuit.hostlist import ordered
 from capacity_circuit.offering import Offering, nodeset_named
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.actions import TryOut
-from circuit_agent.slurm.launches.giving_back import Cue, gave_up_for
+from circuit_agent.slurm.launches.giving_back import Cue, given_back_for
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.ledger.records import Trial
@@ -78,7 +78,7 @@ def _judged(trial: Trial, ledger: Ledger, snapshot: Snapshot) -> Trial:
         return replace(trial, passed=False, progress=Cue.REFUSED.value.format(snapshot.reason(trial.node)))
     if failures:
         last = failures[-1]
-        return replace(trial, passed=False, progress=last.text, silent=gave_up_for(Cue.SILENT, last))
+        return replace(trial, passed=False, progress=last.text, silent=given_back_for(Cue.SILENT, last))
     if not launch.hooked and launch.stage is not Stage.ASKED:
         return replace(trial, passed=False, progress="its launch did not go through the hook; run doctor")
     if launch.stage is Stage.UP:

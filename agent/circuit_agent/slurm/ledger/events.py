@@ -76,6 +76,9 @@ class Recalled(Event):
     """The agent asks Slurm to run the script again, which also restarts ResumeTimeout."""
 
     def apply(self, launch: Launch, now: float) -> Launch:
+        if launch.recalled and launch.stage is Stage.WANTED:
+            # The last call brought no script to the agent, so that one may have gone on alone.
+            launch = replace(launch, stray=launch.stray | Stray.UNHEARD)
         return replace(launch, recalled=now)
 
 
@@ -86,10 +89,15 @@ class PickedUp(Event):
     request: str
     last_script_runs: bool = False
     at_google: bool = False  # The node's latest attempt is known to have been sent.
+    redeployed: bool = (
+        False  # The script now asks for another VM than it did, of which the failures say nothing.
+    )
 
     def apply(self, launch: Launch, now: float) -> Launch:
         timer = max(launch.recalled, now - SCRIPT_STARTS_WITHIN) if launch.recalled else launch.timer
         renewed = replace(launch, timer=timer, recalled=0, request=launch.request or self.request)
+        if self.redeployed and launch.stage is Stage.WANTED:
+            renewed = replace(renewed, request=self.request, attempts=())
         if launch.queued and self.at_google:
             # The latest run follows all that are queued, so that the earlier ones can end.
             return replace(renewed, carrier=self.request)
@@ -105,6 +113,16 @@ class ScriptLeft(Event):
 
     def apply(self, launch: Launch, now: float) -> Launch:
         return replace(launch, carrier="")
+
+
+class HandedOver(Event):
+    """The agent has had the script run one last time, to launch the node by itself."""
+
+    def apply(self, launch: Launch, now: float) -> Launch:
+        if launch.state is not State.ASKED:  # Otherwise Google may yet make the VM that it was asked for.
+            launch = replace(launch, offering=OWN, extra=0, run_for=0, zone="")
+        launch = replace(launch, hooked=False, request="", carrier="", recalled=0, stray=Stray.NONE)
+        return replace(launch, stage=Stage.ASKED, since=now, asked=now)
 
 
 class AgentStarted(Event):
@@ -199,14 +217,14 @@ class NoOfferingLeft(Event):
         return replace(launch, stage=Stage.FAILED, since=now, owed=True)
 
 
-class Told(Event):
+class Reported(Event):
     """The script or the agent is about to tell Slurm of the failure."""
 
     def apply(self, launch: Launch, now: float) -> Launch:
         return replace(launch, stage=Stage.FAILED, since=now, owed=True, told=now)
 
 
-class Heard(Event):
+class ShownBySlurm(Event):
     """Slurm no longer waits for the node to boot."""
 
     def apply(self, launch: Launch, now: float) -> Launch:
@@ -246,9 +264,16 @@ class JobSeen(Event):
     job: str
 
     def apply(self, launch: Launch, now: float) -> Launch:
-        if launch.job and launch.stage is Stage.WANTED:
-            # The last job's label and placement group are in the request, and the group goes with that job.
+        if launch.state is State.FAILING and not launch.told:
+            # Slurm has given the node to a job that must not fail with the last one.
+            launch = replace(
+                launch, stage=Stage.WANTED, since=now, owed=False, request="", carrier="", attempts=()
+            )
+        # The last job's label and placement group are in the request, and the group goes with that job.
+        elif launch.job and launch.stage is Stage.WANTED:
             launch = replace(launch, request="", carrier="", attempts=())
+        elif launch.job and launch.stage is Stage.CREATED:
+            launch = replace(launch, request="")
         return replace(launch, job=self.job, job_seen=now)
 
 
@@ -267,7 +292,7 @@ class Stopped(Event):
     """Slurm no longer waits for the node's VM, or is powering it down."""
 
     def apply(self, launch: Launch, now: float) -> Launch:
-        if launch.stage is Stage.WANTED and not launch.may_have_vm:
+        if launch.stage is Stage.WANTED and not launch.may_have_stray_vm:
             return replace(launch, stage=Stage.FAILED, since=now)
         if launch.stage is Stage.ASKED:  # Google may yet make the VM.
             launch = replace(launch, leftover=launch.offering)

@@ -135,7 +135,7 @@ class Launch:
         return self.stage is Stage.ASKED and self.offering.flex_start and self.hooked
 
     @property
-    def may_have_vm(self) -> bool:
+    def may_have_stray_vm(self) -> bool:
         """Whether there may be a VM, though the stage says that there is none."""
         return self.stray is not Stray.NONE
 

@@ -21,7 +21,7 @@ class Attempt:
     cause: Cause | None = None  # Of its failure, or SUCCESS.
     text: str = ""
     errors: tuple[dict[str, str], ...] = ()  # As Google gave them.
-    zone: str = ""  # In which it made its VMs.
+    zone: str = ""  # In which it made its VMs, or else asked for them if that was only one.
     partial: bool = False  # It was given up because its job got only some of its flex-start VMs.
 
     @property
@@ -35,7 +35,9 @@ class Denial:
 
     nodeset: str
     since: float
-    bounced: dict[str, float] = field(default_factory=dict)  # By nodeset, when its launch last failed there.
+    bounced: dict[str, float] = field(
+        default_factory=dict
+    )  # By nodeset, when Slurm last heard of its failure there.
     lent_requeue: bool = False  # It is --no-requeue, and has to be made so again.
 
 

@@ -10,9 +10,9 @@ from circuit_agent.slurm import comment_text
 from circuit_agent.slurm.actions import split_comment
 from circuit_agent.slurm.comment_text import Topic
 from circuit_agent.slurm.demand import Demand
-from circuit_agent.slurm.matching import admits, lacks_only_nodes, suits
+from circuit_agent.slurm.matching import lacks_only_nodes
 from circuit_agent.slurm.preemptions import Preemptions
-from circuit_agent.slurm.snapshot import Job, Nodes, Partition, Snapshot, Wish, names, union
+from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, Wish, names, union
 from circuit_agent.slurm.why.circuits import Knowledge, Known
 
 MOST_MOVES = 3
@@ -27,48 +27,103 @@ def about_job(
     holding = [one for one in circuits.by_name.values() if not one.excluded.isdisjoint(usable)]
     past = _past(job, preemptions.node_of(job, snapshot))
     if not job.queued:
-        where = f"on {job.nodes}" if job.nodes else f"in partition {job.partitions}"
-        state = (
-            "ended when a node failed" if job.died_with_node else f"is {job.state.lower().replace('_', ' ')}"
-        )
-        if (ours := comment_text.read(job)).topic is Topic.HOLDING and job.booting:
-            lead = f"Job {job.id} holds {job.nodes}, and is {ours.text}. Its time limit has not begun."
-            return [
-                lead,
-                *_what_narrows_it(job),
-                *(one.text for one in circuits.concerning(names(job.nodes)) or holding),
-            ]
-        return [f"Job {job.id} {state} {where}.{past}"]
-    if not lacks_only_nodes(job) or not job.eligible or job.eligible > snapshot.time + 1:
+        return _not_queued(job, holding, past, circuits)
+    ours = comment_text.read(job)
+    put_off = job.eligible > snapshot.time + 1
+    if (
+        ours.topic is Topic.HELD_BACK
+        and lacks_only_nodes(job)
+        and (put_off or (job.needs.avoided and not holding))
+    ):
+        return _kept_off(job, ours.text, past, circuits.concerning(demand.want_of(_anywhere(job)).usable))
+    if not lacks_only_nodes(job) or not job.eligible or put_off:
         # Just after a requeue, Slurm has not given it a reason yet.
         delayed = job.restarts and job.eligible and job.reason in ("BeginTime", "None")
         verdict = "waits out the delay after its requeue" if delayed else "is not waiting for nodes"
         lead = f"Job {job.id} {verdict}. Slurm's own reason is: {job.reason}.{past}"
-        return [lead, *(one.text for one in holding if delayed)]
+        return [lead, *(known.text for known in holding if delayed)]
+    behind = _behind_holders(usable, snapshot)
+    if behind and not holding:
+        return [
+            f"Job {job.id} waits. {behind[0]}{past}",
+            *(known.text for known in circuits.concerning(usable)),
+        ]
     if not holding:
         return [_not_held(job, circuits) + past]
-    too_large = {one.name: needs for one in holding if (needs := _beyond_quota(job, one, usable, snapshot))}
-    because = " and ".join(f"nodeset {one.name} is excluded{one.because}" for one in holding[:3])
-    elsewhere = usable.difference(*(one.excluded for one in holding), snapshot.withdrawn)
+    lead, *texts = _excluded(job, holding, usable, snapshot)
+    return [lead + past, *behind, *_what_narrows_it(job), *texts, *_moves(job, demand, circuits, accepts)]
+
+
+def _not_queued(job: Job, holding: list[Known], past: str, circuits: Knowledge) -> list[str]:
+    if (ours := comment_text.read(job)).topic is Topic.HOLDING and job.booting:
+        lead = f"Job {job.id} holds {job.nodes}, and is {ours.text}. Its time limit has not begun."
+        texts = (known.text for known in circuits.concerning(names(job.nodes)) or holding)
+        return [lead, *_what_narrows_it(job), *texts]
+    if ours.topic is Topic.ENDED and job.cancelled:
+        return [f"Job {job.id} was {ours.text}."]
+    where = f"on {job.nodes}" if job.nodes else f"in partition {job.partitions}"
+    state = "ended when a node failed" if job.died_with_node else f"is {job.state.lower().replace('_', ' ')}"
+    return [f"Job {job.id} {state} {where}.{past}"]
+
+
+def _anywhere(job: Job) -> Job:
+    """Its ExcNodeList may be the agent's."""
+    return job._replace(needs=job.needs._replace(avoided=""))
+
+
+def _kept_off(job: Job, sentence: str, past: str, concerned: list[Known]) -> list[str]:
+    """Its nodeset is open to other jobs, or has only just been shut."""
+    return [
+        f"Job {job.id} is {sentence}.{past}",
+        *_what_narrows_it(job),
+        *(known.text for known in concerned),
+    ]
+
+
+def _behind_holders(usable: Nodes, snapshot: Snapshot) -> list[str]:
+    holders = [
+        job.id
+        for job in snapshot.jobs
+        if job.booting
+        and comment_text.read(job).topic is Topic.HOLDING
+        and not usable.isdisjoint(names(job.nodes))
+    ]
+    if not holders:
+        return []
+    others = f" and {count(len(holders) - 1, 'other')}" if holders[1:] else ""
+    return [
+        f"It is behind job {holders[0]}{others}, which Slurm gave nodes first and which still waits for VMs."
+    ]
+
+
+def _excluded(job: Job, holding: list[Known], usable: Nodes, snapshot: Snapshot) -> list[str]:
+    too_large = {
+        known.name: needs for known in holding if (needs := _beyond_quota(job, known, usable, snapshot))
+    }
+    because = " and ".join(f"nodeset {known.name} is excluded{known.because}" for known in holding[:3])
+    elsewhere = usable.difference(*(known.excluded for known in holding), snapshot.withdrawn)
     if len(too_large) == len(holding) and len(elsewhere) < job.size:
         lead = f"Job {job.id} can never start as it is: {min(too_large.values())}, so waiting will not help."
     elif len(elsewhere) >= job.size:
         lead = f"Job {job.id} waits: {because}, and Slurm has not given it any of its other nodes."
     else:
         lead = f"Job {job.id} waits: {because}."
-    texts = [
-        f"{one.text} But {too_large[one.name]}." if one.name in too_large else one.text for one in holding
-    ]
-    moves = list(islice((name for name in _roomy(job, demand, circuits) if accepts(job, name)), MOST_MOVES))
+    texts = (
+        f"{known.text} But {too_large[known.name]}." if known.name in too_large else known.text
+        for known in holding
+    )
+    return [lead, *texts]
+
+
+def _moves(job: Job, demand: Demand, circuits: Knowledge, accepts: Callable[[Job, str], bool]) -> list[str]:
+    partitions = list(
+        islice((name for name in _roomy(job, demand, circuits) if accepts(job, name)), MOST_MOVES)
+    )
+    if not partitions:
+        return []
     command = f"scontrol update jobid={shlex.quote(job.addressable)} partition="
-    advice = ["Another partition has nodes that suit it. To move it there:"] if moves else []
-    return [
-        lead + past,
-        *_what_narrows_it(job),
-        *texts,
-        *advice,
-        *(f" {command}{shlex.quote(name)}" for name in moves),
-    ]
+    advice = "Another partition has nodes that suit it. To move it there:"
+    return [advice, *(f" {command}{shlex.quote(name)}" for name in partitions)]
 
 
 def _past(job: Job, preempted_on: str) -> str:
@@ -127,12 +182,7 @@ def _beyond_quota(job: Job, circuit: Known, usable: Nodes, snapshot: Snapshot) -
 
 def _roomy(job: Job, demand: Demand, circuits: Knowledge) -> Iterator[str]:
     """Partitions in which it could be given nodes now."""
-    snapshot, settings = circuits.snapshot, circuits.snapshot.settings
-    unsuited = union(nodes for hardware, nodes in settings.hardware.items() if not suits(hardware, job.needs))
-    in_doubt = union(one.nodes for one in circuits.by_name.values() if one.limited) - snapshot.idle
-    free = (snapshot.ready | snapshot.idle) - unsuited - in_doubt
-    for name in sorted(snapshot.partitions.keys() - set(job.partitions.split(","))):
-        want = demand.want_of(job._replace(partitions=name))
-        allowed = admits(settings.partitions.get(name, Partition()), job.size, job.needs, settings)
-        if allowed and len(want.usable & snapshot.partitions[name] & free) >= job.size and want.named <= free:
-            yield name
+    snapshot = circuits.snapshot
+    in_doubt = union(known.nodes for known in circuits.by_name.values() if known.limited) - snapshot.idle
+    partitions = demand.partitions_with_room(job, (snapshot.ready | snapshot.idle) - in_doubt)
+    return (name for name in partitions if name not in job.partitions.split(","))

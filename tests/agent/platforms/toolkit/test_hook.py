@@ -13,7 +13,7 @@ from lab.wait import until
 from tests.helpers import ELSEWHERE, ZONE_A, ZONE_C, a_pass, reaches
 
 pytestmark = pytest.mark.slurm
-HOOK, PTH = "capacity_circuit_hook", "zz-capacity-circuit.pth"
+HOOK, PTH = installing.MODULE, "zz-capacity-circuit.pth"
 
 
 def edit(path, old, new):
@@ -108,7 +108,7 @@ def test_when_the_agent_dies_half_way_the_script_gets_its_real_failure(defended,
 def test_no_other_program_of_the_toolkits_python_loads_it(slurm):
     cluster = slurm(sync_every=None)
     Product(cluster.box, cluster.toolkit_config()).ok("hook", "install")
-    code = "import sys; print('capacity_circuit_hook' in sys.modules, 'googleapiclient' in sys.modules)"
+    code = f"import sys; print({HOOK!r} in sys.modules, 'googleapiclient' in sys.modules)"
     python = [cluster.toolkit.home / "python/bin/python", "-c", code]
     loaded = [subprocess.check_output([*python, name], text=True) for name in ("setup.py", "/x/resume.py")]
     assert loaded == ["False False\n", "True True\n"]

@@ -92,9 +92,9 @@ def test_a_burst_waits_for_a_zone_that_is_coming_back_before_it_pays_more():
     both, chosen = menu(OPEN, RETURNING, OPEN, HEALTHY), []
     for _ in range(6):
         chosen.append(choose(Need(denied_since=0), both))
-        if chosen[-1] is not NoOffering.QUEUE:
+        if chosen[-1] is not NoOffering.LATER:
             both.take(chosen[-1], 1)
-    assert chosen == [B] * 4 + [NoOffering.QUEUE] * 2
+    assert chosen == [B] * 4 + [NoOffering.LATER] * 2
 
 
 NEEDS = st.builds(

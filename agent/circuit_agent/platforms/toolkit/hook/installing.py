@@ -11,8 +11,9 @@ from capacity_circuit.errors import Problem
 from circuit_agent.base.commands import Commands
 from circuit_agent.base.files import write_whole
 
-MODULE = "capacity_circuit_hook"
-SOURCE = Path(__file__).with_name(MODULE)
+SOURCE = Path(__file__).with_name("capacity_circuit_hook")
+# Its name in the Toolkit's Python. After a rollback, a folder of the same name would hide the single file of 0.3.0.
+MODULE = f"{SOURCE.name}_package"
 SCRIPTS = ("resume.py", "suspend.py", "slurmsync.py")
 PTH = "zz-capacity-circuit.pth"  # Read last, since other such files may be what makes Google's client importable.
 
@@ -66,7 +67,7 @@ def _site_packages(scripts: Path) -> Path:
 
 def _delete_hook(folder: Path) -> None:
     (folder / PTH).unlink(missing_ok=True)
-    for path in (*folder.glob(f"{MODULE}*"), *folder.glob(f"__pycache__/{MODULE}.*")):
+    for path in (*folder.glob(f"{SOURCE.name}*"), *folder.glob(f"__pycache__/{SOURCE.name}.*")):
         if path.is_dir():
             shutil.rmtree(path)
         else:

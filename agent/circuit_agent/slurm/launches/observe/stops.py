@@ -25,7 +25,7 @@ def _failed(ledger: Ledger, snapshot: Snapshot) -> None:
     failed = ledger.as_of(ledger.at(Stage.FAILED), now)
     ledger.advance(failed.keys() & snapshot.down, events.StillWithoutVm(), now)
     heard = [node for node, launch in failed.items() if launch.owed and node not in snapshot.booting]
-    ledger.advance(heard, events.Heard(), now)
+    ledger.advance(heard, events.ShownBySlurm(), now)
     aged = [node for node, launch in ledger.of(failed) if now - launch.since >= NO_VM_FOR and not launch.owed]
     ledger.advance(aged, events.FailureAged(), now)
 

@@ -96,4 +96,4 @@ class Compute(ABC):
 
 
 def within_project(link: str) -> str:
-    return re.sub(r".*projects/[^/]+/", "", link)
+    return re.sub(r"^(.*/)?projects/[^/]+/", "", link)

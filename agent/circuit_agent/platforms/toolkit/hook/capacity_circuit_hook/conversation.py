@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from .messages import Answer, Failures, Insert, Instructions, Json, Order, Outcome, Progress, Telling
+from .messages import Answer, Failures, Holders, Insert, Instructions, Json, Order, Outcome, Progress, Telling
 
 # In seconds.
 AGENT_RESTART = 15  # A launch that is under way gives the agent this long to come back.
@@ -44,9 +44,15 @@ class Conversation:
         start: Callable[[Request, Order], None],
         clock: Callable[[], float],
         say: Callable[[str], None],
+        holders: Callable[[], Holders],
+        began: float,
     ) -> None:
-        """`ask` raises if the agent does not answer. `start` has an order carried out, and must not wait for that."""
+        """`ask` raises if the agent does not answer. `start` has an order carried out, and must not wait for that.
+
+        `began` is the time of day at which the script started.
+        """
         self._ask, self._start, self._clock, self._say = ask, start, clock, say
+        self._holders, self._began = holders, began
         self.requests: dict[str, Request] = {}
         self.started: dict[str, str] = {}  # By attempt, Operations that the agent does not know of yet.
         self._answers: dict[str, Answer] = {}  # Likewise, by order.
@@ -101,19 +107,29 @@ class Conversation:
             request.accepted for request in requests
         ):
             self.alone = True
+        holders = self._holders()
         for request in requests:
+            request.accepted = request.accepted or not set(request.nodes).isdisjoint(holders.nodes)
             if not request.accepted:
-                request.accepted = False
                 request.end()
             elif request.running <= self._answers.keys():
-                self._settle_unanswered(request)
+                self._settle_unanswered(request, holders)
 
-    def _settle_unanswered(self, request: Request) -> None:
+    def _settle_unanswered(self, request: Request, holders: Holders) -> None:
         """None of its orders is being carried out."""
-        if self.alone and not request.tried:
-            self._begin(request, _as_the_script_asked(request))
+        left_alone = self._left_to_the_agent(holders)
+        nodes = [node for node in request.nodes if node not in left_alone]
+        if self.alone and nodes and not request.tried:
+            self._begin(request, _as_the_script_asked(request, nodes, holders.doomed))
         elif self.alone or (request.tried and not request.errors):
-            request.end(failed=bool(request.errors))
+            request.end(failed=bool(self._to_tell(request, holders)))
+
+    def _left_to_the_agent(self, holders: Holders) -> set[str]:
+        return set() if 0 < holders.handed_over <= self._began else set(holders.nodes)
+
+    def _to_tell(self, request: Request, holders: Holders) -> dict[str, list[Json]]:
+        left_alone = self._left_to_the_agent(holders)
+        return {node: errors for node, errors in request.errors.items() if node not in left_alone}
 
     def _begin(self, request: Request, order: Order) -> None:
         self._start(request, order)
@@ -136,15 +152,16 @@ class Conversation:
         if not self.alone:
             with suppress(Exception):  # Whatever it was, Slurm has to be told.
                 return Failures(**self._ask(Telling(request.id))).errors
-        return request.errors
+        return self._to_tell(request, self._holders())
 
 
-def _as_the_script_asked(request: Request) -> Order:
+def _as_the_script_asked(request: Request, nodes: list[str], doomed: list[str]) -> Order:
     return Order(
         request.id,
         request.id,
-        request.nodes,
+        nodes,
         look=True,
+        doomed=doomed,
         attempt=str(uuid.uuid4()),
         body=request.insert.body,
         path=f"{request.insert.place}/instances/bulkInsert",

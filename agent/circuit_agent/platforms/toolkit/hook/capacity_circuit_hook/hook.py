@@ -15,6 +15,7 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from googleapiclient.errors import HttpError
@@ -38,9 +39,8 @@ log = logging.getLogger()  # The script turns off every other when it starts.
 class Hook:
     def __init__(self, path: str, version: str) -> None:
         self.path, self.version = path, version
-        self._conversation = Conversation(
-            self.ask, self._start, time.monotonic, lambda line: log.info("%s", line)
-        )
+        say, holders = partial(log.info, "%s"), partial(asking.read_holders, path)
+        self._conversation = Conversation(self.ask, self._start, time.monotonic, say, holders, time.time())
         self._calls: dict[str, ScriptCall] = {}  # By request.
         self._talking, self._wake = threading.RLock(), threading.Event()
         self._keeper: threading.Thread | None = None
@@ -56,7 +56,7 @@ class Hook:
         method, ours = str(call.methodId), re.search(rf"/({PREFIX}[0-9a-f]{{32}})\b", call.uri)
         if request := ours and self._conversation.requests.get(ours[1]):
             return self._failed_inserts(request) if method.endswith(".list") else self._wait(request, call)
-        if method.endswith("nstances.bulkInsert") and not self._conversation.alone:
+        if method.endswith("nstances.bulkInsert"):
             with suppress(Exception):  # Whatever it was, the nodes have to be launched.
                 return self._take(ScriptCall(call))
         if not self._listed:

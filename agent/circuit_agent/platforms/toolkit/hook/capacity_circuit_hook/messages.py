@@ -111,3 +111,21 @@ class ListingReply:
 @dataclass(frozen=True)
 class Installed:
     """From `hook install`, so that the agent stops holding it against the hook that it missed some launches."""
+
+
+@dataclass(frozen=True)
+class Holders:
+    """Nodes on which jobs wait for capacity. The agent keeps this in a file, for a hook that it does not answer.
+
+    Such a hook neither launches these nodes nor fails them, so that their jobs outlast a restart of the agent.
+    """
+
+    nodes: list[str] = field(default_factory=list)
+    until: float = 0  # When the list is too old to go by.
+    handed_over: float = (
+        0  # When the agent left for good. A script that starts after that launches them after all.
+    )
+    doomed: list[str] = field(
+        default_factory=list
+    )  # Those whose place in Google's queue, or VM, has to go first.
+    format: int = 1
