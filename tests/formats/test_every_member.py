@@ -26,6 +26,7 @@ from circuit_agent.daemon.database import open_database, read_database
 from circuit_agent.daemon.overrides import Override
 from circuit_agent.last_good import last_good
 from circuit_agent.notify.news import Topic
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.asking import read_holders
 from circuit_agent.slurm.ledger.file import STORED, StoredLedger
 from tests.formats import writing
 from tests.formats.members import Members
@@ -253,6 +254,11 @@ def test_a_report_is_read_whole(path):
     sent = loads(path.read_text())
     sent.pop("later_records", None)  # No longer read. Only 0.2.0's agents filled it, and it was never stored.
     assert_whole(sent, as_json(Report, Report.model_validate_json(path.read_text())))
+
+
+@each_fixture("holders.json")
+def test_the_hooks_list_of_holders_is_read_whole(path):
+    assert vars(read_holders(str(path.with_name("agent.sock")))) == loads(path.read_text())
 
 
 @each_fixture("override.json")

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger.launch import Launch, Stage
-from circuit_agent.slurm.snapshot import Job, names
+from circuit_agent.slurm.restrictions import InForce
+from circuit_agent.slurm.snapshot import Job, Nodes, names
 
 
 def in_the_queue(picture: Picture) -> Iterator[tuple[Job, str]]:
@@ -17,15 +18,17 @@ def in_the_queue(picture: Picture) -> Iterator[tuple[Job, str]]:
     )
     for want in picture.demand.wants:
         limited = [name for name in want.nodesets if picture.decisions[name].limited]
-        if not limited:
-            continue
-        name, usable = next((name for name in limited if name in shut), None), want.usable & free
-        for job in want.waiting:
-            if ours := picture.restricted.get(job.id):
-                if ours.until or len(usable - ours.nodes) < want.size:
-                    yield job, name or limited[0]
-            elif name and len(usable) < want.size:
-                yield job, name
+        if limited:
+            name, usable = min(limited, key=lambda name: name not in shut), want.usable & free
+            for job in want.waiting:
+                if _lacks_nodes(job, usable, picture.restricted.get(job.id), excluded=name in shut):
+                    yield job, name
+
+
+def _lacks_nodes(job: Job, free: Nodes, ours: InForce | None, *, excluded: bool) -> bool:
+    if ours:
+        return bool(ours.until) or len(free - ours.nodes) < job.size
+    return excluded and len(free) < job.size
 
 
 def on_their_nodes(picture: Picture) -> Iterator[tuple[Job, str, dict[str, Launch]]]:

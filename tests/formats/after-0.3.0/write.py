@@ -8,6 +8,8 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Machine, Offering
 from capacity_circuit.report import AlternativeRow, Report, Row
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Holders
+from circuit_agent.slurm.restrictions import Restriction, Restrictions
 
 ALTERNATIVE = Offering(
     name="a on us-central1-a g2-standard-8",
@@ -21,10 +23,13 @@ ROW = Row(
     Nodeset(name="a"), Decision(), alternatives=(AlternativeRow(ALTERNATIVE, Decision(), set_aside=True),)
 )
 REPORT = Report(cluster="hpc", time=writing.T, rows=[ROW])
+RESTRICTIONS = Restrictions({"7": Restriction("hpc-a-0", "hpc-a-[1-3]", writing.T, (writing.T + 300,))})
+HOLDERS = Holders(["hpc-a-0", "hpc-a-1"], 10**10, writing.T, ["hpc-a-1"])
 
 if __name__ == "__main__":
     folder = Path(__file__).parent
-    writing.write_state(folder, REPORT)
+    writing.write_state(folder, REPORT, [RESTRICTIONS])
+    writing.write_json(folder / "holders.json", vars(HOLDERS))
     writing.write_report(folder, REPORT)
     writing.write_last_config(folder, "features", {"cluster": "hpc", "alternatives": {"features": ["gpu"]}})
     writing.write_json(folder / "firestore.json", writing.firestore_documents(REPORT))

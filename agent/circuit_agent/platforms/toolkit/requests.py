@@ -81,7 +81,7 @@ class BulkInsert:
         each = self.body["perInstanceProperties"]
         body: Json = self.body | {
             "count": len(nodes),
-            "perInstanceProperties": {one: each[one] for one in nodes},
+            "perInstanceProperties": {node: each.get(node, {}) for node in nodes},
         }
         properties = dict(body.get("instanceProperties") or {})
         # A request with a minimum joins the nodeset's standing placement group, which has to stay in the

@@ -96,8 +96,9 @@ class PickedUp(Event):
     def apply(self, launch: Launch, now: float) -> Launch:
         timer = max(launch.recalled, now - SCRIPT_STARTS_WITHIN) if launch.recalled else launch.timer
         renewed = replace(launch, timer=timer, recalled=0, request=launch.request or self.request)
-        if self.redeployed and launch.stage is Stage.WANTED:
-            renewed = replace(renewed, request=self.request, attempts=())
+        if self.redeployed:
+            unanswered = launch.attempts[-1:] if launch.stage is Stage.ASKED else ()
+            renewed = replace(renewed, request=self.request, attempts=unanswered)
         if launch.queued and self.at_google:
             # The latest run follows all that are queued, so that the earlier ones can end.
             return replace(renewed, carrier=self.request)

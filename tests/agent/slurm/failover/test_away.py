@@ -13,6 +13,7 @@ from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.slurm.failover.away import closed
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.notes import FailoverNotes
+from circuit_agent.slurm.failover.off_limits import off_limits
 from circuit_agent.slurm.failover.plan import plan
 from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.ledger import Ledger
@@ -57,7 +58,8 @@ def test_an_idle_dearer_vm(jobs, home_is_out, budget, shut, powered_down):
     situation = situation_of(
         snapshot, FailoverNotes(), [SPOT], decisions, site, T + 1, ledger, {"a": [HOME, DEARER]}, True, budget
     )
-    found = closed(Facts(SPOT, situation))
+    facts = Facts(SPOT, situation)
+    found = closed(facts, off_limits(facts, open_to_launches=False))
     assert (fold(found.nodes), fold(found.surplus)) == (shut, powered_down)
 
 

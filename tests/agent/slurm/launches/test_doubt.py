@@ -20,7 +20,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
 )
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm import job_comments
-from circuit_agent.slurm.actions import PowerDown, Recall
+from circuit_agent.slurm.actions import Recall, Withhold
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.launches.budget import spending
 from circuit_agent.slurm.launches.dispatch import Dispatcher
@@ -69,7 +69,7 @@ def exchange(dispatcher, request, *, new=False, answer=None):
 
 
 def planned(dispatcher):
-    return list(plan(dispatcher.picture, dispatcher.ledger, dispatcher.has_script, NOW))
+    return list(plan(dispatcher.picture, dispatcher.ledger, dispatcher.has_script, (), NOW))
 
 
 def given_back():
@@ -102,12 +102,14 @@ def test_a_vm_that_registers_before_it_is_given_back_is_kept():
     assert not launch.given_back
 
 
-@pytest.mark.parametrize(("made", "stage"), [({}, Stage.FAILED), ({NODE: ZONE_A}, Stage.CREATED)])
-def test_a_launch_that_a_script_may_have_made_alone_is_looked_for_before_it_is_failed(made, stage):
+@pytest.mark.parametrize(("made", "stage"), [({}, Stage.WANTED), ({NODE: ZONE_A}, Stage.CREATED)])
+def test_a_launch_that_a_script_may_have_made_alone_is_looked_for_before_its_job_is_requeued(made, stage):
     dispatcher = dispatcher_of(replace(REFUSED, stray=Stray.UNHEARD))
+    assert planned(dispatcher) == Recall.of([NODE], nodeset="a")
     (look,) = exchange(dispatcher, "second", new=True).orders
     reply = exchange(dispatcher, "second", answer=Answer(look, Outcome(made)))
-    assert (dispatcher.ledger.launches[NODE].stage, reply.finished) == (stage, {"second": not made})
+    assert (dispatcher.ledger.launches[NODE].stage, reply.finished) == (stage, {"second": False})
+    assert [action.verb for action in planned(dispatcher)] == ([] if made else ["requeue"])
 
 
 @pytest.mark.parametrize(("picked_up", "cancelled"), [(False, 0), (True, 1)])
@@ -135,7 +137,7 @@ def test_a_probe_that_a_job_could_take_is_set_aside_before_it_is_failed(flag, st
     seen = snapshot(f"{state}+powering_up", jobs=(), team=Reservation(expand(NODE), flags=frozenset([flag])))
     dispatcher = dispatcher_of(replace(REFUSED, job="", probe=OWN, carrier="first"), seen=seen)
     assert exchange(dispatcher, "first").finished == {"first": not set_aside}
-    assert planned(dispatcher) == PowerDown.of([NODE] * set_aside, nodeset="a")
+    assert planned(dispatcher) == Withhold.of([NODE] * set_aside, nodeset="a")
 
 
 def test_no_vm_is_asked_for_until_the_script_has_looked_for_one():

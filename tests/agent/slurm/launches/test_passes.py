@@ -1,5 +1,7 @@
 """Whole passes over a job that holds a node of nodeset a, which is out, when something else goes wrong too."""
 
+from math import inf
+
 import pytest
 
 from capacity_circuit.errors import Problem
@@ -14,7 +16,7 @@ from circuit_agent.daemon.agent import Agent
 from circuit_agent.daemon.database import Database
 from circuit_agent.slurm.client import LogNews
 from circuit_agent.slurm.launches.observe import Observer
-from circuit_agent.slurm.ledger.launch import Launch, Stage, State
+from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.listings import node_flags
 from circuit_agent.slurm.logs import Position
@@ -32,18 +34,23 @@ NODESETS = {
 class World:
     """To the agent, this is Slurm's client."""
 
+    flagged = ""
     following, position, resume_from = True, Position(), Position()
 
-    def __init__(self, *, batch=True, refuse_once=""):
-        self.job = Job("1", "CONFIGURING", "p", started=T, nodes=NODE, needs=Needs(time_limit=600))
+    def __init__(self, *, batch=True, refuse_once="", patience=inf, **settings):
+        self.job = Job(
+            "1", "CONFIGURING", "p", started=T, nodes=NODE, needs=Needs(time_limit=600, patience=patience)
+        )
         self.job = self.job._replace(batch=batch, requeues=False)
         self.now, self.refuse_once, self.ran, self.lines = T, refuse_once, [], []
+        self.holders = []
         config, database = (
-            Config.model_validate({"cluster": "hpc", "nodesets": NODESETS}),
+            Config.model_validate({"cluster": "hpc", "nodesets": NODESETS, **settings}),
             Database(SqliteStore()),
         )
         scheduler = Slurm(config, database, "agent", database.ledger, self)
         scheduler.take_launches(T)
+        scheduler.launcher.list_holders = self.holders.append
         self.agent, self.ledger = Agent(config, scheduler, database, lambda: self.now), database.ledger
         self.ledger.load(NODE, Launch(T, Stage.WANTED, T, job="1", hooked=True, attempts=("x",), timer=T))
         self.ledger.deny("1", "a", T)
@@ -65,7 +72,10 @@ class World:
 
     def read(self, now, **_):
         groups = [
-            Group(expand(NODE), node_flags("allocated+powering_up")),
+            Group(
+                expand(NODE),
+                node_flags(f"{'allocated' if self.job.nodes else 'idle'}+powering_up{self.flagged}"),
+            ),
             Group(expand("hpc-a-1,hpc-b-[0-1]"), node_flags("idle+powered_down")),
         ]
         excluded = {"capacity-circuit-a": Reservation(expand("hpc-a-[0-1]"))}
@@ -79,25 +89,64 @@ class World:
             raise Problem("Socket timed out")
         if argv[-1].startswith("requeue="):
             self.job = self.job._replace(requeues=argv[-1] == "requeue=1")
-        if "state=down" in argv:
-            assert self.job.requeues, "the job was killed"
-        self.ran += [word for word in argv if word.startswith(("state=", "requeue="))]
+        if "requeue" in argv and not self.job.requeues:
+            raise Problem("Requested operation is presently disabled")
+        if "requeue" in argv:
+            self.job = self.job._replace(state="PENDING", nodes="", restarts=1, submitted=self.now)
+        if "state=power_down" in argv:
+            self.flagged = "+power_down"
+        self.ran += [word for word in argv if word.startswith(("state=", "requeue", "scancel"))]
         return ""
 
 
-MOVED = ["requeue=1", "state=down", "requeue=0"]
+MOVED = ["requeue=1", "requeue", "requeue=0"]
 
 
-def test_a_job_that_may_not_be_requeued_is_lent_a_requeue_to_move():
-    assert World().a_pass(10) == MOVED
+def test_a_job_that_may_not_be_requeued_is_lent_a_requeue_and_its_node_is_withheld_before_it_is_forced_down():
+    world = World()
+    assert [world.a_pass(seconds) for seconds in (10, 11, 12)] == [
+        MOVED,
+        ["state=power_down"],
+        ["state=power_down_force"],
+    ]
 
 
-@pytest.mark.parametrize("command", ["requeue=1", "state=down"])
-def test_if_slurm_refuses_a_command_the_job_waits_and_the_next_pass_moves_it(command):
+@pytest.mark.parametrize("command", MOVED)
+def test_if_slurm_refuses_a_command_the_job_lives_and_the_next_pass_goes_on(command):
     world = World(refuse_once=command)
-    world.a_pass(10)
-    assert (world.ledger.launches[NODE].state, world.job.requeues) == (State.PARKED, False)
-    assert world.a_pass(15) == MOVED
+    commands = [*world.a_pass(10), *world.a_pass(15)]
+    assert (world.job.state, world.job.requeues, world.job.restarts) == ("PENDING", False, 1)
+    assert "state=down" not in commands
+
+
+def test_a_node_that_another_job_takes_after_it_was_withheld_is_not_forced_down():
+    world = World()
+    world.a_pass(10), world.a_pass(11)
+    world.job = Job("2", "CONFIGURING", "p", started=T + 11, nodes=NODE, batch=False, requeues=False)
+    assert "state=power_down_force" not in world.a_pass(12)
+
+
+def test_a_holder_is_listed_for_the_hook_and_renewed_with_minutes_to_spare():
+    world = World(batch=False)
+    assert [world.a_pass(seconds) for seconds in (90, 101)] == [[], ["state=power_up"]]
+    assert [(holders.nodes, holders.handed_over) for holders in world.holders] == [([NODE], 0)]
+
+
+def test_with_observe_only_a_holder_is_handed_over_once():
+    world = World(batch=False, observe_only=True)
+    assert [world.a_pass(seconds) for seconds in (10, 40)] == [["state=power_up"], []]
+    assert [(holders.nodes, holders.handed_over) for holders in world.holders] == [([NODE], T + 10)]
+
+
+def test_a_dry_run_hands_nothing_over():
+    world = World(batch=False, observe_only=True)
+    world.agent.keeps_state = False
+    assert (world.a_pass(10), world.holders) == ([], [])
+
+
+def test_a_holder_is_ended_once_its_owners_patience_has_run_out():
+    world = World(batch=False, patience=60)
+    assert [world.a_pass(seconds) for seconds in (59, 61)] == [[], ["scancel"]]
 
 
 def test_a_timer_is_renewed_though_the_pass_has_no_time_left(monkeypatch):
