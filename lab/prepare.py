@@ -1,6 +1,6 @@
 """Fetch what the tests need, showing progress, so that no test has to."""
 
-from lab import roots, tools
+from lab import engines, roots, tools
 from lab.toolkit import checkout
 
 if __name__ == "__main__":
@@ -9,6 +9,7 @@ if __name__ == "__main__":
     for suite in roots.PACKAGES:
         roots.root(suite)
     checkout.prepare()
+    engines.prepare()
     if "terraform" not in tools.missing():
         tools.terraform()
     roots.install("systemd-analyze", "systemd")

@@ -14,7 +14,7 @@ _SLURM = "slurmctld,slurmd,slurm-client,munge,iproute2"
 # debootstrap cannot work out for itself that condor needs the last package.
 PACKAGES = {
     "trixie": f"{_SLURM},promtool,systemd,condor,python3-cffi-backend",
-    "bookworm": f"{_SLURM},slurmdbd,mariadb-server",
+    "bookworm": f"{_SLURM},slurmdbd,mariadb-server,python3",
 }
 # The Debian release whose Slurm the labs run. `sid` has the newest, and changes too often for CI.
 # No release has 25.11, which Cluster Toolkit ships, so this may also be the absolute path of a root that has it.

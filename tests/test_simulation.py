@@ -10,9 +10,10 @@ from capacity_circuit.report import Spending
 from circuit_agent.base.actions import Command
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.daemon.circuits import Circuits
+from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm import actions, drain_watch, exclusions, snapshot
-from circuit_agent.slurm.failover import bounces, plan
-from circuit_agent.slurm.launches import choose, giving_back, menu, picture, renewals
+from circuit_agent.slurm.failover import bounces, off_limits, plan
+from circuit_agent.slurm.launches import choose, giving_back, menu, needs, picture, renewals
 from lab.layout import WITH_FALLBACK
 from lab.sim.comparison import losses
 from lab.sim.fate import Broken
@@ -98,6 +99,10 @@ BUGS = {
     "lets a probe cost more": (10, OfferingKey, "may_cost_more", False),
     "does not renew a waiter's timer": (11, renewals.Timers, "_running_out", lambda *_: False),
     "lets a job that cannot be requeued fail": (11, choose, "_waiting_helps", lambda *_: False),
+    "keeps a batch job on its nodes": (12, needs, "_waits_on_its_nodes", lambda *_: True),
+    "lets a later job overtake one that it has requeued": (12, plan, "_shut_to", lambda *_: False),
+    "goes on asking the zone of before a redeploy": (10, BulkInsert, "asks_for_the_same", lambda *_: True),
+    "opens a VM to a job that refuses it": (10, off_limits, "off_limits", lambda *_, **__: {}),
     "leaves a request queued": (8, giving_back._Review, "_unwanted", lambda *_: None),
     "ignores the budget": (10, Spending, "left", 10**9),
     "ignores an owner's word": (10, picture, "objection", lambda *_: ""),
@@ -139,6 +144,7 @@ COMMANDS = [
     ("state=power_up",),
     ("state=power_up",),
     ("state=power_down",),
+    ("state=power_down_force",),
     ("state=resume",),
     ("state=down", "reason=down"),
     ("state=drain", "reason=drain"),

@@ -1,23 +1,30 @@
-"""Jobs that cannot be requeued sit through an outage of every zone."""
+"""An array of --no-requeue tasks sits through an outage with nowhere else to go, beside the last release and the Toolkit alone."""
 
 import time
+from collections import Counter
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from lab.bench.measure import killed, megabytes, table
+from lab import released
+from lab.bench.measure import killed, megabytes, require, table
 from lab.compute import Compute
 from lab.layout import Layout
 from lab.product import Product
 from lab.slurm import Cluster
 from lab.wait import until
 
-WAITERS, TIMEOUT = 100, 90
+TASKS, TIMEOUT, LAUNCH_TAKES = 1000, 90, 3
 ZONE = "us-central1-a"
-SETTLED = 20  # Seconds after the first failure. The first launches were sent before anything was known.
+SETTLED = 60  # Seconds after the first failure. The first launches were sent before anything was known.
+LASTS = 4 * TIMEOUT
 
 
-def _defend(cluster: Cluster, stack: ExitStack) -> int:
+def _defend(cluster: Cluster, stack: ExitStack, release: Mapping[str, str]) -> int:
     """Returns the agent's process."""
-    product = Product(cluster.box, cluster.toolkit_config())
+    product = Product(cluster.box, cluster.toolkit_config(), release)
     product.ok("hook", "install")
     pid = stack.enter_context(product.agent()).popen.pid
     until(lambda: product.status()["agent"]["healthy"], "the first pass", every=1)
@@ -25,38 +32,65 @@ def _defend(cluster: Cluster, stack: ExitStack) -> int:
 
 
 def _states(cluster: Cluster) -> list[str]:
-    return cluster.run("squeue", "--noheader", "--states=all", "--format=%T").split()
+    return cluster.run("squeue", "--noheader", "--array", "--states=all", "--format=%T").split()
+
+
+def _a_task_has_a_vm(cluster: Cluster) -> bool:
+    """A probe's VM does not count until Slurm has given its node to a task."""
+    nodes = (
+        cluster.run("squeue", "--noheader", "--states=CF,R", "--format=%N").split()
+        if cluster.compute.vms
+        else []
+    )
+    return not cluster.compute.vms.keys().isdisjoint(nodes)
+
+
+def _outage(release: Mapping[str, str] | None) -> list[object]:
+    """With None there is no agent."""
+    timers = f"SuspendTime=300 SuspendTimeout=120 ResumeTimeout={TIMEOUT}"
+    layout = Layout(
+        sizes={"a": TASKS}, timers=timers, placement=False, extra="MinJobAge=3600\nMaxArraySize=2000"
+    )
+    with ExitStack() as stack:
+        compute = stack.enter_context(Compute(LAUNCH_TAKES))
+        cluster = stack.enter_context(Cluster(layout, compute))
+        agent = None if release is None else _defend(cluster, stack, release)
+        compute.run_out(ZONE)
+        cluster.submit(f"--array=1-{TASKS}", "--no-requeue")
+        began = until(compute.failures, "the stockout", 300)[0].time
+        time.sleep(began + LASTS - time.time())
+        states = _states(cluster)
+        require(len(states) == TASKS, f"Slurm lists {len(states)} of the tasks")
+        tries = sum(launch.time > began + SETTLED for launch in compute.launches)
+        figures: list[object] = [killed(states), Counter(states)["CONFIGURING"], tries]
+        if agent is None:
+            return [*figures, "", ""]
+        # The worst moment for capacity to return is just after a try.
+        failures = len(compute.failures())
+        until(lambda: len(compute.failures()) > failures, "the next try", every=0.1)
+        compute.run_out(ZONE, room=1)
+        back = time.time()
+        until(lambda: _a_task_has_a_vm(cluster), "the first VM", every=0.2)
+        return [*figures, f"{time.time() - back:.0f} s", f"{megabytes(agent, peak=True):.0f} MB"]
 
 
 def run() -> None:
-    timers = f"SuspendTime=300 SuspendTimeout=120 ResumeTimeout={TIMEOUT}"
-    with ExitStack() as stack:
-        layouts = (Layout(sizes={"a": WAITERS}, timers=timers, extra="MinJobAge=3600") for _ in range(3))
-        ours, probing, alone = (
-            stack.enter_context(Cluster(one, stack.enter_context(Compute(3)))) for one in layouts
-        )
-        agent = _defend(ours, stack)
-        _defend(probing, stack)
-        for cluster in (ours, probing, alone):
-            cluster.compute.run_out(ZONE)
-            cluster.submit(*[f"--array=1-{WAITERS}", "--no-requeue"] * (cluster is not probing), run="true")
-        began = until(ours.compute.failures, "the stockout")[0].time
-        until(lambda: _states(ours).count("CONFIGURING") == WAITERS, "every job to hold a node")
-        time.sleep(began + 5 * TIMEOUT - time.time())
-        tries = [sum(one.time > began + SETTLED for one in its.compute.launches) for its in (ours, probing)]
-        ours.compute.restock(ZONE)
-        back = time.time()
-        until(lambda: ours.compute.vms, "the first VM", every=0.1)
-        first = time.time() - back
-        until(lambda: not ours.run("squeue", "--noheader"), "every job to end", 600, 5)
-        rows = [
-            ("Jobs that ran", _states(ours).count("COMPLETED")),
-            (
-                "Jobs killed, and with the Toolkit alone",
-                f"{killed(_states(ours))}, and {killed(_states(alone))}",
-            ),
-            ("Requests while they waited, and probes for one queued job", f"{tries[0]}, and {tries[1]}"),
-            ("From capacity's return to the first VM", f"{first:.0f} s"),
-            ("The agent's peak memory", f"{megabytes(agent, peak=True):.0f} MB"),
-        ]
-    table((f"{WAITERS} waiters, {5 * TIMEOUT} s", "Result"), rows)
+    with TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        cases = {
+            "capacity-circuit": {},
+            f"Release {released.VERSION}": released.checkout(Path(folder)),
+            "Toolkit alone": None,
+        }
+        outages = {}
+        for name, release in cases.items():
+            outages[name] = pool.submit(_outage, release)
+            time.sleep(SETTLED)  # Their first launches are most of the work, and would slow each other.
+        rows = [[name, *outage.result()] for name, outage in outages.items()]
+    headings = (
+        "Killed",
+        "Hold a node",
+        "Requests while they wait",
+        "From capacity's return to a task's VM",
+        "Peak memory",
+    )
+    table((f"{TASKS:,} tasks, {LASTS} s", *headings), rows)

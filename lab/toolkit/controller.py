@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from circuit_agent.base.files import write_whole
 from circuit_agent.platforms.toolkit.hook import installing
 from lab import forks
 from lab.compute import Compute
@@ -94,6 +95,12 @@ class Toolkit:
         """The files that `hook install` leaves, without the three Pythons that it starts to check them."""
         installing.write_files(self.site_packages, state_dir)
         compileall.compile_dir(self.site_packages / installing.MODULE, quiet=1)
+
+    def redeploy(self, nodeset: str, **settings: object) -> None:
+        """As the sync does when the blueprint has changed."""
+        config = json.loads(self.config.read_text())
+        config["nodeset"][nodeset] |= settings
+        write_whole(self.config, json.dumps(config).encode(), 0o644)
 
     def _write_config(self, name: str, bin_dir: Path, logs: Path) -> Path:
         path = self.home / name

@@ -4,11 +4,7 @@ import time
 
 import pytest
 
-from circuit_agent.config import load
-from circuit_agent.daemon.database import open_database
-from circuit_agent.slurm.ledger.records import Denial
 from lab.layout import WITH_FALLBACK
-from lab.product import Product
 from lab.wait import until
 from tests.helpers import (
     BOTH_GENERATIONS,
@@ -29,8 +25,14 @@ pytestmark = pytest.mark.slurm
 SHORT = "SuspendTime=300 SuspendTimeout=120 ResumeTimeout=45"
 
 
-def waits(cluster, job):
-    until(lambda: "waiting for a VM" in cluster.run("scontrol", "show", "job", job), "the wait to begin")
+def holder(cluster, stack, *options):
+    srun = stack.enter_context(cluster.spawn("srun", *options, "true"))
+    srun.await_output("so it waits")
+    return srun
+
+
+def holds_its_node(cluster):
+    until(lambda: "waiting for a VM" in cluster.run("scontrol", "show", "job"), "the wait to begin")
 
 
 @pytest.mark.slow
@@ -40,14 +42,13 @@ def test_jobs_outlast_resume_timeout_and_restarts_of_slurm_and_the_agent(
 ):
     cluster, product = defended(later_toolkit=later, timers=SHORT.replace("45", "60"))
     compute.run_out(ZONE_A)
+    began = time.time()
     shells = [
         stack.enter_context(cluster.spawn(*argv))
         for argv in (["srun", "-t1", "true"], ["salloc", "-N2", "srun", "true"])
     ]
-    batch = cluster.submit("--no-requeue", "-t1", run="true")
     for shell in shells:
         shell.await_output("because of a stockout in us-central1-a, so it waits. Google said")
-    waits(cluster, batch)
 
     def restart_slurm():
         cluster.stop_controller()
@@ -61,53 +62,118 @@ def test_jobs_outlast_resume_timeout_and_restarts_of_slurm_and_the_agent(
         failures = len(compute.failures())
         upset()
         until(lambda: len(compute.failures()) > failures, "another try")  # noqa: B023
-    until(
-        lambda: int(cluster.run("date", "+%s")) > int(cluster.job(batch)["SubmitTime"]) + 120,
-        "two timeouts",
-        200,
-    )
+    until(lambda: time.time() > began + 120, "two timeouts", 200)
     compute.restock(ZONE_A)
     assert [exits(shell) for shell in shells] == [0, 0]
-    reaches(cluster, batch, "COMPLETED")
-    assert (cluster.job(batch)["Restarts"], shells[0].output().count("so it waits")) == ("0", 1)
+    assert shells[0].output().count("so it waits") == 1
 
 
-def test_with_the_agent_dead_a_waiting_node_times_out_as_usual(defended, compute):
+def test_with_the_agent_dead_a_waiting_node_times_out_as_usual(defended, compute, stack):
     cluster, product = defended(timers=SHORT)
     compute.run_out(ZONE_A, "quota")
-    waits(cluster, job := cluster.submit("--no-requeue"))
+    srun = holder(cluster, stack)
     product.running.stop()
-    reaches(cluster, job, "NODE_FAIL")
+    assert exits(srun) != 0
 
 
-def test_a_cancelled_job_stops_the_tries(defended, compute):
+def test_a_holder_outlives_an_agent_that_dies_as_it_renews_it(defended, agent, compute, stack):
+    cluster, product = defended()
+    compute.run_out(ZONE_A)
+    srun = holder(cluster, stack)
+    holds_its_node(cluster)
+    product.running.kill()
+    cluster.toolkit.called_at.clear()
+    cluster.update("hpc-a-0", "state=power_up")
+    until(lambda: cluster.toolkit.called_at, "the script to be run")
+    until(
+        lambda: time.time() > min(cluster.toolkit.called_at.values()) + 20,
+        "a launch to have had time to fail",
+    )
+    agent(cluster, config=product.config.read_text(), env=product.env)
+    compute.restock(ZONE_A)
+    assert exits(srun) == 0
+
+
+def observe_only(product):
+    product.config.write_text(f"observe_only = true\n{product.config.read_text()}")
+
+
+def release(product):
+    product.running.stop()
+    assert "hand over hpc-a-0" in product.ok("release")
+
+
+@pytest.mark.parametrize("leave", [observe_only, release])
+@pytest.mark.parametrize("settings", ["", '[alternatives]\nallow = ["flex-start"]'], ids=["parked", "queued"])
+def test_a_holder_is_handed_to_the_toolkit_when_the_agent_leaves(defended, compute, stack, leave, settings):
+    cluster, product = defended(settings=f'probe = "job"\n{settings}')
+    compute.run_out(ZONE_A)
+    compute.deletion_takes = 2
+    srun = holder(cluster, stack, "-t30")
+    until(
+        lambda: cluster.toolkit.api.statuses() == (["PENDING"] if settings else []),
+        "its request to be settled",
+    )
+    a_pass(product)
+    compute.restock(ZONE_A)
+    leave(product)
+    assert (exits(srun), compute.doubled, cluster.toolkit.api.statuses().count("PENDING")) == (0, [], 0)
+
+
+def test_a_holder_follows_a_redeploy(defended, compute, stack):
+    cluster, _ = defended()
+    compute.run_out(ZONE_A)
+    srun = holder(cluster, stack)
+    cluster.toolkit.redeploy("a", zone_policy_allow=[ZONE_C])
+    assert (exits(srun), [launch.zone for launch in made(compute)]) == (0, [ZONE_C])
+
+
+def test_a_holder_is_told_of_room_elsewhere_and_ends_when_its_owner_has_waited_long_enough(
+    defended, compute, stack
+):
+    cluster, _ = defended(sizes={"a": 2, "b": 2})
+    compute.run_out(ZONE_A)
+    srun = holder(cluster, stack, "--comment=wait=30s")
+    srun.await_output("Partition b has room now")
+    assert exits(srun) != 0
+    assert (
+        "This job is ended after waiting 30 s for a VM as its comment asks, because of a stockout"
+        in srun.output()
+    )
+
+
+def test_a_cancelled_job_stops_the_tries(defended, compute, stack):
     cluster, _ = defended(settings='probe = "job"')
     compute.run_out(ZONE_A)
-    waits(cluster, job := cluster.submit("--no-requeue"))
-    cluster.run("scancel", job)
+    holder(cluster, stack)
+    cluster.run("scancel", "--partition=a")
     compute.restock(ZONE_A)
     until(lambda: "POWERING_UP" not in cluster.state("hpc-a-0"), "the node to be returned")
     assert ("ResumeTimeout" in cluster.log(), made(compute)) == (False, [])
 
 
-def test_waiters_are_served_in_order_and_why_with_no_argument_explains_the_callers(defended, compute, stack):
-    cluster, _ = defended()
+def test_holders_are_served_by_priority_and_why_with_no_argument_explains_the_callers(
+    defended, compute, stack
+):
+    cluster, _ = defended(sizes={"a": 3})
     compute.run_out(ZONE_A)
     # All get their nodes in one round of scheduling, or the exclusion could hold the last one back.
     cluster.run("scontrol", "update", "partitionname=a", "state=down")
-    jobs = [cluster.submit("--no-requeue") for _ in range(3)]
+    shells = [stack.enter_context(cluster.spawn("srun", "sleep", "600")) for _ in range(3)]
+    until(lambda: len(cluster.run("squeue", "-h").splitlines()) == 3, "the jobs")
     cluster.run("scontrol", "update", "partitionname=a", "state=up")
-    for job in jobs:
-        waits(cluster, job)
-    until(lambda: len(cluster.reserved()) == 8, "the exclusion")
-    queued = stack.enter_context(cluster.spawn("srun", "true"))
-    queued.await_output("so it waits")
+    for shell in shells:
+        shell.await_output("so it waits")
+    cluster.run("scontrol", "update", "jobid=3", "priority=4294967000")
+    queued = cluster.submit()
+    until(lambda: cluster.run("scontrol", "show", "job").count("waiting for a VM") == 3, "their comments")
     said = " ".join(login_node(cluster, 0)("why").split())
-    assert all(f"Job {job} holds hpc-a-{n}, and is waiting for a VM" in said for n, job in enumerate(jobs))
+    assert all(f"Job {job} holds hpc-a-{job - 1}, and is waiting for a VM" in said for job in (1, 2, 3))
+    assert "It is behind job 3 and 2 others" in " ".join(login_node(cluster)("why", queued).split())
     assert said.count("has been unavailable") == 1
     assert login_node(cluster)("why") == "You have no job that waits.\n"
     compute.run_out(ZONE_A, room=1)
-    reaches(cluster, jobs[0], "RUNNING")
+    reaches(cluster, "3", "RUNNING")
 
 
 @BOTH_GENERATIONS
@@ -214,14 +280,3 @@ def test_a_job_gets_no_machine_that_it_refuses_even_one_that_is_up(defended, com
     for job in picky:
         reaches(cluster, job, "RUNNING")
         assert {compute.vms[node] for node in cluster.allocated(job)} == {ZONE_A}
-
-
-def test_release_takes_back_a_requeue_that_a_killed_agent_had_lent(slurm):
-    cluster = slurm()
-    product, job = Product(cluster.box, cluster.toolkit_config()), cluster.submit("--hold", "--requeue")
-    ledger = open_database(load(product.config).state_dir).ledger
-    ledger.set("denials", job, Denial("a", time.time(), lent_requeue=True))
-    ledger.save()
-    ledger.db.close()
-    product.ok("release")
-    assert cluster.job(job)["Requeue"] == "0"
