@@ -1,4 +1,4 @@
-"""An array of --no-requeue tasks sits through an outage with nowhere else to go, beside the last release and the Toolkit alone."""
+"""An array of --no-requeue tasks sits through an outage, beside the last release and the Toolkit alone."""
 
 import time
 from collections import Counter

@@ -27,9 +27,11 @@ class Commands:
     def __call__(self, tool: str, *args: str, script: str = "") -> str:
         """`script` is for its standard input."""
         env = {key: value for key, value in os.environ.items() if not key.startswith(_DEFAULTS)}
+        if self.bin_dir:
+            env["PATH"] = os.pathsep.join([str(self.bin_dir), *os.get_exec_path()])
         try:
             done = subprocess.run(
-                [self.bin_dir / tool if self.bin_dir else tool, *args],
+                [tool, *args],
                 input=script.encode(),
                 capture_output=True,
                 env={**env, **self.env},
