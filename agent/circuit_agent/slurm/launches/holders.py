@@ -1,12 +1,10 @@
 """The nodes on which jobs wait for capacity, and what the hook is to do about them if the agent is away."""
 
-from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Holders
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import HOLDERS_LAST, Holders
 from circuit_agent.slurm.actions import HandOver
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.snapshot import Snapshot
-
-LASTS = 600  # Seconds for which the hook goes by one list.
 
 
 def held_nodes(snapshot: Snapshot, ledger: Ledger) -> dict[str, Launch]:
@@ -23,7 +21,7 @@ def for_the_hook(snapshot: Snapshot, ledger: Ledger, now: float, *, handing_over
     if not launches:
         return Holders()
     doomed = [node for node, launch in launches.items() if launch.queued or launch.given_back]
-    return Holders(sorted(launches), now + LASTS, now if handing_over else 0, sorted(doomed))
+    return Holders(sorted(launches), now + HOLDERS_LAST, now if handing_over else 0, sorted(doomed))
 
 
 def hand_over(snapshot: Snapshot, ledger: Ledger) -> list[HandOver]:

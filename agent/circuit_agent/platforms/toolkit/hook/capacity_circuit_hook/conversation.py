@@ -117,18 +117,15 @@ class Conversation:
 
     def _settle_unanswered(self, request: Request, holders: Holders) -> None:
         """None of its orders is being carried out."""
-        left_alone = self._left_to_the_agent(holders)
+        left_alone = holders.left_alone_by(self._began)
         nodes = [node for node in request.nodes if node not in left_alone]
         if self.alone and nodes and not request.tried:
             self._begin(request, _as_the_script_asked(request, nodes, holders.doomed))
         elif self.alone or (request.tried and not request.errors):
             request.end(failed=bool(self._to_tell(request, holders)))
 
-    def _left_to_the_agent(self, holders: Holders) -> set[str]:
-        return set() if 0 < holders.handed_over <= self._began else set(holders.nodes)
-
     def _to_tell(self, request: Request, holders: Holders) -> dict[str, list[Json]]:
-        left_alone = self._left_to_the_agent(holders)
+        left_alone = holders.left_alone_by(self._began)
         return {node: errors for node, errors in request.errors.items() if node not in left_alone}
 
     def _begin(self, request: Request, order: Order) -> None:

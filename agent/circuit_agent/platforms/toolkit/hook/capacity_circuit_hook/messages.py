@@ -7,6 +7,10 @@ from typing import Any
 
 Json = dict[str, Any]
 
+# Seconds from the writing of a list of holders.
+HOLDERS_LAST = 600  # For which the hook goes by it.
+CALLS_COME_WITHIN = 120  # In which any script has started that the agent called for those nodes.
+
 
 @dataclass(frozen=True)
 class Insert:
@@ -122,10 +126,13 @@ class Holders:
 
     nodes: list[str] = field(default_factory=list)
     until: float = 0  # When the list is too old to go by.
-    handed_over: float = (
-        0  # When the agent left for good. A script that starts after that launches them after all.
-    )
-    doomed: list[str] = field(
-        default_factory=list
-    )  # Those whose place in Google's queue, or VM, has to go first.
+    # When the agent left for good. A script that starts after that launches them after all.
+    handed_over: float = 0
+    # Those whose place in Google's queue, or VM, has to go first.
+    doomed: list[str] = field(default_factory=list)
     format: int = 1
+
+    def left_alone_by(self, script_began: float) -> set[str]:
+        """A script that starts long after the agent's last word is Slurm's own call, for a new job."""
+        too_late = script_began > self.until - HOLDERS_LAST + CALLS_COME_WITHIN
+        return set() if too_late or 0 < self.handed_over <= script_began else set(self.nodes)
