@@ -136,6 +136,8 @@ class Dispatcher:
         some_away = not nodeset.names.isdisjoint(ledger.away)
         if some_away and (snapshot.shared(nodeset.names) or not snapshot.static.isdisjoint(nodes)):
             return False  # Its job's other VMs, or the other static nodes, may be in another zone.
+        if ledger.away & (ledger.spare | snapshot.idle):
+            return False  # A job of several nodesets may have been given that VM too.
         if picture.steers(nodeset.name) or picture.decisions[nodeset.name].limited:
             return False
         just_failed = ledger.summary.failed_at.get(nodeset.name, 0) > snapshot.time

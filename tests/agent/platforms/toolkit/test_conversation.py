@@ -4,10 +4,16 @@ import pytest
 
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.compute import within_project
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.conversation import Conversation, Request
-from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Holders, Insert, Outcome
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import (
+    HOLDERS_LAST,
+    Holders,
+    Insert,
+    Outcome,
+)
 from tests.helpers import T
 
 NODES = ["hpc-a-0", "hpc-a-1"]
+FRESH = T + HOLDERS_LAST
 STOCKOUT = Outcome(errors=[{"code": "ZONE_RESOURCE_POOL_EXHAUSTED"}])
 
 
@@ -37,17 +43,21 @@ def test_a_launch_is_left_to_the_toolkit():
 
 
 def test_nodes_that_wait_are_neither_launched_nor_failed():
-    request, orders, failed = unanswered(Holders(NODES))
+    request, orders, failed = unanswered(Holders(NODES, FRESH))
     assert (request.accepted, request.failed, orders, failed) == (True, False, [], [])
 
 
+def test_a_script_that_slurm_starts_minutes_after_the_agents_death_is_for_a_new_job():
+    assert unanswered(Holders(NODES, FRESH - 180))[1:] == ([(NODES, [])], NODES)
+
+
 def test_others_in_the_same_request_are():
-    assert unanswered(Holders(NODES[:1]))[1:] == ([(NODES[1:], [])], NODES[1:])
+    assert unanswered(Holders(NODES[:1], FRESH))[1:] == ([(NODES[1:], [])], NODES[1:])
 
 
 @pytest.mark.parametrize(("handed_over", "tried"), [(T - 1, True), (T + 1, False)])
 def test_the_script_that_a_hand_over_brings_leaves_googles_queue_and_tries_once(handed_over, tried):
-    _, orders, failed = unanswered(Holders(NODES, handed_over=handed_over, doomed=NODES[:1]))
+    _, orders, failed = unanswered(Holders(NODES, FRESH, handed_over=handed_over, doomed=NODES[:1]))
     assert (orders, failed) == (([(NODES, NODES[:1])], NODES) if tried else ([], []))
 
 

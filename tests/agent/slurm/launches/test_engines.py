@@ -1,5 +1,7 @@
 """Real workflow engines, with their defaults, go through an outage on a real Slurm and slurmdbd."""
 
+from pathlib import Path
+
 import pytest
 
 from lab import engines
@@ -48,6 +50,7 @@ def test_an_engine_sits_through_an_outage(defended, compute, stack, arguments, t
     command = [*cluster.box.enter, f"HOME={cluster.dir}", "USER=root", "python3", *arguments, "work"]
     engine = stack.enter_context(Process(command, {}))
     stack.callback(lambda: print(engine.output()[-3000:]))
+    stack.callback(lambda: print(*map(Path.read_text, cluster.dir.glob(".snakemake/slurm_logs/**/*.log"))))
 
     def every_record():
         return cluster.run("sacct", "-nXPD", "--starttime=now-1hour", "-o", "State")

@@ -140,7 +140,7 @@ def test_a_queued_job_ends_when_its_owner_has_waited_long_enough(defended, compu
     hasty, patient = cluster.submit("--comment=wait=15s"), cluster.submit("--comment=wait=1h")
     reaches(cluster, hasty, "CANCELLED")
     said = " ".join(login_node(cluster)("why", hasty).split())
-    assert "ended after waiting 15 s for a VM as its comment asks, because of a stockout" in said
+    assert "ended after waiting 15s for a VM as its comment asks, because of a stockout" in said
     assert cluster.job(patient)["JobState"] == "PENDING"
 
 
@@ -148,6 +148,7 @@ def test_after_a_redeploy_no_job_or_probe_goes_to_the_old_zone(defended, compute
     cluster, product = defended(extra=NEVER)
     compute.run_out(ZONE_A)
     back_in_the_queue(cluster, waiter := cluster.submit("--no-requeue"))
+    until(lambda: "move job" in product.agent.output(), "its delay to be lifted")
     cluster.toolkit.redeploy("a", zone_policy_allow=[ZONE_C])
     reaches(cluster, waiter, "RUNNING")
     assert (product.nodeset("a")["state"], {launch.zone for launch in made(compute)}) == ("closed", {ZONE_C})

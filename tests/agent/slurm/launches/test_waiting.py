@@ -137,7 +137,7 @@ def test_a_holder_is_told_of_room_elsewhere_and_ends_when_its_owner_has_waited_l
     srun.await_output("Partition b has room now")
     assert exits(srun) != 0
     assert (
-        "This job is ended after waiting 30 s for a VM as its comment asks, because of a stockout"
+        "This job is ended after waiting 30s for a VM as its comment asks, because of a stockout"
         in srun.output()
     )
 
