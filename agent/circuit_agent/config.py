@@ -65,6 +65,7 @@ class AlternativeConfig(Section):
     spot: bool | None = None
     reservation: Annotated[Text | None, BeforeValidator(lambda value: "" if value is False else value)] = None
     flex_start: bool = False
+    placement: Literal[False] | None = None
     after: Duration = 0
     max_nodes: PositiveInt | None = None
     features: Words = ()
@@ -73,12 +74,11 @@ class AlternativeConfig(Section):
 
     @model_validator(mode="after")
     def _differs(self) -> Self:
-        if (
-            not (self.zones or self.machine_type or self.flex_start)
-            and self.spot is None
-            and self.reservation is None
-        ):
-            raise ValueError("say how it differs, with zones, machine_type, spot, reservation or flex_start")
+        unset = (self.spot, self.reservation, self.placement) == (None, None, None)
+        if unset and not (self.zones or self.machine_type or self.flex_start):
+            raise ValueError(
+                "say how it differs, with zones, machine_type, spot, reservation, placement or flex_start"
+            )
         if self.flex_start and (self.spot or self.reservation):
             raise ValueError("a flex-start VM is neither spot nor reserved")
         return self
@@ -147,7 +147,7 @@ def _notify_command(words: tuple[str, ...]) -> tuple[str, ...]:
     return words
 
 
-Way = Literal["zones", "machines", "flex-start", "on-demand"]
+Way = Literal["zones", "machines", "flex-start", "on-demand", "no-placement"]
 Dollars = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
 
 

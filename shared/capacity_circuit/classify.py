@@ -183,8 +183,10 @@ _ELSEWHERE = re.compile(r"(?:zonesAvailable(?:=|: )|trying your request in the )
 _MACHINE = re.compile(r"vmType(?:=|: )([a-z0-9-]{1,63})|\bAn? ([a-z0-9-]{1,63}) VM instance")
 _MACHINE_IS_SHORT = re.compile(r"resource type: ?compute|reason=\w|reason: \w+_availability")
 _FULL = re.compile(
-    r"(?i)not have (any )?(available|enough|sufficient)|no available resources|CAPACITY_?EXCEEDED"
+    r"(?i)not have (any )?(available|enough|sufficient)|no available resources|CAPACITY_?EXCEEDED|NOT_BEGUN"
 )
+# The hook's own codes, for a reservation that gives no VM at all.
+_CLOSED = re.compile(r"RESERVATION_(NOT_BEGUN|ENDED|DELETED)\b")
 _QUOTA = re.compile(
     r"""Quota ['"]?([\w-]{1,100})['"]? exceeded(?:\.\s+Limit: (\d{1,20}(?:\.\d{1,9})?)"""
     r"(?: (in \w{1,9} [\w-]{1,63}|globally))?)?"
@@ -256,9 +258,14 @@ def _quota(text: str) -> str:
 
 
 def is_shortage(error: str) -> bool:
-    """Whether the launch was sound, and something had run out. A reservation may be full, or a mistake."""
+    """Whether the launch was sound, and something had run out. A reservation may be full, yet to begin, or a mistake."""
     cause = classify(error).cause
     return bool(_FULL.search(error)) if cause is Cause.RESERVATION else cause in SHORTAGES
+
+
+def closed_reservation(error: str) -> str:
+    """Which of "not begun", "ended" and "deleted" it is, if any."""
+    return _first(_CLOSED, error).lower().replace("_", " ")
 
 
 def _collection(path: re.Match[str]) -> str:

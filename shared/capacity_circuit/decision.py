@@ -45,8 +45,8 @@ class Outage:
 
     @property
     def silent(self) -> bool:
-        """Whether VMs are created, and so paid for, and never register."""
-        return self.evidence.registration and self.evidence.cause is Cause.UNKNOWN
+        """Whether VMs are created, and so paid for, and never register or are refused."""
+        return self.evidence.of_useless_vm
 
     @property
     def at_limit(self) -> bool:

@@ -8,6 +8,7 @@ from capacity_circuit.classify import Diagnosis, classify
 from capacity_circuit.model import Evidence
 
 TIMED_OUT = "ResumeTimeout reached"
+REFUSED = "Slurm refused its VM"  # Slurm's own words follow.
 
 
 class Event(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from capacity_circuit import hostlist, toolkit_log
-from capacity_circuit.classify import SUCCESS, Diagnosis, in_googles_words
+from capacity_circuit.classify import SUCCESS, Diagnosis, classify, in_googles_words
 from capacity_circuit.events import TIMED_OUT, Event, failure_event
 from capacity_circuit.history import Tally, What
 from capacity_circuit.loglines import REASON_SET, Line
@@ -18,6 +18,7 @@ _LONGEST_BURST, _MOST_LINES, _MOST_REMEMBERED = 120, 20_000, 200_000
 # How a reason starts if slurm-gcp has put nothing in front of Google's error, or ParallelCluster has EC2's code.
 _BARE_ERROR = re.compile(r"\(Code:|<HttpError \d|The resource '?projects/")
 
+_GROUP = re.compile(r"resourcePolicies/([\w-]+)")
 _TIMEOUT = re.compile(r"node (\S+) not resumed by ResumeTimeout\((\d{1,9})")
 _RESPONDING = re.compile(r"Node ([\w.-]+) now responding")
 _WAKING = re.compile(r"(?:POWER: )?power_save: (?:pid \d+ )?waking nodes (\S+)")
@@ -28,6 +29,7 @@ _COMMENT = re.compile(r"_?update_job: setting admin_comment to (.*) for JobId=(\
 _STARTED = re.compile(r"(?:sched\S* )+(?:Allocate|Started) JobId=(\S+) ")
 _TELLING = re.compile(
     r"\[own choice|\[[^]]+\] (No VM for|Made) |insert requests f|failed to add "
+    r"|resume \S+$|placement group failed|Fatal exception"
     r"|Marking|Resetting|created \d|\d+ instances f|errors from|bulkInsert API|update_node: node \S+ reason"
     r"|node \S+ not res|Node \S+ now r|(POWER: )?power_save|requeue job|Killing|_?update_job: setting admin|sched"
 )
@@ -35,6 +37,11 @@ _TELLING = re.compile(
 
 def is_telling(message: str) -> bool:
     return bool(_TELLING.match(message))
+
+
+def is_read(line: Line) -> bool:
+    """An error that starts in a known way can go on in one that is not."""
+    return bool(events_of(line) or toolkit_log.failed_group(line.message) or toolkit_log.crash(line.message))
 
 
 class LaunchLog:
@@ -69,7 +76,7 @@ class LaunchLog:
         lines = [line for line, _ in burst]
         if len(self._failed_at) + len(self._woken_at) + len(self._requeued) > _MOST_REMEMBERED:
             self._failed_at, self._woken_at, self._requeued = {}, {}, {}
-        told = [*(event for _, events in burst for event in events), *_from_comments(lines)]
+        told = [*_in_context(burst), *_from_comments(lines)]
         alternatives = list(filter(toolkit_log.is_alternatives, told))
         told = [one for one in told if not toolkit_log.is_alternatives(one)]
         failures = [
@@ -150,6 +157,25 @@ def events_of(line: Line) -> list[Event]:
         toolkit_log.LAUNCH_ERROR.match(reason) or _BARE_ERROR.match(reason) or in_googles_words(reason)
     )
     return [failure_event(line.time, reason, CONTROLLER_LOG, frozenset([node]))] if of_launch else []
+
+
+def _in_context(burst: list[tuple[Line, list[Event]]]) -> Iterator[Event]:
+    """Some lines leave their nodes, or their true cause, to an earlier one."""
+    resumed, groups = "", dict[str, str]()
+    for line, events in burst:
+        resumed = toolkit_log.resumed_nodes(line.message) or resumed
+        if group := toolkit_log.failed_group(line.message):
+            groups[group[0]] = group[1]
+        elif error := toolkit_log.crash(line.message):
+            yield failure_event(line.time, error, toolkit_log.RESUME_LOG, _names(resumed))
+        else:
+            for event in events:
+                named = _GROUP.search(event.diagnosis.text) if groups else None
+                yield (
+                    event._replace(diagnosis=classify(groups[named[1]]))
+                    if named and named[1] in groups
+                    else event
+                )
 
 
 def _from_comments(lines: list[Line]) -> Iterator[Event]:

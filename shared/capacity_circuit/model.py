@@ -142,6 +142,11 @@ class Evidence:
     # It tells whether a VM joined its cluster, and not only whether it was created.
     registration: bool = False
 
+    @property
+    def of_useless_vm(self) -> bool:
+        """Whether the VM was created, and so paid for, and then never registered or was refused."""
+        return self.registration and self.cause in (Cause.UNKNOWN, Cause.CONFIGURATION)
+
 
 @dataclass(frozen=True)
 class Track:
@@ -231,7 +236,9 @@ class Circuit:
     @property
     def registration(self) -> "Circuit":
         """The evidence of whether VMs register, as a circuit of its own. No other success answers that."""
-        return Circuit(unknown=self.silent, success=self.registered, closed=self.closed)
+        certain = self.silent.latest and self.silent.latest.cause is Cause.CONFIGURATION
+        failure = self.silent if certain else Track()
+        return Circuit(failure=failure, unknown=self.silent, success=self.registered, closed=self.closed)
 
     def as_of(self, time: float) -> "Circuit":
         """Without the evidence that is dated later, which came from a clock that was wrong."""
@@ -248,7 +255,7 @@ def _tracks_for(evidence: Evidence) -> tuple[str, ...]:
     match evidence.cause:
         case Cause.TRANSIENT | Cause.IGNORED:
             return ()
-        case Cause.UNKNOWN if evidence.registration:
+        case _ if evidence.of_useless_vm:
             return ("silent",)
         case Cause.SUCCESS if evidence.registration:
             return ("success", "registered")

@@ -19,6 +19,7 @@ class OfferingKey:
     spot: bool | None = None
     reservation: str | None = None  # Empty is outside the nodeset's.
     flex_start: bool = False
+    loose: bool = False  # Without the nodeset's placement group.
 
     @property
     def may_cost_more(self) -> bool:
@@ -27,7 +28,7 @@ class OfferingKey:
 
     @property
     def label(self) -> str:
-        words = [self.zone, self.machine_type]
+        words = [self.zone, self.machine_type, "no-placement" * self.loose]
         if self.flex_start:
             return " ".join(filter(None, [*words, "flex-start"]))
         if self.spot is not None:
@@ -96,6 +97,7 @@ class Offering(Nodeset):
             self.spot if "spot" in self.differs_in else None,
             self.reservation.rpartition("/")[2][:63] if "reservation" in self.differs_in else None,
             "flex_start" in self.differs_in,
+            "placement" in self.differs_in,
         )
 
 

@@ -25,6 +25,11 @@ _CREATED = re.compile(r"created \d+ instances: nodes=(\S+)")
 HOOK_LINE = "resume.log, hook: "  # Their source, with the label after it.
 OWN_CHOICE = f"{HOOK_LINE}own choice"
 _HOOK = re.compile(r"\[([^]]{1,200})\] (?:No VM for (\S+): (.*)|Made (\S+))", re.DOTALL)
+_RESUMING = re.compile(r"resume (\S+)$")
+_NO_GROUP = re.compile(r"placement group failed to create: '([\w-]+)' \(\S*\): (.*)", re.DOTALL)
+_CRASH = re.compile(
+    r"""Fatal exception\n.*<HttpError \d+ when requesting \S+ returned "(.*?)"(?:\. Details|>)""", re.DOTALL
+)
 # slurm-gcp v4's. The first prints a Python dict, from each error to its nodes.
 _NODES_BY_ERROR = re.compile(r"""(?:\{|, )(['"])(.{1,2000}?)\1: \[([^]]*)\]""", re.DOTALL)
 _NOT_ADDED = re.compile(r"failed to add ([\w.-]+)\*\d+ to slurm, (.*)", re.DOTALL)
@@ -58,6 +63,24 @@ def hook_event(time: float | None, message: str) -> Event | None:
     zone = re.match(ZONE, label)
     nodes = tuple(hostlist.ordered(hostlist.expand(made)))
     return Event(time, SUCCESS, HOOK_LINE + label, nodes, zone[0] if zone else "")
+
+
+def resumed_nodes(message: str) -> str:
+    """The hostlist with which a run of the script begins."""
+    found = _RESUMING.match(message)
+    return found[1] if found else ""
+
+
+def failed_group(message: str) -> tuple[str, str] | None:
+    """Its name and its error. The script goes on, and its launch then fails only for want of that group."""
+    found = _NO_GROUP.match(message)
+    return (found[1], found[2]) if found else None
+
+
+def crash(message: str) -> str:
+    """Google's error, if one ended the script. Its line does not name the nodes."""
+    found = _CRASH.match(message)
+    return found[1] if found else ""
 
 
 def is_alternatives(event: Event) -> bool:

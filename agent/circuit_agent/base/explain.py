@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from capacity_circuit.classify import SHORTAGES
+from capacity_circuit.classify import SHORTAGES, closed_reservation
 from capacity_circuit.decision import Decision, Phase
-from capacity_circuit.model import Cause, Nodeset
+from capacity_circuit.events import REFUSED
+from capacity_circuit.model import Cause, Evidence, Nodeset
 from capacity_circuit.report import AlternativeRow, Report, Row, Spending
 from capacity_circuit.text import count, iso, plain, when
 from circuit_agent.base.actions import brief
@@ -25,7 +26,20 @@ _CAUSES = {
         "Waiting may not help: tell an administrator.",
     ),
 }
-
+_SILENT = (
+    "VMs that never register with Slurm",
+    "Its start-up script or its image may be broken: an administrator should read a new VM's /slurm/scripts/setup.log.",
+)
+_REFUSED = (
+    "VMs that Slurm refuses",
+    "They have less memory, cores or GPUs than slurm.conf gives their nodes: an administrator has to fix that.",
+)
+_REPLACE_IT = "Waiting will not help: an administrator has to give the nodeset another, or allow on-demand."
+_CLOSED_RESERVATIONS = {
+    "not begun": ("a Compute Engine reservation that has not begun", "Waiting helps."),
+    "ended": ("a Compute Engine reservation that has ended", _REPLACE_IT),
+    "deleted": ("a Compute Engine reservation that has been deleted", _REPLACE_IT),
+}
 
 MOST_NAMED = 5
 _BY_OPERATOR = "an administrator's decision"
@@ -55,10 +69,14 @@ def cause_of(decision: Decision) -> str:
         return ""
     if decision.phase is Phase.OVERRIDDEN:
         return _BY_OPERATOR
-    what = _CAUSES.get(evidence.cause, _CAUSES[Cause.UNKNOWN])[0]
-    if evidence.registration and evidence.cause is Cause.UNKNOWN:
-        what = "VMs that never register with Slurm"
-    return what + (f" in {evidence.zone}" if evidence.zone else "")
+    return _cause_and_advice(evidence)[0] + (f" in {evidence.zone}" if evidence.zone else "")
+
+
+def _cause_and_advice(evidence: Evidence) -> tuple[str, str]:
+    if evidence.of_useless_vm:
+        return _REFUSED if evidence.text.startswith(REFUSED) else _SILENT
+    usual = _CAUSES.get(evidence.cause, _CAUSES[Cause.UNKNOWN])
+    return _CLOSED_RESERVATIONS.get(closed_reservation(evidence.text), usual)
 
 
 def explain(
@@ -92,7 +110,7 @@ def explain(
         sentences = [
             f"{what} has been unavailable since {since}, because of {cause_of(decision)}{witness}.",
             f'The error was: "{evidence.text[:400]}".',
-            _CAUSES.get(evidence.cause, _CAUSES[Cause.UNKNOWN])[1],
+            _cause_and_advice(evidence)[1],
         ]
         if lasting:
             sentences.append("It is tried again and again while a job wants it.")

@@ -9,7 +9,7 @@ import click
 
 from capacity_circuit.text import plain
 from circuit_agent.cli import options
-from circuit_agent.daemon import loop
+from circuit_agent.daemon import loop, presence
 from circuit_agent.daemon.build import build_agent
 from circuit_agent.daemon.database import open_database, read_database, sole_agent
 from circuit_agent.daemon.reload import Reloader, link_for
@@ -56,6 +56,8 @@ def agent(once: bool, dry_run: bool, verbose: bool) -> None:
         running = build_agent(config, (read_database if dry_run else open_database)(config.state_dir), link)
         running.keeps_state = not dry_run
         reloader = Reloader(running, options.config_path(), dry_run=dry_run)
+        if not dry_run:
+            (presence.withdraw if once else presence.announce)(config.state_dir)
         if not once:
             loop.run(running, reloader, standby.relieved.is_set)
         elif not loop.once(running):

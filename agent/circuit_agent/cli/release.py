@@ -1,18 +1,23 @@
 """`release`: undoing every exclusion."""
 
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 
 import apsw
 import click
 
 from capacity_circuit.errors import Problem
+from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
 from capacity_circuit.text import plain
 from circuit_agent.cli import options
 from circuit_agent.daemon.build import scheduler_for
 from circuit_agent.daemon.database import open_database, sole_agent
 from circuit_agent.platforms.toolkit.discovery import discover
+from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Stage
 
 MOST_ROUNDS = 100  # It goes on until it is seen to be done, and one round makes only so many changes.
 
@@ -22,7 +27,7 @@ MOST_ROUNDS = 100  # It goes on until it is seen to be done, and one round makes
 def release() -> None:
     """Undo every exclusion, and every change to a job, now. Stop the agent first: this is for uninstalling it.
 
-    Jobs that wait on their nodes are handed to the Toolkit for one more try.
+    Jobs that wait on their nodes are handed to the Toolkit for one more try. A more expensive VM takes no new job.
 
     \b
     Example:
@@ -48,3 +53,14 @@ def release() -> None:
         else:
             raise Problem("exclusions keep coming back: is an agent running on another controller?")
     click.echo("Nothing is excluded.")
+    for line in _still_running(database.ledger):
+        click.echo(line)
+
+
+def _still_running(ledger: Ledger) -> Iterator[str]:
+    by_offering = defaultdict(list)
+    for node, launch in ledger.of(ledger.away & ledger.at(Stage.CREATED, Stage.UP)):
+        if launch.offering.may_cost_more:
+            by_offering[launch.offering.label].append(node)
+    for label, nodes in sorted(by_offering.items()):
+        yield f"Still up in {label}, until their present jobs end: {fold(nodes)}"

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 TICK = 0.25
 REST = 0.5  # The least time between passes, and a slow pass is followed by a rest as long as itself.
+STOPS_WITHIN = 1.5  # Seconds from the signal. Until the next agent has started, the Toolkit launches alone.
 
 
 def once(agent: Agent) -> bool:
@@ -44,7 +46,7 @@ def once(agent: Agent) -> bool:
 
 
 def run(agent: Agent, reloader: Reloader, relieved: Callable[[], bool] = lambda: False) -> None:
-    """Until SIGTERM or SIGINT, which let the current pass finish, or until another controller takes over."""
+    """Until SIGTERM or SIGINT, or until another controller takes over."""
     stopping = hung_up = False
 
     def hang_up(*_: object) -> None:
@@ -54,6 +56,9 @@ def run(agent: Agent, reloader: Reloader, relieved: Callable[[], bool] = lambda:
     def stop(*_: object) -> None:
         nonlocal stopping
         stopping = True
+        deadline = threading.Timer(STOPS_WITHIN, _stop_now)
+        deadline.daemon = True
+        deadline.start()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
@@ -85,6 +90,16 @@ def run(agent: Agent, reloader: Reloader, relieved: Callable[[], bool] = lambda:
     agent.scheduler.close()
     agent.sign_off()
     log.info("stopped; %s", agent.scheduler.aftermath)
+
+
+def _stop_now() -> None:
+    """Slurm, Google or a webhook is slow. The agent is built to be killed at any moment, so it does not wait."""
+    from multiprocessing import active_children
+
+    log.info("stopped without waiting for what was under way")
+    for child in active_children():
+        child.kill()
+    os._exit(0)
 
 
 def tell_systemd(message: str) -> None:

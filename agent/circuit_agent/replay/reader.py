@@ -15,7 +15,7 @@ from capacity_circuit.classify import IGNORED, MAX_ERROR, names_an_error
 from capacity_circuit.entries import MAX_ENTRY, UnknownShapeError, entry_text, read_event
 from capacity_circuit.events import Event
 from capacity_circuit.history import Tally
-from capacity_circuit.launch_log import LaunchLog, events_of, is_telling
+from capacity_circuit.launch_log import LaunchLog, is_read, is_telling
 from capacity_circuit.loglines import Line, parse_line, unwrapped
 from capacity_circuit.model import Cause
 from circuit_agent.replay import prose
@@ -26,6 +26,7 @@ MAX_BAD = 1000  # Bad entries, likewise.
 Found = Event | Tally
 # What lies between entries: space, commas, and an array's brackets, but not the one that starts a log line.
 _BETWEEN = re.compile(r"(?:[\s,\]\ufeff]+|\[(?![\dA-Z]))*")
+_JSON = re.compile(r"\{(?!\s*')")  # Python prints a dict with other quotes.
 _A_LOGS_LINE = re.compile(r"(Marking|Resetting) nodes|reason set to: GCP|created \d+ instances")
 _NOT_UNDERSTOOD = "not JSON, nor a log line that starts like 2026-07-01 10:00:00"
 _decode = json.JSONDecoder().raw_decode
@@ -91,7 +92,7 @@ class Reader:
         line_start = max(before, self._text.rfind("\n", before, start) + 1)
         runs_on = self._passage and line_start < start and self._text[before:start].isspace()
         with self._blaming(number):
-            if self._text[start] == "{" and not runs_on:
+            if _JSON.match(self._text, start) and not runs_on:
                 yield from self._close()
                 yield from self._of_json(start, number)
             else:
@@ -264,7 +265,6 @@ def from_entry(document: object, log: LaunchLog) -> list[Found]:
 
 
 def _of_line(prefix: str, line: Line, log: LaunchLog) -> list[Found]:
-    # An error that starts in a known way can go on in one that we cannot read.
-    if is_telling(line.message) and (not prose.ERROR_LEVEL.search(prefix) or events_of(line)):
+    if is_telling(line.message) and (not prose.ERROR_LEVEL.search(prefix) or is_read(line)):
         return list(log.read(line))
     return [*prose.of_line(prefix, line)]

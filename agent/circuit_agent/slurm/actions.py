@@ -68,6 +68,12 @@ class Withhold(PowerDown):
     """A node that is powering up with no job is not powered down by this, but Slurm then gives it to no job."""
 
 
+class Retire(NodeUpdate):
+    """Slurm gives the node no new job, and powers it down when its jobs have ended."""
+
+    verb, state = "retire", "power_down_asap"
+
+
 class Abandon(ClearsDrain):
     """This powers such a node down at once. It would end a job that had the node, so the node is withheld first."""
 
@@ -208,9 +214,7 @@ class Comment(_AboutJobs):
 
     @property
     def argv(self) -> tuple[str, ...]:
-        # scontrol strips one pair of quotes, which would otherwise be the comment's own.
-        text = f'"{self.text}"' if self.text.startswith(('"', "'")) else self.text
-        return self._update(f"admincomment={text}")
+        return self._update(f"admincomment={self.text}")
 
 
 @dataclass(frozen=True)
@@ -224,6 +228,14 @@ class TellOwner(_AboutJobs):
     @property
     def argv(self) -> tuple[str, ...]:
         return ("scontrol", "notify", *self.jobs, PREFIX + plain(" ".join(self.text.split())))
+
+
+class Unhold(_AboutJobs):
+    verb = "release the hold of"
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return ("scontrol", "release", ",".join(self.jobs))
 
 
 class AllowRequeue(_AboutJobs):

@@ -176,4 +176,5 @@ def _away(picture: Picture) -> Said:
 def _place(key: OfferingKey, nodeset: Nodeset) -> str:
     machine = key.machine_type or nodeset.machine_type or "the nodeset's machine type"
     changes = {name: value for name, value in vars(key).items() if value is not None}
-    return f"{key.zone} on {machine} ({nodeset.model_copy(update=changes).bought})"
+    loose = " with no placement group" * key.loose
+    return f"{key.zone} on {machine} ({nodeset.model_copy(update=changes).bought}){loose}"

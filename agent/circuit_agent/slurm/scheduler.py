@@ -28,12 +28,14 @@ from circuit_agent.platforms.toolkit.config_yaml import log_folder
 from circuit_agent.platforms.toolkit.discovery import MarketNotes
 from circuit_agent.platforms.toolkit.hook.installing import socket_path
 from circuit_agent.slurm import exclusions, restrictions
+from circuit_agent.slurm.actions import Retire
 from circuit_agent.slurm.client import Client
 from circuit_agent.slurm.comment_text import edits, record_of
 from circuit_agent.slurm.drain_watch import DrainWatch
 from circuit_agent.slurm.failover.reconciler import Failover
 from circuit_agent.slurm.failover.situation import Site
 from circuit_agent.slurm.job_comments import JobComments
+from circuit_agent.slurm.launches import home
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.home_probe import HomeProbe
 from circuit_agent.slurm.launches.observe import Observer
@@ -41,6 +43,7 @@ from circuit_agent.slurm.launches.observe.sources import from_launch_log
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.launches.reconciler import Launcher
 from circuit_agent.slurm.launches.server import Server, write_holders
+from circuit_agent.slurm.launches.unfit import UnfitVms
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.patience import Patience
@@ -95,6 +98,7 @@ class Slurm:
         self.reconcilers: list[Reconciler[Reading]] = [
             self._failover,
             self.launcher,
+            UnfitVms(notes, run, ledger),
             self._watch,
             self._reasons,
         ]
@@ -226,7 +230,16 @@ class Slurm:
         now = reading.snapshot.time
         snapshot, restricted = restrictions.without_ours(reading.snapshot, self.notes.recall(Restrictions))
         jobs = snapshot.jobs
+        expensive = {
+            node
+            for nodeset in reading.nodesets
+            for node in home.expensive_vms(nodeset, reading.ledger, snapshot)
+        }
+        in_service = (snapshot.warm | snapshot.booting) - snapshot.withdrawn - snapshot.having("power_down")
         commands = [
+            *Retire.of(
+                expensive & in_service
+            ),  # Before the exclusions go, which may be all that keeps jobs off them.
             *(exclusions.release(name) for name in exclusions.in_place(snapshot)),
             *restrictions.changes(jobs, {}, restricted, self.config.lease, now),
             *edits(jobs, {job.id: record_of(job) for job in jobs}, len(jobs)),

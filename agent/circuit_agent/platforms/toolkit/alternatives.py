@@ -76,6 +76,7 @@ def resolve(original: Original, tables: Sequence[AlternativeConfig]) -> list[Off
 def by_zone(original: Original, table: AlternativeConfig, number: int = 1) -> Iterator[Offering]:
     own = original.own
     given = {"machine_type": table.machine_type or None, "spot": table.spot, "reservation": table.reservation}
+    given |= {"placement": table.placement}
     if table.flex_start:
         given |= {"flex_start": True, "spot": False, "reservation": ""}
     # Until its template has been read, it is not known whether the nodeset is spot.

@@ -40,6 +40,8 @@ class _Deriver:
             found = self._bought_as(spot=False)
         if own.spot and not own.reservation:
             found = self._spot_around(on_demand=found)
+        if "no-placement" in allow and own.placement and not own.reservation:
+            found += self._in_each_zone(placement=False)
         if "flex-start" in allow:
             found += self._in_each_zone(flex_start=True)
         return found

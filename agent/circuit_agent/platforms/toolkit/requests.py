@@ -43,6 +43,13 @@ class BulkInsert:
         """Nothing, if it leaves the choice to Google."""
         return self.place.removeprefix("zones/") if self.place.startswith("zones/") else ""
 
+    @property
+    def grouped(self) -> bool:
+        """Whether it asks for several VMs in a placement group."""
+        return len(self.nodes) > 1 and bool(
+            (self.body.get("instanceProperties") or {}).get("resourcePolicies")
+        )
+
     def asks_for_the_same(self, other: "BulkInsert") -> bool:
         """Whether nothing but their jobs tells their VMs apart. A redeploy can change anything."""
         return self._without_its_job() == other._without_its_job()
@@ -88,7 +95,7 @@ class BulkInsert:
         # nodeset's own zone. A probe's VM in it would change the topology, and a reservation brings its own.
         standing = "minCount" in body and offering.key != OWN
         reserved = offering.key == OWN and offering.reservation
-        if standing or (probe and not reserved) or offering.key.reservation is not None:
+        if standing or (probe and not reserved) or offering.key.reservation is not None or offering.key.loose:
             properties.pop("resourcePolicies", None)
         if whole:
             body.pop("minCount", None)

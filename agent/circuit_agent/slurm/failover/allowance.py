@@ -27,10 +27,11 @@ def lets_job_probe(facts: Facts) -> bool:
     return bool(facts.decision.probing and allowance(facts) and admissible(facts))
 
 
-def probe_would_crowd_out_jobs(facts: Facts) -> bool:
-    """At a limit, one VM cannot show that there is room for several, and it uses up the room that there is."""
-    at_limit = facts.decision.outage and facts.decision.outage.at_limit
-    return bool(at_limit and facts.waiting) and all(want.size > 1 for want in facts.waiting)
+def probe_proves_nothing(facts: Facts) -> bool:
+    """One VM cannot show that there is room for several: in a placement group, or at a limit, whose room it uses up."""
+    if not facts.waiting or any(want.size == 1 for want in facts.waiting):
+        return False
+    return bool(facts.decision.outage and facts.decision.outage.at_limit) or facts.only_groups_are_short
 
 
 def _last_resort(facts: Facts) -> bool:
@@ -47,7 +48,7 @@ def _job_may_probe(facts: Facts) -> bool:
         return not _job_on_its_way(facts)
     bounced = [bounce.times.get(facts.name, 0) for _, bounce in situation.bounced.values()]
     rested = situation.now - max(bounced, default=0) >= situation.snapshot.settings.requeue_delay
-    return (probe_would_crowd_out_jobs(facts) or facts.only_for_jobs) and bool(admissible(facts)) and rested
+    return (probe_proves_nothing(facts) or facts.only_for_jobs) and bool(admissible(facts)) and rested
 
 
 def _job_on_its_way(facts: Facts) -> bool:

@@ -12,7 +12,7 @@ from capacity_circuit.tracks import count_launches
 from circuit_agent.slurm.actions import Probe
 from circuit_agent.slurm.demand import JUST_NOW, Want
 from circuit_agent.slurm.failover import spares
-from circuit_agent.slurm.failover.allowance import allowance, probe_would_crowd_out_jobs
+from circuit_agent.slurm.failover.allowance import allowance, probe_proves_nothing
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.failover.situation import Situation
 from circuit_agent.slurm.launches.outlook import usable
@@ -94,7 +94,7 @@ def _for_a_started_job(out: Sequence[Facts], alike: Sequence[Facts], want: Want)
 def _probe_of(part: Facts, want: Want, excluded: Nodes, *, waits_its_turn: bool) -> Probe | None:
     # A node may be left free for a job to have an alternative. On a probe, that job would fail with it.
     candidates = ordered(part.launchable & want.usable & excluded)
-    if not candidates or allowance(part, waits_its_turn=waits_its_turn) or probe_would_crowd_out_jobs(part):
+    if not candidates or allowance(part, waits_its_turn=waits_its_turn) or probe_proves_nothing(part):
         return None
     node = min(candidates, key=lambda node: _cost(node, part, want))
     return Probe((node,), part.offering.key if part.offering else OWN, nodeset=part.name)

@@ -15,6 +15,10 @@ from circuit_agent.slurm.launches.picture import Picture
 
 UNHOOKED = "its launches do not go through the hook"
 OBSERVING = "the agent launches nothing, as with observe_only"
+ONLY_GROUPS = (
+    "single VMs can be had, but not several in a compact placement group; "
+    'with "no-placement" in allow, such a job is launched without one'
+)
 
 
 def row(facts: Facts, excluded: int, note: str) -> Row:
@@ -44,6 +48,8 @@ def _note(facts: Facts) -> str:
         down = [group for group in groups if "down" in group.flags and group.nodes & facts.nodes]
         codes = {match[1] for group in down if (match := pattern.match(group.reason))}
         return f"in the platform's own failover: {', '.join(sorted(codes))}"[:200] if codes else ""
+    if facts.only_groups_are_short:
+        return ONLY_GROUPS
     missing = len(facts.nodeset.names) - len(facts.nodes)
     return f"Slurm does not have {missing} of its nodes" if missing else ""
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from capacity_circuit.classify import SUCCESS, classify
+from capacity_circuit.classify import SUCCESS, classify, closed_reservation
 from capacity_circuit.events import Event
 from capacity_circuit.history import Tally, What
 from capacity_circuit.hostlist import expand
@@ -11,6 +11,7 @@ from capacity_circuit.model import HOOK, Cause, Nodeset
 from capacity_circuit.offering import OWN, Offering, OfferingKey
 from capacity_circuit.policy import Circumstances
 from circuit_agent.base.reconciler import NodesetEvent
+from circuit_agent.slurm.launches import useless
 from circuit_agent.slurm.launches.budget import month
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Stage
@@ -44,8 +45,11 @@ def by_offering(
     for node, launch in launches.items():
         alike[launch.offering].append(node)
     for key, nodes in alike.items():
-        asked = max(launches[node].asked for node in nodes)
-        yield from _as_evidence(nodeset.name, key, event._replace(nodes=tuple(nodes)), asked, ledger, reading)
+        its_event, its_launches = event._replace(nodes=tuple(nodes)), {node: launches[node] for node in nodes}
+        if event.registration:
+            its_event = useless.judged(its_event, key.circuit_name(nodeset.name), its_launches, ledger)
+        asked = max(launch.asked for launch in its_launches.values())
+        yield from _as_evidence(nodeset.name, key, its_event, asked, ledger, reading)
 
 
 def from_attempts(ledger: Ledger, reading: Reading, since: float) -> Iterator[NodesetEvent]:
@@ -75,7 +79,7 @@ def _event_of(attempt: Attempt, ledger: Ledger, reading: Reading) -> Event:
             HOOK,
             tuple(nodes),
             diagnosis.zone,
-            size=max(jobs.values(), default=1),
+            size=1 if closed_reservation(attempt.text) else max(jobs.values(), default=1),
         )
     else:
         event = Event(attempt.answered, SUCCESS, HOOK, tuple(nodes), attempt.zone, size=1)

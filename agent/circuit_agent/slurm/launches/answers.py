@@ -35,7 +35,9 @@ def record(answer: Answer, ledger: Ledger, picture: Picture, now: float) -> Iter
     if attempt.answered and not waiting:  # After a kill, two scripts can each have some of its nodes.
         return
     vms = _vms(waiting, attempt, outcome, picture)
-    only_found = vms and all(vm.offering != attempt.offering for vm in vms)
+    # Slurm ignores a VM that booted before its node was powered up.
+    old = [node for node in _there_before(outcome) & waiting.keys() if _is_left_over(waiting[node])]
+    only_found = vms and (len(old) == len(outcome.made) or all(vm.offering != attempt.offering for vm in vms))
     cause, zone = (
         Cause.IGNORED if only_found else Cause.SUCCESS,
         min(outcome.made.values(), default=attempt.zone),
@@ -53,21 +55,32 @@ def record(answer: Answer, ledger: Ledger, picture: Picture, now: float) -> Iter
     ledger.advance(waiting.keys() - outcome.made.keys(), events.Refused(order.look), now)
     for made, nodes in vms.items():
         ledger.advance(nodes, made, now)
+    ledger.advance(old, events.GivenBack(), now)
 
 
 def _waits_for(attempt: Attempt, launch: Launch) -> bool:
     return launch.stage is Stage.ASKED and launch.attempts[-1:] == (attempt.id,)
 
 
+def _there_before(outcome: Outcome) -> set[str]:
+    """The nodes whose VMs this attempt may not have made."""
+    name_taken = any("ALREADY_EXISTS" in str(error.get("code")) for error in outcome.errors)
+    return set(outcome.made if name_taken else outcome.found)
+
+
+def _is_left_over(launch: Launch) -> bool:
+    """Whether a VM that has its name can only be an earlier launch's, which could not be deleted."""
+    return launch.leftover is not None and not launch.may_have_unheard_vm
+
+
 def _vms(
     waiting: Mapping[str, Launch], attempt: Attempt, outcome: Outcome, picture: Picture
 ) -> dict[events.Made, list[str]]:
     """The nodes that have a VM, by where it is and what made it."""
-    name_taken = any(error.get("code") == "RESOURCE_ALREADY_EXISTS" for error in outcome.errors)
-    vms, found = defaultdict(list), set(outcome.found)
+    vms, older = defaultdict(list), _there_before(outcome)
     for node in waiting.keys() & outcome.made.keys():
-        zone, older = outcome.made[node], name_taken or node in found
-        offering = _made_by(node, waiting[node], zone, picture) if older else attempt.offering
+        zone = outcome.made[node]
+        offering = _made_by(node, waiting[node], zone, picture) if node in older else attempt.offering
         vms[events.Made(zone, offering)].append(node)
     return vms
 

@@ -5,7 +5,7 @@ from enum import Enum
 from math import inf
 from typing import NamedTuple
 
-from capacity_circuit.classify import is_shortage
+from capacity_circuit.classify import closed_reservation, is_shortage
 from capacity_circuit.decision import LIMITS, Phase
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import OWN, Offering
@@ -151,16 +151,16 @@ def _tried_lately(offering: Offering, need: Need, now: float) -> bool:
 
 
 def _waiting_helps(need: Need, menu: Menu) -> bool:
+    def passes(error: str) -> bool:
+        """A reservation that has gone does not come back, but an alternative may have room later."""
+        return is_shortage(error) or bool(closed_reservation(error) and menu.offerings[1:])
+
     for attempt in need.tried:
         # A bulkInsert that says only that it made too few has found no room.
-        if (
-            attempt.offering.flex_start
-            or is_shortage(attempt.text)
-            or "VM_MIN_COUNT_NOT_REACHED" in attempt.text
-        ):
+        if attempt.offering.flex_start or passes(attempt.text) or "VM_MIN_COUNT_NOT_REACHED" in attempt.text:
             return True
     if menu.own.outage and menu.own.phase is not Phase.OVERRIDDEN:
-        return is_shortage(menu.own.outage.evidence.text)
+        return passes(menu.own.outage.evidence.text)
     return not need.failures_on(OWN)
 
 

@@ -42,6 +42,7 @@ def _holds(feature: str, alternative: Offering, own: Offering) -> bool:
         "spot": "spot|preempt|demand",
         "flex_start": "spot|preempt|demand",
         "reservation": "reserv",
+        "placement": "placement|compact",
     }
     return not any(re.search(meanings[key], word) for key in alternative.differs_in & meanings.keys())
 

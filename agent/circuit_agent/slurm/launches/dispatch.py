@@ -5,6 +5,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from math import inf
 
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
@@ -15,12 +16,15 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     Insert,
     Installed,
     Instructions,
+    Leaving,
     Listing,
+    ListingReply,
     Progress,
+    StillHeld,
     Telling,
 )
 from circuit_agent.platforms.toolkit.requests import BulkInsert
-from circuit_agent.slurm.launches import endings, telling, trials
+from circuit_agent.slurm.launches import endings, groups, holders, restarts, telling, trials
 from circuit_agent.slurm.launches.answers import record
 from circuit_agent.slurm.launches.budget import TAIL
 from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why
@@ -40,12 +44,12 @@ log = logging.getLogger(__name__)
 PICTURE_LASTS = 90  # An agent that has not read Slurm for this long takes no launch.
 HOOK_SILENCE = 8  # A script that has not written for this long has been killed.
 AT_ONCE, IN_TOUCH = 0.1, 1  # Until the hook's next message.
-REST_FOR_EACH_NODE = (
-    0.0002  # Between two rounds of choosing, which in a burst would leave time for nothing else.
-)
+# Between two rounds of choosing, which in a burst would leave time for nothing else.
+REST_FOR_EACH_NODE = 0.0002
+REMOVAL_TAKES = 60  # From the last word of `hook remove`.
 SHORTEST_FLEX_START = 600  # It is Google's limit.
 
-Message = Progress | Telling | Listing | Installed | Trials
+Message = Progress | Telling | Listing | Installed | Leaving | Trials
 
 
 class Dispatcher:
@@ -55,6 +59,7 @@ class Dispatcher:
         self.news = False  # Whether something has happened that is worth a pass.
         self._heard: dict[str, float] = {}  # By request.
         self._chosen_at = 0.0
+        self._leaving_at = -inf
         with ledger.lock:
             failing = [node for node, launch in ledger.of(ledger.at(Stage.FAILED)) if launch.owed]
             ledger.advance([*failing, *ledger.at(Stage.WANTED)], events.AgentStarted(), now)
@@ -65,10 +70,15 @@ class Dispatcher:
             bool(launch.carrier) and abs(now - self._heard.get(launch.carrier, self.started)) < HOOK_SILENCE
         )
 
+    def hook_is_leaving(self, now: float) -> bool:
+        return abs(now - self._leaving_at) < REMOVAL_TAKES
+
     def answer(self, message: Message, now: float) -> object | None:
         """None leaves the launch to the Toolkit."""
         picture = self.picture
         if picture is None or abs(now - picture.snapshot.time) > PICTURE_LASTS:
+            return None
+        if isinstance(message, Progress | Telling) and self.hook_is_leaving(now):
             return None
         match message:
             case Progress():
@@ -77,14 +87,23 @@ class Dispatcher:
                 return self._failures(request, now)
             case Listing():
                 self.news |= message.operations is not None
-                return endings.examine(message, self.ledger, picture, now)
+                ended = endings.examine(message, self.ledger, picture, now)
+                stuck = restarts.examine(message, self.ledger, picture, now)
+                return ListingReply(
+                    ended.not_to_restart + stuck.not_to_restart, ended.questions + stuck.questions
+                )
             case Trials(offerings):
                 self.news |= not offerings.keys() <= self.ledger.trials.keys()
                 return trials.answer(message, self.ledger, picture.offerings, now)
             case Installed():
                 self.ledger.note(unhooked=())
-                self.news = True
+                self.news, self._leaving_at = True, -inf
                 return message
+            case Leaving():
+                self.ledger.note(unhooked=tuple(picture.by_name))
+                self.news, self._leaving_at = True, now
+                last_calls = holders.hand_over(picture.snapshot, self.ledger)
+                return StillHeld(sum(len(call.nodes) for call in last_calls))
 
     def _instructions(self, progress: Progress, picture: Picture, now: float) -> Instructions:
         ledger = self.ledger
@@ -117,9 +136,11 @@ class Dispatcher:
         going_on = {node: launch for node, launch in ledger.of(kept.nodes) if _goes_on(launch, now)}
         for node, launch in going_on.items():
             last = ledger.requests.get(launch.request)
-            redeployed = last is not None and not last.asks_for_the_same(kept)
+            outdated = last is not None and (
+                not last.asks_for_the_same(kept) or groups.never_made(launch, ledger)
+            )
             picked_up = events.PickedUp(
-                request, self.has_script(launch, now), ledger.at_google(launch), redeployed
+                request, self.has_script(launch, now), ledger.at_google(launch), outdated
             )
             ledger.advance([node], picked_up, now)
         fresh = [node for node in kept.nodes if node not in going_on]
@@ -233,9 +254,16 @@ class Dispatcher:
         until = now + seconds - TAIL if offering.extra else 0
         run_for = max(SHORTEST_FLEX_START, seconds) if offering.flex_start else 0
         for (request, *_), together in alike.items():
-            zone = offering.key.zone or self.ledger.requests[request].zone
+            insert = self.ledger.requests[request]
             attempt = Attempt(
-                str(uuid.uuid4()), nodeset.name, offering.key, fold(together), now, whole, zone=zone
+                str(uuid.uuid4()),
+                nodeset.name,
+                offering.key,
+                fold(together),
+                now,
+                whole,
+                zone=offering.key.zone or insert.zone,
+                grouped=insert.grouped and not offering.key.loose,
             )
             self.ledger.set("attempts", attempt.id, attempt)
             asked = events.Asked(attempt.id, offering.key, offering.extra or 0, until, run_for)

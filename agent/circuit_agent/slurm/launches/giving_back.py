@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from math import inf
 
+from capacity_circuit.events import REFUSED
 from capacity_circuit.model import Cause, Nodeset
 from capacity_circuit.offering import Offering
 from circuit_agent.base.actions import Action
@@ -30,7 +31,7 @@ USUAL_BOOT, LONGEST_PATIENCE = 60, 120
 class Cue(Enum):
     """Each value is what the log says."""
 
-    REFUSED = "Slurm refused its VM: {}"
+    REFUSED = f"{REFUSED}: {{}}"
     SILENT = "its VM never registered with Slurm"
     ONLY_SOME = "its job has only some of its VMs"
     TRIAL_OVER = "its trial was interrupted"

@@ -1,7 +1,7 @@
 """Testing whether home has room, while more expensive VMs keep a shared partition busy, or jobs queue at Google.
 
 No job's launch would test it then, and there may be no free node to probe with. So the agent itself asks for
-one VM that is no node, and deletes it at once. Should the agent die first, the Toolkit's sync deletes it.
+one VM that is no node, and deletes it at once. The hook hides it from the Toolkit, and deletes one that is left behind.
 """
 
 import uuid
@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from capacity_circuit.decision import Decision, Phase
+from capacity_circuit.errors import Problem
 from capacity_circuit.history import What
 from capacity_circuit.model import Cause, Nodeset
 from capacity_circuit.offering import Offering, OfferingKey
@@ -20,6 +21,7 @@ from circuit_agent.base.merge import Json
 from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import Plan, Reconciler
 from circuit_agent.config import Config
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import TEST_INDEX
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.platforms.toolkit.throwaway import make_and_delete
 from circuit_agent.slurm.launches.answers import with_errors
@@ -32,7 +34,6 @@ from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.reading import Reading
 
 GAP = 60  # Seconds between the tests of one nodeset.
-INDEX = 999_999  # The Toolkit takes a VM with such a name to be left over from a larger nodeset.
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class HomeProbe(Reconciler[Reading]):
         return bool(self._pending and self._pending[1].done())
 
     def prepare(self, reading: Reading, now: float) -> None:
-        """The next pass takes the attempt as evidence. Raises Problem if Google could not be asked."""
+        """The next pass takes the attempt as evidence. Raises Problem if Google could not be asked, or kept the VM."""
         if self._pending and self._pending[1].done():
             (attempt, future), self._pending = self._pending, None
             answer = future.result()
@@ -78,6 +79,10 @@ class HomeProbe(Reconciler[Reading]):
                 attempt = with_errors(attempt, answer.get("errors", ()))
             with self.ledger.lock:
                 self.ledger.set("attempts", attempt.id, attempt)
+            if undeleted := answer.get("undeleted"):
+                raise Problem(
+                    f"the test's VM {attempt.nodes} was not deleted, and the sync will try again: {undeleted}"
+                )
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         if self._pending or not (reading.ledger.away and reading.listening and self.config.probe == "node"):
@@ -109,7 +114,7 @@ class HomeProbe(Reconciler[Reading]):
                 and (request := self.ledger.requests.get(launch.request))
             ):
                 offering = min(due, key=lambda offering: picture.decisions[offering.name].next_probe or 0)
-                insert = request.for_a_test(offering, f"{node.rpartition('-')[0]}-{INDEX}")
+                insert = request.for_a_test(offering, f"{node.rpartition('-')[0]}-{TEST_INDEX}")
                 return AskHome(insert, offering.key, nodeset=nodeset.name)
         return None
 

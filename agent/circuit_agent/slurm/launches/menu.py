@@ -21,6 +21,7 @@ class Bar(Enum):
     NO_SHORTAGE = "the nodeset's own failure is not a shortage"
     OTHER_ZONE = "the job's other VMs are in another zone"
     NO_JOB = "it is only for a job's own nodes"
+    NO_GROUP = "it is only for a job of several nodes"
     TOO_LONG = "it is only for a job whose time limit is under seven days"
     OWNER = "the job's comment allows {}"
     NOT_LISTED = "it is not for the job's {}"

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from capacity_circuit.classify import is_shortage
+from capacity_circuit.classify import closed_reservation, is_shortage
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import OWN, Offering
@@ -37,6 +37,8 @@ def _for_the_nodeset(own: Decision) -> Obstacle | None:
 def _for_the_job(alternative: Offering, need: Need) -> Obstacle | None:
     if need.beside - {alternative.key.zone}:
         return Obstacle(Bar.OTHER_ZONE)
+    if alternative.key.loose and need.size + len(need.beside) < 2:
+        return Obstacle(Bar.NO_GROUP)
     if alternative.only_for_jobs and not need.for_job:
         return Obstacle(Bar.NO_JOB)
     if alternative.flex_start and not 0 < need.seconds <= LONGEST_FLEX_START:
@@ -68,5 +70,5 @@ def lacks_only_budget(need: Need, menu: Menu) -> bool:
 def is_mistake(cause: Cause | None, text: str) -> bool:
     """Whether neither waiting nor another zone would fix it."""
     if cause is Cause.RESERVATION:
-        return not is_shortage(text)
+        return not (is_shortage(text) or closed_reservation(text))
     return cause in (Cause.CONFIGURATION, Cause.NETWORK)

@@ -89,6 +89,8 @@ class Launcher(Reconciler[Reading]):
             return Plan(self.leave(reading.snapshot, now))
         if self.dispatcher is None:
             return Plan()
+        if self.dispatcher.hook_is_leaving(now):
+            return Plan(self.leave(reading.snapshot, now), ALERT)
         picture = self.picture(reading, decisions, now)
         # Failover has taken its time, and the hook may have written since the reading.
         ledger = self.ledger.copy()

@@ -8,6 +8,7 @@ from pydantic import BaseModel, TypeAdapter
 from circuit_agent.platforms.toolkit.hook import installing
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import (
     Installed,
+    Leaving,
     Listing,
     Progress,
     Telling,
@@ -19,7 +20,7 @@ from circuit_agent.slurm.launches.trials import Trials
 STALE = 4
 
 _KINDS: dict[str, TypeAdapter[Message]] = {
-    kind.__name__: TypeAdapter(kind) for kind in (Progress, Telling, Listing, Installed, Trials)
+    kind.__name__: TypeAdapter(kind) for kind in (Progress, Telling, Listing, Installed, Leaving, Trials)
 }
 
 

@@ -140,8 +140,8 @@ class Ledger:
         elif cause not in (Cause.TRANSIENT, Cause.IGNORED) and time > failed_at.get(circuit, 0):
             self.note(failed_at=failed_at | {circuit: time})
 
-    def learn(self, alternative: Offering, text: str, now: float) -> None:
-        lesson = Lesson(now, text[:300], crc32(alternative.template.encode()))
+    def learn(self, alternative: Offering, text: str, now: float, *, registers: bool = False) -> None:
+        lesson = Lesson(now, text[:300], crc32(alternative.template.encode()), registers)
         self.note(set_aside=self.summary.set_aside | {alternative.name: lesson})
 
     def lesson(self, alternative: Offering, now: float) -> str:
@@ -185,4 +185,4 @@ class Ledger:
             self.set("attempts", attempt.id, replace(attempt, began=began, answered=answered))
         for job, denial in list(self.denials.items()):
             self.set("denials", job, replace(denial, since=min(denial.since, now), bounced={}))
-        self.note(read_at=now, vm_ended=0, cause_awaited={}, failed_at={}, made_at={})
+        self.note(read_at=now, vm_ended=0, cause_awaited={}, failed_at={}, made_at={}, registered_at={})

@@ -89,14 +89,13 @@ class PickedUp(Event):
     request: str
     last_script_runs: bool = False
     at_google: bool = False  # The node's latest attempt is known to have been sent.
-    redeployed: bool = (
-        False  # The script now asks for another VM than it did, of which the failures say nothing.
-    )
+    # The last request is of no more use, nor are its failures: after a redeploy, or if its group was never made.
+    outdated: bool = False
 
     def apply(self, launch: Launch, now: float) -> Launch:
         timer = max(launch.recalled, now - SCRIPT_STARTS_WITHIN) if launch.recalled else launch.timer
         renewed = replace(launch, timer=timer, recalled=0, request=launch.request or self.request)
-        if self.redeployed:
+        if self.outdated:
             unanswered = launch.attempts[-1:] if launch.stage is Stage.ASKED else ()
             renewed = replace(renewed, request=self.request, attempts=unanswered)
         if launch.queued and self.at_google:

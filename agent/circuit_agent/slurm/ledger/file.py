@@ -67,7 +67,8 @@ class StoredLedger(Ledger):
         self.db = db
         if (found := db.pragma("user_version")) > FORMAT:
             raise Problem(f"the ledger has format {found}, from a later release: upgrade capacity-circuit")
-        db.execute(_SCHEMA)
+        if not found:  # Otherwise nothing is written, since the disk may be full.
+            db.execute(_SCHEMA)
         self._load()
         self.changed.clear()
 

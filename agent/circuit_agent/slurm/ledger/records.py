@@ -23,6 +23,7 @@ class Attempt:
     errors: tuple[dict[str, str], ...] = ()  # As Google gave them.
     zone: str = ""  # In which it made its VMs, or else asked for them if that was only one.
     partial: bool = False  # It was given up because its job got only some of its flex-start VMs.
+    grouped: bool = False  # It named a placement group, and was for several VMs.
 
     @property
     def failed(self) -> bool:
@@ -48,6 +49,7 @@ class Lesson:
     time: float
     text: str
     template: int  # A checksum. Another template may suit the alternative.
+    registers: bool = False  # Its VMs do, so that another has is no answer.
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Summary:
     # By the name of an offering's circuit.
     failed_at: dict[str, float] = field(default_factory=dict)
     made_at: dict[str, float] = field(default_factory=dict)  # When it last gave a VM after a failure.
+    registered_at: dict[str, float] = field(default_factory=dict)
+    useless: dict[str, tuple[str, ...]] = field(default_factory=dict)  # A few of its launches since then.
     node_seconds: dict[str, float] = field(default_factory=dict)
     dollars: dict[str, float] = field(default_factory=dict)  # Above the own choice.
     set_aside: dict[str, Lesson] = field(default_factory=dict)

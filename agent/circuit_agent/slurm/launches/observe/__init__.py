@@ -41,7 +41,7 @@ class Observer:
         ledger, platform = self.ledger, self.platform
         hours = accounting.add_hours(ledger, reading)
         starts.follow(ledger, reading)
-        said = slurms_word.gather(ledger, reading, platform)
+        said = [*slurms_word.gather(ledger, reading, platform), *registrations.refusals(ledger, reading)]
         evidence = list(accounting.from_attempts(ledger, reading, self._read_at))
         for nodeset, event in said:
             evidence += slurms_word.take(nodeset, event, ledger, reading, platform, self.hook_watch)

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
-from capacity_circuit.classify import SUCCESS
-from capacity_circuit.events import Event
-from capacity_circuit.model import Nodeset
+from capacity_circuit.classify import SUCCESS, Diagnosis
+from capacity_circuit.events import REFUSED, Event
+from capacity_circuit.model import MAX_TEXT, Cause, Nodeset
+from capacity_circuit.offering import OWN
 from circuit_agent.base.reconciler import NodesetEvent
 from circuit_agent.slurm.launches import accounting
 from circuit_agent.slurm.launches.observe import starts
 from circuit_agent.slurm.launches.observe.unhooked import HookWatch
 from circuit_agent.slurm.ledger import Ledger, events
-from circuit_agent.slurm.ledger.launch import UNDER_WAY, Launch, Stage, State
+from circuit_agent.slurm.ledger.launch import UNDER_WAY, Launch, Purpose, Stage, State
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.snapshot import Nodes
 
@@ -36,14 +37,38 @@ def _register(
     watch.missed(nodeset, [launch for launch in before.values() if launch.state is State.UNHOOKED])
     _note_boot_time(nodeset, before.values(), ledger, now)
     ledger.advance(before, events.Registered(), now)
-    proven = {launch.offering.circuit_name(nodeset.name) for _, launch in ledger.of(before)}
-    ledger.note(
-        set_aside={name: lesson for name, lesson in ledger.summary.set_aside.items() if name not in proven}
-    )
+    _forgive(nodeset, [launch for _, launch in ledger.of(before)], ledger)
     if nodeset.name in ledger.summary.followed:  # Otherwise the VM may have been up for a long time.
         booted = dict(ledger.of(node for node, launch in before.items() if launch.stage is not Stage.ENDING))
         event = Event(now, SUCCESS, "node state", registration=True)
         yield from accounting.by_offering(nodeset, event, booted, ledger, reading)
+
+
+def _forgive(nodeset: Nodeset, registered: Iterable[Launch], ledger: Ledger) -> None:
+    """An alternative that was set aside is used again."""
+    lessons = dict(ledger.summary.set_aside)
+    for launch in registered:
+        name = launch.offering.circuit_name(nodeset.name)
+        if name in lessons and (launch.purpose is Purpose.TRIAL or not lessons[name].registers):
+            del lessons[name]
+    ledger.note(set_aside=lessons)
+
+
+def refusals(ledger: Ledger, reading: Reading) -> Iterator[NodesetEvent]:
+    """Own choices that have registered with less than slurm.conf gives their nodes. giving_back.py has the others."""
+    snapshot = reading.snapshot
+    for group in snapshot.groups:
+        if "invalid_reg" not in group.flags:
+            continue
+        diagnosis = Diagnosis(Cause.UNKNOWN, f"{REFUSED}: {group.reason}"[:MAX_TEXT])
+        for nodeset in reading.nodesets:
+            nodes = [
+                node
+                for node, launch in ledger.of(group.nodes & nodeset.names)
+                if launch.offering == OWN and launch.stage in UNDER_WAY and launch.began <= group.time + 1
+            ]
+            if nodes:
+                yield nodeset, Event(group.time, diagnosis, "node reason", tuple(nodes), registration=True)
 
 
 def _of_unseen_launch(last: Launch | None, now: float) -> bool:

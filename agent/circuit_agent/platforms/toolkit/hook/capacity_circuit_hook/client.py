@@ -16,6 +16,7 @@ from googleapiclient.model import JsonModel
 
 from .compute import CallFailed, Compute, Vm
 from .messages import Insert, Json
+from .missing import Missing
 
 WAIT_TAKES = 150  # Seconds. Google holds a call that waits for an Operation for up to two minutes.
 
@@ -49,13 +50,15 @@ class ScriptCall:
 class Client(Compute):
     """For one thread."""
 
-    def __init__(self, script_call: ScriptCall) -> None:
-        self._script_call, self._http = script_call, script_call.connect()
+    def __init__(self, script_call: ScriptCall, missing: Missing) -> None:
+        self._script_call, self._missing, self._http = script_call, missing, script_call.connect()
 
     def call(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
         if body is None:
             with _asking:
                 return self._execute(method, path, None, query)
+        if error := self._missing.error_for(body):
+            raise CallFailed(412, error["code"], error["message"])
         with _launching:
             operation = self._script_call.operation = self._execute(method, path, json.dumps(body), query)
             return operation
@@ -68,7 +71,7 @@ class Client(Compute):
         try:
             return dict(execute(call))
         except Exception as error:  # Each of the client's layers has its own.
-            raise _as_failure(error) from None
+            raise as_failure(error) from None
 
     def pause(self, seconds: float) -> bool:
         return not self._script_call.over.wait(seconds)
@@ -92,7 +95,7 @@ class Client(Compute):
             return _templates[link]
 
 
-def _as_failure(error: Exception) -> CallFailed:
+def as_failure(error: Exception) -> CallFailed:
     status = int(error.resp.status) if isinstance(error, HttpError) else 0
     if isinstance(error, HttpError):
         with suppress(LookupError, TypeError, ValueError):

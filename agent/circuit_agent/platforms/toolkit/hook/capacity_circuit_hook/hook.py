@@ -1,33 +1,35 @@
 """The hook's place in Google's client, its threads and its socket.
 
-For each bulkInsert the script is given a pending Operation at once, and the outcome when it waits for that. The
-hook also passes on the scripts' listings of VMs, which show a preemption before the VM is deleted or restarted.
+For each bulkInsert the script is given a pending Operation at once, and the outcome when it waits for that.
 """
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import re
 import stat
+import sys
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from googleapiclient.errors import HttpError
 from googleapiclient.http import BatchHttpRequest, HttpRequest
-from googleapiclient.model import JsonModel
 
 from . import asking
-from .client import Client, ScriptCall, execute
+from .client import Client, ScriptCall, as_failure, execute
 from .compute import within_project
 from .conversation import Conversation, Request
 from .errand import Errand
-from .messages import Json, Listing, ListingReply, Order
+from .listings import Listings
+from .messages import Json, Order, Progress
+from .missing import Missing
 
 PATIENCE = 5  # Seconds, for one answer from the agent.
 PREFIX = "capacity-circuit-"  # Of the Operations that the script is given.
@@ -44,9 +46,9 @@ class Hook:
         self._calls: dict[str, ScriptCall] = {}  # By request.
         self._talking, self._wake = threading.RLock(), threading.Event()
         self._keeper: threading.Thread | None = None
-        self._listed: list[Json] = []  # The VMs on the pages so far.
-        self._listed_at = 0.0  # When the first of those was asked for.
-        self._not_to_restart: list[str] = []
+        self.listings, self._missing = Listings(self.ask), Missing()
+        self._refusals: dict[str, Json] = {}  # By name, Operations that stand for them.
+        self._resuming = any(word.endswith("resume.py") for word in sys.argv)
 
     def ask(self, message: object) -> Json:
         return asking.ask(self.path, self.version, message, PATIENCE)
@@ -59,12 +61,19 @@ class Hook:
         if method.endswith("nstances.bulkInsert"):
             with suppress(Exception):  # Whatever it was, the nodes have to be launched.
                 return self._take(ScriptCall(call))
-        if not self._listed:
-            self._listed_at = time.time()
-        result = execute(call, *arguments, **options)
-        if method.endswith(".instances.aggregatedList"):
-            with suppress(Exception):  # Whatever it was, the script has to get its listing.
-                self._pass_on(call, result)
+        if ours and ours[1] in self._refusals:
+            return self._refusals[ours[1]]
+        send, asked_at = partial(execute, call, *arguments, **options), time.time()
+        if self._resuming and method.endswith(".reservations.get"):
+            return self._read_reservation(call, send)
+        if self._resuming and method.endswith(".resourcePolicies.insert"):
+            return self._make_group(call, send)
+        result = send()
+        with suppress(Exception):  # Whatever it was, the script has to get its answer.
+            if method.endswith(".instances.aggregatedList"):
+                self.listings.page_read(call, result, asked_at)
+            elif method.endswith("Operations.wait"):
+                self._missing.operation_seen(result)
         return result
 
     # Launches
@@ -102,7 +111,7 @@ class Hook:
     def _carry_out(self, request: Request, order: Order) -> None:
         call = self._calls[request.id]
         try:
-            outcome = Errand(order, Client(call), self._conversation.started).run()
+            outcome = Errand(order, Client(call, self._missing), self._conversation.started).run()
             self._conversation.carried_out(request, order, outcome)
         except TimeoutError:  # It is not known what became of it, so Slurm's own timer is left to end it.
             request.end(failed=request.failed)
@@ -151,35 +160,45 @@ class Hook:
             ]
         }
 
-    # Listings
+    # What the script asks for before it launches
 
-    def _pass_on(self, call: HttpRequest, page: Json) -> None:
-        """The agent may want to know why some VMs have ended, which only a zone's Operations say."""
-        self._listed += [vm for place in page.get("items", {}).values() for vm in place.get("instances", ())]
-        if page.get("nextPageToken"):
-            return
-        vms, self._listed = self._listed, []
-        spot = [vm["name"] for vm in vms if vm.get("scheduling", {}).get("preemptible")]
-        listing = Listing({vm["name"]: vm["status"] for vm in vms}, spot, self._listed_at)
-        reply = ListingReply(**self.ask(listing))
-        self._not_to_restart = reply.not_to_restart
-        if reply.questions:
-            self.ask(replace(listing, operations=_operations(reply.questions, call)))
+    def _read_reservation(self, call: HttpRequest, send: Callable[[], Any]) -> Any:
+        try:
+            record = send()
+        except HttpError as error:
+            if error.resp.status != 404 or not self._agent_chooses():
+                raise
+            return self._missing.reservation(call.uri, None, time.time())
+        with suppress(Exception):  # Whatever it was, the script has to get its record.
+            if (usable := self._missing.reservation(call.uri, record, time.time())) and self._agent_chooses():
+                return usable
+        return record
 
-    def before_batch(self, call: HttpRequest) -> None:
-        """The sync restarts a preempted VM where it was. If the agent would choose afresh, it is deleted instead."""
-        url, start, query = str(call.uri).partition("/start?")
-        if start and url.rpartition("/")[2] in self._not_to_restart:
-            call.method, call.uri = "DELETE", f"{url}?{query}"
+    def _make_group(self, call: HttpRequest, send: Callable[[], Any]) -> Any:
+        """A refusal would crash the script, so it is given as an Operation that has failed."""
+        try:
+            operation = send()
+        except HttpError as error:
+            failure = as_failure(error)
+            if failure.status == 409 or not failure.final or not self._agent_chooses():
+                raise
+            name = f"{PREFIX}{uuid.uuid4().hex}"
+            operation = self._refusals[name] = {
+                "name": name,
+                "selfLink": f"{call.uri.partition('/regions/')[0]}/global/operations/{name}",
+                "operationType": "insert",
+                "status": "DONE",
+                "error": {"errors": failure.errors},
+            }
+        with suppress(Exception):  # Whatever it was, the script has to get its Operation.
+            self._missing.group_asked_for(json.loads(call.body)["name"], operation)
+        return operation
 
-
-def _operations(questions: list[str], listing: HttpRequest) -> list[Json]:
-    project_url, found = listing.uri.partition("/aggregated/")[0], []
-    for question in questions:
-        with suppress(HttpError):
-            call = HttpRequest(listing.http, JsonModel().response, f"{project_url}/{question}")
-            found += execute(call).get("items", ())
-    return found
+    def _agent_chooses(self) -> bool:
+        """Or will again in a moment. Otherwise the script is left to do as it would."""
+        with suppress(OSError, ValueError):
+            return bool(self.ask(Progress([])))
+        return bool(asking.read_holders(self.path).left_alone_by(time.time()))
 
 
 def _leave_slurms_pipe() -> None:
@@ -205,7 +224,7 @@ def install(path: str, version: str) -> None:
 
     def hooked_add(batch: BatchHttpRequest, call: HttpRequest, *arguments: Any, **options: Any) -> Any:
         with suppress(Exception):  # Whatever it was, the call goes out as it is.
-            hook.before_batch(call)
+            hook.listings.before_batch(call)
         return _add(batch, call, *arguments, **options)
 
     HttpRequest.execute, BatchHttpRequest.add = hooked_execute, hooked_add

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Json = dict[str, Any]
+TEST_INDEX = 999_999  # In the name of the VM with which the agent tests whether a nodeset has room.
 
 # Seconds from the writing of a list of holders.
 HOLDERS_LAST = 600  # For which the hook goes by it.
@@ -104,6 +105,7 @@ class Listing:
     spot: list[str]
     listed_at: float  # When its first page was asked for.
     operations: list[Json] | None = None  # Google's answers to the agent's questions, once it has asked.
+    stopped_in: dict[str, str] = field(default_factory=dict)  # By name, the zone of each that has stopped.
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,18 @@ class ListingReply:
 @dataclass(frozen=True)
 class Installed:
     """From `hook install`, so that the agent stops holding it against the hook that it missed some launches."""
+
+
+@dataclass(frozen=True)
+class Leaving:
+    """From `hook remove`. The nodes that wait have to be handed over while there is still a hook to do that."""
+
+
+@dataclass(frozen=True)
+class StillHeld:
+    """The reply to Leaving."""
+
+    nodes: int
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,76 @@
+"""The scripts' listings of VMs. They show the agent a preemption before the VM is deleted or restarted."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+
+from googleapiclient.errors import HttpError
+from googleapiclient.http import HttpRequest
+from googleapiclient.model import JsonModel
+
+from .client import execute
+from .messages import TEST_INDEX, Json, Listing, ListingReply
+
+TEST_LASTS = 300  # Seconds. A test's VM that is older has been left behind.
+
+
+class Listings:
+    def __init__(self, ask: Callable[[object], Json]) -> None:
+        self._ask = ask
+        self._listed: list[Json] = []  # The VMs on the pages so far.
+        self._listed_at = 0.0  # When the first of those was asked for.
+        self._not_to_restart: list[str] = []
+
+    def page_read(self, call: HttpRequest, page: Json, asked_at: float) -> None:
+        if not self._listed:
+            self._listed_at = asked_at
+        _hide_tests(call, page)
+        self._listed += [vm for place in page.get("items", {}).values() for vm in place.get("instances", ())]
+        if not page.get("nextPageToken"):
+            vms, self._listed = self._listed, []
+            self._pass_on(call, vms)
+
+    def _pass_on(self, call: HttpRequest, vms: list[Json]) -> None:
+        """The agent may want to know why some VMs have ended, which only a zone's Operations say."""
+        spot = [vm["name"] for vm in vms if vm.get("scheduling", {}).get("preemptible")]
+        stopped_in = {vm["name"]: _zone(vm) for vm in vms if vm["status"] == "TERMINATED"}
+        listing = Listing({vm["name"]: vm["status"] for vm in vms}, spot, self._listed_at, None, stopped_in)
+        reply = ListingReply(**self._ask(listing))
+        self._not_to_restart = reply.not_to_restart
+        if reply.questions:
+            found = [one for path in reply.questions for one in _call(call, "GET", path).get("items", ())]
+            self._not_to_restart = ListingReply(
+                **self._ask(replace(listing, operations=found))
+            ).not_to_restart
+
+    def before_batch(self, call: HttpRequest) -> None:
+        """The sync restarts a preempted VM where it was. If the agent would choose afresh, it is deleted instead."""
+        url, start, query = str(call.uri).partition("/start?")
+        if start and url.rpartition("/")[2] in self._not_to_restart:
+            call.method, call.uri = "DELETE", f"{url}?{query}"
+
+
+def _hide_tests(call: HttpRequest, page: Json) -> None:
+    """The sync would put such a VM in Slurm's topology. It would also delete one that was left behind, so this does."""
+    for place in page.get("items", {}).values():
+        for vm in [vm for vm in place.get("instances", ()) if vm["name"].endswith(f"-{TEST_INDEX}")]:
+            place["instances"].remove(vm)
+            made = datetime.fromisoformat(vm["creationTimestamp"].replace("Z", "+00:00")).timestamp()
+            if time.time() - made > TEST_LASTS:
+                _call(call, "DELETE", f"zones/{_zone(vm)}/instances/{vm['name']}")
+
+
+def _zone(vm: Json) -> str:
+    return str(vm["zone"]).rpartition("/")[2]
+
+
+def _call(listing: HttpRequest, method: str, path: str) -> Json:
+    """Nothing, if Google refuses. The next listing brings another try."""
+    url = f"{listing.uri.partition('/aggregated/')[0]}/{path}"
+    with suppress(HttpError):
+        return dict(execute(HttpRequest(listing.http, JsonModel().response, url, method=method)))
+    return {}

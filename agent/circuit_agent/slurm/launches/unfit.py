@@ -1,0 +1,146 @@
+"""Alternatives whose VMs register, and then fail the site's prolog, as when the image lacks a driver for them.
+
+Slurm drains the node and holds the job. Neither would have happened on the nodeset's own choice, so both are undone,
+and the alternative is set aside. If anything else could be to blame, all is left as Slurm has it.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+from capacity_circuit.decision import Decision
+from capacity_circuit.model import Nodeset
+from capacity_circuit.offering import OWN, OfferingKey
+from circuit_agent.base.actions import Action
+from circuit_agent.base.notes import Notes
+from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
+from circuit_agent.slurm.actions import MoveJobs, PowerDown, Unhold
+from circuit_agent.slurm.ledger import LESSON_KEPT, Ledger
+from circuit_agent.slurm.ledger.launch import Launch, Purpose, Stage
+from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, names, union
+
+PROLOG_ERROR = "Prolog error"  # Slurm's reason for the node.
+_HELD_FOR_IT = re.compile("launch.failed.requeued.held")
+# In seconds.
+PROLOG_TAKES = (
+    300  # At most. A VM that has been up for longer has passed it, and so has a job that has run as long.
+)
+HELD_WITHIN = 30  # Of the drain.
+
+
+@dataclass(frozen=True)
+class Blame:
+    time: float  # Of the drain.
+    suspect: str  # The machine type, or else the zone.
+
+
+@dataclass(frozen=True)
+class UnfitNotes:
+    NAME: ClassVar[str] = "unfit vms 1"
+
+    nodes: dict[str, Blame] = field(default_factory=dict)
+    released: dict[str, Blame] = field(default_factory=dict)  # By job.
+
+
+class UnfitVms(Reconciler[Reading]):
+    name = "unfit VMs"
+
+    def __init__(self, notes: Notes, run: Callable[..., str], ledger: Ledger) -> None:
+        super().__init__(notes, run)
+        self.ledger = ledger
+
+    def observe(self, reading: Reading) -> None:
+        notes, snapshot, now = self.notes.recall(UnfitNotes), reading.snapshot, reading.snapshot.time
+        drained = _drained_by_prolog(snapshot)
+        nodes = {node: blame for node, blame in notes.nodes.items() if now - blame.time < PROLOG_TAKES}
+        for nodeset in reading.nodesets if drained else ():
+            for node, launch in reading.ledger.of((drained & nodeset.names) - nodes.keys()):
+                blame = Blame(snapshot.reasons[node].time, _suspect(launch.offering))
+                if now - blame.time < PROLOG_TAKES and _is_to_blame(launch, blame, nodeset, notes, reading):
+                    nodes[node] = blame
+                    self._set_aside(nodeset, blame, node, reading)
+        released = {job: blame for job, blame in notes.released.items() if now - blame.time < LESSON_KEPT}
+        self.notes.remember(UnfitNotes(nodes, released))
+
+    def _set_aside(self, nodeset: Nodeset, blame: Blame, node: str, reading: Reading) -> None:
+        """A machine type would fail in every zone."""
+        with self.ledger.lock:
+            for offering in reading.offerings[nodeset.name][1:]:
+                if _suspect(offering.key) == blame.suspect:
+                    text = f"The site's prolog failed on {node}, in {blame.suspect}"
+                    self.ledger.learn(offering, text, reading.snapshot.time, registers=True)
+
+    def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
+        notes, snapshot = self.notes.recall(UnfitNotes), reading.snapshot
+        ours = {
+            node
+            for node in _drained_by_prolog(snapshot) & notes.nodes.keys()
+            if snapshot.reasons[node].time == notes.nodes[node].time
+        }
+        unwanted = (ours | _refused_probes(reading)) - snapshot.having("power_down", "powering_down")
+        actions: list[Action] = [*PowerDown.of(unwanted)]
+        for job, _ in _held_jobs(notes, snapshot):
+            actions += [Unhold((job.id,)), MoveJobs((job.id,))]
+        just_blamed = any(now - blame.time < HELD_WITHIN for blame in notes.nodes.values())
+        return Plan(actions, ALERT if just_blamed else QUIET)
+
+    def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
+        if any(isinstance(action, Unhold) for action in actions):
+            notes = self.notes.recall(UnfitNotes)
+            released = {job.id: blame for job, blame in _held_jobs(notes, reading.snapshot)}
+            self.notes.remember(replace(notes, released=notes.released | released))
+
+
+def _suspect(key: OfferingKey) -> str:
+    return key.machine_type or key.zone
+
+
+def _drained_by_prolog(snapshot: Snapshot) -> Nodes:
+    return union(
+        group.nodes for group in snapshot.groups if group.reason == PROLOG_ERROR and "drain" in group.flags
+    )
+
+
+def _is_to_blame(launch: Launch, blame: Blame, nodeset: Nodeset, notes: UnfitNotes, reading: Reading) -> bool:
+    snapshot, ledger = reading.snapshot, reading.ledger
+    like_own = not launch.offering.machine_type and launch.offering.zone in nodeset.zones
+    if launch.offering == OWN or like_own or blame.time - launch.since > PROLOG_TAKES:
+        return False
+    earlier = notes.released.get(launch.job)
+    job_fails_anywhere = earlier is not None and earlier.suspect != blame.suspect
+    own_fails_too = any(
+        other.offering == OWN for _, other in ledger.of(_drained_by_prolog(snapshot) & nodeset.names)
+    )
+    long_running = (
+        job for job in snapshot.jobs if job.running and snapshot.time - job.started > PROLOG_TAKES
+    )
+    others_pass = any(
+        _suspect(other.offering) == blame.suspect
+        for job in long_running
+        for _, other in ledger.of(names(job.nodes) & nodeset.names)
+    )
+    return not (job_fails_anywhere or own_fails_too or others_pass)
+
+
+def _held_jobs(notes: UnfitNotes, snapshot: Snapshot) -> Iterator[tuple[Job, Blame]]:
+    """A held job no longer shows its nodes, but its requeue has set its submit time."""
+    for job in snapshot.jobs if notes.nodes else ():
+        if not (job.held and _HELD_FOR_IT.search(job.reason)) or job.over:
+            continue
+        for node, blame in notes.nodes.items():
+            its_partition = snapshot.partitions_of([node]).intersection(job.partitions.split(","))
+            same_suspect = notes.released.get(job.id, blame).suspect == blame.suspect
+            if its_partition and same_suspect and abs(job.submitted - blame.time) <= HELD_WITHIN:
+                yield job, blame
+                break
+
+
+def _refused_probes(reading: Reading) -> set[str]:
+    """The agent bought these VMs. Left drained, they would use up the nodeset one probe at a time."""
+    return {
+        node
+        for node, launch in reading.ledger.of(reading.snapshot.having("invalid_reg"))
+        if launch.purpose is Purpose.PROBE and launch.offering == OWN and launch.stage is not Stage.GONE
+    }
