@@ -55,6 +55,7 @@ class Layout:
     static: Mapping[str, int] = field(default_factory=dict)  # How many of a nodeset's first nodes stay up.
     machine_type: str = MACHINE_TYPE
     spot: Collection[str] = ()
+    reservation: str = ""  # Compute Engine's, for the first nodeset.
     zone_letters: Mapping[str, str] = field(default_factory=dict)  # For a nodeset of several zones.
     hardware: Mapping[str, str] = field(default_factory=dict)  # More of a nodeset's line in slurm.conf.
     # Each is its nodesets, and then any more of its line. By default each nodeset has one, of the same name.

@@ -25,6 +25,7 @@ _SPOT = {"provisioningModel": "SPOT", "preemptible": True, "instanceTerminationA
 # Seconds for which a VM is silent before it shows as stopped. slurmctld notes its nodes' replies every two
 # seconds, and with ReturnToService=2 a last reply would revive a node that had been set down in between.
 _STOPPING = 5
+_NO_GROUPS = "Quota 'AFFINITY_GROUPS' exceeded.  Limit: 40.0 in region us-central1."
 
 
 def template(machine_type: str, *, spot: bool) -> Json:
@@ -84,6 +85,9 @@ class Api:
         self.deleted: list[str] = []
         self.queued: list[Json] = []  # Each flex-start request.
         self._endings: list[Json] = []  # Operations.
+        self.reservations: dict[str, Json] = {}
+        # How a new placement group is refused, if it is: "at once", or "in its Operation".
+        self.refuses_groups = ""
         # A test may put its own here, to answer late or wrongly. It is given the way to the right answer.
         self.fault: Callable[[Request, Callable[[], Response]], Response] = lambda _, answer: answer()
 
@@ -139,7 +143,9 @@ class Api:
             case "POST", "operations":
                 self._done[name].result()
                 return self._operations[name]
-            case "GET", "operations" if "preempted" in query.get("filter", ""):
+            case "GET", "reservations" if name in self.reservations:
+                return self.reservations[name]
+            case "GET", "operations" if "targetLink" in query.get("filter", ""):
                 return {"items": self._endings}
             case "GET", "operations":
                 inserts = [one for one in list(self._operations.values()) if one["operationType"] == "insert"]
@@ -186,6 +192,11 @@ class Api:
         nodes = list(body["perInstanceProperties"])
         least, allowed = body.get("minCount", len(nodes)), body.get("locationPolicy", {}).get("zones")
         shape = self._shape(body)
+        for group in body["instanceProperties"].get("resourcePolicies") or ():
+            if self.refuses_groups and group not in self._policies:
+                raise Refusal(
+                    404, "notFound", f"The resource 'projects/p/resourcePolicies/{group}' was not found"
+                )
         regional = place.startswith("regions/")
         zones = [one["zone"] for one in allowed] if regional else [place]
         # Google does not say how it picks a zone. This takes the first that has room.
@@ -308,15 +319,18 @@ class Api:
             del self._instances[zone, node]
             self.compute.delete(node)
 
-    def _note_ending(self, node: str, zone: str, why: str) -> None:
+    def _note_ending(self, node: str, zone: str, why: str, **more: Json) -> None:
         target = link(self.project, f"zones/{zone}/instances/{node}")
         self._endings.append(
-            {"operationType": why, "targetLink": target, "insertTime": shapes.stamp(time.time())}
+            {"operationType": why, "targetLink": target, "insertTime": shapes.stamp(time.time()), **more}
         )
 
     def _restart(self, place: str, node: str) -> Json:
         if self._instances.get((zone := place.rpartition("/")[2], node), {}).get("status") == "TERMINATED":
-            self._start(node, zone, Shape(spot=True))
+            if self.compute.room(zone, Shape(spot=True)):
+                self._start(node, zone, Shape(spot=True))
+            else:
+                self._note_ending(node, zone, "start", error={"errors": [shapes.error("stockout", zone)]})
         return self._operation("start", place)
 
     def _delete(self, place: str, node: str) -> Json:
@@ -345,6 +359,11 @@ class Api:
             self._policies.pop(name, None)
         elif name in self._policies:
             raise Refusal(409, "alreadyExists", f"The resource '{name}' already exists")
+        elif self.refuses_groups == "at once":
+            raise Refusal(403, "quotaExceeded", _NO_GROUPS)
+        elif self.refuses_groups:
+            error = {"errors": [{"code": "QUOTA_EXCEEDED", "message": _NO_GROUPS}]}
+            return self._operation("insert", place, lambda _: {"error": error})
         else:
             self._policies[name] = {
                 "name": name,

@@ -38,7 +38,9 @@ def config(layout: Layout, home: Path, bin_dir: Path, log_dir: Path) -> Json:
 
 
 def _nodeset(layout: Layout, name: str) -> Json:
-    static = layout.static.get(name, 0)
+    static, reservation = layout.static.get(name, 0), ""
+    if layout.reservation and name == next(iter(layout.sizes)):
+        reservation = f"projects/{layout.project}/reservations/{layout.reservation}"
     return {
         "nodeset_name": name,
         "node_count_static": static,
@@ -50,6 +52,6 @@ def _nodeset(layout: Layout, name: str) -> Json:
         "zone_target_shape": "ANY_SINGLE_ZONE",
         "enable_placement": layout.placement,
         "dws_flex": {"enabled": False},
-        "reservation_name": "",
+        "reservation_name": reservation,
         "future_reservation": "",
     }

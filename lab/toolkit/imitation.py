@@ -89,6 +89,13 @@ class Scripts:
             },
             "perInstanceProperties": {node: {} for node in nodes},
         }
+        if reservation := nodeset["reservation_name"]:
+            if self._is_dormant(reservation.rpartition("/")[2], zones[0]):
+                return {"refused": "Reservation is not active, nodes cannot be resumed"}
+            affinity = {"consumeReservationType": "SPECIFIC_RESERVATION", "values": [reservation]}
+            body["instanceProperties"]["reservationAffinity"] = affinity
+        if placed:
+            self._make_group(zones[0][:-2])
         if not (for_one_job and (self.later or placed)):
             body["minCount"] = 1
         if len(zones) == 1:
@@ -100,6 +107,33 @@ class Scripts:
             return dict(api.bulkInsert(project=self.config["project"], body=body, **place).execute())
         except HttpError as error:
             return {"refused": error.reason}
+
+    def _is_dormant(self, name: str, zone: str) -> bool:
+        """One that has been deleted crashes the script."""
+        record = (
+            self.compute.reservations()
+            .get(project=self.config["project"], zone=zone, reservation=name)
+            .execute()
+        )
+        end = record.get("deleteAtTime")
+        return bool(end) and (
+            end < time.strftime("%F") or record["specificReservation"]["assuredCount"] == "0"
+        )
+
+    def _make_group(self, region: str) -> None:
+        """Its Operation's error stops nothing, and any refusal but one crashes the script."""
+        from googleapiclient.errors import HttpError
+
+        policies = self.compute.resourcePolicies()
+        try:
+            self._wait(
+                policies.insert(
+                    project=self.config["project"], region=region, body={"name": "group"}
+                ).execute()
+            )
+        except HttpError as error:
+            if error.resp.status != 409:
+                raise
 
     def _wait(self, bulk: Json) -> Json:
         scope = next((one for one in ("zone", "region") if one in bulk), "global")

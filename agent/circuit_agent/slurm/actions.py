@@ -15,7 +15,8 @@ from circuit_agent.slurm.snapshot import Job
 BATCH = 10_000  # However scattered, this many nodes fit in Linux's 128 KiB for an argument.
 JOB_BATCH = 500
 PREFIX = "capacity-circuit: "  # Of our comments on jobs. No reader of evidence takes it for a platform's.
-_OURS = re.compile(rf" ?{PREFIX}([^.]*)\.?")
+# Our sentence, with the one space that parts it from anyone else's text, on either side.
+_OURS = re.compile(rf"^{PREFIX}([^.]*)\.? ?| ?{PREFIX}([^.]*)\.?")
 
 
 def batches(items: Sequence[str], size: int) -> Iterator[tuple[str, ...]]:
@@ -324,4 +325,4 @@ class EndWait(_AboutJobs):
 def split_comment(job: Job) -> tuple[str, str]:
     """What others have written in its AdminComment, and our own sentence without its prefix."""
     ours = _OURS.search(job.comment)
-    return (_OURS.sub("", job.comment), ours[1]) if ours else (job.comment, "")
+    return (_OURS.sub("", job.comment), ours[1] or ours[2] or "") if ours else (job.comment, "")

@@ -58,7 +58,7 @@ def edits(jobs: Sequence[Job], wanted: Mapping[str, str], most: int) -> list[Com
 
 
 def _rewritten(job: Job, sentence: str) -> str:
-    """What others wrote stays as it is. Only the record is worth adding to that."""
+    """What others wrote stays as it is. Only the record is worth adding, in front, where sacct's column shows it."""
     theirs, ours = split_comment(job)
     if not sentence and job.running and not job.restarts:
         sentence = record_of(job)  # Its nodeset may have left the config.
@@ -68,4 +68,4 @@ def _rewritten(job: Job, sentence: str) -> str:
         return theirs
     if sentence == ours:
         return job.comment
-    return f"{theirs} {PREFIX}{sentence}." if theirs else f"{PREFIX}{sentence}."
+    return f"{PREFIX}{sentence}. {theirs}" if theirs else f"{PREFIX}{sentence}."

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.merge import Json, merged
 from circuit_agent.machines.families import Family, family_name, family_of
-from circuit_agent.machines.market import region_of
 from circuit_agent.platforms.toolkit import suiting
 
 _UNRESERVED = {"consumeReservationType": "NO_RESERVATION", "key": None, "values": None}
@@ -77,7 +76,7 @@ class BulkInsert:
             place = f"zones/{zones[0]}"
             body.pop("locationPolicy", None)
         elif zones:
-            place = f"regions/{region_of(zones[0])}"
+            place = f"regions/{zones[0].rpartition('-')[0]}"
             body["locationPolicy"] = body.get("locationPolicy", {}) | {
                 "zones": [{"zone": f"zones/{zone}"} for zone in zones]
             }

@@ -45,6 +45,8 @@ SNAKEMAKE = ["-m", "snakemake", "--executor=slurm", "--jobs=2", "--scheduler=gre
 def test_an_engine_sits_through_an_outage(defended, compute, stack, arguments, text):
     hardware = {"a": "CPUs=1 RealMemory=4000"}
     cluster, _ = defended(suite=engines.SUITE, accounting=True, sizes={"a": 2}, hardware=hardware)
+    # Snakemake's jobs drop SLURM_CONF. This is where the Toolkit's nodes, which are configless, have the file.
+    cluster.run("install", "-D", "slurm.conf", "/run/slurm/conf/slurm.conf")
     compute.run_out(ZONE_A)
     (cluster.dir / "work").write_text(text)
     command = [*cluster.box.enter, f"HOME={cluster.dir}", "USER=root", "python3", *arguments, "work"]
