@@ -173,7 +173,11 @@ class Cluster:
     def resume(self, node: str) -> None:
         """If it is still out on an administrator's word."""
         found = self.slurm.nodes[node]
-        if "drain" in found.flags or (found.down and found.reason.startswith("fault")):
+        if {"drain", "invalid_reg"} <= found.flags and "powering_down" not in found.flags:
+            self.slurm.scontrol(
+                ADMIN, "update", f"nodename={node}", "state=power_down"
+            )  # It cannot be resumed.
+        elif "drain" in found.flags or (found.down and found.reason.startswith("fault")):
             with suppress(CommandFailed):
                 self.slurm.scontrol(ADMIN, "update", f"nodename={node}", "state=resume")
             self.referee.withdrawn(node)

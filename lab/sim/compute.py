@@ -58,7 +58,9 @@ class Compute:
             launch.nodeset.zones, key=lambda zone: min(self._room(zone, launch), len(launch.nodes))
         )
         doomed = self._room(launch.zone, launch) < launch.least
-        if self._quota_left(launch) < launch.least:
+        if closed := self._closed_reservation(launch.zone, launch):
+            launch.error = closed
+        elif self._quota_left(launch) < launch.least:
             launch.error = QUOTA
         elif doomed and len(launch.nodeset.zones) > 1:
             launch.error = REGION_OUT
@@ -115,6 +117,8 @@ class Compute:
     def _room(self, zone: str, launch: Launch) -> int:
         if launch.run_for:
             return PLENTY
+        if self._closed_reservation(zone, launch):
+            return 0
         time, shortages = self.fate.now - START, self.scenario.shortages
         pool = on_demand(zone) if launch.dearer else zone
         room = min(
@@ -122,6 +126,16 @@ class Compute:
             default=PLENTY,
         )
         return max(0, room - sum((vm.zone, vm.dearer) == (zone, launch.dearer) for vm in self.vms.values()))
+
+    def _closed_reservation(self, zone: str, launch: Launch) -> str:
+        """The error is the hook's, or else the script's own. Neither asks Google."""
+        booking, time = launch.cluster.booking, self.fate.now - START
+        reserved = launch.nodeset.name == "a" and zone in self.scenario.zones["a"] and not launch.dearer
+        if not (booking and reserved) or booking.begins <= time < booking.ends or time >= TROUBLE:
+            return ""
+        if not launch.hooked:
+            return "Reservation is not active, nodes cannot be resumed"
+        return f"RESERVATION_{'NOT_BEGUN' if time < booking.begins else 'ENDED'}: It gives no VMs"
 
     def _quota_left(self, launch: Launch) -> int:
         if self.fate.now > START + 3 * TROUBLE:

@@ -65,6 +65,13 @@ class Shortage(NamedTuple):
     room: int  # For this many VMs.
 
 
+class Booking(NamedTuple):
+    """Compute Engine's reservation for nodeset a. One that ends is replaced when the trouble is over."""
+
+    begins: float
+    ends: float
+
+
 @dataclass(frozen=True)
 class ClusterScenario:
     name: str
@@ -92,6 +99,9 @@ class ClusterScenario:
         float
     ] = ()  # When the alternatives change places in the config, and the dearer one moves zone.
     redeploy: float | None = None  # When nodeset a is moved to a zone that has room.
+    # These are with or without the hook.
+    refused: bool = False  # Until `silent_until`, the VMs of nodeset a do register, with too little memory.
+    booking: Booking | None = None
 
 
 @dataclass(frozen=True)
@@ -122,7 +132,7 @@ def draw_scenario(seed: int) -> Scenario:
         boot_takes=draw.uniform(10, 60),
         deletion_takes=draw.uniform(10, 70),
         clusters=[
-            _with_hook(_cluster(name, kind, draw), random.Random(f"hook {seed} {name}"))
+            _with_bad_days(_with_hook(_cluster(name, kind, draw), random.Random(f"hook {seed} {name}")), kind)
             for name in ("xyz" if kind == "several clusters" else "x")
         ],
     )
@@ -202,6 +212,16 @@ def _with_hook(cluster: ClusterScenario, draw: random.Random) -> ClusterScenario
         wrong_answers=draw.random() < 0.5,
         edits=[draw.uniform(0, TROUBLE) for _ in range(draw.randint(0, 2)) if cluster.alternatives],
     )
+
+
+def _with_bad_days(cluster: ClusterScenario, kind: str) -> ClusterScenario:
+    draw = random.Random(f"bad days {cluster.first_sync}")
+    if kind == "silent launches":
+        return replace(cluster, refused=draw.random() < 0.4)
+    if kind in ("exclusive partitions", "no fallback", "alternatives") and draw.random() < 0.25:
+        begins = draw.choice([0, draw.uniform(0, TROUBLE / 2)])
+        return replace(cluster, booking=Booking(begins, draw.uniform(begins, 1.5 * TROUBLE)))
+    return cluster
 
 
 def _with_owners(arrival: Arrival, draw: random.Random) -> Arrival:

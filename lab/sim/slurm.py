@@ -142,7 +142,7 @@ class SimulatedSlurm:
             node.flags.add("not_responding")  # Until Slurm has pinged it.
         self._undrain(name, by)
         if "powering_down" in node.flags:
-            node.flags = node.flags - {"powering_down"} | {"powered_down"}
+            node.flags = node.flags - {"powering_down", "invalid_reg"} | {"powered_down"}
         node.down = False
         node.reason = "" if self.accounting else node.reason
         self.say(f"update_node: node {name} state set to IDLE")
@@ -235,6 +235,17 @@ class SimulatedSlurm:
             node.flags -= {"powering_up", "not_responding", "powered_down"}
             node.since = self.clock()
             self.say(f"Node {name} now responding")
+
+    def refuse(self, name: str) -> None:
+        """Its VM has registered with too little memory."""
+        node = self.nodes[name]
+        if "powering_up" in node.flags:
+            self.booted(name)
+            self.requeue(name, "slurm")
+            if "drain" not in node.flags:
+                node.reason, node.reason_time = "Low RealMemory", self.clock() // 1
+            node.flags |= {"drain", "invalid_reg"}
+            self.say(f"drain_nodes: node {name} state set to DRAIN")
 
     def tick(self) -> None:
         now = self.clock()
@@ -331,5 +342,5 @@ class SimulatedSlurm:
             node.flags = flags - {"power_down", "powered_down", "not_responding"} | {"powering_down"}
             self.on_suspend(name)
         elif "powering_down" in flags and now - node.since > SUSPEND_TIMEOUT:
-            node.flags = flags - {"powering_down"} | {"powered_down"}
+            node.flags = flags - {"powering_down", "invalid_reg"} | {"powered_down"}
         return False

@@ -74,10 +74,11 @@ class Toolkit:
         ]
 
     def boot(self, launch: Launch) -> None:
-        silent = launch.nodeset.name == "a" and self.fate.now - START < self.scenario.silent_until
-        for node in () if silent else launch.created:
+        useless = launch.nodeset.name == "a" and self.fate.now - START < self.scenario.silent_until
+        register = self.slurm.refuse if useless else self.slurm.booted
+        for node in () if useless and not self.scenario.refused else launch.created:
             self.fate.after(
-                self.compute.scenario.boot_takes, partial(self._boot, node, self.compute.vms[node])
+                self.compute.scenario.boot_takes, partial(self._boot, node, self.compute.vms[node], register)
             )
 
     def _answer(self, launch: Launch) -> None:
@@ -93,13 +94,13 @@ class Toolkit:
     def _say(self, message: str) -> None:
         self.log.append(Line(self.slurm.clock(), message))
 
-    def _boot(self, node: str, vm: VM) -> None:
+    def _boot(self, node: str, vm: VM, register: Callable[[str], None]) -> None:
         # Slurm ignores a VM whose kernel started before its node was last powered up.
         kernel_started = self.slurm.clock() - 0.7 * self.compute.scenario.boot_takes
         if not (vm.stopping or vm.preempted) and (
             node not in self.slurm.recalled or self.slurm.nodes[node].since <= kernel_started
         ):
-            self.slurm.booted(node)
+            register(node)
 
     def fail(self, nodes: list[str], error: str) -> None:
         jobs, hostlist = sorted({self.slurm.nodes[node].job for node in nodes} - {""}), fold(nodes)

@@ -67,7 +67,8 @@ def decide(circuit: Circuit, now: float, prober: Prober = ANYONE) -> Decision:
     decision = _from_launches(circuit, now, prober, prober.circumstances.creating)
     if circuit.silent.latest:
         silent = _from_launches(circuit.registration, now, prober, prober.circumstances.booting)
-        unknown_errors = decision.unknown_errors + silent.unknown_errors
+        explained = circuit.silent.latest.cause is not Cause.UNKNOWN
+        unknown_errors = decision.unknown_errors + (0 if explained else silent.unknown_errors)
         decision = replace(max(decision, silent, key=_strictness), unknown_errors=unknown_errors)
     override = circuit.opened.latest
     if override and circuit.closed.last < override.time and now < override.until:

@@ -6,9 +6,12 @@ import writing
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
-from capacity_circuit.offering import Machine, Offering
+from capacity_circuit.offering import Machine, Offering, OfferingKey
 from capacity_circuit.report import AlternativeRow, Report, Row
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Holders
+from circuit_agent.slurm.launches.unfit import Blame, UnfitNotes
+from circuit_agent.slurm.ledger.launch import Launch
+from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.restrictions import Restriction, Restrictions
 
 ALTERNATIVE = Offering(
@@ -26,9 +29,28 @@ REPORT = Report(cluster="hpc", time=writing.T, rows=[ROW])
 RESTRICTIONS = Restrictions({"7": Restriction("hpc-a-0", "hpc-a-[1-3]", writing.T, (writing.T + 300,))})
 HOLDERS = Holders(["hpc-a-0", "hpc-a-1"], 10**10, writing.T, ["hpc-a-1"])
 
+UNFIT = UnfitNotes({"hpc-a-0": Blame(writing.T, "n2-standard-4")}, {"7": Blame(writing.T, "n2-standard-4")})
+KEYS = {
+    "cluster": "hpc",
+    "alternatives": {"allow": ["no-placement"]},
+    "nodesets": {"a": {"nodes": "hpc-a-[0-3]", "alternatives": [{"placement": False}]}},
+    "toolkit_config": "/slurm/scripts/config.yaml",
+}
+
+
+def fill(ledger):
+    loose = OfferingKey("us-central1-a", loose=True)
+    ledger.load("hpc-a-0", Launch(writing.T, offering=loose))
+    ledger.set("attempts", "1", Attempt("1", "a", loose, "hpc-a-[0-1]", writing.T, grouped=True))
+    ledger.learn(ALTERNATIVE, "The site's prolog failed", writing.T, registers=True)
+    ledger.note(registered_at={"a": writing.T}, useless={"a": ("hpc-a-1 1800000000",)})
+
+
 if __name__ == "__main__":
     folder = Path(__file__).parent
-    writing.write_state(folder, REPORT, [RESTRICTIONS])
+    writing.write_state(folder, REPORT, [RESTRICTIONS, UNFIT])
+    writing.write_ledger(folder, fill)
+    writing.write_last_config(folder, "placement", KEYS)
     writing.write_json(folder / "holders.json", vars(HOLDERS))
     writing.write_report(folder, REPORT)
     writing.write_last_config(folder, "features", {"cluster": "hpc", "alternatives": {"features": ["gpu"]}})

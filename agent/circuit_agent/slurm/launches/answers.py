@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from capacity_circuit.classify import is_shortage
@@ -37,11 +37,8 @@ def record(answer: Answer, ledger: Ledger, picture: Picture, now: float) -> Iter
     vms = _vms(waiting, attempt, outcome, picture)
     # Slurm ignores a VM that booted before its node was powered up.
     old = [node for node in _there_before(outcome) & waiting.keys() if _is_left_over(waiting[node])]
-    only_found = vms and (len(old) == len(outcome.made) or all(vm.offering != attempt.offering for vm in vms))
-    cause, zone = (
-        Cause.IGNORED if only_found else Cause.SUCCESS,
-        min(outcome.made.values(), default=attempt.zone),
-    )
+    zone = min(outcome.made.values(), default=attempt.zone)
+    cause = Cause.IGNORED if _only_found(vms, old, attempt) else Cause.SUCCESS
     attempt = replace(attempt, answered=now, cause=cause, zone=zone)
     if failed := order.nodes - outcome.made.keys():
         attempt = with_errors(attempt, outcome.errors, outcome.status)
@@ -56,6 +53,13 @@ def record(answer: Answer, ledger: Ledger, picture: Picture, now: float) -> Iter
     for made, nodes in vms.items():
         ledger.advance(nodes, made, now)
     ledger.advance(old, events.GivenBack(), now)
+
+
+def _only_found(vms: Mapping[events.Made, Sequence[str]], old: Collection[str], attempt: Attempt) -> bool:
+    """VMs that were there already say nothing of the offering's capacity."""
+    return bool(vms) and all(
+        vm.offering != attempt.offering or set(nodes).issubset(old) for vm, nodes in vms.items()
+    )
 
 
 def _waits_for(attempt: Attempt, launch: Launch) -> bool:

@@ -82,9 +82,12 @@ class _Review:
 
     def actions(self) -> Iterator[Action]:
         snapshot, name = self.picture.snapshot, self.nodeset.name
-        for node in self.refused - snapshot.having("power_down", "powering_down"):
-            yield GiveBack(node, Cue.REFUSED, snapshot.reason(node), sets_aside=True, nodeset=name)
-            yield PowerDown((node,), nodeset=name)
+        # On an exclusive partition, Slurm powers such a node down by itself.
+        still_up = self.refused - snapshot.having("power_down", "powering_down")
+        for node in self.refused:
+            if node in still_up or not self._is_set_aside(self.launches[node]):
+                yield GiveBack(node, Cue.REFUSED, snapshot.reason(node), sets_aside=True, nodeset=name)
+        yield from PowerDown.of(still_up, nodeset=name)
         for node, launch in self.launches.items():
             if node in snapshot.booting and self._can_be_deleted(launch):
                 action = (
@@ -94,6 +97,10 @@ class _Review:
                 )
                 if action:
                     yield replace(action, nodeset=name)
+
+    def _is_set_aside(self, launch: Launch) -> bool:
+        offering = self.picture.offering(self.nodeset.name, launch.offering)
+        return offering is None or bool(self.ledger.lesson(offering, self.now))
 
     def _can_be_deleted(self, launch: Launch) -> bool:
         """A request that is yet to be sent cannot be. A script that was killed may not have said that it was."""

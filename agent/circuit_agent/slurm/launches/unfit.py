@@ -32,7 +32,7 @@ HELD_WITHIN = 30  # Of the drain.
 
 @dataclass(frozen=True)
 class Blame:
-    time: float  # Of the drain.
+    time: float  # Of the prolog's failure.
     suspect: str  # The machine type, or else the zone.
 
 
@@ -52,12 +52,12 @@ class UnfitVms(Reconciler[Reading]):
         self.ledger = ledger
 
     def observe(self, reading: Reading) -> None:
-        notes, snapshot, now = self.notes.recall(UnfitNotes), reading.snapshot, reading.snapshot.time
-        drained = _drained_by_prolog(snapshot)
+        notes, now = self.notes.recall(UnfitNotes), reading.snapshot.time
+        failures = _failures(reading)
         nodes = {node: blame for node, blame in notes.nodes.items() if now - blame.time < PROLOG_TAKES}
-        for nodeset in reading.nodesets if drained else ():
-            for node, launch in reading.ledger.of((drained & nodeset.names) - nodes.keys()):
-                blame = Blame(snapshot.reasons[node].time, _suspect(launch.offering))
+        for nodeset in reading.nodesets if failures else ():
+            for node, launch in reading.ledger.of(nodeset.names.intersection(failures) - nodes.keys()):
+                blame = Blame(failures[node], _suspect(launch.offering))
                 if now - blame.time < PROLOG_TAKES and _is_to_blame(launch, blame, nodeset, notes, reading):
                     nodes[node] = blame
                     self._set_aside(nodeset, blame, node, reading)
@@ -77,7 +77,7 @@ class UnfitVms(Reconciler[Reading]):
         ours = {
             node
             for node in _drained_by_prolog(snapshot) & notes.nodes.keys()
-            if snapshot.reasons[node].time == notes.nodes[node].time
+            if abs(snapshot.reasons[node].time - notes.nodes[node].time) <= HELD_WITHIN
         }
         unwanted = (ours | _refused_probes(reading)) - snapshot.having("power_down", "powering_down")
         actions: list[Action] = [*PowerDown.of(unwanted)]
@@ -103,6 +103,24 @@ def _drained_by_prolog(snapshot: Snapshot) -> Nodes:
     )
 
 
+def _held_by_prolog(snapshot: Snapshot) -> list[Job]:
+    return [
+        job
+        for job in snapshot.jobs
+        if "held" in job.reason and _HELD_FOR_IT.search(job.reason) and not job.over
+    ]
+
+
+def _failures(reading: Reading) -> dict[str, float]:
+    """By node, when its prolog failed. On an exclusive partition the drain goes at once, and only the hold shows it."""
+    snapshot, found = reading.snapshot, {}
+    for job in _held_by_prolog(snapshot):
+        launches = {node: launch for node, launch in reading.ledger.launches.items() if launch.job == job.id}
+        latest = max((launch.began for launch in launches.values()), default=0)
+        found |= {node: job.submitted for node, launch in launches.items() if launch.began == latest}
+    return found | {node: snapshot.reasons[node].time for node in _drained_by_prolog(snapshot)}
+
+
 def _is_to_blame(launch: Launch, blame: Blame, nodeset: Nodeset, notes: UnfitNotes, reading: Reading) -> bool:
     snapshot, ledger = reading.snapshot, reading.ledger
     like_own = not launch.offering.machine_type and launch.offering.zone in nodeset.zones
@@ -126,9 +144,7 @@ def _is_to_blame(launch: Launch, blame: Blame, nodeset: Nodeset, notes: UnfitNot
 
 def _held_jobs(notes: UnfitNotes, snapshot: Snapshot) -> Iterator[tuple[Job, Blame]]:
     """A held job no longer shows its nodes, but its requeue has set its submit time."""
-    for job in snapshot.jobs if notes.nodes else ():
-        if not (job.held and _HELD_FOR_IT.search(job.reason)) or job.over:
-            continue
+    for job in _held_by_prolog(snapshot) if notes.nodes else ():
         for node, blame in notes.nodes.items():
             its_partition = snapshot.partitions_of([node]).intersection(job.partitions.split(","))
             same_suspect = notes.released.get(job.id, blame).suspect == blame.suspect
