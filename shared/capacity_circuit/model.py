@@ -183,9 +183,10 @@ class Track:
         return Track(max(self.latest, other.latest, key=_rank), _thin({*self.times, *other.times}))
 
 
-def _rank(evidence: Evidence) -> tuple[float, Evidence]:
+def _rank(evidence: Evidence) -> tuple[float, bool, Evidence]:
     # The controller sees a failure just after Google logs it, and knows less about the cause.
-    return evidence.time + (20 if evidence.source == AUDIT else 0), evidence
+    time = evidence.time + (20 if evidence.source == AUDIT else 0)
+    return time, evidence.of_useless_vm and evidence.cause is not Cause.UNKNOWN, evidence
 
 
 def _thin(times: set[float]) -> tuple[float, ...]:

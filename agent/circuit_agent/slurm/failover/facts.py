@@ -5,7 +5,7 @@ from functools import cached_property
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
-from capacity_circuit.offering import OWN, Offering
+from capacity_circuit.offering import Offering
 from circuit_agent.slurm.demand import Want
 from circuit_agent.slurm.failover.situation import Situation
 from circuit_agent.slurm.launches import groups
@@ -46,13 +46,8 @@ class Facts:
 
     @cached_property
     def only_groups_are_short(self) -> bool:
-        if not (self.nodeset.placement and self.decision.limited):
-            return False
-        outlook = self.situation.outlooks.get(self.name)
-        offering = self.offering or (outlook and outlook.offering)
-        return groups.only_groups_are_short(
-            self.name, offering.key if offering else OWN, self.situation.ledger
-        )
+        in_doubt = self.nodeset.placement and self.decision.limited
+        return in_doubt and groups.only_groups_are_short(self.name, self.situation.ledger)
 
     @cached_property
     def nodes(self) -> Nodes:

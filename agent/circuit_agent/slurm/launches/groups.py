@@ -13,18 +13,19 @@ def never_made(launch: Launch, ledger: Ledger) -> bool:
     return any(NO_GROUP in attempt.text for attempt in ledger.tried(launch))
 
 
-def only_groups_are_short(nodeset: str, offering: OfferingKey, ledger: Ledger) -> bool:
-    """Whether, between a group's failures, a VM that was in none could be had."""
+def only_groups_are_short(nodeset: str, ledger: Ledger) -> bool:
+    """Whether on some offering, since a group last failed or between its failures, a VM that was in none could be had."""
+    group_failed, single_came = set[OfferingKey](), set[OfferingKey]()
     attempts = [
-        attempt
-        for attempt in ledger.attempts.values()
-        if attempt.answered and (attempt.nodeset, attempt.offering) == (nodeset, offering)
+        attempt for attempt in ledger.attempts.values() if attempt.answered and attempt.nodeset == nodeset
     ]
-    group_failed, single_came = False, False
     for attempt in sorted(attempts, key=lambda attempt: attempt.answered):
-        if attempt.grouped:
-            group_failed = is_shortage(attempt.text)
-            single_came &= group_failed
-        else:
-            single_came = group_failed and attempt.cause is Cause.SUCCESS
-    return single_came
+        if attempt.grouped and attempt.cause is Cause.SUCCESS:
+            group_failed, single_came = set(), set()
+        elif attempt.grouped and is_shortage(attempt.text):
+            group_failed.add(attempt.offering)
+        elif attempt.cause is Cause.SUCCESS and attempt.offering in group_failed:
+            single_came.add(attempt.offering)
+        elif not attempt.grouped:
+            single_came.discard(attempt.offering)
+    return bool(single_came)

@@ -176,3 +176,13 @@ def test_status_does_not_call_a_killed_agent_healthy(defended):
     product.agent.popen.kill()
     exits(product.agent)
     assert product.status()["agent"]["healthy"] is False
+
+
+def test_the_agent_stops_without_waiting_for_a_test_of_home(defended, compute):
+    cluster, product = defended("spot = false", spot=["a"], exclusive=False)
+    compute.run_out(ZONE_A, of=lambda shape: shape.spot)
+    reaches(cluster, cluster.submit("--exclusive"), "RUNNING")
+    compute.failure_takes = 600
+    until(lambda: compute.under_way, "the test of home")
+    product.agent.popen.terminate()
+    assert (exits(product.agent), compute.under_way) == (0, [ZONE_A])
