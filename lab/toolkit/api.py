@@ -319,18 +319,19 @@ class Api:
             del self._instances[zone, node]
             self.compute.delete(node)
 
-    def _note_ending(self, node: str, zone: str, why: str, **more: Json) -> None:
+    def _note_ending(self, node: str, zone: str, why: str) -> None:
         target = link(self.project, f"zones/{zone}/instances/{node}")
         self._endings.append(
-            {"operationType": why, "targetLink": target, "insertTime": shapes.stamp(time.time()), **more}
+            {"operationType": why, "targetLink": target, "insertTime": shapes.stamp(time.time())}
         )
 
     def _restart(self, place: str, node: str) -> Json:
         if self._instances.get((zone := place.rpartition("/")[2], node), {}).get("status") == "TERMINATED":
-            if self.compute.room(zone, Shape(spot=True)):
-                self._start(node, zone, Shape(spot=True))
-            else:
-                self._note_ending(node, zone, "start", error={"errors": [shapes.error("stockout", zone)]})
+            if not self.compute.room(zone, Shape(spot=True)):
+                return self._operation(
+                    "start", place, lambda _: {"error": {"errors": [shapes.error("stockout", zone)]}}
+                )
+            self._start(node, zone, Shape(spot=True))
         return self._operation("start", place)
 
     def _delete(self, place: str, node: str) -> Json:

@@ -20,11 +20,12 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     Listing,
     ListingReply,
     Progress,
+    Restarting,
     StillHeld,
     Telling,
 )
 from circuit_agent.platforms.toolkit.requests import BulkInsert
-from circuit_agent.slurm.launches import endings, groups, holders, restarts, telling, trials
+from circuit_agent.slurm.launches import endings, groups, holders, telling, trials
 from circuit_agent.slurm.launches.answers import record
 from circuit_agent.slurm.launches.budget import TAIL
 from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why
@@ -32,6 +33,7 @@ from circuit_agent.slurm.launches.needs import Choice, choices
 from circuit_agent.slurm.launches.orders import orders
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.launches.renewals import needs_new_call
+from circuit_agent.slurm.launches.restarts import Restarts
 from circuit_agent.slurm.launches.trials import Trials
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import Launch, Stage
@@ -49,7 +51,7 @@ REST_FOR_EACH_NODE = 0.0002
 REMOVAL_TAKES = 60  # From the last word of `hook remove`.
 SHORTEST_FLEX_START = 600  # It is Google's limit.
 
-Message = Progress | Telling | Listing | Installed | Leaving | Trials
+Message = Progress | Telling | Listing | Installed | Leaving | Restarting | Trials
 
 
 class Dispatcher:
@@ -60,6 +62,7 @@ class Dispatcher:
         self._heard: dict[str, float] = {}  # By request.
         self._chosen_at = 0.0
         self._leaving_at = -inf
+        self._restarts = Restarts(ledger)
         with ledger.lock:
             failing = [node for node, launch in ledger.of(ledger.at(Stage.FAILED)) if launch.owed]
             ledger.advance([*failing, *ledger.at(Stage.WANTED)], events.AgentStarted(), now)
@@ -88,10 +91,13 @@ class Dispatcher:
             case Listing():
                 self.news |= message.operations is not None
                 ended = endings.examine(message, self.ledger, picture, now)
-                stuck = restarts.examine(message, self.ledger, picture, now)
+                stuck = self._restarts.examine(message, picture, now)
                 return ListingReply(
                     ended.not_to_restart + stuck.not_to_restart, ended.questions + stuck.questions
                 )
+            case Restarting():
+                self._restarts.began(message, now)
+                return message
             case Trials(offerings):
                 self.news |= not offerings.keys() <= self.ledger.trials.keys()
                 return trials.answer(message, self.ledger, picture.offerings, now)

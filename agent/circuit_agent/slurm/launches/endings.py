@@ -38,8 +38,7 @@ def examine(listing: Listing, ledger: Ledger, picture: Picture, now: float) -> L
     ended = _newly_ended(current, stopped, listing)
     not_to_restart = sorted(stopped & launches.keys() & _chosen_afresh(picture))
     if listing.operations is None:
-        zones = {node: launch.zone for node, launch in ended.items()}
-        return ListingReply(not_to_restart, list(questions(zones, _ENDINGS)))
+        return ListingReply(not_to_restart, list(_questions(ended)))
     for node, launch in ended.items():
         cause = _first_ending(node, launch, listing.operations)
         # With no Operation to say otherwise, a spot VM that has stopped was preempted.
@@ -71,20 +70,12 @@ def _chosen_afresh(picture: Picture) -> frozenset[str]:
 
 
 def _first_ending(node: str, launch: Launch, operations: Sequence[Json]) -> str:
-    endings = operations_of(node, _ENDINGS, operations)
-    return next(
-        (one["operationType"] for one in endings if parse_time(one["insertTime"]) >= launch.created), ""
-    )
-
-
-def operations_of(node: str, types: Sequence[str], operations: Sequence[Json]) -> list[Json]:
-    """Oldest first."""
-    its_own = (
-        operation
+    endings = sorted(
+        (parse_time(operation["insertTime"]), operation["operationType"])
         for operation in operations
-        if operation.get("operationType") in types and operation.get("targetLink", "").endswith(f"/{node}")
+        if operation.get("operationType") in _ENDINGS and operation.get("targetLink", "").endswith(f"/{node}")
     )
-    return sorted(its_own, key=lambda operation: parse_time(operation["insertTime"]))
+    return next((kind for time, kind in endings if time >= launch.created), "")
 
 
 def _jobs_on(node: str, snapshot: Snapshot) -> dict[str, int]:
@@ -95,12 +86,11 @@ def _jobs_on(node: str, snapshot: Snapshot) -> dict[str, int]:
     }
 
 
-def questions(zones: Mapping[str, str], types: Sequence[str]) -> Iterator[str]:
-    """`zones` is by node. The hook reads one page of each, and a busy zone has many Operations. So they name the VMs."""
-    for zone in sorted(set(zones.values())):
-        for nodes in batches([node for node in zones if zones[node] == zone], NODES_IN_A_QUESTION):
-            wanted = f'(operationType eq "{"|".join(types)}") (targetLink eq ".*/({"|".join(nodes)})")'
-            query = urlencode(
-                {"filter": wanted, "fields": "items(operationType,targetLink,insertTime,error)"}
-            )
+def _questions(ended: Mapping[str, Launch]) -> Iterator[str]:
+    """The hook reads one page of each, and a busy zone has many Operations. So they name the VMs."""
+    for zone in sorted({launch.zone for launch in ended.values()}):
+        in_zone = [node for node, launch in ended.items() if launch.zone == zone]
+        for nodes in batches(in_zone, NODES_IN_A_QUESTION):
+            wanted = f'(operationType eq "{"|".join(_ENDINGS)}") (targetLink eq ".*/({"|".join(nodes)})")'
+            query = urlencode({"filter": wanted, "fields": "items(operationType,targetLink,insertTime)"})
             yield f"zones/{zone}/operations?{query}"

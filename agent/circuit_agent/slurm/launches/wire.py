@@ -11,6 +11,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     Leaving,
     Listing,
     Progress,
+    Restarting,
     Telling,
 )
 from circuit_agent.slurm.launches.dispatch import Dispatcher, Message
@@ -20,7 +21,8 @@ from circuit_agent.slurm.launches.trials import Trials
 STALE = 4
 
 _KINDS: dict[str, TypeAdapter[Message]] = {
-    kind.__name__: TypeAdapter(kind) for kind in (Progress, Telling, Listing, Installed, Leaving, Trials)
+    kind.__name__: TypeAdapter(kind)
+    for kind in (Progress, Telling, Listing, Installed, Leaving, Restarting, Trials)
 }
 
 

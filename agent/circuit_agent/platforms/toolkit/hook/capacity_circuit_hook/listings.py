@@ -7,13 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from googleapiclient.errors import HttpError
 from googleapiclient.http import HttpRequest
 from googleapiclient.model import JsonModel
 
 from .client import execute
-from .messages import TEST_INDEX, Json, Listing, ListingReply
+from .compute import within_project
+from .messages import TEST_INDEX, Json, Listing, ListingReply, Restarting
 
 TEST_LASTS = 300  # Seconds. A test's VM that is older has been left behind.
 
@@ -37,12 +39,12 @@ class Listings:
     def _pass_on(self, call: HttpRequest, vms: list[Json]) -> None:
         """The agent may want to know why some VMs have ended, which only a zone's Operations say."""
         spot = [vm["name"] for vm in vms if vm.get("scheduling", {}).get("preemptible")]
-        stopped_in = {vm["name"]: _zone(vm) for vm in vms if vm["status"] == "TERMINATED"}
-        listing = Listing({vm["name"]: vm["status"] for vm in vms}, spot, self._listed_at, None, stopped_in)
+        listing = Listing({vm["name"]: vm["status"] for vm in vms}, spot, self._listed_at)
         reply = ListingReply(**self._ask(listing))
         self._not_to_restart = reply.not_to_restart
         if reply.questions:
-            found = [one for path in reply.questions for one in _call(call, "GET", path).get("items", ())]
+            answers = [_call(call, "GET", path) for path in reply.questions]
+            found = [one for answer in answers for one in answer.get("items", [answer])]
             self._not_to_restart = ListingReply(
                 **self._ask(replace(listing, operations=found))
             ).not_to_restart
@@ -50,8 +52,17 @@ class Listings:
     def before_batch(self, call: HttpRequest) -> None:
         """The sync restarts a preempted VM where it was. If the agent would choose afresh, it is deleted instead."""
         url, start, query = str(call.uri).partition("/start?")
-        if start and url.rpartition("/")[2] in self._not_to_restart:
+        node = url.rpartition("/")[2]
+        if start and node in self._not_to_restart:
             call.method, call.uri = "DELETE", f"{url}?{query}"
+        elif start:
+            call.postproc = partial(self._restarting, node, call.postproc)
+
+    def _restarting(self, node: str, read: Callable[..., Json], *response: object) -> Json:
+        operation = read(*response)
+        with suppress(Exception):  # Whatever it was, the script has to get its Operation.
+            self._ask(Restarting(node, within_project(operation["selfLink"])))
+        return operation
 
 
 def _hide_tests(call: HttpRequest, page: Json) -> None:
@@ -61,11 +72,7 @@ def _hide_tests(call: HttpRequest, page: Json) -> None:
             place["instances"].remove(vm)
             made = datetime.fromisoformat(vm["creationTimestamp"].replace("Z", "+00:00")).timestamp()
             if time.time() - made > TEST_LASTS:
-                _call(call, "DELETE", f"zones/{_zone(vm)}/instances/{vm['name']}")
-
-
-def _zone(vm: Json) -> str:
-    return str(vm["zone"]).rpartition("/")[2]
+                _call(call, "DELETE", f"{within_project(vm['zone'])}/instances/{vm['name']}")
 
 
 def _call(listing: HttpRequest, method: str, path: str) -> Json:

@@ -105,13 +105,20 @@ class Listing:
     spot: list[str]
     listed_at: float  # When its first page was asked for.
     operations: list[Json] | None = None  # Google's answers to the agent's questions, once it has asked.
-    stopped_in: dict[str, str] = field(default_factory=dict)  # By name, the zone of each that has stopped.
 
 
 @dataclass(frozen=True)
 class ListingReply:
     not_to_restart: list[str]  # Preempted VMs that the sync is to delete.
-    questions: list[str] = field(default_factory=list)  # Lists of Operations to fetch.
+    questions: list[str] = field(default_factory=list)  # Operations to fetch, or lists of them.
+
+
+@dataclass(frozen=True)
+class Restarting:
+    """The sync has asked Google to start a stopped VM."""
+
+    node: str
+    operation: str  # Such as zones/us-central1-a/operations/operation-7.
 
 
 @dataclass(frozen=True)
