@@ -113,7 +113,7 @@ def _held_by_prolog(snapshot: Snapshot) -> list[Job]:
 
 def _failures(reading: Reading) -> dict[str, float]:
     """By node, when its prolog failed. On an exclusive partition the drain goes at once, and only the hold shows it."""
-    snapshot, found = reading.snapshot, {}
+    snapshot, found = reading.snapshot, dict[str, float]()
     for job in _held_by_prolog(snapshot):
         launches = {node: launch for node, launch in reading.ledger.launches.items() if launch.job == job.id}
         latest = max((launch.began for launch in launches.values()), default=0)
