@@ -215,7 +215,10 @@ def defended(slurm, compute, agent, request):
         product = agent(cluster, config=config, env=env or {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url})
         until(lambda: product.status()["agent"]["healthy"], "the first pass", every=1)
         if needs_template:
-            until(lambda: product.nodeset("a")["pools"], "the template to be read", every=1)
+            shows_it = (
+                "alternatives" if cluster.layout.reservation else "pools"
+            )  # Reserved VMs are no pool's.
+            until(lambda: product.nodeset("a")[shows_it], "the template to be read", every=1)
         return cluster, product
 
     return start

@@ -24,6 +24,16 @@ def assert_all_agree(product, cluster, cause, still_out):
         assert replayed(product, cluster, *logs) == ([("hpc-a", 1, still_out)], {cause}), logs
 
 
+def test_with_the_hook_resume_log_gives_the_agents_outage(slurm, compute, agent):
+    """Slurm hears of no failure, so its own log has none."""
+    cluster = slurm(partitions=WITH_FALLBACK)
+    product = agent(cluster)
+    compute.run_out(ZONE_A)
+    lands(cluster, cluster.submit(), "b")
+    assert replayed(product, cluster, "resume.log") == ([("hpc-a", 1, True)], {"stockout"})
+
+
+@pytest.mark.no_hook
 @pytest.mark.parametrize("later", [False, True], ids=["earlier", "later"])
 @pytest.mark.parametrize(
     ("sort", "cause", "layout", "options"),

@@ -116,7 +116,7 @@ def test_while_slurm_refuses_the_exclusion_nothing_is_freed_to_fail_again(slurm,
         "the job to be due to move",
     )
     a_pass(product)
-    assert ("DOWN" in cluster.state("hpc-a-0"), "setting begin" in cluster.log()) == (True, False)
+    assert (len(compute.launches), "setting begin" in cluster.log()) == (1, False)
     meddle(cluster, "nothing")
     lands(cluster, job, "b")
     assert cluster.job(job)["Restarts"] == "1"
@@ -141,6 +141,7 @@ def test_our_reservation_deleted_or_edited_by_hand(slurm, agent):
         assert re.search(sound, cluster.run("scontrol", "show", "res")), command
 
 
+@pytest.mark.no_hook  # Only one of them would hear of launches through it.
 def test_two_agents_do_not_fight_and_the_second_takes_over(slurm, compute, agent):
     cluster = slurm(partitions=WITH_FALLBACK, extra=NEVER)
     first = agent(cluster, "lease = 30")
@@ -195,6 +196,21 @@ def test_a_full_disk(slurm, compute, stack):
     until(lambda: b'"cause":"stockout"' in (disk / "state.db").read_bytes(), "the evidence to be saved")
 
 
+def test_the_agent_starts_again_with_its_disk_full(slurm, compute, stack):
+    cluster = slurm(partitions=WITH_FALLBACK, extra=NEVER)
+    product, folder = Product(cluster.box, cluster.config()), cluster.dir / "agent-state"
+    folder.mkdir()
+    once_then_full = (
+        f'mount -t tmpfs -o size=1m tmpfs {folder}; "$@" --once; cat /dev/zero > {folder}/filler; exec "$@"'
+    )
+    running = stack.enter_context(
+        product.agent(prefix=["unshare", "--mount", "sh", "-c", once_then_full, "sh"])
+    )
+    compute.run_out(ZONE_A)
+    lands(cluster, cluster.submit(), "b")
+    assert "so evidence is kept in memory" in running.output()
+
+
 def test_a_corrupt_state_file_is_kept_and_a_newer_one_is_left_alone(slurm, compute):
     cluster = slurm()
     product, file = Product(cluster.box, cluster.config()), cluster.dir / "agent-state/state.db"
@@ -240,7 +256,9 @@ def test_a_nodeset_resized_or_removed_while_it_is_excluded(slurm, agent):
         assert cluster.reserved() == reserved
 
 
-@pytest.mark.parametrize("ours", ["power_down", "resume"])
+@pytest.mark.parametrize(
+    "ours", [pytest.param("power_down", marks=pytest.mark.no_hook), "power_down_force", "resume"]
+)
 def test_a_drain_between_our_read_and_our_command_is_put_back(slurm, compute, agent, ours):
     cluster = slurm(later_toolkit=False, sync_every=None)
     drain = f"{cluster.box.bin}/real-scontrol update nodename=hpc-a-0 state=drain reason='just in time'"

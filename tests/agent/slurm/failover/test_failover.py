@@ -33,7 +33,8 @@ def test_a_job_leaves_an_empty_nodeset_and_nothing_else_is_disturbed(slurm, comp
         launch for launch in compute.failures() if launch.time < int(cluster.job(job)["SubmitTime"]) + 5
     ]
     assert cluster.job(job)["Restarts"] == "1"
-    assert f"move job {job}" in product.running.output()
+    # On 22.05, our requeue brings no delay to lift.
+    assert f"{'requeue' if suite == 'bookworm' else 'move'} job {job}" in product.running.output()
     assert cluster.reserved() == expand("hpc-a-[0-5]")
     until(
         lambda: cluster.state(bounce.nodes[0]) - {"RESERVED"} == {"IDLE", "CLOUD", "POWERED_DOWN"},

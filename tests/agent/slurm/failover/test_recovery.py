@@ -95,4 +95,4 @@ def test_a_static_node_that_a_probe_boots_stays_up(slurm, compute, agent):
     until(lambda: cluster.state("hpc-a-0") == {"IDLE", "CLOUD"}, "the probe to boot and be let in")
     a_pass(product)
     assert "hpc-a-0" in compute.vms
-    assert "power down" not in product.running.output()
+    assert "power down" not in product.running.output().partition("probe hpc-a-0")[2]

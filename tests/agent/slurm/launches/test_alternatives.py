@@ -76,7 +76,7 @@ def test_without_the_hook_srun_dies_and_the_nodeset_is_excluded_until_it_is_inst
 
 
 @BOTH_GENERATIONS
-def test_when_all_have_failed_slurm_hears_the_nodesets_own_error_and_a_probe_tries_one_pool(
+def test_when_all_have_failed_the_job_is_told_the_nodesets_own_cause_and_a_probe_tries_one_pool(
     defended, compute, later
 ):
     cluster, product = defended(ELSEWHERE, later_toolkit=later, extra=NEVER)
@@ -85,7 +85,8 @@ def test_when_all_have_failed_slurm_hears_the_nodesets_own_error_and_a_probe_tri
     job = cluster.submit()
     until(cluster.reserved, "the exclusion")
     comment = until(
-        lambda: re.search("AdminComment=GCP (.*)", cluster.run("scontrol", "show", "job", job)), "the error"
+        lambda: re.search("AdminComment=.*held back(.*)", cluster.run("scontrol", "show", "job", job)),
+        "the error",
     )
     assert ZONE_A in comment[1]
     row = product.nodeset("a")

@@ -24,7 +24,7 @@ def test_an_alternative_that_fails_the_prolog_is_set_aside_and_its_job_goes_to_t
     compute.run_out(ZONE_A)
     compute.deletion_takes = 1
     job = cluster.submit()
-    until(lambda: "release the hold" in product.agent.output(), "the job to be released")
+    until(lambda: "release the hold" in product.running.output(), "the job to be released")
     (cluster.dir / "unfit").unlink()
     until(lambda: ZONE_C in compute.vms.values(), "a VM of the next alternative")
     reaches(cluster, job, "RUNNING")
@@ -146,8 +146,8 @@ def test_after_release_a_more_expensive_vm_takes_no_new_job(defended, compute):
     compute.run_out(ZONE_A, of=lambda shape: shape.spot)
     reaches(cluster, first := cluster.submit("--exclusive"), "RUNNING")
     second = cluster.submit("--exclusive")
-    product.agent.popen.terminate()
-    exits(product.agent)
+    product.running.popen.terminate()
+    exits(product.running)
     assert f"Still up in {ZONE_A} on-demand, until their present jobs end: hpc-a-0" in said(
         product, "release"
     )
@@ -173,8 +173,8 @@ def test_someone_elses_admin_comment_comes_back_byte_for_byte(defended, compute)
 
 def test_status_does_not_call_a_killed_agent_healthy(defended):
     _, product = defended()
-    product.agent.popen.kill()
-    exits(product.agent)
+    product.running.popen.kill()
+    exits(product.running)
     assert product.status()["agent"]["healthy"] is False
 
 
@@ -184,5 +184,5 @@ def test_the_agent_stops_without_waiting_for_a_test_of_home(defended, compute):
     reaches(cluster, cluster.submit("--exclusive"), "RUNNING")
     compute.failure_takes = 600
     until(lambda: compute.under_way, "the test of home")
-    product.agent.popen.terminate()
-    assert (exits(product.agent), compute.under_way) == (0, [ZONE_A])
+    product.running.popen.terminate()
+    assert (exits(product.running), compute.under_way) == (0, [ZONE_A])

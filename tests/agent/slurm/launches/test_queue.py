@@ -148,7 +148,7 @@ def test_after_a_redeploy_no_job_or_probe_goes_to_the_old_zone(defended, compute
     cluster, product = defended(extra=NEVER)
     compute.run_out(ZONE_A)
     back_in_the_queue(cluster, waiter := cluster.submit("--no-requeue"))
-    until(lambda: "move job" in product.agent.output(), "its delay to be lifted")
+    until(lambda: "move job" in product.running.output(), "its delay to be lifted")
     cluster.toolkit.redeploy("a", zone_policy_allow=[ZONE_C])
     reaches(cluster, waiter, "RUNNING")
     assert (product.nodeset("a")["state"], {launch.zone for launch in made(compute)}) == ("closed", {ZONE_C})

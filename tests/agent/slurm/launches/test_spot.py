@@ -109,7 +109,7 @@ def test_a_request_ends_with_its_job_and_a_job_with_no_limit_makes_none(defended
     queued(cluster)
     cluster.run("scancel", job)
     queued(cluster, 0)
-    assert (len(cluster.toolkit.api.queued), cluster.job(unlimited)["JobState"]) == (1, "CONFIGURING")
+    assert (len(cluster.toolkit.api.queued), cluster.job(unlimited)["JobState"]) == (1, "PENDING")
 
 
 def test_a_request_is_cancelled_when_home_has_room_again(defended, compute):

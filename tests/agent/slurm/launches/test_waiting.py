@@ -246,7 +246,7 @@ def test_the_owner_is_told_where_a_job_ran_and_nobodys_comment_is_lost(defended,
     assert (exits(srun), f"This job is {RECORD}" in srun.output()) == (0, True)
     reaches(cluster, job, "COMPLETED")
     shown = cluster.run("scontrol", "show", "job", job)
-    assert f"AdminComment=ticket 7. capacity-circuit: {RECORD}." in shown
+    assert f"AdminComment=capacity-circuit: {RECORD}. ticket 7." in shown
     assert "Comment=run 7" in shown
     assert f"It was {RECORD}" in " ".join(login_node(cluster)("why", job).split())
 
