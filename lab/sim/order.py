@@ -29,6 +29,11 @@ class Order:
         known = self.undisturbed_since if self.undisturbed_since < inf else 0
         self.undisturbed_since = max(known, self.fate.now)
 
+    def clock_stepped(self) -> None:
+        """Slurm's delay moves with it, and no longer looks like one."""
+        self.undisturbed_since = inf
+        self._requeued.clear()
+
     def script_killed(self) -> None:
         """It may have made a VM, which is given its time to register before the node is tried again."""
         self.undisturbed_since = max(self.undisturbed_since, self.fate.now + RESUME_TIMEOUT)

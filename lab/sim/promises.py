@@ -94,7 +94,10 @@ class Referee:
             return
         self.order.requested([self.slurm.jobs[job] for job in launch.jobs if job])
         # A script that had begun may yet send what it had built.
-        if self.fate.now - self._redeployed < 20:
+        # After a step of the clock, the time of the Toolkit's config no longer tells the agent of a redeploy.
+        if self.fate.now - self._redeployed < (
+            inf if self._redeployed > 0 and self.scenario.clock_step else 20
+        ):
             return
         own = self.config.nodesets[launch.nodeset.name]
         if launch.zone in own.zones and not launch.dearer:
@@ -264,7 +267,7 @@ class Referee:
         self._shut.clear()
         self._failed.clear()
         self._clock_error += abs(seconds)
-        self.order.undisturbed_since = inf
+        self.order.clock_stepped()
 
     def interrupted(self) -> None:
         """The agent is dead."""
@@ -309,7 +312,9 @@ class Referee:
                     if self.slurm.nodes[node].state == {"idle", "cloud", "powered_down"}:
                         raise self.broken(7, f"{node} is not excluded, though its sibling has just failed")
         for node in list(self._owed):
-            self._owed[node] += 1
+            found = self.slurm.nodes[node]
+            booting_for_a_job = found.job and found.flags & {"powering_up", "powered_down"}
+            self._owed[node] = 0 if booting_for_a_job else self._owed[node] + 1
             if "drain" in self.slurm.nodes[node].flags:
                 del self._owed[node]
             elif self._owed[node] > 2:

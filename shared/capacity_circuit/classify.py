@@ -268,6 +268,10 @@ def closed_reservation(error: str) -> str:
     return _first(_CLOSED, error).lower().replace("_", " ")
 
 
+def would_fail_at_any_size(error: str) -> bool:
+    return bool(_CLOSED.search(error)) or "Reservation is not active" in error
+
+
 def _collection(path: re.Match[str]) -> str:
     """Of a resource's path only its sort matters: a missing reservation is not a missing image."""
     return "reservation" if path[0].split("/")[-2] == "reservations" else "X"

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from capacity_circuit import hostlist
-from capacity_circuit.classify import Diagnosis, classify
+from capacity_circuit.classify import Diagnosis, classify, would_fail_at_any_size
 from capacity_circuit.model import Evidence
 
 TIMED_OUT = "ResumeTimeout reached"
@@ -39,7 +39,7 @@ class Event(NamedTuple):
             # Whole seconds, as Slurm has them, so that a storm's entries repeat one another.
             time=(now if self.time is None else self.time) // 1,
             cause=diagnosis.cause,
-            size=self.size,
+            size=1 if would_fail_at_any_size(diagnosis.text) else self.size,
             zones_available=diagnosis.zones_available,
             quota=diagnosis.quota,
             text=diagnosis.text,

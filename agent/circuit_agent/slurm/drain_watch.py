@@ -86,7 +86,9 @@ def _still_matters(node: str, change: Change, snapshot: Snapshot) -> bool:
 
 
 def plan(notes: WatchNotes, snapshot: Snapshot) -> Plan:
-    lost = [(node, reason) for node, reason in notes.lost_drains.items() if node not in snapshot.withdrawn]
+    """A drain would end a job that waits for the node to boot, so then it is put off."""
+    not_now = snapshot.withdrawn | (snapshot.booting & snapshot.busy) if notes.changes else NO_NODES
+    lost = [(node, reason) for node, reason in notes.lost_drains.items() if node not in not_now]
     return Plan([DrainAgain((node,), reason) for node, reason in lost], SOON if notes.changes else QUIET)
 
 

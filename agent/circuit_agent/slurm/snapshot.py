@@ -333,6 +333,12 @@ class Snapshot:
         return self.having(*words.WITHDRAWN) | strange | self.claimed
 
     @cached_property
+    def refused(self) -> Nodes:
+        """Nodes whose VMs Slurm will not have. One that a person has drained too has their reason, and is left out."""
+        invalid = (group for group in self.groups if "invalid_reg" in group.flags)
+        return union(group.nodes for group in invalid if words.REFUSAL.match(group.reason))
+
+    @cached_property
     def down(self) -> Nodes:
         return self.having("down")
 

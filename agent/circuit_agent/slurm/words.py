@@ -55,6 +55,10 @@ NOT_FOR_NODES = re.compile(
     r"|^(Max\w+Per(Account|User)|MaxPoweredUpNodes|AccountingPolicy|BurstBuffer|FedJobLock|ReservationDeleted)"
 )
 HELD = re.compile(r"^JobHeld|[ _]held\b")
+# Its reasons for a node that has registered with less than slurm.conf gives it.
+REFUSAL = re.compile(
+    r"Low (socket|CPUs|RealMemory|TmpDisk)|gres/|Could not unpack gres|RestrictedCoresPerGPU|Reported active features"
+)
 # These concern one partition, which for a job that names several may be any of them.
 NOT_IN_PARTITION = re.compile(r"^Partition[A-Z]|NotAllowed$|^BadConstraints")
 

@@ -15,6 +15,7 @@ from circuit_agent.slurm.failover.situation import Situation
 from circuit_agent.slurm.launches import home
 from circuit_agent.slurm.launches.budget import TAIL
 from circuit_agent.slurm.launches.choose import choose
+from circuit_agent.slurm.launches.consent import owners_objection
 from circuit_agent.slurm.launches.obstacles import obstacle
 from circuit_agent.slurm.launches.outlook import outlook
 from circuit_agent.slurm.ledger.launch import Launch, Stage
@@ -100,7 +101,8 @@ def _refused_vms(job: Job, vms: Mapping[str, Launch], budget: _Budget, facts: Fa
     def refused(node: str) -> bool:
         offering = vms[node].offering
         spot = facts.nodeset.spot if offering.spot is None else offering.spot
-        return offering in barred or (no_spot and spot) or not budget.covers(node, ends)
+        objects = offering in barred or bool(owners_objection(job.needs, offering))
+        return objects or (no_spot and spot) or not budget.covers(node, ends)
 
     return frozenset(filter(refused, sorted(vms)))
 

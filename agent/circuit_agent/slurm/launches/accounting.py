@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from capacity_circuit.classify import SUCCESS, classify, closed_reservation
+from capacity_circuit.classify import SUCCESS, classify
 from capacity_circuit.events import Event
 from capacity_circuit.history import Tally, What
 from capacity_circuit.hostlist import expand
@@ -79,7 +79,7 @@ def _event_of(attempt: Attempt, ledger: Ledger, reading: Reading) -> Event:
             HOOK,
             tuple(nodes),
             diagnosis.zone,
-            size=1 if closed_reservation(attempt.text) else max(jobs.values(), default=1),
+            size=max(jobs.values(), default=1),
         )
     else:
         event = Event(attempt.answered, SUCCESS, HOOK, tuple(nodes), attempt.zone, size=1)

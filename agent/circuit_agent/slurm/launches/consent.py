@@ -2,7 +2,7 @@
 
 import re
 
-from capacity_circuit.offering import Offering
+from capacity_circuit.offering import OWN, Offering, OfferingKey
 from circuit_agent.slurm.launches.menu import Bar, Obstacle
 from circuit_agent.slurm.matching import has_features
 from circuit_agent.slurm.snapshot import Needs, Wish
@@ -12,10 +12,8 @@ def objection(
     needs: Needs, alternative: Offering, own: Offering, features: frozenset[str]
 ) -> Obstacle | None:
     """`features` are those that Slurm has for the nodeset's nodes."""
-    if needs.wish is Wish.NONE:
-        return Obstacle(Bar.OWNER, "no alternative")
-    if needs.wish is Wish.ZONES and alternative.key.may_cost_more:
-        return Obstacle(Bar.OWNER, "only other zones")
+    if of_owner := owners_objection(needs, alternative.key):
+        return of_owner
     if not _admits(alternative.accounts, needs.account):
         return Obstacle(Bar.NOT_LISTED, "account")
     if not _admits(alternative.qos, needs.qos):
@@ -23,6 +21,15 @@ def objection(
     kept = frozenset(feature for feature in features if _holds(feature, alternative, own))
     if kept != features and not has_features(needs.features, kept, in_doubt=False):
         return Obstacle(Bar.FEATURE)
+    return None
+
+
+def owners_objection(needs: Needs, key: OfferingKey) -> Obstacle | None:
+    """It holds for a VM whose alternative has since been edited away, too."""
+    if needs.wish is Wish.NONE and key != OWN:
+        return Obstacle(Bar.OWNER, "no alternative")
+    if needs.wish is Wish.ZONES and key.may_cost_more:
+        return Obstacle(Bar.OWNER, "only other zones")
     return None
 
 

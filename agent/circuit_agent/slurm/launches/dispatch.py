@@ -36,7 +36,7 @@ from circuit_agent.slurm.launches.renewals import needs_new_call
 from circuit_agent.slurm.launches.restarts import Restarts
 from circuit_agent.slurm.launches.trials import Trials
 from circuit_agent.slurm.ledger import Ledger, events
-from circuit_agent.slurm.ledger.launch import Launch, Stage
+from circuit_agent.slurm.ledger.launch import Launch, Stage, State
 from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.snapshot import Job
 
@@ -124,9 +124,10 @@ class Dispatcher:
         self._heard = {request: time for request, time in self._heard.items() if abs(now - time) < 60}
         self._heard |= dict.fromkeys(requests, now)
         parked, undecided = self._choose(requests, picture, now)
+        let_go = [node for node, launch in ledger.of(parked) if launch.state is State.PARKED]
         to_do = list(orders(requests, set(progress.running), ledger, picture))
         finished = self._finish(requests, parked, now)
-        return Instructions(declined, to_do, finished, lines, AT_ONCE if undecided else IN_TOUCH)
+        return Instructions(declined, to_do, finished, lines, AT_ONCE if undecided else IN_TOUCH, let_go)
 
     # A script brings a request
 
@@ -217,6 +218,10 @@ class Dispatcher:
             self.news = True
             return False
         ledger.advance(choice.give_back, events.GivenBack(), now)
+        if outcome is NoOffering.REQUEUE:
+            # The script may go on for hours, for others of its nodes that queue at Google.
+            choosing = [node for node, launch in launches.items() if launch.state is State.CHOOSING]
+            ledger.advance(choosing, events.ScriptLeft(), now)
         if not isinstance(outcome, Offering):
             _log_choice(choice.nodes, choice.jobs, choice.verdict)
             return True

@@ -15,6 +15,7 @@ from capacity_circuit.model import Cause, Nodeset
 from capacity_circuit.offering import Offering
 from circuit_agent.base.actions import Action
 from circuit_agent.slurm.actions import PowerDown
+from circuit_agent.slurm.launches.consent import owners_objection
 from circuit_agent.slurm.launches.obstacles import allowed
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger, events
@@ -73,11 +74,12 @@ class _Review:
     def __init__(self, nodeset: Nodeset, picture: Picture, ledger: Ledger, now: float) -> None:
         self.nodeset, self.picture, self.ledger, self.now = nodeset, picture, ledger, now
         self.launches = dict(ledger.of(sorted(nodeset.names & ledger.away)))
-        self.refused = self.launches.keys() & picture.snapshot.having("invalid_reg")
+        self.refused = self.launches.keys() & picture.snapshot.refused
+        invalid = picture.snapshot.having("invalid_reg")
         self.proven = {
             launch.offering
             for node, launch in self.launches.items()
-            if launch.stage is Stage.UP and node not in self.refused
+            if launch.stage is Stage.UP and node not in invalid
         }
 
     def actions(self) -> Iterator[Action]:
@@ -149,8 +151,8 @@ class _Review:
         jobs = picture.jobs_on.get(node, [])
         for job in jobs:
             barred = picture.barred_for(job, name) if launch.queued else picture.barred(name, job.needs)
-            if launch.offering in barred:
-                return GiveBack(node, Cue.BARRED, str(barred[launch.offering]))
+            if why_not := barred.get(launch.offering) or owners_objection(job.needs, launch.offering):
+                return GiveBack(node, Cue.BARRED, str(why_not))
         if launch.offering.flex_start and (not jobs or picture.seconds_for(jobs, name) > launch.run_for):
             return GiveBack(node, Cue.JOB_GONE)
         return self._leaves_the_queue(node, launch, jobs) if launch.queued else None

@@ -157,6 +157,6 @@ def _refused_probes(reading: Reading) -> set[str]:
     """The agent bought these VMs. Left drained, they would use up the nodeset one probe at a time."""
     return {
         node
-        for node, launch in reading.ledger.of(reading.snapshot.having("invalid_reg"))
+        for node, launch in reading.ledger.of(reading.snapshot.refused)
         if launch.purpose is Purpose.PROBE and launch.offering == OWN and launch.stage is not Stage.GONE
     }

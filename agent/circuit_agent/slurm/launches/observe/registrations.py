@@ -57,8 +57,8 @@ def _forgive(nodeset: Nodeset, registered: Iterable[Launch], ledger: Ledger) -> 
 def refusals(ledger: Ledger, reading: Reading) -> Iterator[NodesetEvent]:
     """Own choices that have registered with less than slurm.conf gives their nodes. giving_back.py has the others."""
     snapshot = reading.snapshot
-    for group in snapshot.groups:
-        if "invalid_reg" not in group.flags:
+    for group in snapshot.groups if snapshot.refused else ():
+        if snapshot.refused.isdisjoint(group.nodes):
             continue
         diagnosis = Diagnosis(Cause.UNKNOWN, f"{REFUSED}: {group.reason}"[:MAX_TEXT])
         for nodeset in reading.nodesets:

@@ -83,10 +83,13 @@ class Conversation:
 
     def _obey(self, reply: Instructions, requests: list[Request]) -> None:
         self._heard_at, self.again = self._clock(), reply.again
+        let_go = set(reply.let_go)
         for line in reply.log:
             self._say(line)
         for request in requests:
             request.accepted = request.id not in reply.declined
+            for node in let_go.intersection(request.nodes):
+                request.errors.pop(node, None)
         for order in reply.orders:
             self._begin(self.requests[order.request], order)
         for name in reply.declined:

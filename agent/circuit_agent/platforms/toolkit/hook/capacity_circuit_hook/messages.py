@@ -76,6 +76,9 @@ class Instructions:
     finished: dict[str, bool]  # By request, whether the script has a failure to tell.
     log: list[str]  # Lines for resume.log.
     again: float  # Seconds until the next message.
+    let_go: list[str] = field(
+        default_factory=list
+    )  # Nodes that may move on, so the script must never fail them.
 
     @classmethod
     def read(cls, reply: Json) -> Instructions:
