@@ -21,6 +21,7 @@ class VM:
     stopping: bool = False
     preempted: bool = False  # It is stopped, and has not been restarted.
     ends: float = 0  # By itself, if it is flex-start.
+    created: float = 0
 
 
 @dataclass(eq=False)
@@ -103,7 +104,10 @@ class Compute:
             if node in taken:
                 raise self.fate.broken(10, f"{node} has two VMs")
             self.vms[node] = VM(
-                launch.zone, launch.dearer, ends=launch.run_for and self.fate.now + launch.run_for
+                launch.zone,
+                launch.dearer,
+                ends=launch.run_for and self.fate.now + launch.run_for,
+                created=self.fate.now,
             )
             self.bought.append(self.vms[node])
         for watcher in (*self.watchers, answer):

@@ -7,6 +7,7 @@ from greenlet import getcurrent
 
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.compute import CallFailed, Compute
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Json
+from lab.shapes import stamp
 from lab.sim.compute import VM, Launch
 from lab.sim.toolkit import Toolkit
 
@@ -103,11 +104,18 @@ class Rest(Compute):
         return operation
 
     def _vms(self) -> list[dict[str, Any]]:
+        """Their times are by the controller's clock, which in Google's cloud is Google's."""
+        skew = self.toolkit.slurm.clock() - self.fate.now
         coming = [
-            (node, launch.zone, "PROVISIONING") for launch in self.compute.under_way for node in launch.nodes
+            (node, launch.zone, "PROVISIONING", self.fate.now)
+            for launch in self.compute.under_way
+            for node in launch.nodes
         ]
-        made = [(node, vm.zone, _status(vm)) for node, vm in self.compute.vms.items()]
-        return [{"name": node, "zone": zone, "status": status} for node, zone, status in (*coming, *made)]
+        made = [(node, vm.zone, _status(vm), vm.created) for node, vm in self.compute.vms.items()]
+        return [
+            {"name": node, "zone": zone, "status": status, "creationTimestamp": stamp(created + skew)}
+            for node, zone, status, created in (*coming, *made)
+        ]
 
 
 def _status(vm: VM) -> str:

@@ -10,7 +10,7 @@ from capacity_circuit.errors import Problem
 from circuit_agent.base import paths
 from circuit_agent.cli import options
 from circuit_agent.platforms.toolkit.hook import installing
-from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.asking import ask
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.asking import ask, read_holders
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Leaving, StillHeld
 from circuit_agent.slurm.actions import HandOver
 
@@ -54,8 +54,11 @@ def _hand_over(state_dir: Path) -> None:
     socket = str(installing.socket_path(state_dir))
 
     def held() -> int:
-        with suppress(OSError, ValueError):  # No agent is running.
+        with suppress(OSError, ValueError):
             return StillHeld(**ask(socket, installing.version(), Leaving(), 5)).nodes
+        holders = read_holders(socket)
+        if holders.doomed and not holders.handed_over:
+            raise Problem("jobs queue at Google, and no agent answers: stop it, and run `release` first")
         return 0
 
     if not held():
@@ -64,5 +67,6 @@ def _hand_over(state_dir: Path) -> None:
     for _ in range(HAND_OVER_TAKES):
         time.sleep(1)
         if not held():
-            break
-    time.sleep(HandOver.takes)
+            time.sleep(HandOver.takes)
+            return
+    raise Problem("the agent has not handed them over: stop it, and run `release` first")

@@ -237,9 +237,8 @@ class Slurm:
         }
         in_service = (snapshot.warm | snapshot.booting) - snapshot.withdrawn - snapshot.having("power_down")
         commands = [
-            *Retire.of(
-                expensive & in_service
-            ),  # Before the exclusions go, which may be all that keeps jobs off them.
+            # Before the exclusions go, which may be all that keeps jobs off them.
+            *Retire.of(expensive & in_service),
             *(exclusions.release(name) for name in exclusions.in_place(snapshot)),
             *restrictions.changes(jobs, {}, restricted, self.config.lease, now),
             *edits(jobs, {job.id: record_of(job) for job in jobs}, len(jobs)),

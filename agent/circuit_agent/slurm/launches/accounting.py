@@ -47,7 +47,7 @@ def by_offering(
     for key, nodes in alike.items():
         its_event, its_launches = event._replace(nodes=tuple(nodes)), {node: launches[node] for node in nodes}
         if event.registration:
-            its_event = useless.judged(its_event, key.circuit_name(nodeset.name), its_launches, ledger)
+            its_event = useless.count(its_event, key.circuit_name(nodeset.name), its_launches, ledger)
         asked = max(launch.asked for launch in its_launches.values())
         yield from _as_evidence(nodeset.name, key, its_event, asked, ledger, reading)
 

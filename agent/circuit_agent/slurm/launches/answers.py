@@ -22,6 +22,7 @@ from circuit_agent.slurm.ledger.records import Attempt
 
 _TEMPLATE_GONE = re.compile(r"instanceTemplates/\S+ was not found")
 _NO_VM = {"code": "NO_VM", "message": "Compute Engine made no VM, and did not say why."}
+CLOCKS_AGREE = 3  # Ours and Google's, to within this many seconds.
 
 
 def record(answer: Answer, ledger: Ledger, picture: Picture, now: float) -> Iterator[str]:
@@ -35,8 +36,7 @@ def record(answer: Answer, ledger: Ledger, picture: Picture, now: float) -> Iter
     if attempt.answered and not waiting:  # After a kill, two scripts can each have some of its nodes.
         return
     vms = _vms(waiting, attempt, outcome, picture)
-    # Slurm ignores a VM that booted before its node was powered up.
-    old = [node for node in _there_before(outcome) & waiting.keys() if _is_left_over(waiting[node])]
+    old = _left_over(waiting, outcome)
     zone = min(outcome.made.values(), default=attempt.zone)
     cause = Cause.IGNORED if _only_found(vms, old, attempt) else Cause.SUCCESS
     attempt = replace(attempt, answered=now, cause=cause, zone=zone)
@@ -72,9 +72,13 @@ def _there_before(outcome: Outcome) -> set[str]:
     return set(outcome.made if name_taken else outcome.found)
 
 
-def _is_left_over(launch: Launch) -> bool:
-    """Whether a VM that has its name can only be an earlier launch's, which could not be deleted."""
-    return launch.leftover is not None and not launch.may_have_unheard_vm
+def _left_over(waiting: Mapping[str, Launch], outcome: Outcome) -> list[str]:
+    """Nodes whose last VM could not be deleted. Slurm ignores a VM that booted before its node was powered up."""
+    return [
+        node
+        for node in outcome.created.keys() & waiting.keys()
+        if outcome.created[node] < waiting[node].began - CLOCKS_AGREE
+    ]
 
 
 def _vms(

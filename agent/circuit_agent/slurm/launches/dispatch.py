@@ -274,7 +274,7 @@ class Dispatcher:
                 now,
                 whole,
                 zone=offering.key.zone or insert.zone,
-                grouped=insert.grouped and not offering.key.loose,
+                grouped=insert.grouped and insert.on(offering, together, whole=whole, probe=False).grouped,
             )
             self.ledger.set("attempts", attempt.id, attempt)
             asked = events.Asked(attempt.id, offering.key, offering.extra or 0, until, run_for)

@@ -1,6 +1,5 @@
 """Shortages that are a placement group's, and not its VMs'."""
 
-from capacity_circuit.classify import is_shortage
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import OfferingKey
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.missing import NO_GROUP
@@ -22,7 +21,7 @@ def only_groups_are_short(nodeset: str, ledger: Ledger) -> bool:
     for attempt in sorted(attempts, key=lambda attempt: attempt.answered):
         if attempt.grouped and attempt.cause is Cause.SUCCESS:
             group_failed, single_came = set(), set()
-        elif attempt.grouped and is_shortage(attempt.text):
+        elif attempt.grouped and (attempt.cause is Cause.STOCKOUT or NO_GROUP in attempt.text):
             group_failed.add(attempt.offering)
         elif attempt.cause is Cause.SUCCESS and attempt.offering in group_failed:
             single_came.add(attempt.offering)

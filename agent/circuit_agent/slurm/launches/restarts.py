@@ -15,6 +15,8 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     Restarting,
 )
 from circuit_agent.slurm.launches.answers import with_errors
+from circuit_agent.slurm.launches.menu import Need
+from circuit_agent.slurm.launches.obstacles import allowed
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import KEPT, Ledger
 from circuit_agent.slurm.ledger.records import Attempt
@@ -45,8 +47,7 @@ class Restarts:
         for attempt in self._failed(stopped, listing, picture, now):
             if attempt.id not in self.ledger.attempts:
                 self.ledger.set("attempts", attempt.id, attempt)
-            has_other_zone = any(not other.only_for_jobs for other in picture.offerings[attempt.nodeset][1:])
-            if has_other_zone and is_shortage(attempt.text):
+            if is_shortage(attempt.text) and _could_move(attempt, listing, picture):
                 to_move.append(attempt.nodes)
         return ListingReply(to_move)
 
@@ -67,3 +68,14 @@ class Restarts:
                 offering = launch.offering if launch else OWN
                 attempt = Attempt(name, nodeset.name, offering, node, restart.time, answered=now, zone=zone)
                 yield with_errors(attempt, errors[name])
+
+
+def _could_move(attempt: Attempt, listing: Listing, picture: Picture) -> bool:
+    """A nodeset's static nodes stay in one zone, so any that runs keeps the others there."""
+    static = picture.by_name[attempt.nodeset].names & picture.snapshot.static
+    if attempt.nodeset not in picture.menus or any(
+        listing.statuses.get(node) == "RUNNING" for node in static
+    ):
+        return False
+    offerings = allowed(Need(for_job=False), picture.menus[attempt.nodeset])
+    return any(offering.key != attempt.offering for offering in offerings)

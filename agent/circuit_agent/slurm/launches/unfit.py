@@ -19,15 +19,14 @@ from circuit_agent.slurm.actions import MoveJobs, PowerDown, Unhold
 from circuit_agent.slurm.ledger import LESSON_KEPT, Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Purpose, Stage
 from circuit_agent.slurm.reading import Reading
-from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, names, union
+from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, Snapshot, names, union
 
 PROLOG_ERROR = "Prolog error"  # Slurm's reason for the node.
 _HELD_FOR_IT = re.compile("launch.failed.requeued.held")
 # In seconds.
-PROLOG_TAKES = (
-    300  # At most. A VM that has been up for longer has passed it, and so has a job that has run as long.
-)
+PROLOG_TAKES = 300  # At most. A VM or a job that is older has passed it.
 HELD_WITHIN = 30  # Of the drain.
+REMEMBERED = 300  # A failure, so that its drain and its hold are both seen.
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,11 @@ class UnfitVms(Reconciler[Reading]):
     def observe(self, reading: Reading) -> None:
         notes, now = self.notes.recall(UnfitNotes), reading.snapshot.time
         failures = _failures(reading)
-        nodes = {node: blame for node, blame in notes.nodes.items() if now - blame.time < PROLOG_TAKES}
+        nodes = {node: blame for node, blame in notes.nodes.items() if now - blame.time < REMEMBERED}
         for nodeset in reading.nodesets if failures else ():
             for node, launch in reading.ledger.of(nodeset.names.intersection(failures) - nodes.keys()):
                 blame = Blame(failures[node], _suspect(launch.offering))
-                if now - blame.time < PROLOG_TAKES and _is_to_blame(launch, blame, nodeset, notes, reading):
+                if now - blame.time < REMEMBERED and _is_to_blame(launch, blame, nodeset, notes, reading):
                     nodes[node] = blame
                     self._set_aside(nodeset, blame, node, reading)
         released = {job: blame for job, blame in notes.released.items() if now - blame.time < LESSON_KEPT}
@@ -81,7 +80,7 @@ class UnfitVms(Reconciler[Reading]):
         }
         unwanted = (ours | _refused_probes(reading)) - snapshot.having("power_down", "powering_down")
         actions: list[Action] = [*PowerDown.of(unwanted)]
-        for job, _ in _held_jobs(notes, snapshot):
+        for job, _ in _held_jobs(notes, reading):
             actions += [Unhold((job.id,)), MoveJobs((job.id,))]
         just_blamed = any(now - blame.time < HELD_WITHIN for blame in notes.nodes.values())
         return Plan(actions, ALERT if just_blamed else QUIET)
@@ -89,7 +88,7 @@ class UnfitVms(Reconciler[Reading]):
     def intend(self, reading: Reading, actions: Sequence[Action], now: float) -> None:
         if any(isinstance(action, Unhold) for action in actions):
             notes = self.notes.recall(UnfitNotes)
-            released = {job.id: blame for job, blame in _held_jobs(notes, reading.snapshot)}
+            released = {job.id: blame for job, blame in _held_jobs(notes, reading)}
             self.notes.remember(replace(notes, released=notes.released | released))
 
 
@@ -111,45 +110,55 @@ def _held_by_prolog(snapshot: Snapshot) -> list[Job]:
     ]
 
 
+def _last_nodes(job: Job, ledger: Ledger) -> set[str]:
+    """A held job no longer shows them. They are known if it was seen on them while they booted."""
+    began = {node: launch.began for node, launch in ledger.launches.items() if launch.job == job.id}
+    latest = max(began.values(), default=0)
+    return {node for node, time in began.items() if time == latest}
+
+
 def _failures(reading: Reading) -> dict[str, float]:
     """By node, when its prolog failed. On an exclusive partition the drain goes at once, and only the hold shows it."""
-    snapshot, found = reading.snapshot, dict[str, float]()
-    for job in _held_by_prolog(snapshot):
-        launches = {node: launch for node, launch in reading.ledger.launches.items() if launch.job == job.id}
-        latest = max((launch.began for launch in launches.values()), default=0)
-        found |= {node: job.submitted for node, launch in launches.items() if launch.began == latest}
-    return found | {node: snapshot.reasons[node].time for node in _drained_by_prolog(snapshot)}
+    snapshot = reading.snapshot
+    of_holds = {
+        node: job.submitted for job in _held_by_prolog(snapshot) for node in _last_nodes(job, reading.ledger)
+    }
+    return of_holds | {node: snapshot.reasons[node].time for node in _drained_by_prolog(snapshot)}
 
 
 def _is_to_blame(launch: Launch, blame: Blame, nodeset: Nodeset, notes: UnfitNotes, reading: Reading) -> bool:
-    snapshot, ledger = reading.snapshot, reading.ledger
     like_own = not launch.offering.machine_type and launch.offering.zone in nodeset.zones
     if launch.offering == OWN or like_own or blame.time - launch.since > PROLOG_TAKES:
         return False
-    earlier = notes.released.get(launch.job)
-    job_fails_anywhere = earlier is not None and earlier.suspect != blame.suspect
-    own_fails_too = any(
-        other.offering == OWN for _, other in ledger.of(_drained_by_prolog(snapshot) & nodeset.names)
-    )
-    long_running = (
-        job for job in snapshot.jobs if job.running and snapshot.time - job.started > PROLOG_TAKES
-    )
-    others_pass = any(
-        _suspect(other.offering) == blame.suspect
-        for job in long_running
-        for _, other in ledger.of(names(job.nodes) & nodeset.names)
-    )
-    return not (job_fails_anywhere or own_fails_too or others_pass)
+    failed = [other for _, other in reading.ledger.of(nodeset.names.intersection(_failures(reading)))]
+    own_fails_too = any(other.offering == OWN for other in failed)
+    its_jobs = {other.job for other in failed if _suspect(other.offering) == blame.suspect}
+    job_fails_anywhere = len(its_jobs) == 1 and notes.released.get(launch.job, blame).suspect != blame.suspect
+    return not (own_fails_too or job_fails_anywhere or _others_pass(blame.suspect, nodeset, reading))
 
 
-def _held_jobs(notes: UnfitNotes, snapshot: Snapshot) -> Iterator[tuple[Job, Blame]]:
-    """A held job no longer shows its nodes, but its requeue has set its submit time."""
+def _others_pass(suspect: str, nodeset: Nodeset, reading: Reading) -> bool:
+    snapshot = reading.snapshot
+    return any(
+        _suspect(launch.offering) == suspect
+        for job in snapshot.jobs
+        if job.running and snapshot.time - job.started > PROLOG_TAKES
+        for _, launch in reading.ledger.of(names(job.nodes) & nodeset.names)
+    )
+
+
+def _held_jobs(notes: UnfitNotes, reading: Reading) -> Iterator[tuple[Job, Blame]]:
+    """A requeue sets a job's submit time. One that joined a VM which was up is known only by that."""
+    snapshot = reading.snapshot
+    failures = _failures(reading) if notes.nodes else {}
     for job in _held_by_prolog(snapshot) if notes.nodes else ():
-        for node, blame in notes.nodes.items():
-            its_partition = snapshot.partitions_of([node]).intersection(job.partitions.split(","))
-            same_suspect = notes.released.get(job.id, blame).suspect == blame.suspect
-            if its_partition and same_suspect and abs(job.submitted - blame.time) <= HELD_WITHIN:
-                yield job, blame
+        nodes = _last_nodes(job, reading.ledger) or union(
+            snapshot.partitions.get(name, NO_NODES) for name in job.partitions.split(",")
+        )
+        failed = failures.keys() & nodes
+        for node in sorted(notes.nodes.keys() & nodes) if failed <= notes.nodes.keys() else ():
+            if abs(job.submitted - notes.nodes[node].time) <= HELD_WITHIN:
+                yield job, notes.nodes[node]
                 break
 
 

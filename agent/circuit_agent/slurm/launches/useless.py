@@ -10,10 +10,11 @@ from circuit_agent.slurm.ledger.launch import Launch
 ENOUGH = 2  # VMs in a row.
 
 
-def judged(event: Event, circuit: str, launches: Mapping[str, Launch], ledger: Ledger) -> Event:
-    """The event says whether these VMs registered. If enough have not, its cause becomes the configuration.
+def count(event: Event, circuit: str, launches: Mapping[str, Launch], ledger: Ledger) -> Event:
+    """The event says whether these VMs registered. Returns it, with the configuration as its cause if enough have not.
 
-    That opens the circuit at once, where an unknown cause has to recur.
+    It is noted in the ledger. The same VM may be reported again, so each is kept by its node and its launch's time.
+    That cause opens the circuit at once, where an unknown cause has to recur.
     """
     summary = ledger.summary
     if event.diagnosis.cause is Cause.SUCCESS:

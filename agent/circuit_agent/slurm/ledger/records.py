@@ -49,7 +49,7 @@ class Lesson:
     time: float
     text: str
     template: int  # A checksum. Another template may suit the alternative.
-    registers: bool = False  # Its VMs do, so that another has is no answer.
+    registers: bool = False  # Its VMs register and fail later, so one more that registers does not end this.
 
 
 @dataclass(frozen=True)

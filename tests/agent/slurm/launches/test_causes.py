@@ -33,7 +33,7 @@ def test_two_useless_vms_with_no_good_one_beside_them_shut_a_nodeset(vms, shut):
     for number, (asked, known, diagnosis) in enumerate(vms):
         launches = {f"hpc-a-{number}": Launch(T + asked, asked=T + asked, created=T + asked + 9)}
         for _ in range(2):  # A node's reason is read again on every pass.
-            event = useless.judged(Event(T + known, diagnosis, "", registration=True), "a", launches, ledger)
+            event = useless.count(Event(T + known, diagnosis, "", registration=True), "a", launches, ledger)
             circuit |= Circuit.of(event.evidence("hpc", T))
     assert decide(circuit, T + known + 1).out is shut
 

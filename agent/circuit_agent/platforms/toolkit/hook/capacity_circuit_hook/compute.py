@@ -6,6 +6,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import count
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ class Vm(NamedTuple):
     name: str
     zone: str
     status: str
+    created: float
 
 
 class Compute(ABC):
@@ -82,9 +84,9 @@ class Compute(ABC):
 
     def vms(self, nodeset: str) -> list[Vm]:
         """`nodeset` is what its nodes' names begin with."""
-        fields = "items/*/instances(name,zone,status),nextPageToken"
+        fields = "items/*/instances(name,zone,status,creationTimestamp),nextPageToken"
         return [
-            Vm(vm["name"], vm["zone"].rpartition("/")[2], vm["status"])
+            Vm(vm["name"], vm["zone"].rpartition("/")[2], vm["status"], seconds(vm["creationTimestamp"]))
             for page in self.pages("aggregated/instances", filter=f'name eq "{nodeset}-.*"', fields=fields)
             for place in page.get("items", {}).values()
             for vm in place.get("instances", ())
@@ -93,6 +95,10 @@ class Compute(ABC):
     def template(self, link: str) -> Json:
         """Its properties. The Toolkit's templates are in the cluster's own project."""
         return dict(self.insist("GET", within_project(link))["properties"])
+
+
+def seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
 
 
 def within_project(link: str) -> str:

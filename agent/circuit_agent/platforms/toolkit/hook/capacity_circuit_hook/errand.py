@@ -17,6 +17,7 @@ class Errand:
         """The link of the launch's Operation is put in `started` as soon as it is known."""
         self.order, self.compute, self.started = order, compute, started
         self._made: dict[str, str] = {}
+        self._created: dict[str, float] = {}
         self._has_to_look = False  # Google's answer does not settle which VMs there are.
 
     def run(self) -> Outcome:
@@ -26,7 +27,7 @@ class Errand:
             self._made = self._look(order.nodes, order.doomed)
         found, nodes = list(self._made), [node for node in order.nodes if node not in self._made]
         if not nodes or not order.body:
-            return Outcome(self._made, found)
+            return Outcome(self._made, found, created=self._created)
         try:
             link = self.started[order.attempt] = order.operation or self._send(order.body, nodes)
             errors, status = self._follow(link, nodes)
@@ -34,7 +35,7 @@ class Errand:
             errors, status = error.errors, error.status
         if self._has_to_look:
             self._made.update(self._look(nodes))
-        return Outcome(self._made, found, errors, status)
+        return Outcome(self._made, found, errors, status, self._created)
 
     def _send(self, body: Json, nodes: list[str]) -> str:
         """Returns the link of the Operation. The requestId makes it harmless to send a launch twice."""
@@ -110,6 +111,7 @@ class Errand:
             next(tries)
             vms = [vm for vm in self.compute.vms(nodes[0].rpartition("-")[0]) if vm.name in wanted]
             if all(vm.status == "RUNNING" and vm.name not in doomed for vm in vms):
+                self._created.update({vm.name: vm.created for vm in vms})
                 return {vm.name: vm.zone for vm in vms}
             for vm in vms:
                 # Slurm wants a new VM for this node, so one that has stopped is left over from its last.

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 
 from googleapiclient.errors import HttpError
@@ -14,7 +13,7 @@ from googleapiclient.http import HttpRequest
 from googleapiclient.model import JsonModel
 
 from .client import execute
-from .compute import within_project
+from .compute import seconds, within_project
 from .messages import TEST_INDEX, Json, Listing, ListingReply, Restarting
 
 TEST_LASTS = 300  # Seconds. A test's VM that is older has been left behind.
@@ -70,8 +69,7 @@ def _hide_tests(call: HttpRequest, page: Json) -> None:
     for place in page.get("items", {}).values():
         for vm in [vm for vm in place.get("instances", ()) if vm["name"].endswith(f"-{TEST_INDEX}")]:
             place["instances"].remove(vm)
-            made = datetime.fromisoformat(vm["creationTimestamp"].replace("Z", "+00:00")).timestamp()
-            if time.time() - made > TEST_LASTS:
+            if time.time() - seconds(vm["creationTimestamp"]) > TEST_LASTS:
                 _call(call, "DELETE", f"{within_project(vm['zone'])}/instances/{vm['name']}")
 
 

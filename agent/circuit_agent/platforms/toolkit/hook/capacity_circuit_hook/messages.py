@@ -48,6 +48,9 @@ class Outcome:
     found: list[str] = field(default_factory=list)  # Those that had their VMs already.
     errors: list[Json] = field(default_factory=list)  # As Google gave them.
     status: int = 0  # The HTTP status that came with those.
+    created: dict[str, float] = field(
+        default_factory=dict
+    )  # By node, when its VM was, if that was looked up.
 
 
 @dataclass(frozen=True)

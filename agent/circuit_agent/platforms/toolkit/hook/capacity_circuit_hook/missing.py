@@ -7,8 +7,8 @@ its bulkInsert, so that the agent can choose. An attempt that names what is miss
 from __future__ import annotations
 
 import re
-from datetime import datetime
 
+from .compute import seconds
 from .messages import Json
 
 NO_GROUP = "The placement group could not be made"
@@ -59,7 +59,7 @@ def _why_closed(record: Json | None, now: float) -> tuple[str, str] | None:
         return "RESERVATION_DELETED", "has been deleted, or never existed"
     if record.get("reservationMode") != "CALENDAR" or not (end := record.get("deleteAtTime")):
         return None
-    if datetime.fromisoformat(end.replace("Z", "+00:00")).timestamp() <= now:
+    if seconds(end) <= now:
         return "RESERVATION_ENDED", f"ended at {end}"
     assured = int(record.get("specificReservation", {}).get("assuredCount", 0))
     return None if assured else ("RESERVATION_NOT_BEGUN", "has not begun")
