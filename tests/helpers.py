@@ -65,6 +65,15 @@ def succeeded(seconds, **fields):
     return failed(seconds, Cause.SUCCESS, **fields)
 
 
+def calendar(end, assured):
+    """A Compute Engine reservation's record."""
+    return {
+        "reservationMode": "CALENDAR",
+        "deleteAtTime": end,
+        "specificReservation": {"assuredCount": assured},
+    }
+
+
 def cli(*args, input=None):
     return CliRunner().invoke(main, [str(arg) for arg in args], input=input, catch_exceptions=False)
 

@@ -116,10 +116,11 @@ SHOWN_BY = {
     "ignores max_nodes": [286],
     "ignores after": [94],
     "lets a probe cost more": [47],
-    "does not renew a waiter's timer": [39],
+    "does not renew a waiter's timer": [36],
     "lets a job that cannot be requeued fail": [23],
     "leaves a request queued": [59],
-    "ignores the budget": [107],
+    "ignores the budget": [227],
+    "opens a VM to a job that refuses it": [622],
     "ignores an owner's word": [23],
 }
 

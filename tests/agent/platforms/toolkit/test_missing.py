@@ -5,7 +5,7 @@ import pytest
 from capacity_circuit.classify import classify, closed_reservation, is_shortage
 from capacity_circuit.model import Cause
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.missing import Missing
-from tests.helpers import T
+from tests.helpers import T, calendar
 
 URL = "https://compute.googleapis.com/compute/beta/projects/p/zones/europe-west4-b/reservations/quota-7?alt=json"
 INSIDE = {
@@ -13,14 +13,6 @@ INSIDE = {
         "reservationAffinity": {"values": ["projects/p/reservations/quota-7/reservationBlocks/b"]}
     }
 }
-
-
-def calendar(end, assured):
-    return {
-        "reservationMode": "CALENDAR",
-        "deleteAtTime": end,
-        "specificReservation": {"assuredCount": assured},
-    }
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,19 @@ import pytest
 from lab.http import Response
 from lab.layout import WITH_FALLBACK
 from lab.wait import until
-from tests.helpers import ELSEWHERE, NEVER, ZONE_A, ZONE_B, ZONE_C, a_pass, exits, lands, made, reaches
+from tests.helpers import (
+    ELSEWHERE,
+    NEVER,
+    ZONE_A,
+    ZONE_B,
+    ZONE_C,
+    a_pass,
+    calendar,
+    exits,
+    lands,
+    made,
+    reaches,
+)
 
 pytestmark = pytest.mark.slurm
 ON_DEMAND = '[alternatives]\nallow = ["on-demand"]'
@@ -49,14 +61,6 @@ def test_one_batch_of_vms_that_never_start_slurmd_shuts_the_nodeset(defended, co
     for job in [cluster.submit(), cluster.submit()]:
         lands(cluster, job, "b", restarts=1)
     assert "Its start-up script or its image may be broken" in said(product, "why", "a")
-
-
-def calendar(end, assured):
-    return {
-        "reservationMode": "CALENDAR",
-        "deleteAtTime": end,
-        "specificReservation": {"assuredCount": assured},
-    }
 
 
 @pytest.mark.parametrize(
