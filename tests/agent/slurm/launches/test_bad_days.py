@@ -96,6 +96,16 @@ def test_the_quota_of_placement_groups_is_a_quota(defended, how):
     assert "The quota to raise is AFFINITY_GROUPS (limit 40" in said(product, "why", job)
 
 
+def test_an_srun_whose_group_was_never_made_gets_another_when_the_quota_is_raised(defended, compute, stack):
+    cluster, product = defended()
+    cluster.toolkit.api.refuses_groups = "in its Operation"
+    srun = stack.enter_context(cluster.spawn("srun", "-N2", "true"))
+    srun.await_output("because of a quota")
+    cluster.toolkit.api.refuses_groups = ""
+    product.ok("close", "a")
+    assert (exits(srun), [launch.shape.placed for launch in compute.launches]) == (0, [True])
+
+
 def test_with_no_placement_a_job_that_can_have_no_group_runs_without(defended, compute):
     cluster, _ = defended(settings='[alternatives]\nallow = ["no-placement"]')
     compute.run_out(ZONE_A, of=lambda shape: shape.placed)
