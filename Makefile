@@ -33,6 +33,7 @@ toolkit: bundle  ## The module for a Cluster Toolkit blueprint, with the bundle 
 	$(BIN)/python deploy/toolkit.py build/capacity-circuit.tar.gz build/toolkit
 
 bench: notice compiled  ## The benchmarks. ARGS names some, or gives --trace PATH.
+	@$(ROOT) $(BIN)/python -m lab.prepare
 	$(ROOT) $(BIN)/python -m lab.bench $(ARGS)
 
 simulate: .venv/ready  ## 10,000 seeds of the simulation. ARGS may be FIRST COUNT.
