@@ -2,9 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -61,17 +62,22 @@ def _outage(release: Mapping[str, str] | None) -> list[object]:
         time.sleep(began + LASTS - time.time())
         states = _states(cluster)
         require(len(states) == TASKS, f"Slurm lists {len(states)} of the tasks")
-        tries = sum(launch.time > began + SETTLED for launch in compute.launches)
-        figures: list[object] = [killed(states), Counter(states)["CONFIGURING"], tries]
+        tries = [launch.time for launch in compute.launches if launch.time > began + SETTLED]
+        figures: list[object] = [killed(states), Counter(states)["CONFIGURING"], len(tries)]
         if agent is None:
-            return [*figures, "", ""]
-        # The worst moment for capacity to return is just after a try.
-        failures = len(compute.failures())
-        until(lambda: len(compute.failures()) > failures, "the next try", every=0.1)
+            return [*figures, "", "", ""]
         compute.run_out(ZONE, room=1)
-        back = time.time()
         until(lambda: _a_task_has_a_vm(cluster), "the first VM", every=0.2)
-        return [*figures, f"{time.time() - back:.0f} s", f"{megabytes(agent, peak=True):.0f} MB"]
+        asked = next(launch.time for launch in compute.launches if not launch.failed) - LAUNCH_TAKES
+        return [*figures, *_waits(tries, time.time() - asked), f"{megabytes(agent, peak=True):.0f} MB"]
+
+
+def _waits(tries: Sequence[float], from_try_to_task: float) -> list[str]:
+    """The mean and the longest. Capacity may return at any moment between two tries, so one sample would be luck."""
+    gaps = [later - earlier for earlier, later in pairwise(tries)]
+    require(bool(gaps), "nothing was tried while the tasks waited")
+    mean = sum(gap * gap / 2 for gap in gaps) / sum(gaps)
+    return [f"{to_next_try + from_try_to_task:.0f} s" for to_next_try in (mean, max(gaps))]
 
 
 def run() -> None:
@@ -91,6 +97,7 @@ def run() -> None:
         "Hold a node",
         "Requests while they wait",
         "From capacity's return to a task's VM",
+        "At worst",
         "Peak memory",
     )
     table((f"{TASKS:,} tasks, {LASTS} s", *headings), rows)
