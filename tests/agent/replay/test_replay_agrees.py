@@ -39,7 +39,7 @@ def test_with_the_hook_resume_log_gives_the_agents_outage(slurm, compute, agent)
     ("sort", "cause", "layout", "options"),
     [
         ("stockout", "stockout", {}, ()),
-        ("quota", "quota", {}, ("--no-requeue",)),
+        ("quota", "quota", {}, ()),
         ("invalid", "configuration", {"zone_letters": {"a": "ac"}}, ()),
         ("stockout", "stockout", {"exclusive": False}, ("-N3",)),
     ],

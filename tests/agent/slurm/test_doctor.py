@@ -109,6 +109,7 @@ def test_it_warns_of_a_resume_program_that_a_new_controller_would_lack(slurm, tm
     assert (check, "is no longer installed" in text) == ("platform", True)
 
 
+@pytest.mark.no_hook
 def test_it_asks_for_requeue_on_resume_failure_only_where_slurm_has_it(slurm):
     cluster = slurm(**HEALTHY)
     said = Product(cluster.box, cluster.config()).run("doctor").stdout

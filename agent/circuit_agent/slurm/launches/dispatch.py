@@ -38,7 +38,7 @@ from circuit_agent.slurm.launches.trials import Trials
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import Launch, Stage, State
 from circuit_agent.slurm.ledger.records import Attempt
-from circuit_agent.slurm.snapshot import Job
+from circuit_agent.slurm.snapshot import Job, names, union
 
 log = logging.getLogger(__name__)
 
@@ -164,12 +164,20 @@ class Dispatcher:
         some_away = not nodeset.names.isdisjoint(ledger.away)
         if some_away and (snapshot.shared(nodeset.names) or not snapshot.static.isdisjoint(nodes)):
             return False  # Its job's other VMs, or the other static nodes, may be in another zone.
-        if ledger.away & (ledger.spare | snapshot.idle):
-            return False  # A job of several nodesets may have been given that VM too.
+        if ledger.away and self._may_join_a_vm_that_is_away(nodes, picture):
+            return False
         if picture.steers(nodeset.name) or picture.decisions[nodeset.name].limited:
             return False
         just_failed = ledger.summary.failed_at.get(nodeset.name, 0) > snapshot.time
         return not just_failed and not any(launch.probe for _, launch in ledger.of(nodes))
+
+    def _may_join_a_vm_that_is_away(self, nodes: Sequence[str], picture: Picture) -> bool:
+        """A job of several nodesets can be given one. Until a pass has seen the job, any that is free may be its."""
+        jobs = {job for node in nodes for job in picture.jobs_on.get(node, ())}
+        others = (
+            union(names(job.nodes) for job in jobs) if jobs else self.ledger.spare | picture.snapshot.idle
+        )
+        return not self.ledger.away.isdisjoint(others)
 
     # Its nodes are chosen for
 

@@ -275,7 +275,11 @@ def test_a_job_gets_no_machine_that_it_refuses_even_one_that_is_up(defended, com
     for job in picky:
         until(lambda: "because of a stockout" in cluster.run("scontrol", "show", "job", job), "the wait")  # noqa: B023
     assert len(made(compute)) == 1
-    assert "allows only other zones" in " ".join(product.ok("why", picky[1]).split())
+    until(
+        lambda: "allows only other zones" in " ".join(product.ok("why", picky[1]).split()),
+        "the answer",
+        every=2,
+    )
     compute.restock(ZONE_A)
     for job in picky:
         reaches(cluster, job, "RUNNING")
