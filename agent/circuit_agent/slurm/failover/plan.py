@@ -26,6 +26,7 @@ from circuit_agent.slurm.snapshot import Job, Nodes
 # In seconds.
 REQUEUE_SETTLE = 2  # A job relaunched sooner than this after its requeue can fail on a live node.
 DELAY_SETTLE = 15  # For this long after a requeue, the platform may still set the job's delay.
+OWN_REQUEUE_REST = 12  # Before a job that the agent has requeued is let try the same nodeset again.
 FAILURE_SETTLE = 3  # For this long after a failure, its jobs may still be on their way back to the queue.
 
 
@@ -162,8 +163,16 @@ def _shut_to(job: Job, bounce: Bounce, part: Part | None) -> bool:
         return False
     picture = part.facts.situation.picture
     kept_off = job.id in picture.restricted and part.facts.launchable <= picture.restricted[job.id].nodes
-    shut = part.allowance == 0 or kept_off
+    shut = part.allowance == 0 or kept_off or _rested_after_our_requeue(job, part.facts)
     return shut and not bounces.keeps_delay(job, bounce, part.facts.nodes, picture.snapshot)
+
+
+def _rested_after_our_requeue(job: Job, facts: Facts) -> bool:
+    """An alternative has opened the nodeset to it again. No node failed under it, and a delay would lose it its turn."""
+    picture = facts.situation.picture
+    denial = picture.ledger.denials.get(job.id)
+    by_us = denial is not None and facts.name not in denial.bounced
+    return by_us and picture.decisions[facts.name].out and picture.now - job.submitted >= OWN_REQUEUE_REST
 
 
 def _moves(parts: Mapping[str, Part], situation: Situation) -> Iterator[MoveJobs]:

@@ -35,7 +35,7 @@ class Unattended:
     def _let_go(self, choice: Choice, launches: Collection[Launch]) -> None:
         if choice.jobs and not all(map(_sure_to_have_no_vm, launches)):
             self.for_script.update(choice.nodes)
-        elif choice.jobs and choice.outcome is NoOffering.REQUEUE:
+        elif choice.jobs and (choice.outcome is NoOffering.REQUEUE or _batch_on_withdrawn_node(choice)):
             self.to_requeue.append(choice)
         else:
             self.hopeless.update(choice.nodes)
@@ -60,6 +60,11 @@ def _has_work(choice: Choice, launches: Iterable[Launch]) -> bool:
         return False  # The Toolkit deletes any VM when the node is powered down.
     to_delete = bool(choice.give_back) or any(launch.given_back for launch in launches)
     return to_delete or isinstance(choice.outcome, Offering)
+
+
+def _batch_on_withdrawn_node(choice: Choice) -> bool:
+    """The agent never fails such a node, as one in maintenance, so the job would hold it until ResumeTimeout."""
+    return choice.verdict == (NoOffering.FAIL, Why.DRAINED) and any(job.batch for job in choice.jobs)
 
 
 def _sure_to_have_no_vm(launch: Launch) -> bool:

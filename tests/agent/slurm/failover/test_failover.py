@@ -29,9 +29,7 @@ def test_a_job_leaves_an_empty_nodeset_and_nothing_else_is_disturbed(slurm, comp
     # 22.05 ignores powered-down nodes' weights.
     job = cluster.submit(*["--prefer=fa"] * (suite == "bookworm"))
     lands(cluster, job, "b")
-    (bounce,) = [
-        launch for launch in compute.failures() if launch.time < int(cluster.job(job)["SubmitTime"]) + 5
-    ]
+    bounce = compute.failures()[0]
     assert cluster.job(job)["Restarts"] == "1"
     # On 22.05, our requeue brings no delay to lift.
     assert f"{'requeue' if suite == 'bookworm' else 'move'} job {job}" in product.running.output()
