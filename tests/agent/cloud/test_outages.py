@@ -3,6 +3,8 @@
 import socket
 import threading
 from contextlib import suppress
+from functools import partial
+from itertools import count
 
 import pytest
 
@@ -81,9 +83,16 @@ def test_a_listener_hears_a_change_and_the_timed_read_covers_for_a_dead_one(depl
     link = link_module.CloudLink(Cloud(project=cloud.project, topic="agent-hpc"), "hpc")
     link.follow([POOL])
     link.exchange(listen=True)
+    changes = count()
+
+    def heard(key):
+        """A listener starts in the background, and may have to be started again, so the change is repeated."""
+        link._listen()
+        cloud.store.merge(key, Circuit.of(failed(next(changes) / 10)), T)
+        return key in link.shared.circuits
+
     for key in (OWN, POOL):
-        cloud.store.merge(key, Circuit.of(failed()), T)
-        until(lambda key=key: key in link.shared.circuits, "the listener")
+        until(partial(heard, key), "the listener", every=1)
 
     for watch in link._watches:
         watch._snapshot_callback = lambda *_: None  # It still says that it is active.
