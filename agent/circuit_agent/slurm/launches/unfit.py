@@ -5,7 +5,7 @@ and the alternative is set aside. If anything else could be to blame, all is lef
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -55,9 +55,14 @@ class UnfitVms(Reconciler[Reading]):
         failures = _failures(reading)
         nodes = {node: blame for node, blame in notes.nodes.items() if now - blame.time < REMEMBERED}
         for nodeset in reading.nodesets if failures else ():
-            for node, launch in reading.ledger.of(nodeset.names.intersection(failures) - nodes.keys()):
+            failed = dict(reading.ledger.of(nodeset.names.intersection(failures)))
+            for node, launch in reading.ledger.of(failed.keys() - nodes.keys()):
                 blame = Blame(failures[node], _suspect(launch.offering))
-                if now - blame.time < REMEMBERED and _is_to_blame(launch, blame, nodeset, notes, reading):
+                if (
+                    now - blame.time < REMEMBERED
+                    and _is_to_blame(launch, blame, nodeset, notes, failed.values())
+                    and not _others_pass(blame.suspect, nodeset, reading)
+                ):
                     nodes[node] = blame
                     self._set_aside(nodeset, blame, node, reading)
         released = {job: blame for job, blame in notes.released.items() if now - blame.time < LESSON_KEPT}
@@ -126,15 +131,17 @@ def _failures(reading: Reading) -> dict[str, float]:
     return of_holds | {node: snapshot.reasons[node].time for node in _drained_by_prolog(snapshot)}
 
 
-def _is_to_blame(launch: Launch, blame: Blame, nodeset: Nodeset, notes: UnfitNotes, reading: Reading) -> bool:
+def _is_to_blame(
+    launch: Launch, blame: Blame, nodeset: Nodeset, notes: UnfitNotes, failed: Collection[Launch]
+) -> bool:
+    """`failed` are all the nodeset's launches whose prolog has failed."""
     like_own = not launch.offering.machine_type and launch.offering.zone in nodeset.zones
     if launch.offering == OWN or like_own or blame.time - launch.since > PROLOG_TAKES:
         return False
-    failed = [other for _, other in reading.ledger.of(nodeset.names.intersection(_failures(reading)))]
     own_fails_too = any(other.offering == OWN for other in failed)
     its_jobs = {other.job for other in failed if _suspect(other.offering) == blame.suspect}
     job_fails_anywhere = len(its_jobs) == 1 and notes.released.get(launch.job, blame).suspect != blame.suspect
-    return not (own_fails_too or job_fails_anywhere or _others_pass(blame.suspect, nodeset, reading))
+    return not (own_fails_too or job_fails_anywhere)
 
 
 def _others_pass(suspect: str, nodeset: Nodeset, reading: Reading) -> bool:
@@ -149,9 +156,10 @@ def _others_pass(suspect: str, nodeset: Nodeset, reading: Reading) -> bool:
 
 def _held_jobs(notes: UnfitNotes, reading: Reading) -> Iterator[tuple[Job, Blame]]:
     """A requeue sets a job's submit time. One that joined a VM which was up is known only by that."""
-    snapshot = reading.snapshot
-    failures = _failures(reading) if notes.nodes else {}
-    for job in _held_by_prolog(snapshot) if notes.nodes else ():
+    if not notes.nodes:
+        return
+    snapshot, failures = reading.snapshot, _failures(reading)
+    for job in _held_by_prolog(snapshot):
         nodes = _last_nodes(job, reading.ledger) or union(
             snapshot.partitions.get(name, NO_NODES) for name in job.partitions.split(",")
         )
