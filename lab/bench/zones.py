@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
 from statistics import fmean, median
@@ -14,7 +14,7 @@ from capacity_circuit.offering import Offering
 from circuit_agent.config import AlternativeConfig
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.slurm.failover.probes import PROBE_GAP
-from circuit_agent.slurm.launches.choose import RETRY_GAP, NoOffering, choose
+from circuit_agent.slurm.launches.choose import RETRY_GAP, NoOffering, weigh
 from circuit_agent.slurm.launches.menu import Menu, Need
 from circuit_agent.slurm.ledger.records import Attempt
 from lab.bench.measure import table
@@ -111,7 +111,7 @@ class Request(NamedTuple):
     answered: float
     made: bool
     size: int
-    offering: Offering
+    offerings: Sequence[Offering]  # Only the one that Google chose, if it makes the VMs.
     job: Job | None  # A probe has none.
 
 
@@ -146,7 +146,7 @@ class Cluster:
             self._answer(request)
         menu = self.circuits.menu(now)
         for request in self.requests:
-            menu.take(request.offering, request.size)
+            menu.take(request.offerings[0], request.size, request.offerings[1:])
         self._schedule(menu)
         self._probe(menu)  # In a pass, failover comes before the launches.
         refused = menu.own.refused or inf  # A launch that is too large for now lets the smaller ones by.
@@ -165,11 +165,11 @@ class Cluster:
                 self.on_nodes.append(job)
 
     def _choose_for(self, job: Job, menu: Menu) -> None:
-        verdict = choose(Need(job.size, waits=job.interactive, tried=job.tried), menu)
-        if isinstance(verdict, Offering):
+        outcome, _, also = weigh(Need(job.size, waits=job.interactive, tried=job.tried, any_zone=True), menu)
+        if isinstance(outcome, Offering):
             self.on_nodes.remove(job)
-            self._ask(verdict, job, menu)
-        elif verdict is NoOffering.FAIL:
+            self._ask([outcome, *also], job, menu)
+        elif outcome is NoOffering.FAIL:
             self.on_nodes.remove(job)
             if job.interactive:
                 job.killed = True
@@ -179,7 +179,7 @@ class Cluster:
                 self.queued.append(job)
 
     def _probe(self, menu: Menu) -> None:
-        """While jobs are queued and no zone is healthy, the zone that has been due for longest is asked for one VM."""
+        """While jobs are queued and no zone is healthy, one VM is asked for whenever a zone is due."""
         if not self.queued or not all(decision.limited for decision in menu.decisions.values()):
             return
         if menu.now < self.probed + PROBE_GAP:
@@ -188,17 +188,31 @@ class Cluster:
             return  # That job makes the very attempts that a probe would.
         if offering := _due_a_probe(menu):
             self.probed = menu.now
-            self._ask(offering, None, menu)
+            self._ask(
+                [offering, *weigh(Need(for_job=False, probe=offering.key, any_zone=True), menu).also],
+                None,
+                menu,
+            )
 
-    def _ask(self, offering: Offering, job: Job | None, menu: Menu) -> None:
-        zone, size = self.zones[offering.zones[0]], job.size if job else 1
-        made = zone.room(menu.now) >= size or menu.now > zone.end
-        self.requests.append(Request(menu.now + self.draw.uniform(*LATENCY), made, size, offering, job))
-        menu.take(offering, size)
+    def _ask(self, offerings: Sequence[Offering], job: Job | None, menu: Menu) -> None:
+        """Google is taken to pick a zone that has room, as for the Toolkit. Its refusal takes as long as a zone's."""
+        size, zones = job.size if job else 1, [self.zones[offering.zones[0]] for offering in offerings]
+        with_room = [
+            offering
+            for offering, zone in zip(offerings, zones, strict=True)
+            if zone.room(menu.now) >= size or menu.now > zone.end
+        ]
+        answered = menu.now + self.draw.uniform(*LATENCY)
+        self.requests.append(Request(answered, bool(with_room), size, with_room[:1] or offerings, job))
+        menu.take(offerings[0], size, offerings[1:])
 
     def _answer(self, request: Request) -> None:
         self.requests.remove(request)
-        attempt = self.circuits.answered(request.offering, request.size, request.answered, made=request.made)
+        attempts = [
+            self.circuits.answered(offering, request.size, request.answered, made=request.made)
+            for offering in request.offerings
+        ]
+        attempt = replace(attempts[0], also=tuple(other.offering for other in attempts[1:]))
         if not request.made:
             self.failed_launches += 1
         if request.job and request.made:

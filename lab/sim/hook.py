@@ -57,7 +57,8 @@ class Hook:
         return self.holders if self.slurm.clock() < self.holders.until else Holders()
 
     def _pass_on(self, statuses: dict[str, str]) -> None:
-        listing = Listing(statuses, list(statuses), self.slurm.clock())
+        zones = {node: vm.zone for node, vm in self.toolkit.compute.vms.items()}
+        listing = Listing(statuses, list(statuses), self.slurm.clock(), zones=zones)
         with suppress(ConnectionError):
             if ListingReply(**self.ask(listing)).questions:
                 self.ask(replace(listing, operations=[]))
@@ -99,7 +100,13 @@ class Script:
     def __init__(self, hook: Hook, launches: list[Launch]) -> None:
         self.hook, self.toolkit, self.fate = hook, hook.toolkit, hook.fate
         self.conversation = Conversation(
-            self._ask, self._start, lambda: self.fate.now, self._say, hook.read_holders, hook.slurm.clock()
+            f"script-{next(hook.ids)}",
+            self._ask,
+            self._start,
+            lambda: self.fate.now,
+            self._say,
+            hook.read_holders,
+            hook.slurm.clock(),
         )
         self.originals = {f"request-{next(hook.ids)}": launch for launch in launches}  # Those that are open.
         for name, launch in self.originals.items():
@@ -109,7 +116,7 @@ class Script:
 
     def go_on(self) -> None:
         """One exchange, and another as soon as an errand has ended."""
-        while self.conversation.open:
+        while self.conversation.goes_on:
             self.conversation.exchange()
             new = [errand for errand in self._errands if not errand and not errand.dead]
             for errand in new:
@@ -139,12 +146,14 @@ class Script:
     def _start(self, request: Request, order: Order) -> None:
         def carry_out() -> None:
             resume, launched = partial(self._resume, errand), partial(self._launched, request)
-            rest = Rest(self.toolkit, self.hook.sent, lambda: not request.over, resume, launched)
+            rest = Rest(self.toolkit, self.hook.sent, resume, launched)
             try:
-                outcome = Errand(order, rest, self.conversation.started).run()
-                self.conversation.carried_out(request, order, outcome)
+                for wait in Errand(order, rest, self.conversation).run():
+                    rest.pause(wait.seconds)
+                    if not self.conversation.still_wants(order):
+                        break
             except TimeoutError:
-                request.end(failed=request.failed)
+                self.conversation.given_up(order)
 
         errand = greenlet(carry_out)
         self._errands.append(errand)

@@ -1,12 +1,14 @@
 """The simulated Compute Engine, as the hook's calls see it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from threading import Semaphore
 from typing import Any
 
 from greenlet import getcurrent
 
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.compute import CallFailed, Compute
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Json
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.pace import KINDS, Pace
 from lab.shapes import stamp
 from lab.sim.compute import VM, Launch
 from lab.sim.toolkit import Toolkit
@@ -25,24 +27,23 @@ class Rest(Compute):
         self,
         toolkit: Toolkit,
         sent: dict[str, Launch],
-        wanted: Callable[[], bool],
         resume: Callable[[], None],
         on_launch: Callable[[Launch], None],
     ) -> None:
         """`sent` has every script's launches, by requestId. `resume` lets the errand go on."""
+        super().__init__({kind: Pace() for kind in KINDS}, Semaphore())
         self.toolkit, self.compute, self.fate = toolkit, toolkit.compute, toolkit.fate
-        self.sent, self.wanted, self.resume, self.on_launch = sent, wanted, resume, on_launch
+        self.sent, self.resume, self.on_launch = sent, resume, on_launch
 
     def clock(self) -> float:
         return self.fate.now
 
-    def pause(self, seconds: float) -> bool:
+    def pause(self, seconds: float) -> None:
         if seconds:
             self.fate.after(seconds, self.resume)
             _suspend()
-        return self.wanted()
 
-    def call(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
+    def send(self, method: str, path: str, body: Json | None, query: Mapping[str, str]) -> Json:
         if body is not None:
             return self._insert(path, body, query["requestId"])
         if path.endswith("/wait"):
@@ -74,8 +75,11 @@ class Rest(Compute):
         scheduling = body.get("instanceProperties", body).get("scheduling", {})
         # A script may carry a node of one nodeset on its request for another.
         nodeset = self.toolkit.nodesets[nodes[0].split("-")[1]]
-        if path.startswith("zones/"):
-            nodeset = type(nodeset).model_validate(nodeset.model_dump() | {"zones": [path.split("/")[1]]})
+        places = [place["zone"] for place in body.get("locationPolicy", {}).get("zones", ())]
+        if zones := [place.split("/")[1] for place in ([path] if path.startswith("zones/") else places)]:
+            # Google does not say which zone it prefers.
+            zones = self.fate.draw.sample(zones, len(zones))
+            nodeset = type(nodeset).model_validate(nodeset.model_dump() | {"zones": zones})
         return Launch(
             self.toolkit.scenario,
             nodeset,

@@ -26,7 +26,7 @@ NODES = 4  # In each nodeset.
 PLENTY = 1000
 TIME_LIMIT = 120  # Of every job.
 EXTRA = 3600  # Dollars for an hour of on-demand, above spot.
-OTHER_ZONE = "us-central1-c"
+OTHER_ZONE, THIRD_ZONE = "us-central1-c", "us-central1-d"
 NEW_ZONE = "us-central1-f"  # It always has room.
 FLEX_START: dict[str, object] = {"flex_start": True}
 
@@ -121,7 +121,9 @@ def draw_scenario(seed: int) -> Scenario:
     zones = {"a": ["us-central1-a", *["us-central1-c"] * (kind == "several zones")], "b": ["us-central1-b"]}
     short = [] if kind in ("quota that frees", "silent launches") else zones["a"]
     short = [*short, *zones["b"] * (draw.random() < 0.2)]
-    short += [OTHER_ZONE, on_demand(zones["a"][0])][: draw.randint(0, 2)] if kind in KINDS[-2:] else []
+    short += (
+        [OTHER_ZONE, on_demand(zones["a"][0]), THIRD_ZONE][: draw.randint(0, 3)] if kind in KINDS[-2:] else []
+    )
     launch_takes = draw.uniform(3, 15)
     return Scenario(
         kind,
@@ -242,7 +244,7 @@ def _for_spot(draw: random.Random) -> list[dict[str, object]]:
 
 
 def _alternatives(draw: random.Random) -> list[dict[str, object]]:
-    elsewhere: dict[str, object] = {"zones": [OTHER_ZONE]}
+    elsewhere: dict[str, object] = {"zones": draw.choice([[OTHER_ZONE], [OTHER_ZONE, THIRD_ZONE]])}
     dearer: dict[str, object] = {
         "spot": False,
         "after": draw.choice([0, 60]),

@@ -17,6 +17,7 @@ from lab.layout import Layout
 from lab.machines import machine_types, schema_errors
 from lab.shapes import Json
 from lab.toolkit.config_yaml import link
+from lab.toolkit.limits import Limits
 
 _URL = re.compile(r"/compute/\w+/projects/[\w-]+/(global|aggregated|\w+/[\w-]+)/(\w+)/?([\w-]*)")
 _LABELS = {"slurm_instance_role": "compute"}
@@ -82,6 +83,9 @@ class Api:
         self._ids = count(1)
         self._by_request_id: dict[str, Json] = {}
         self.honours_nulls = False  # Whether a null in a request removes its template's value.
+        self.limits = Limits()
+        self.gives_causes = True  # Whether a bulkInsert's own Operation says why it failed.
+        self.regional_refusal_takes = 0.0
         self.deleted: list[str] = []
         self.queued: list[Json] = []  # Each flex-start request.
         self._endings: list[Json] = []  # Operations.
@@ -124,6 +128,8 @@ class Api:
     def _route(self, request: Request) -> Json:
         place, collection, name = found.groups() if (found := _URL.match(request.url)) else ("", "", "")
         body, query = json.loads(request.body or "{}"), dict(parse_qsl(urlsplit(request.url).query))
+        if refusal := self.limits.of_request(launch=request.method == "POST" and name == "bulkInsert"):
+            raise Refusal(*refusal)
         match request.method, collection:
             case "POST", "instances" if name not in ("", "bulkInsert"):
                 return self._restart(place, name)
@@ -145,13 +151,10 @@ class Api:
                 return self._operations[name]
             case "GET", "reservations" if name in self.reservations:
                 return self.reservations[name]
-            case "GET", "operations" if "targetLink" in query.get("filter", ""):
-                return {"items": self._endings}
+            case "GET", "operations" if name:
+                return self._operations[name]
             case "GET", "operations":
-                inserts = [one for one in list(self._operations.values()) if one["operationType"] == "insert"]
-                group = query.get("filter", "").partition("operationGroupId = ")[2].strip('"')
-                inserts = [one for one in inserts if group in ("", one["operationGroupId"])]
-                return self._operations[name] if name else {"items": inserts}
+                return {"items": self._listed_operations(query.get("filter", ""))}
             case _, "resourcePolicies":
                 return self._policy(request.method, place, name or body.get("name", ""))
             case "GET", "instanceTemplates":
@@ -159,6 +162,13 @@ class Api:
             case "GET", "machineTypes":
                 return next((one for one in machine_types() if one["name"] == name), _offers())
         raise Refusal(404, "notFound", f"The lab has no {request.method} {request.url}")
+
+    def _listed_operations(self, wanted: str) -> list[Json]:
+        if refusal := self.limits.of_list(wanted):
+            raise Refusal(*refusal)
+        if 'operationType eq "insert"' not in wanted:
+            return self._endings
+        return [one for one in list(self._operations.values()) if one["operationType"] == "insert"]
 
     def _operation(self, sort: str, place: str, work: Callable[[Json], Json] | None = None) -> Json:
         """`work` runs in the background, and returns the rest of the finished operation."""
@@ -205,6 +215,7 @@ class Api:
             key=lambda one: min(self.compute.room(one, shape), len(nodes)),
         )
         if refusal := self.compute.refuse_at_once(self.project, zone, nodes, least, shape, regional=regional):
+            time.sleep(self.regional_refusal_takes if regional else 0)
             raise Refusal(*refusal)
         return self._operation(
             "bulkInsert", place, lambda bulk: self._create(bulk, zone, nodes, least, shape)
@@ -255,7 +266,10 @@ class Api:
                 insert["error"] = {"errors": [*[too_few] * wrapped, errors[node]]}
         counts = {"targetVmCount": len(nodes), "createdVmCount": len(created)}
         outcome = {"instancesBulkInsertOperationMetadata": {"perLocationStatus": {f"zones/{zone}": counts}}}
-        return outcome if created else outcome | {"error": {"errors": [too_few]}}
+        causes = (
+            list({error["code"]: error for error in errors.values()}.values()) if self.gives_causes else []
+        )
+        return outcome if created else outcome | {"error": {"errors": [too_few, *causes]}}
 
     def _start(self, node: str, zone: str, shape: Shape) -> None:
         instance = self._instances[zone, node] = {

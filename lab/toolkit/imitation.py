@@ -155,7 +155,7 @@ class Scripts:
             listing = self.compute.zoneOperations().list(
                 project=self.config["project"],
                 zone=place.partition("/")[2],
-                filter='(operationType eq "insert")',
+                filter=f'(operationType eq "insert") AND (creationTimestamp > "{bulk["startTime"]}")',
             )
             for insert in listing.execute()["items"]:
                 if insert["operationGroupId"] == bulk["operationGroupId"] and "error" in insert:

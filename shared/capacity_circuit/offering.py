@@ -1,7 +1,7 @@
 """An offering is one way to make a nodeset's VMs. Each has a circuit of its own."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -26,6 +26,9 @@ class OfferingKey:
         """Any that differs in more than its zone is bought only for a job, and given up afterwards."""
         return self != OfferingKey(self.zone)
 
+    def in_zone(self, zone: str) -> "OfferingKey":
+        return replace(self, zone=zone)
+
     @property
     def label(self) -> str:
         words = [self.zone, self.machine_type, "no-placement" * self.loose]
@@ -42,6 +45,7 @@ class OfferingKey:
 
 
 OWN = OfferingKey()
+SOMEWHERE = "a zone that is not known yet"  # In a key, while Google has a choice of zones.
 
 
 class Machine(BaseModel, frozen=True):

@@ -35,8 +35,11 @@ def offering_tried(event: Event, row: Row, report: Report) -> Nodeset | None:
     ]
     if not earlier or reported_until(row, report) < time:
         return None
-    name = max(earlier, key=lambda one: one.began).offering
-    return next((one for one in there if one.name == name), None)
+    latest = max(one.began for one in earlier)
+    names = {
+        one.offering for one in earlier if one.began == latest
+    }  # A regional request has one for each zone.
+    return next((one for one in there if one.name in names), None)
 
 
 def scope(event: Event, cluster: str, nodeset: Nodeset, *, first_hand: bool = False) -> list[CircuitKey]:

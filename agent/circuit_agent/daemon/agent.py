@@ -117,7 +117,9 @@ class Agent:
                 up_to_date.append(reconciler)
         self.database.refresh()
         self.problems += self.database.unread_overrides
-        self.circuits.decide(nodesets, self.clock())
+        self.circuits.decide(
+            nodesets, self.clock(), {row.nodeset.name for row in self.report.rows if row.waiting}
+        )
         self.executor.allow(min(ACTING, self.config.lease / 4))
         for reconciler in up_to_date:
             with self._boundary(reconciler.name):

@@ -1,7 +1,7 @@
 """The agent's evidence, its own and the cloud's, and the decisions that follow from it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -20,6 +20,7 @@ from circuit_agent.cloud.sharing import CloudKnowledge, Link
 from circuit_agent.config import Config
 from circuit_agent.daemon import overrides
 from circuit_agent.daemon.database import Database
+from circuit_agent.daemon.turns import in_turn
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +35,11 @@ class LastCircumstances:
 
 
 def decide_all(
-    config: Config, nodesets: Sequence[Nodeset], database: Database, now: float
+    config: Config, nodesets: Sequence[Nodeset], database: Database, now: float, wanted: Collection[str] = ()
 ) -> dict[str, Decision]:
     shared, circumstances = _from_cloud(config, database), database.recall(LastCircumstances).by_nodeset
-    return sharing.decide_all(config, nodesets, database.circuits, shared, circumstances, now)
+    decisions = sharing.decide_all(config, nodesets, database.circuits, shared, circumstances, now)
+    return in_turn(decisions, nodesets, circumstances, wanted, now)
 
 
 def _from_cloud(config: Config, database: Database) -> CloudKnowledge:
@@ -65,7 +67,7 @@ class Circuits:
                 LastCircumstances({name: replace(one, reconfigured=reconfigured) for name, one in by_nodeset})
             )
 
-    def decide(self, nodesets: Sequence[Nodeset], now: float) -> None:
+    def decide(self, nodesets: Sequence[Nodeset], now: float, wanted: Collection[str] = ()) -> None:
         """Decide afresh, and log the transitions."""
         self._nodesets, self._pulled = nodesets, None  # A new nodeset needs what was pulled before it came.
         self.follow(nodesets)
@@ -76,7 +78,10 @@ class Circuits:
             self.database.add(key, answer)
         for nodeset in nodesets:
             self._forget_old_zone(nodeset, now)
-        before, self.decisions = self._by_key(), decide_all(self.config, self._nodesets, self.database, now)
+        before, self.decisions = (
+            self._by_key(),
+            decide_all(self.config, self._nodesets, self.database, now, wanted),
+        )
         for key, decision in self._by_key().items():
             for transition in transitions(key, before.get(key, Decision()), decision, now):
                 log.info("%s is %s", key.nodeset_in(self.config.cluster) or key, summary(transition.after))

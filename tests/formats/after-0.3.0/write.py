@@ -40,8 +40,13 @@ KEYS = {
 
 def fill(ledger):
     loose = OfferingKey("us-central1-a", loose=True)
-    ledger.load("hpc-a-0", Launch(writing.T, offering=loose))
-    ledger.set("attempts", "1", Attempt("1", "a", loose, "hpc-a-[0-1]", writing.T, grouped=True))
+    also = (loose.in_zone("us-central1-b"),)
+    ledger.load("hpc-a-0", Launch(writing.T, offering=loose, also=also))
+    ledger.set(
+        "attempts",
+        "1",
+        Attempt("1", "a", loose, "hpc-a-[0-1]", writing.T, grouped=True, also=also, cause_awaited=True),
+    )
     ledger.learn(ALTERNATIVE, "The site's prolog failed", writing.T, registers=True)
     ledger.note(registered_at={"a": writing.T}, useless={"a": ("hpc-a-1 1800000000",)})
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.merge import Json, merged
 from circuit_agent.machines.families import Family, family_name, family_of
+from circuit_agent.machines.market import region_of
 from circuit_agent.platforms.toolkit import suiting
 
 _UNRESERVED = {"consumeReservationType": "NO_RESERVATION", "key": None, "values": None}
@@ -105,6 +106,11 @@ class BulkInsert:
             merged(_suited(properties, offering), _changes(offering)), offering
         )
         return BulkInsert(f"zones/{offering.key.zone}", body)
+
+    def across(self, zones: Sequence[str]) -> "BulkInsert":
+        """Google picks one of these zones, which are in one region, for all its VMs."""
+        policy = {"zones": [{"zone": f"zones/{zone}"} for zone in zones], "targetShape": "ANY_SINGLE_ZONE"}
+        return BulkInsert(f"regions/{region_of(zones[0])}", self.body | {"locationPolicy": policy})
 
 
 def needs_whole_template(properties: Json) -> bool:

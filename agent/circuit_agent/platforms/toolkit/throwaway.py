@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import urlencode
 
 from circuit_agent.base.instance_templates import reading
 from circuit_agent.base.merge import Json
 from circuit_agent.platforms.toolkit.config_yaml import read_blueprint
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook import operations
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 
 WAITS = 5  # For its Operation. Google holds each for up to two minutes.
@@ -20,28 +22,23 @@ def make_and_delete(toolkit_config: Path, nodeset: str, insert: BulkInsert, requ
         call = compute.rest(blueprint.project)
         operation = call("POST", f"{insert.place}/instances/bulkInsert?requestId={request_id}", insert.body)
         operation = _finished(operation, insert.place, call)
-        places = operation.get("instancesBulkInsertOperationMetadata", {}).get("perLocationStatus", {})
-        errors = operation.get("error", {}).get("errors", [])
-        for place, counts in places.items():
-            zone = place.rpartition("/")[2]
-            if counts.get("createdVmCount"):
-                deletion = _finished(
-                    call("DELETE", f"zones/{zone}/instances/{insert.nodes[0]}"), f"zones/{zone}", call
+        errors = operations.errors_of(operation)
+        for zone, made in operations.made_by_zone(operation).items():
+            if made:
+                deletion = call("DELETE", f"zones/{zone}/instances/{insert.nodes[0]}")
+                refusals = operations.errors_of(_finished(deletion, f"zones/{zone}", call))
+                return {"zone": zone, "undeleted": "; ".join(str(error.get("message")) for error in refusals)}
+            if not operations.gives_a_cause(errors):
+                page = call(
+                    "GET", f"zones/{zone}/operations?{urlencode(operations.inserts_since(operation))}"
                 )
-                refusals = deletion.get("error", {}).get("errors", ())
-                return {"zone": zone, "undeleted": "; ".join(str(one.get("message")) for one in refusals)}
-            # A bulkInsert's own error is only that too few were made.
-            group = operation.get("operationGroupId")
-            for one in call("GET", f'zones/{zone}/operations?filter=operationGroupId = "{group}"').get(
-                "items", ()
-            ):
-                errors += (
-                    one.get("error", {}).get("errors", ()) if one.get("operationGroupId") == group else ()
+                errors += operations.errors_by_group(page.get("items", ())).get(
+                    operation["operationGroupId"], ()
                 )
         return {
             "errors": [
-                {"code": one.get("code") or one.get("reason"), "message": one.get("message", "")}
-                for one in errors
+                {"code": error.get("code") or error.get("reason"), "message": error.get("message", "")}
+                for error in errors
             ]
         }
 

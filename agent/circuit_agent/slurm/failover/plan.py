@@ -71,6 +71,7 @@ def _actions(parts: Mapping[str, Part], behind: set[str], situation: Situation) 
         yield from _reservations(part)
     yield from _restrictions(parts, situation)
     yield from _moves(parts, situation)
+    yield from _after_preemptions(parts, situation)
     for name, part in parts.items():
         if name not in awaited:
             yield from _reservations(part)
@@ -196,11 +197,31 @@ def _moves(parts: Mapping[str, Part], situation: Situation) -> Iterator[MoveJobs
             yield MoveJobs(batch, 0 if number else moved, nodeset=name)
 
 
+def _after_preemptions(parts: Mapping[str, Part], situation: Situation) -> Iterator[MoveJobs]:
+    """A preempted job cannot fail in a loop, since each of its runs has had a VM."""
+    snapshot, now, by_nodeset = situation.snapshot, situation.now, defaultdict(list)
+    for job, node in situation.preempted.items():
+        nodeset = situation.picture.nodeset_of(node)
+        if nodeset and nodeset.name in parts and now >= job.submitted + REQUEUE_SETTLE:
+            by_nodeset[nodeset.name].append(job)
+    for name, jobs in by_nodeset.items():
+        due = [
+            job.id
+            for job in bounces.with_siblings(jobs, snapshot)
+            if bounces.delayed(job, snapshot, situation.site.platform, now)
+        ]
+        yield from (MoveJobs(batch, 0, nodeset=name) for batch in batches(due, JOB_BATCH))
+
+
+def _just_requeued(situation: Situation) -> bool:
+    requeued = [*situation.preempted, *(job for job, _ in situation.bounced.values())]
+    return any(situation.now - job.submitted < DELAY_SETTLE for job in requeued)
+
+
 def _again(parts: Sequence[Part], actions: Sequence[Action], situation: Situation) -> float:
     notes, now = situation.notes, situation.now
-    just_bounced = any(now - job.submitted < DELAY_SETTLE for job, _ in situation.bounced.values())
     just_failed = any(now - notes.last_failure(name) < FAILURE_SETTLE for name in notes.failures)
-    if just_bounced or just_failed or not all(action.routine for action in actions):
+    if _just_requeued(situation) or just_failed or not all(action.routine for action in actions):
         return SOON
     ledger = situation.ledger
     unfinished = ledger.at(Stage.FAILED) or ledger.summary.cause_awaited or ledger.spare

@@ -99,7 +99,9 @@ def _attempts(facts: Facts) -> tuple[SentAttempt, ...]:
     attempts = [
         attempt for attempt in facts.situation.ledger.attempts.values() if attempt.nodeset == facts.name
     ]
-    return tuple(
-        SentAttempt(attempt.offering.circuit_name(facts.name), attempt.nodes, attempt.began)
+    sent = tuple(
+        SentAttempt(key.circuit_name(facts.name), attempt.nodes, attempt.began)
         for attempt in sorted(attempts, key=lambda attempt: attempt.began)[-MAX_ATTEMPTS:]
+        for key in attempt.offerings
     )
+    return sent[-MAX_ATTEMPTS:]

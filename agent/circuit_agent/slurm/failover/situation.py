@@ -118,6 +118,19 @@ class Situation:
         return bounces.in_the_queue(self.snapshot, self.notes)
 
     @cached_property
+    def preempted(self) -> dict[Job, str]:
+        """The jobs that are back in the queue from a preemption, each with the node that it lost."""
+        losses = self.picture.preemptions.by_job
+        if not losses:
+            return {}
+        return {
+            job: loss.node
+            for job in self.snapshot.jobs
+            for loss in losses.get(job.id, ())
+            if job.queued and loss.restarts == job.restarts - 1
+        }
+
+    @cached_property
     def holders(self) -> dict[str, list[Job]]:
         """By nodeset, the jobs that hold its nodes while they wait for capacity."""
         without_vm, found = self.ledger.at(Stage.WANTED, Stage.ASKED), dict[str, list[Job]]()

@@ -78,7 +78,7 @@ def _could_be_split(facts: Facts) -> bool:
 def _vms_by_zone(facts: Facts) -> dict[str, Nodes]:
     ledger, vms = facts.situation.ledger, defaultdict(list)
     for node, launch in ledger.of(facts.nodes & ledger.at(Stage.ASKED, Stage.CREATED, Stage.UP)):
-        vms[launch.offering.zone or facts.nodeset.zones[0]].append(node)
+        vms[launch.whereabouts.zone or facts.nodeset.zones[0]].append(node)
     return {zone: frozenset(nodes) for zone, nodes in vms.items()}
 
 

@@ -43,7 +43,8 @@ def by_offering(
     """What Slurm says of some nodes is about the offerings that they were launched on."""
     alike = defaultdict(list)
     for node, launch in launches.items():
-        alike[launch.offering].append(node)
+        if not launch.also:
+            alike[launch.offering].append(node)
     for key, nodes in alike.items():
         its_event, its_launches = event._replace(nodes=tuple(nodes)), {node: launches[node] for node in nodes}
         if event.registration:
@@ -57,9 +58,10 @@ def from_attempts(ledger: Ledger, reading: Reading, since: float) -> Iterator[No
         attempt for attempt in ledger.attempts.values() if since < attempt.answered <= reading.snapshot.time
     ]
     for attempt in sorted(answered, key=lambda attempt: attempt.answered):
-        if not for_an_old_zone(attempt, reading.offerings):
-            event = _event_of(attempt, ledger, reading)
-            yield from _as_evidence(attempt.nodeset, attempt.offering, event, attempt.began, ledger, reading)
+        if not (attempt.cause_awaited or for_an_old_zone(attempt, reading.offerings)):
+            for key in attempt.offerings:
+                event = _event_of(attempt, key, ledger, reading)
+                yield from _as_evidence(attempt.nodeset, key, event, attempt.began, ledger, reading)
 
 
 def for_an_old_zone(attempt: Attempt, offerings: Mapping[str, Sequence[Offering]]) -> bool:
@@ -68,7 +70,7 @@ def for_an_old_zone(attempt: Attempt, offerings: Mapping[str, Sequence[Offering]
     return attempt.offering == OWN and bool(attempt.zone and zones) and attempt.zone not in zones
 
 
-def _event_of(attempt: Attempt, ledger: Ledger, reading: Reading) -> Event:
+def _event_of(attempt: Attempt, key: OfferingKey, ledger: Ledger, reading: Reading) -> Event:
     nodes, offerings = expand(attempt.nodes), reading.offerings.get(attempt.nodeset, ())
     if attempt.failed and attempt.cause:
         diagnosis = classify(attempt.text)._replace(cause=attempt.cause)
@@ -83,7 +85,7 @@ def _event_of(attempt: Attempt, ledger: Ledger, reading: Reading) -> Event:
         )
     else:
         event = Event(attempt.answered, SUCCESS, HOOK, tuple(nodes), attempt.zone, size=1)
-    zones = (attempt.offering.zone,) if attempt.offering.zone or not offerings else offerings[0].zones
+    zones = (key.zone,) if key.zone or not offerings else offerings[0].zones
     if len(zones) == 1:
         return event._replace(zone=zones[0])
     return event._replace(region=zones[0].rpartition("-")[0] if zones else "")
@@ -108,7 +110,7 @@ def circumstances(ledger: Ledger, reading: Reading) -> dict[str, Circumstances]:
     for nodeset in reading.nodesets:
         launches = [launch for _, launch in ledger.of(nodeset.names & under_way)]
         for offering in reading.offerings[nodeset.name]:
-            on_it = [launch for launch in launches if launch.offering == offering.key]
+            on_it = [launch for launch in launches if offering.key in launch.offerings]
             creating = sorted({launch.asked for launch in on_it if not launch.created})
             booting = sorted({launch.asked for launch in on_it})
             found[offering.name] = Circumstances(tuple(creating), tuple(booting), ledger.summary.vm_ended)

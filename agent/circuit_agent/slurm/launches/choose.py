@@ -9,13 +9,16 @@ from capacity_circuit.classify import closed_reservation, is_shortage
 from capacity_circuit.decision import LIMITS, Phase
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import OWN, Offering
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.compute import is_rate_limit
 from circuit_agent.slurm.launches.menu import Menu, Need
 from circuit_agent.slurm.launches.obstacles import allowed, is_mistake
+from circuit_agent.slurm.launches.regional import other_zones
 
 RETRIES = 3  # Attempts in a row on one offering, after errors that say nothing of capacity.
 # In seconds.
 RETRY_GAP = 15  # Before a job that waits tries an offering again, whatever its circuit says.
 LONGEST_PAUSE = 1800  # Before a job queues at Google again.
+CAUSE_COMES_WITHIN = 12  # After a failure that did not give it. The script may have been killed.
 
 _PASSING = (Cause.TRANSIENT, Cause.IGNORED)  # The second is a name that an old VM still had.
 
@@ -38,6 +41,7 @@ class Why(Enum):
     FIRST = "it is the first in the administrator's order that is allowed and may have room"
     STEERED = "those before it have failed more lately, or are preempting or running short"
     RECOVERING = "a cheaper offering is coming back, and another launch is testing it"
+    CAUSE_AWAITED = "nothing else is left, and the cause of its last failure is being looked up"
     NO_ROOM = "no offering that it may use has room"
     AS_SLURM_ASKED = "nothing else is left, and the Toolkit alone would try it"
     UNKNOWN_ERROR = "nothing else is left, and its last error was not recognised"
@@ -51,17 +55,30 @@ class Why(Enum):
 class Verdict(NamedTuple):
     outcome: Offering | NoOffering
     why: Why
+    also: tuple[Offering, ...] = ()  # The same in other zones, among which Google is to choose.
 
     def __str__(self) -> str:
-        what = f"try {self.outcome.key.label}" if isinstance(self.outcome, Offering) else self.outcome.value
-        return f"{what}, because {self.why.value}"
+        if isinstance(self.outcome, NoOffering):
+            return f"{self.outcome.value}, because {self.why.value}"
+        labels = " or ".join(offering.key.label for offering in (self.outcome, *self.also))
+        return f"try {labels}, because {self.why.value}"
 
 
 def choose(need: Need, menu: Menu) -> Offering | NoOffering:
-    return weigh(need, menu).outcome
+    return _first_choice(need, menu).outcome
 
 
 def weigh(need: Need, menu: Menu) -> Verdict:
+    def worth_trying(offering: Offering) -> bool:
+        return _hopeful(offering, need, menu) and not _allowance_used_up(offering, menu)
+
+    verdict = _first_choice(need, menu)
+    if isinstance(verdict.outcome, NoOffering):
+        return verdict
+    return verdict._replace(also=other_zones(verdict.outcome, need, menu, worth_trying))
+
+
+def _first_choice(need: Need, menu: Menu) -> Verdict:
     if need.probe:
         return _for_a_probe(need, menu)
     at_home = need.failures_on(OWN)
@@ -72,12 +89,16 @@ def weigh(need: Need, menu: Menu) -> Verdict:
         return Verdict(again, Why.PASSING_ERROR)
     if best := _best([offering for offering in offerings if _hopeful(offering, need, menu)], need, menu):
         return best
+    if _cause_awaited(need, menu.now):
+        return Verdict(NoOffering.LATER, Why.CAUSE_AWAITED)
     if need.waits and _waiting_helps(need, menu):
         return Verdict(NoOffering.WAIT, Why.NO_ROOM)
     return _last_resort(offerings, need, menu)
 
 
 def _for_a_probe(need: Need, menu: Menu) -> Verdict:
+    if _cause_awaited(need, menu.now):
+        return Verdict(NoOffering.LATER, Why.CAUSE_AWAITED)
     if need.tried:
         return Verdict(NoOffering.FAIL, Why.PROBE_ANSWERED)
     # If the offering has been edited away since, the own choice takes its place.
@@ -85,13 +106,24 @@ def _for_a_probe(need: Need, menu: Menu) -> Verdict:
     return Verdict(probed, Why.PROBE)
 
 
+def _cause_awaited(need: Need, now: float) -> bool:
+    """Another offering is tried without it. But it decides whether a job should wait, and Slurm is told it."""
+    return any(
+        attempt.cause_awaited and now - attempt.answered < CAUSE_COMES_WITHIN for attempt in need.tried
+    )
+
+
 def _worth_repeating(offerings: Sequence[Offering], need: Need, causes: Sequence[Cause]) -> Offering | None:
-    """The offering of the last attempt, if that had one of these causes, but not too many times in a row."""
+    """The offering of the last attempt, if that had one of these causes, but not too many times in a row.
+
+    A rate limit is the whole project's, so no other offering would do better. The hook sets the pace of such tries.
+    """
     last = need.tried[-RETRIES:]
     if not last or last[-1].cause not in causes:
         return None
     key = last[-1].offering
-    if sum(attempt.offering == key and attempt.cause in causes for attempt in last) == RETRIES:
+    counted = (attempt for attempt in last if attempt.cause in causes and not is_rate_limit(attempt.text))
+    if sum(attempt.offering == key for attempt in counted) == RETRIES:
         return None
     return next((offering for offering in offerings if offering.key == key), None)
 
@@ -104,9 +136,8 @@ def _best(hopeful: Sequence[Offering], need: Need, menu: Menu) -> Verdict | None
     """
     recovering = False
     for offering in _in_order(hopeful, need, menu):
-        decision = menu.decisions[offering.name]
-        if menu.asked[offering.key] >= (decision.allowance or inf):
-            recovering |= decision.phase is Phase.RECOVERING
+        if _allowance_used_up(offering, menu):
+            recovering |= menu.decisions[offering.name].phase is Phase.RECOVERING
         elif not (recovering and offering.key.may_cost_more):
             return Verdict(offering, Why.FIRST if offering is hopeful[0] else Why.STEERED)
     return Verdict(NoOffering.LATER, Why.RECOVERING) if recovering else None
@@ -136,6 +167,10 @@ def _hopeful(offering: Offering, need: Need, menu: Menu) -> bool:
         return True
     # A large launch that finds no room bounces its job, and one at a limit also buys VMs only to delete them.
     return bool(need.waits and decision.evidence and decision.evidence.cause not in LIMITS)
+
+
+def _allowance_used_up(offering: Offering, menu: Menu) -> bool:
+    return menu.asked[offering.key] >= (menu.decisions[offering.name].allowance or inf)
 
 
 def _tried_lately(offering: Offering, need: Need, now: float) -> bool:
@@ -173,7 +208,7 @@ def _in_order(offerings: Sequence[Offering], need: Need, menu: Menu) -> list[Off
     queues = [offering for offering in offerings if offering.flex_start]
     if not queues:
         return at_once
-    turns = {attempt.offering: number for number, attempt in enumerate(need.tried)}
+    turns = {key: number for number, attempt in enumerate(need.tried) for key in attempt.offerings}
     last_queue = max((number for key, number in turns.items() if key.flex_start), default=-1)
     untried = [offering for offering in at_once if turns.get(offering.key, -1) <= last_queue]
     return [*untried, *sorted(queues, key=lambda offering: turns.get(offering.key, -1))]

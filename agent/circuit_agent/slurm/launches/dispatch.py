@@ -9,7 +9,7 @@ from math import inf
 
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Nodeset
-from capacity_circuit.offering import Offering
+from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.actions import brief
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import (
     Failures,
@@ -26,7 +26,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
 )
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.launches import endings, groups, holders, telling, trials
-from circuit_agent.slurm.launches.answers import record
+from circuit_agent.slurm.launches.answers import explain, record
 from circuit_agent.slurm.launches.budget import TAIL
 from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why
 from circuit_agent.slurm.launches.needs import Choice, choices
@@ -34,6 +34,7 @@ from circuit_agent.slurm.launches.orders import orders
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.launches.renewals import needs_new_call
 from circuit_agent.slurm.launches.restarts import Restarts
+from circuit_agent.slurm.launches.scripts import Scripts
 from circuit_agent.slurm.launches.trials import Trials
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import Launch, Stage, State
@@ -56,10 +57,10 @@ Message = Progress | Telling | Listing | Installed | Leaving | Restarting | Tria
 
 class Dispatcher:
     def __init__(self, ledger: Ledger, now: float) -> None:
-        self.ledger, self.started = ledger, now
+        self.ledger = ledger
         self.picture: Picture | None = None
         self.news = False  # Whether something has happened that is worth a pass.
-        self._heard: dict[str, float] = {}  # By request.
+        self._scripts = Scripts(now)
         self._chosen_at = 0.0
         self._leaving_at = -inf
         self._restarts = Restarts(ledger)
@@ -69,9 +70,7 @@ class Dispatcher:
 
     def has_script(self, launch: Launch, now: float) -> bool:
         """Whether a script is running that would carry out an order for it."""
-        return (
-            bool(launch.carrier) and abs(now - self._heard.get(launch.carrier, self.started)) < HOOK_SILENCE
-        )
+        return bool(launch.carrier) and abs(now - self._scripts.heard(launch.carrier)) < HOOK_SILENCE
 
     def hook_is_leaving(self, now: float) -> bool:
         return abs(now - self._leaving_at) < REMOVAL_TAKES
@@ -112,22 +111,33 @@ class Dispatcher:
                 return StillHeld(sum(len(call.nodes) for call in last_calls))
 
     def _instructions(self, progress: Progress, picture: Picture, now: float) -> Instructions:
-        ledger = self.ledger
-        for name in progress.started.keys() & ledger.attempts.keys():
-            ledger.set("attempts", name, replace(ledger.attempts[name], operation=progress.started[name]))
-        lines = [line for answer in progress.answers for line in record(answer, ledger, picture, now)]
-        self.news |= bool(progress.answers)
+        ledger, script = self.ledger, self._scripts.hear(progress, now)
+        if script is None:
+            return Instructions([], [], {}, [], AT_ONCE, needs_recap=True)
+        lines = self._take_answers(progress, picture, now)
         declined = [
             name for name, insert in progress.new.items() if not self._take(name, insert, picture, now)
         ]
-        requests = set(progress.open).difference(declined)
-        self._heard = {request: time for request, time in self._heard.items() if abs(now - time) < 60}
-        self._heard |= dict.fromkeys(requests, now)
-        parked, undecided = self._choose(requests, picture, now)
+        self._scripts.close(script, declined)
+        parked, undecided = self._choose(script.open, picture, now)
         let_go = [node for node, launch in ledger.of(parked) if launch.state is State.PARKED]
-        to_do = list(orders(requests, set(progress.running), ledger, picture))
-        finished = self._finish(requests, parked, now)
+        to_do = list(orders(script.open, script.running, ledger, picture))
+        finished = self._finish(script.open, parked, now)
+        self._scripts.close(script, finished)
+        self._scripts.replied(script, progress, to_do)
         return Instructions(declined, to_do, finished, lines, AT_ONCE if undecided else IN_TOUCH, let_go)
+
+    def _take_answers(self, progress: Progress, picture: Picture, now: float) -> list[str]:
+        """Returns lines for resume.log."""
+        ledger, lines = self.ledger, list[str]()
+        for name in progress.started.keys() & ledger.attempts.keys():
+            ledger.set("attempts", name, replace(ledger.attempts[name], operation=progress.started[name]))
+        for answer in progress.answers:
+            lines += record(answer, ledger, picture, now)
+        for name, errors in progress.causes.items():
+            lines += explain(name, errors, ledger, picture, now)
+        self.news |= bool(progress.answers or progress.causes)
+        return lines
 
     # A script brings a request
 
@@ -155,7 +165,7 @@ class Dispatcher:
         if fresh and self._nothing_to_weigh(nodeset, fresh, picture):
             own = picture.offerings[nodeset.name][0]
             _log_choice(fresh, (), Verdict(own, Why.HEALTHY))
-            self._ask(nodeset, fresh, own, now)
+            self._ask(nodeset, fresh, [own], now)
         return True
 
     def _nothing_to_weigh(self, nodeset: Nodeset, nodes: Sequence[str], picture: Picture) -> bool:
@@ -241,7 +251,9 @@ class Dispatcher:
         if all(self.has_script(launch, now) for launch in launches.values()):
             _log_choice(choice.nodes, choice.jobs, choice.verdict)
             seconds = picture.seconds_for(choice.jobs, choice.nodeset.name)
-            self._ask(choice.nodeset, choice.nodes, outcome, now, seconds, whole=bool(choice.jobs))
+            self._ask(
+                choice.nodeset, choice.nodes, [outcome, *choice.also], now, seconds, whole=bool(choice.jobs)
+            )
         return False
 
     def _note_denials(self, choice: Choice, launches: Mapping[str, Launch], now: float) -> None:
@@ -257,13 +269,16 @@ class Dispatcher:
         self,
         nodeset: Nodeset,
         nodes: Sequence[str],
-        offering: Offering,
+        offerings: Sequence[Offering],
         now: float,
         seconds: float = 0,
         *,
         whole: bool = False,
     ) -> None:
         """`seconds` is for how long the VMs may have to be paid."""
+        # Until Google has said which it is, the VM counts as an alternative's.
+        offering, *others = sorted(offerings, key=lambda offering: offering.key == OWN)
+        also = tuple(other.key for other in others)
         # Each request has an attempt of its own, since it has its own placement group. So has each flex-start node.
         alike = defaultdict(list)
         for node, launch in self.ledger.of(nodes):
@@ -281,11 +296,12 @@ class Dispatcher:
                 fold(together),
                 now,
                 whole,
-                zone=offering.key.zone or insert.zone,
+                zone="" if also else offering.key.zone or insert.zone,
+                also=also,
                 grouped=insert.grouped and insert.on(offering, together, whole=whole, probe=False).grouped,
             )
             self.ledger.set("attempts", attempt.id, attempt)
-            asked = events.Asked(attempt.id, offering.key, offering.extra or 0, until, run_for)
+            asked = events.Asked(attempt.id, offering.key, offering.extra or 0, until, run_for, also)
             self.ledger.advance(together, asked, now)
 
     # The script ends

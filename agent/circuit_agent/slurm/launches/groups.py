@@ -22,9 +22,9 @@ def only_groups_are_short(nodeset: str, ledger: Ledger) -> bool:
         if attempt.grouped and attempt.cause is Cause.SUCCESS:
             group_failed, single_came = set(), set()
         elif attempt.grouped and (attempt.cause is Cause.STOCKOUT or NO_GROUP in attempt.text):
-            group_failed.add(attempt.offering)
+            group_failed.update(attempt.offerings)
         elif attempt.cause is Cause.SUCCESS and attempt.offering in group_failed:
             single_came.add(attempt.offering)
         elif not attempt.grouped:
-            single_came.discard(attempt.offering)
+            single_came.difference_update(attempt.offerings)
     return bool(single_came)

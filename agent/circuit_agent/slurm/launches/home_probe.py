@@ -4,6 +4,7 @@ No job's launch would test it then, and there may be no free node to probe with.
 one VM that is no node, and deletes it at once. The hook hides it from the Toolkit, and deletes one that is left behind.
 """
 
+import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -22,6 +23,8 @@ from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import Plan, Reconciler
 from circuit_agent.config import Config
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import TEST_INDEX
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.pace import LAUNCHES, SharedPace
+from circuit_agent.platforms.toolkit.hook.installing import socket_path
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.platforms.toolkit.throwaway import make_and_delete
 from circuit_agent.slurm.launches.answers import with_errors
@@ -63,6 +66,7 @@ class HomeProbe(Reconciler[Reading]):
         self.send: Callable[[str, BulkInsert, str], Future[Json]] = partial(
             in_another_process, make_and_delete, config.toolkit_config
         )
+        self._pace = SharedPace(str(socket_path(config.state_dir)), LAUNCHES)
         self._asked_at: dict[str, float] = {}  # By nodeset.
         self._pending: tuple[Attempt, Future[Json]] | None = None
 
@@ -87,6 +91,8 @@ class HomeProbe(Reconciler[Reading]):
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
         if self._pending or not (reading.ledger.away and reading.listening and self.config.probe == "node"):
             return Plan()
+        if self._pace.paused(time.monotonic()):
+            return Plan()  # Jobs' launches need what Google's rate limit leaves.
         picture = self.picture(reading, decisions, now)
         for nodeset in sorted(reading.nodesets, key=lambda nodeset: self._asked_at.get(nodeset.name, 0)):
             rested = abs(now - self._asked_at.get(nodeset.name, 0)) >= GAP

@@ -62,9 +62,10 @@ class Need:
     on_demand: bool = False  # Its job has been preempted too often.
     tried: Sequence[Attempt] = ()
     probe: OfferingKey | None = None
+    any_zone: bool = False  # One request is for all its VMs, so Google may choose their zone.
 
     def failures_on(self, offering: OfferingKey) -> list[Attempt]:
-        return [attempt for attempt in self.tried if attempt.offering == offering and attempt.failed]
+        return [attempt for attempt in self.tried if offering in attempt.found_wanting]
 
     def cost_on(self, offering: Offering) -> float:
         """The most that it could add to the bill."""
@@ -104,6 +105,7 @@ class Menu:
 
         return offering.max_nodes - sum(number for key, number in self.vms.items() if counts(key))
 
-    def take(self, offering: Offering, nodes: int) -> None:
+    def take(self, offering: Offering, nodes: int, also: Sequence[Offering] = ()) -> None:
         self.vms[offering.key] += nodes
-        self.asked[offering.key] += nodes
+        for asked in (offering, *also):
+            self.asked[asked.key] += nodes

@@ -13,7 +13,7 @@ from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle, Obstacl
 from circuit_agent.slurm.launches.parties import Party, parties, partners, place_in_line
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger
-from circuit_agent.slurm.ledger.launch import Launch, Stage, State
+from circuit_agent.slurm.ledger.launch import Launch, Purpose, Stage, State
 from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes
 
@@ -28,6 +28,10 @@ class Choice(NamedTuple):
     @property
     def outcome(self) -> Offering | NoOffering | None:
         return self.verdict.outcome if self.verdict else None
+
+    @property
+    def also(self) -> tuple[Offering, ...]:
+        return self.verdict.also if self.verdict else ()
 
 
 def choices(picture: Picture, ledger: Ledger, now: float) -> Iterator[Choice]:
@@ -73,7 +77,7 @@ class _Round:
     def _take(self, choice: Choice, offering: Offering) -> None:
         """Every nodeset draws on the one budget."""
         size = len(choice.nodes) + len(choice.nodeset.names.intersection(choice.give_back))
-        self._menu(choice.nodeset).take(offering, size)
+        self._menu(choice.nodeset).take(offering, size, choice.also)
         dollars = Need(size, seconds=self.picture.seconds_for(choice.jobs, choice.nodeset.name)).cost_on(
             offering
         )
@@ -177,6 +181,7 @@ class _Round:
             on_demand=any(picture.record(job, self.ledger).due_on_demand for job in jobs),
             tried=tried,
             probe=None if jobs else launches[0].probe,
+            any_zone=not (is_static or party.others) and _one_request_is_for(launches),
         )
 
     def _tried(self, launches: Sequence[Launch]) -> list[Attempt]:
@@ -195,7 +200,9 @@ class _Round:
     ) -> frozenset[str]:
         # A node of another nodeset that the hook has not brought will have its own choice.
         unknown = fixed.difference(party.nodeset.names, vms, *(partner.nodes for partner in others))
-        zones = frozenset(launch.zone or self._only_zone(node) for node, launch in vms.items())
+        zones = frozenset(
+            launch.zone or launch.whereabouts.zone or self._only_zone(node) for node, launch in vms.items()
+        )
         return zones.union(map(self._only_zone, unknown))
 
     def _only_zone(self, node: str) -> str:
@@ -225,6 +232,12 @@ class _Round:
     def _denied_since(self, party: Party, tried: Sequence[Attempt]) -> float:
         of_jobs = (self.picture.denied_since(job, party.nodeset.name, self.ledger) for job in party.jobs)
         return min([inf, *of_jobs, *(attempt.answered for attempt in tried if attempt.failed)])
+
+
+def _one_request_is_for(launches: Sequence[Launch]) -> bool:
+    """A job that is too large for one placement group has several. A trial is of one zone."""
+    requests = {(launch.request, launch.carrier, launch.attempts) for launch in launches}
+    return len(requests) == 1 and launches[0].purpose is not Purpose.TRIAL
 
 
 def _waits_on_its_nodes(jobs: Sequence[Job], tried: Sequence[Attempt], barred: Obstacles) -> bool:

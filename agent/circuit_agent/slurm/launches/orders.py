@@ -47,6 +47,8 @@ def _with_launch(order: Order, ledger: Ledger, picture: Picture) -> Order:
         template = insert.body.get("sourceInstanceTemplate", "")
         order = replace(order, path=f"{insert.place}/instances", body=properties, template=template)
     else:
+        if also := list(filter(None, (picture.offering(attempt.nodeset, key) for key in attempt.also))):
+            insert = insert.across(sorted(zone for asked in (offering, *also) for zone in asked.zones))
         properties = insert.body["instanceProperties"]
         order = replace(order, path=f"{insert.place}/instances/bulkInsert", body=insert.body)
     return replace(
@@ -60,5 +62,7 @@ def _with_launch(order: Order, ledger: Ledger, picture: Picture) -> Order:
 
 def _name_may_be_taken(launch: Launch, attempt: Attempt) -> bool:
     """Google itself refuses a name that is taken in the same zone."""
-    elsewhere = launch.leftover is not None and launch.leftover.zone != attempt.offering.zone
+    elsewhere = launch.leftover is not None and (
+        bool(attempt.also) or launch.leftover.zone != attempt.offering.zone
+    )
     return elsewhere or launch.may_have_unheard_vm

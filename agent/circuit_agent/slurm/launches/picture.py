@@ -124,7 +124,9 @@ class Picture:
             now,
             ruled_out={key: why for key, why in ruled_out.items() if why},
             vms=Counter(launch.offering for _, launch in ledger.of(nodeset.names & ledger.away)),
-            asked=Counter(launch.offering for launch in asked if now - launch.asked < ANSWER_AWAITED),
+            asked=Counter(
+                key for launch in asked if now - launch.asked < ANSWER_AWAITED for key in launch.offerings
+            ),
             dollars=inf if self.per_month is None else spending(ledger, self.per_month, now).left,
             churn=self.churn(nodeset.name),
             just_failed=self._just_failed(nodeset, ledger),
@@ -132,11 +134,12 @@ class Picture:
 
     def _just_failed(self, nodeset: Nodeset, ledger: Ledger) -> set[OfferingKey]:
         return {
-            attempt.offering
+            key
             for attempt in ledger.attempts.values()
             if attempt.answered > self.snapshot.time and attempt.nodeset == nodeset.name
             if attempt.failed and attempt.cause and counts(attempt.cause, nodeset)
             if not for_an_old_zone(attempt, self.offerings)
+            for key in attempt.offerings
         }
 
     @cached_property

@@ -35,7 +35,7 @@ def errors_of(launch: Launch, ledger: Ledger) -> list[Json]:
     failed = [attempt for attempt in ledger.tried(launch) if attempt.failed]
     if not failed:
         return [NO_OFFERING]
-    return list(max(failed, key=lambda attempt: (attempt.offering == OWN, attempt.began)).errors)
+    return list(max(failed, key=lambda attempt: (OWN in attempt.offerings, attempt.began)).errors)
 
 
 def untold(request: str, ledger: Ledger) -> dict[str, Launch]:

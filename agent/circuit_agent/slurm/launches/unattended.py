@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from capacity_circuit.offering import Offering
-from circuit_agent.slurm.launches.choose import NoOffering, Why
+from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why
 from circuit_agent.slurm.launches.needs import Choice
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, State
@@ -25,7 +25,7 @@ class Unattended:
             mixed = len({job.batch for job in choice.jobs}) > 1
             if (
                 mixed
-                and choice.verdict == (NoOffering.WAIT, Why.NO_ROOM)
+                and choice.verdict == Verdict(NoOffering.WAIT, Why.NO_ROOM)
                 and all(map(_sure_to_have_no_vm, launches))
             ):
                 self.to_requeue.append(choice)
@@ -64,7 +64,7 @@ def _has_work(choice: Choice, launches: Iterable[Launch]) -> bool:
 
 def _batch_on_withdrawn_node(choice: Choice) -> bool:
     """The agent never fails such a node, as one in maintenance, so the job would hold it until ResumeTimeout."""
-    return choice.verdict == (NoOffering.FAIL, Why.DRAINED) and any(job.batch for job in choice.jobs)
+    return choice.verdict == Verdict(NoOffering.FAIL, Why.DRAINED) and any(job.batch for job in choice.jobs)
 
 
 def _sure_to_have_no_vm(launch: Launch) -> bool:

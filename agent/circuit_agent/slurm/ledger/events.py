@@ -26,7 +26,7 @@ class Beginning(Event):
     def after(last: Launch, new: Launch) -> Launch:
         """Slurm frees a node after SuspendTimeout, whether or not its last VM has been deleted."""
         had_vm = last.created or last.stage in WITH_VM
-        return replace(new, leftover=last.offering if had_vm else last.leftover)
+        return replace(new, leftover=last.whereabouts if had_vm else last.leftover)
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class HandedOver(Event):
 
     def apply(self, launch: Launch, now: float) -> Launch:
         if launch.state is not State.ASKED:  # Otherwise Google may yet make the VM that it was asked for.
-            launch = replace(launch, offering=OWN, extra=0, run_for=0, zone="")
+            launch = replace(launch, offering=OWN, also=(), extra=0, run_for=0, zone="")
         launch = replace(launch, hooked=False, request="", carrier="", recalled=0, stray=Stray.NONE)
         return replace(launch, stage=Stage.ASKED, since=now, asked=now)
 
@@ -142,11 +142,12 @@ class Asked(Event):
     extra: float = 0
     until: float = 0
     run_for: float = 0
+    also: tuple[OfferingKey, ...] = ()
 
     def apply(self, launch: Launch, now: float) -> Launch:
         # The first attempt stays, since it tells whether waiting can help.
         attempts = (*launch.attempts[:1], *launch.attempts[1:][-KEPT_ATTEMPTS:], self.attempt)
-        launch = replace(launch, extra=self.extra, until=self.until, run_for=self.run_for)
+        launch = replace(launch, extra=self.extra, until=self.until, run_for=self.run_for, also=self.also)
         return replace(
             launch, stage=Stage.ASKED, since=now, asked=now, offering=self.offering, attempts=attempts
         )
@@ -160,7 +161,7 @@ class Refused(Event):
 
     def apply(self, launch: Launch, now: float) -> Launch:
         leftover = None if self.looked else launch.leftover
-        return replace(launch, stage=Stage.WANTED, since=now, stray=Stray.NONE, leftover=leftover)
+        return replace(launch, stage=Stage.WANTED, since=now, stray=Stray.NONE, leftover=leftover, also=())
 
 
 @dataclass(frozen=True)
@@ -171,9 +172,9 @@ class Made(Event):
     offering: OfferingKey
 
     def apply(self, launch: Launch, now: float) -> Launch:
-        as_asked = launch.stage is Stage.ASKED and launch.offering == self.offering
+        as_asked = launch.stage is Stage.ASKED and self.offering in launch.offerings
         extra = launch.extra if as_asked else 0  # The next pass prices any other.
-        launch = replace(launch, zone=self.zone, offering=self.offering, extra=extra)
+        launch = replace(launch, zone=self.zone, offering=self.offering, also=(), extra=extra)
         return replace(launch, stage=Stage.CREATED, since=now, created=now, stray=Stray.NONE, leftover=None)
 
 
@@ -181,7 +182,7 @@ class NoneFound(Event):
     """The script has seen that no VM has the node's name, after deleting any that was given back."""
 
     def apply(self, launch: Launch, now: float) -> Launch:
-        return replace(launch, stray=Stray.NONE, leftover=None, zone="")
+        return replace(launch, stray=Stray.NONE, leftover=None, zone="", also=())
 
 
 class GivenBack(Event):
@@ -193,7 +194,7 @@ class GivenBack(Event):
 
     def apply(self, launch: Launch, now: float) -> Launch:
         carrier = launch.carrier if launch.queued else ""
-        launch = replace(launch, stray=launch.stray | Stray.GIVEN_BACK, leftover=launch.offering)
+        launch = replace(launch, stray=launch.stray | Stray.GIVEN_BACK, leftover=launch.whereabouts)
         return replace(launch, stage=Stage.WANTED, since=now, created=0, carrier=carrier)
 
 
@@ -283,7 +284,7 @@ class Registered(Event):
     def apply(self, launch: Launch, now: float) -> Launch:
         if launch.given_back and launch.may_have_unheard_vm and launch.carrier:
             # The script deleted that VM, lost the agent, and launched the own choice.
-            launch = replace(launch, offering=OWN, zone="", extra=0, run_for=0)
+            launch = replace(launch, offering=OWN, also=(), zone="", extra=0, run_for=0)
         launch = replace(launch, stray=launch.stray & ~Stray.GIVEN_BACK, carrier="", owed=False)
         return replace(launch, stage=Stage.UP, since=now, created=launch.created or now)
 
@@ -295,7 +296,7 @@ class Stopped(Event):
         if launch.stage is Stage.WANTED and not launch.may_have_stray_vm:
             return replace(launch, stage=Stage.FAILED, since=now)
         if launch.stage is Stage.ASKED:  # Google may yet make the VM.
-            launch = replace(launch, leftover=launch.offering)
+            launch = replace(launch, leftover=launch.whereabouts)
         return replace(launch, stage=Stage.ENDING, since=now)
 
 
@@ -333,6 +334,17 @@ class NeededUntil(Event):
 
     def apply(self, launch: Launch, now: float) -> Launch:
         return replace(launch, until=self.until)
+
+
+@dataclass(frozen=True)
+class Located(Event):
+    """A listing shows which zone Google chose, where no script was left to hear that."""
+
+    zone: str
+    offering: OfferingKey
+
+    def apply(self, launch: Launch, now: float) -> Launch:
+        return replace(launch, zone=self.zone, offering=self.offering, also=())
 
 
 class ListedRunning(Event):

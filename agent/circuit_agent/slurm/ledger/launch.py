@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum, Flag, StrEnum, auto
 
-from capacity_circuit.offering import OWN, OfferingKey
+from capacity_circuit.offering import OWN, SOMEWHERE, OfferingKey
 
 
 class Stage(StrEnum):
@@ -85,6 +85,9 @@ class Launch:
 
     # What is known of the VM.
     offering: OfferingKey = OWN
+    also: tuple[
+        OfferingKey, ...
+    ] = ()  # Google was left to choose the zone, so it may be of one of these instead.
     zone: str = ""
     asked: float = 0
     created: float = 0
@@ -128,6 +131,15 @@ class Launch:
         if self.recalled:
             return State.RECALLED
         return State.CHOOSING if self.carrier else State.PARKED
+
+    @property
+    def offerings(self) -> tuple[OfferingKey, ...]:
+        return self.offering, *self.also
+
+    @property
+    def whereabouts(self) -> OfferingKey:
+        """Its offering, with no more of its zone than is known."""
+        return self.offering.in_zone(SOMEWHERE) if self.also else self.offering
 
     @property
     def queued(self) -> bool:

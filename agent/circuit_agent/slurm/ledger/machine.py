@@ -92,6 +92,7 @@ TABLE = (
     Row(events.Spared, ANY, SAME),
     Row(events.Priced, ANY - GONE, SAME),
     Row(events.NeededUntil, ANY - GONE, SAME),
+    Row(events.Located, BOOTING | UP | ENDING, SAME),
     Row(events.ListedRunning, BOOTING | UP | ENDING, SAME),
     Row(events.ListedEnded, BOOTING | UP | ENDING, SAME),
     Row(events.ClockSetBack, ANY, SAME),

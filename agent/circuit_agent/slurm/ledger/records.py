@@ -8,7 +8,7 @@ from capacity_circuit.offering import OfferingKey
 
 @dataclass(frozen=True)
 class Attempt:
-    """One request that the hook sends, for some nodes, on one offering."""
+    """One request that the hook sends, for some nodes, on one offering or on several that differ only in zone."""
 
     id: str  # Also its requestId, which makes sending it twice harmless.
     nodeset: str
@@ -24,6 +24,20 @@ class Attempt:
     zone: str = ""  # In which it made its VMs, or else asked for them if that was only one.
     partial: bool = False  # It was given up because its job got only some of its flex-start VMs.
     grouped: bool = False  # It named a placement group, and was for several VMs.
+    # It left the zone to Google, so it is for these too. Once it has made a VM, `offering` is that VM's.
+    also: tuple[OfferingKey, ...] = ()
+    cause_awaited: bool = False  # It has failed, and the hook is looking up why.
+
+    @property
+    def offerings(self) -> tuple[OfferingKey, ...]:
+        return self.offering, *self.also
+
+    @property
+    def found_wanting(self) -> tuple[OfferingKey, ...]:
+        """The offerings that its launch has no need to try again. An error that passes leaves the other zones untried."""
+        if not self.failed:
+            return ()
+        return (self.offering,) if self.cause in (Cause.TRANSIENT, Cause.IGNORED) else self.offerings
 
     @property
     def failed(self) -> bool:

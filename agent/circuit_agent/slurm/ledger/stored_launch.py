@@ -13,6 +13,7 @@ class StoredLaunch:
     stage: Stage = Stage.ASKED
     since: float = 0
     offering: OfferingKey = OWN
+    also: tuple[OfferingKey, ...] = ()
     zone: str = ""
     asked: float = 0
     created: float = 0

@@ -25,13 +25,13 @@ def unanswered(holders):
 
     orders = []
     conversation = Conversation(
-        ask, lambda _, order: orders.append(order), lambda: 100, print, lambda: holders, T
+        "script", ask, lambda _, order: orders.append(order), lambda: 100, print, lambda: holders, T
     )
     insert = Insert("zones/z", {"perInstanceProperties": {node: {} for node in NODES}})
     request = conversation.requests["r"] = Request("r", insert, lambda: None)
     conversation.exchange()
     for order in orders:
-        conversation.carried_out(request, order, STOCKOUT)
+        conversation.carried_out(order, STOCKOUT)
         conversation.exchange()
     assert request.over
     return request, [(order.nodes, order.doomed) for order in orders], list(conversation.failures(request))

@@ -19,7 +19,7 @@ def test_the_toolkit_never_sees_it_and_one_that_was_left_behind_is_deleted(monke
         {"name": name, "zone": "projects/p/zones/z", "status": "RUNNING", "creationTimestamp": made}
         for name in ("hpc-a-999999", "hpc-a-9")
     ]
-    listings.Listings(lambda _: {"not_to_restart": []}).page_read(
+    listings.Listings(lambda _: {"not_to_restart": []}, in_a_hurry=False).page_read(
         None, {"items": {"z": {"instances": vms}}}, 0
     )
     assert ([vm["name"] for vm in vms], calls) == (["hpc-a-9"], deleted)

@@ -156,4 +156,4 @@ def test_a_warning_moves_a_launch_only_to_an_offering_that_is_bought_alike_at_th
     ],
 )
 def test_each_choice_has_its_reason(need, decisions, verdict):
-    assert weigh(need, menu(*decisions)) == verdict
+    assert weigh(need, menu(*decisions))[:2] == verdict

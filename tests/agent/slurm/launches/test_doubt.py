@@ -17,6 +17,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     Insert,
     Outcome,
     Progress,
+    Recap,
 )
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm import job_comments
@@ -65,7 +66,9 @@ def dispatcher_of(launch, *alternatives, seen=None):
 
 def exchange(dispatcher, request, *, new=False, answer=None):
     inserts = {request: Insert(**REQUEST)} if new else {}
-    return dispatcher.answer(Progress([request], inserts, answers=[answer] if answer else []), NOW)
+    return dispatcher.answer(
+        Progress(request, Recap([request], []), inserts, answers=[answer] if answer else []), NOW
+    )
 
 
 def planned(dispatcher):

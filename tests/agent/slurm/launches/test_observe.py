@@ -7,7 +7,7 @@ from capacity_circuit.loglines import Line
 from capacity_circuit.model import Circuit
 from capacity_circuit.offering import Offering
 from capacity_circuit.policy import decide
-from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Insert, Progress
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Insert, Progress, Recap
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.picture import Picture
@@ -134,6 +134,6 @@ def test_a_launch_with_no_job_that_the_first_pass_saw_is_not_taken_to_have_timed
     dispatcher = Dispatcher(ledger, T)
     dispatcher.picture = Picture(first, [of], {"a": [Offering.own_choice(of)]}, {"a": decide(Circuit(), T)})
     insert = Insert(f"zones/{ZONE_A}", {"perInstanceProperties": {"hpc-a-0": {}}})
-    [order] = dispatcher.answer(Progress(["r"], {"r": insert}), T + 1).orders
+    [order] = dispatcher.answer(Progress("s", Recap(["r"], []), {"r": insert}), T + 1).orders
     observed(second, ledger, notes)
     assert ledger.launches["hpc-a-0"].attempts == (order.attempt,)

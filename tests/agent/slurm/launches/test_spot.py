@@ -51,7 +51,9 @@ def test_a_preemption_counts_once_however_its_vm_goes_and_nothing_else_counts(de
 @pytest.mark.slow
 @pytest.mark.parametrize("exclusive", [True, False])
 def test_a_job_goes_to_a_calm_zone_and_after_two_preemptions_to_on_demand(defended, compute, exclusive):
-    cluster, product = defended(ELSEWHERE, "spot = false", spot=["a"], exclusive=exclusive, sync_every=None)
+    cluster, product = defended(
+        ELSEWHERE, "spot = false", spot=["a"], exclusive=exclusive, sync_every=None, extra=NEVER
+    )
     compute.deletion_takes, compute.boot_takes = 2, 5
     job = announcing(cluster, "--exclusive")
     for number in (1, 2):
@@ -61,12 +63,7 @@ def test_a_job_goes_to_a_calm_zone_and_after_two_preemptions_to_on_demand(defend
         assert "RUNNING" not in cluster.toolkit.api.statuses()
         until(lambda: node not in compute.vms, "the VM to be deleted, and not restarted")  # noqa: B023
         assert counted(product) == number
-
-        def released():
-            cluster.run("scontrol", "update", f"jobid={job}", "starttime=now", check=False)
-            return cluster.allocated(job)
-
-        until(released, "the job to be given a node again", every=2)
+        until(lambda: cluster.allocated(job), "the job to be given a node again, with no delay")
     reaches(cluster, job, "RUNNING")
     assert "(on-demand) after 2 preemptions" in cluster.run("scontrol", "show", "job", job)
     reaches(cluster, cluster.submit(), "RUNNING")

@@ -11,6 +11,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     Insert,
     Instructions,
     Progress,
+    Recap,
 )
 from circuit_agent.platforms.toolkit.hook.installing import version
 from circuit_agent.slurm.launches.dispatch import Dispatcher
@@ -20,7 +21,9 @@ from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.snapshot import Snapshot
 from tests.helpers import ZONE_A, T, nodeset
 
-NEW = Progress(["r"], {"r": Insert(f"zones/{ZONE_A}", {"perInstanceProperties": {"hpc-a-0": {}}})})
+NEW = Progress(
+    "s", Recap(["r"], []), {"r": Insert(f"zones/{ZONE_A}", {"perInstanceProperties": {"hpc-a-0": {}}})}
+)
 
 
 @pytest.fixture

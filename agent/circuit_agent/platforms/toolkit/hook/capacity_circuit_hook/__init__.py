@@ -7,10 +7,13 @@ script gets its real failure. It holds no policy, and imports nothing else of ou
 messages.py      what it and the agent say to each other
 conversation.py  what it says next, and what it does when the agent is silent
 errand.py        carrying out one order
-compute.py       calls to Compute Engine, and when to repeat them
+compute.py       calls to Compute Engine, with operations.py for reading its answers
+pace.py          slowing every script down at a rate limit
+missing.py       reservations and placement groups that the script cannot have
+listings.py      the scripts' listings of VMs
 asking.py        the socket to the agent
 client.py        making those calls with the script's own client
-hook.py          its place in that client, and its threads
+hook.py          its place in that client, with lanes.py for its threads
 
-Only the last three use threads, a clock or the network. The simulation runs the rest as they are.
+The simulation runs the conversation, the errands and their calls as they are.
 """

@@ -1,23 +1,26 @@
-"""Calls to Compute Engine, and when to repeat them. A subclass makes the calls, and does the waiting."""
+"""Calls to Compute Engine, at the cluster's pace. A subclass sends them."""
 
 from __future__ import annotations
 
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from itertools import count
+from threading import Semaphore
 from typing import NamedTuple
 
+from . import operations, pace
 from .messages import Json
 
-GOOGLE_PATIENCE = (
-    600  # Seconds, for a call that keeps failing. The Toolkit outwaits a rate limit for as long.
-)
+FOLLOWED_IN_QUEUE = 24  # Flex-start requests that may each keep a call open. The rest share a listing.
 
-_RATE_LIMIT = re.compile(r"(?i)rate.?limit|quota exceeded for quota metric")
+_RATE_LIMIT = re.compile(r"(?i)rate.?limit|rate.exceeded|quota exceeded for quota metric")
 _SHORTAGE = re.compile(r"(?i)capacity|exhausted|enough resources")
+
+
+def is_rate_limit(error: str) -> bool:
+    return bool(_RATE_LIMIT.search(error))
 
 
 class CallFailed(Exception):
@@ -25,7 +28,7 @@ class CallFailed(Exception):
         """The status is 0 if there was no answer."""
         self.status, self.errors = status, [{"code": code, "message": message}]
         said = json.dumps(self.errors)
-        self.rate_limit = status == 429 or bool(_RATE_LIMIT.search(said))
+        self.rate_limit = status == 429 or is_rate_limit(said)
         # After any other error, Google may have done what was asked.
         self.refused = 400 <= status < 500 or bool(status and _SHORTAGE.search(said))
 
@@ -43,58 +46,64 @@ class Vm(NamedTuple):
 
 
 class Compute(ABC):
-    """Paths are relative to the cluster's project."""
+    """Paths are relative to the cluster's project. Each method tries once, and raises CallFailed."""
+
+    def __init__(self, paces: Mapping[str, pace.Pace], places_in_queue: Semaphore) -> None:
+        self.paces, self.places_in_queue = paces, places_in_queue
 
     @abstractmethod
-    def call(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
-        """Raises CallFailed."""
-
-    @abstractmethod
-    def pause(self, seconds: float) -> bool:
-        """Returns whether the answer is still wanted."""
+    def send(self, method: str, path: str, body: Json | None, query: Mapping[str, str]) -> Json: ...
 
     @abstractmethod
     def clock(self) -> float: ...
 
-    def tries(self) -> Iterator[None]:
-        """Raises TimeoutError when Google has had its time, or nobody wants the answer any more."""
-        end = self.clock() + GOOGLE_PATIENCE
-        for number in count():
-            if not self.pause(min(number / 2, 3)) or self.clock() > end:
-                raise TimeoutError
-            yield
-
-    def insist(self, method: str, path: str, **query: str) -> Json:
-        tries = self.tries()
-        while True:
-            next(tries)
-            try:
-                return self.call(method, path, None, **query)
-            except CallFailed as error:
-                if error.final:
-                    raise
+    def call(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
+        its_pace, sent = self.paces[_kind(path, body)], self.clock()
+        if not its_pace.may_send(sent):
+            raise CallFailed(429, "RATE_LIMIT_EXCEEDED", "The project is at one of Google's rate limits.")
+        try:
+            answer = self.send(method, path, body, query)
+        except CallFailed as error:
+            if error.rate_limit:
+                its_pace.refused(sent, self.clock())
+            elif error.status:
+                its_pace.accepted(sent)
+            raise
+        its_pace.accepted(sent)
+        return answer
 
     def pages(self, path: str, **query: str) -> Iterator[Json]:
         while True:
-            page = self.insist("GET", path, **query)
+            page = self.call("GET", path, None, **query)
             yield page
             if not page.get("nextPageToken"):
                 return
             query["pageToken"] = page["nextPageToken"]
 
-    def vms(self, nodeset: str) -> list[Vm]:
-        """`nodeset` is what its nodes' names begin with."""
+    def vms(self, nodeset: str, since: float) -> Mapping[str, list[Vm]]:
+        """By name. `nodeset` is what their names begin with. A listing that began at `since` or later will do."""
         fields = "items/*/instances(name,zone,status,creationTimestamp),nextPageToken"
-        return [
-            Vm(vm["name"], vm["zone"].rpartition("/")[2], vm["status"], seconds(vm["creationTimestamp"]))
-            for page in self.pages("aggregated/instances", filter=f'name eq "{nodeset}-.*"', fields=fields)
-            for place in page.get("items", {}).values()
-            for vm in place.get("instances", ())
-        ]
+        found: dict[str, list[Vm]] = {}
+        for page in self.pages("aggregated/instances", filter=f'name eq "{nodeset}-.*"', fields=fields):
+            for vm in (vm for place in page.get("items", {}).values() for vm in place.get("instances", ())):
+                zone, created = vm["zone"].rpartition("/")[2], seconds(vm["creationTimestamp"])
+                found.setdefault(vm["name"], []).append(Vm(vm["name"], zone, vm["status"], created))
+        return found
+
+    def insert_errors(self, zone: str, bulk: Json) -> Mapping[str, list[Json]]:
+        """By operationGroupId, the errors of this bulkInsert's VMs, and of later ones'."""
+        pages = self.pages(f"zones/{zone}/operations", **operations.inserts_since(bulk))
+        return operations.errors_by_group(listed for page in pages for listed in page.get("items", ()))
 
     def template(self, link: str) -> Json:
         """Its properties. The Toolkit's templates are in the cluster's own project."""
-        return dict(self.insist("GET", within_project(link))["properties"])
+        return dict(self.call("GET", within_project(link))["properties"])
+
+
+def _kind(path: str, body: Json | None) -> str:
+    if body is not None:
+        return pace.LAUNCHES
+    return pace.LISTS_OF_OPERATIONS if path.endswith("/operations") else pace.OTHER_CALLS
 
 
 def seconds(timestamp: str) -> float:

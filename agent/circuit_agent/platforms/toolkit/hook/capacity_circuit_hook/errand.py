@@ -1,43 +1,90 @@
-"""Carrying out one of the agent's orders, until it is known which of its nodes have a VM."""
+"""Carrying out one of the agent's orders, until it is known which of its nodes have a VM.
+
+An errand is a generator. It yields wherever it has to wait, so that a few threads can carry out thousands.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+import json
+from collections.abc import Callable, Collection, Generator
 from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import NamedTuple, Protocol, TypeVar
 
-from .compute import CallFailed, Compute, within_project
+from . import operations, pace
+from .compute import CallFailed, Compute, is_rate_limit, within_project
 from .messages import Json, Order, Outcome
 
 RESENDS = 4  # Of a launch whose answer was lost.
+# In seconds.
+GOOGLE_PATIENCE = 540  # For a call that keeps failing. The Toolkit outwaits a rate limit for about as long.
+CAUSE_PATIENCE = 8  # For the listing that has a failure's cause.
+QUEUE_LOOKED_AT = 5  # Between the listings that show whether flex-start requests still wait.
+
 _STOPPED = ("STOPPED", "SUSPENDED", "TERMINATED")
 
 
+class Wait(NamedTuple):
+    seconds: float = 0
+    for_google: bool = False  # The next call may be held open for minutes, and must not hold up launches.
+
+
+T = TypeVar("T")
+Steps = Generator[Wait, None, T]
+
+
+class Listener(Protocol):
+    def started(self, order: Order, link: str) -> None:
+        """Google has taken the launch, and this is its Operation."""
+
+    def carried_out(self, order: Order, outcome: Outcome) -> None: ...
+
+    def explained(self, order: Order, errors: list[Json]) -> None:
+        """It follows each outcome whose cause was awaited."""
+
+
 class Errand:
-    def __init__(self, order: Order, compute: Compute, started: dict[str, str]) -> None:
-        """The link of the launch's Operation is put in `started` as soon as it is known."""
-        self.order, self.compute, self.started = order, compute, started
+    def __init__(self, order: Order, compute: Compute, listener: Listener) -> None:
+        self.order, self.compute, self.listener = order, compute, listener
         self._made: dict[str, str] = {}
         self._created: dict[str, float] = {}
         self._has_to_look = False  # Google's answer does not settle which VMs there are.
 
-    def run(self) -> Outcome:
-        """Raises TimeoutError if that could not be found out."""
+    def run(self) -> Steps[None]:
+        """Raises TimeoutError if it could not be found out which VMs there are."""
         order = self.order
         if order.look and not order.operation:
-            self._made = self._look(order.nodes, order.doomed)
+            self._made = yield from self._look(order.nodes, order.doomed)
         found, nodes = list(self._made), [node for node in order.nodes if node not in self._made]
         if not nodes or not order.body:
-            return Outcome(self._made, found, created=self._created)
-        try:
-            link = self.started[order.attempt] = order.operation or self._send(order.body, nodes)
-            errors, status = self._follow(link, nodes)
-        except CallFailed as error:
-            errors, status = error.errors, error.status
+            self.listener.carried_out(order, Outcome(self._made, found, created=self._created))
+            return
+        operation = yield from self._launch(order.body, nodes)
         if self._has_to_look:
-            self._made.update(self._look(nodes))
-        return Outcome(self._made, found, errors, status, self._created)
+            self._made.update((yield from self._look(nodes)))
+        errors, status = (
+            operations.distinct(operations.errors_of(operation)),
+            operation.get("httpErrorStatusCode", 0),
+        )
+        unexplained = len(self._made) < len(order.nodes) and not operations.gives_a_cause(errors)
+        self.listener.carried_out(
+            order, Outcome(self._made, found, errors, status, self._created, unexplained)
+        )
+        if unexplained:
+            of_vms = yield from self._errors_of_vms(operation)
+            self.listener.explained(order, operations.distinct([*errors, *of_vms]))
 
-    def _send(self, body: Json, nodes: list[str]) -> str:
+    def _launch(self, body: Json, nodes: list[str]) -> Steps[Json]:
+        """Returns the finished Operation. A refusal is given as one."""
+        try:
+            link = self.order.operation or (yield from self._send(body, nodes))
+            self.listener.started(self.order, link)
+            return (yield from self._follow(link, nodes))
+        except CallFailed as error:
+            return {"error": {"errors": error.errors}, "httpErrorStatusCode": error.status}
+
+    def _send(self, body: Json, nodes: list[str]) -> Steps[str]:
         """Returns the link of the Operation. The requestId makes it harmless to send a launch twice."""
         order, query = self.order, {"requestId": self.order.attempt}
         if each := body.get("perInstanceProperties"):
@@ -47,19 +94,20 @@ class Errand:
                 "perInstanceProperties": {node: each[node] for node in nodes},
             }
         if order.merge:
-            body = self._with_whole_template(body)
+            body = yield from self._insist(partial(self._with_whole_template, body))
         elif order.template:
             query["sourceInstanceTemplate"] = order.template
-        answers_lost, tries = 0, self.compute.tries()
+        tries, answers_lost, end = 0, 0, self.compute.clock() + GOOGLE_PATIENCE
         while True:
-            next(tries)
             try:
                 return within_project(self.compute.call("POST", order.path, body, **query)["selfLink"])
             except CallFailed as error:
                 if not error.refused:
                     answers_lost, self._has_to_look = answers_lost + 1, True
-                if error.final or answers_lost > RESENDS:
+                if error.final or answers_lost > RESENDS or self.compute.clock() > end:
                     raise
+            tries += 1
+            yield _after(tries)
 
     def _with_whole_template(self, body: Json) -> Json:
         """The same request with all its template's properties, so that Google has no null to honour."""
@@ -72,64 +120,97 @@ class Errand:
             whole["params"]["resourceManagerTags"] = tags
         return whole
 
-    def _follow(self, link: str, nodes: list[str]) -> tuple[list[Json], int]:
-        """Waits for the Operation. Returns its errors, and their HTTP status."""
+    def _follow(self, link: str, nodes: list[str]) -> Steps[Json]:
+        """Waits for the Operation to finish."""
         resent, self._has_to_look = self._has_to_look, True
+        wait = self._wait if self.order.path.endswith("/bulkInsert") else self._wait_in_queue
         operation: Json = {"status": "RUNNING"}
         while operation["status"] != "DONE":
-            operation = self.compute.insist("POST", f"{link}/wait")
-        made, errors = _made_by_zone(operation), _errors_of(operation)
+            sent = self.compute.clock()
+            operation = yield from wait(link)
+        made, errors = operations.made_by_zone(operation), operations.errors_of(operation)
+        if is_rate_limit(json.dumps(errors)):
+            self.compute.paces[pace.LAUNCHES].refused(sent, self.compute.clock())
         # An attempt that was picked up from another run may have been sent for other nodes than these.
         if not errors and list(made.values()) == [len(nodes)] and not self.order.look:
             self._made.update(dict.fromkeys(nodes, next(iter(made))))
             self._has_to_look = False
-            return [], 0
-        by_code = {error.get("code"): error for error in (*errors, *self._errors_of_vms(operation, made))}
-        name_taken = "RESOURCE_ALREADY_EXISTS" in by_code
-        self._has_to_look = resent or name_taken or any(made.values()) or "error" not in operation
-        return list(by_code.values())[:10], operation.get("httpErrorStatusCode", 0)
+        else:
+            name_taken = any(error.get("code") == "RESOURCE_ALREADY_EXISTS" for error in errors)
+            may_be_taken = name_taken or not operations.gives_a_cause(errors)
+            self._has_to_look = resent or may_be_taken or any(made.values())
+        return operation
 
-    def _errors_of_vms(self, operation: Json, zones: Iterable[str]) -> Iterator[Json]:
-        """A bulkInsert's own error is only that too few were made. Each VM's Operation has the cause."""
-        group = operation.get("operationGroupId")
-        for zone in zones:
-            with suppress(CallFailed):
-                for page in self.compute.pages(
-                    f"zones/{zone}/operations", filter=f'operationGroupId = "{group}"'
-                ):
-                    for listed in page.get("items", ()):
-                        if listed.get("operationGroupId") == group:
-                            yield from _errors_of(listed)
+    def _wait(self, link: str) -> Steps[Json]:
+        yield Wait(for_google=True)
+        return (yield from self._insist(partial(self.compute.call, "POST", f"{link}/wait"), for_google=True))
 
-    def _look(self, nodes: list[str], doomed: Collection[str] = ()) -> dict[str, str]:
+    def _wait_in_queue(self, link: str) -> Steps[Json]:
+        """A flex-start request can wait for hours, and there may be hundreds."""
+        node, sent = self.order.nodes[0], self.compute.clock()
+        while not self.compute.places_in_queue.acquire(blocking=False):
+            yield Wait(QUEUE_LOOKED_AT)
+            since = max(sent, self.compute.clock() - QUEUE_LOOKED_AT)
+            vms = yield from self._insist(partial(self.compute.vms, node.rpartition("-")[0], since))
+            if all(vm.status != "PENDING" for vm in vms.get(node, ())):
+                return (yield from self._wait(link))
+        try:
+            return (yield from self._wait(link))
+        finally:
+            self.compute.places_in_queue.release()
+
+    def _errors_of_vms(self, bulk: Json) -> Steps[list[Json]]:
+        """Nothing, if Google does not soon say. The launch has gone on meanwhile."""
+        errors: list[Json] = []
+        for zone in operations.made_by_zone(bulk):
+            yield Wait(for_google=True)
+            with suppress(CallFailed, TimeoutError):
+                listing = partial(self.compute.insert_errors, zone, bulk)
+                by_group = yield from self._insist(listing, CAUSE_PATIENCE, for_google=True)
+                errors += by_group.get(bulk.get("operationGroupId", ""), ())
+        return errors
+
+    def _look(self, nodes: list[str], doomed: Collection[str] = ()) -> Steps[dict[str, str]]:
         """The zones of those that have a working VM. Waits for any VM that is coming or going.
 
         A name is unique only within its zone, so Google would not refuse a second VM with one of these.
         """
-        wanted, tries = set(nodes), self.compute.tries()
-        while True:
-            next(tries)
-            vms = [vm for vm in self.compute.vms(nodes[0].rpartition("-")[0]) if vm.name in wanted]
+        nodeset, since = nodes[0].rpartition("-")[0], self.compute.clock()
+        end = since + GOOGLE_PATIENCE
+        for tries in count(1):
+            listed = yield from self._insist(partial(self.compute.vms, nodeset, since))
+            vms = [vm for node in nodes for vm in listed.get(node, ())]
             if all(vm.status == "RUNNING" and vm.name not in doomed for vm in vms):
-                self._created.update({vm.name: vm.created for vm in vms})
-                return {vm.name: vm.zone for vm in vms}
+                break
             for vm in vms:
                 # Slurm wants a new VM for this node, so one that has stopped is left over from its last.
                 if vm.status in _STOPPED or (vm.name in doomed and vm.status != "STOPPING"):
                     with suppress(CallFailed):  # The next listing shows whether it has gone.
                         self.compute.call("DELETE", f"zones/{vm.zone}/instances/{vm.name}")
+            if (since := self.compute.clock()) > end:
+                raise TimeoutError
+            yield _after(tries)
+        self._created.update({vm.name: vm.created for vm in vms})
+        return {vm.name: vm.zone for vm in vms}
+
+    def _insist(
+        self, call: Callable[[], T], patience: float = GOOGLE_PATIENCE, *, for_google: bool = False
+    ) -> Steps[T]:
+        """Repeats a call until it works. Raises CallFailed if that would not help, and TimeoutError in the end."""
+        end, tries = self.compute.clock() + patience, 0
+        while self.compute.clock() <= end:
+            try:
+                return call()
+            except CallFailed as error:
+                if error.final:
+                    raise
+            tries += 1
+            yield _after(tries)._replace(for_google=for_google)
+        raise TimeoutError
 
 
-def _errors_of(operation: Json) -> list[Json]:
-    return list(operation.get("error", {}).get("errors", ()))
-
-
-def _made_by_zone(operation: Json) -> dict[str, int]:
-    places = operation.get("instancesBulkInsertOperationMetadata", {}).get("perLocationStatus", {})
-    return {
-        place.rpartition("/")[2]: counts.get("createdVmCount", 0) - counts.get("deletedVmCount", 0)
-        for place, counts in places.items()
-    }
+def _after(tries: int) -> Wait:
+    return Wait(min(tries / 2, 3))
 
 
 def _patched(base: Json, changes: Json) -> Json:

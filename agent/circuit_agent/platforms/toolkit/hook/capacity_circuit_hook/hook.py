@@ -23,16 +23,21 @@ from googleapiclient.errors import HttpError
 from googleapiclient.http import BatchHttpRequest, HttpRequest
 
 from . import asking
-from .client import Client, ScriptCall, as_failure, execute
+from .client import Client, ScriptCall, Shared, as_failure, execute
 from .compute import within_project
 from .conversation import Conversation, Request
-from .errand import Errand
+from .errand import Errand, Steps
+from .lanes import Backlog, Lane
 from .listings import Listings
-from .messages import Json, Order, Progress
+from .messages import Json, Order, Progress, Recap
 from .missing import Missing
 
 PATIENCE = 5  # Seconds, for one answer from the agent.
 PREFIX = "capacity-circuit-"  # Of the Operations that the script is given.
+SENDERS, FOLLOWERS = 16, 48  # Threads: those that send launches, and those that wait for their answers.
+MOST_UNSENT = 600
+# Seconds between two messages, so that in a burst each carries the news of many launches.
+REST_FOR_EACH_REQUEST, LONGEST_REST = 0.00005, 0.1
 
 _add = BatchHttpRequest.add
 log = logging.getLogger()  # The script turns off every other when it starts.
@@ -42,13 +47,18 @@ class Hook:
     def __init__(self, path: str, version: str) -> None:
         self.path, self.version = path, version
         say, holders = partial(log.info, "%s"), partial(asking.read_holders, path)
-        self._conversation = Conversation(self.ask, self._start, time.monotonic, say, holders, time.time())
+        self._conversation = Conversation(
+            uuid.uuid4().hex, self.ask, self._start, time.monotonic, say, holders, time.time()
+        )
         self._calls: dict[str, ScriptCall] = {}  # By request.
-        self._talking, self._wake = threading.RLock(), threading.Event()
+        self._nodesets: set[str] = set()  # Of the requests that the agent has taken.
+        self._sending, self._following, self._unsent = Lane(SENDERS), Lane(FOLLOWERS), Backlog(MOST_UNSENT)
+        self._talking, self._keeping, self._wake = threading.Lock(), threading.Lock(), threading.Event()
         self._keeper: threading.Thread | None = None
-        self.listings, self._missing = Listings(self.ask), Missing()
-        self._refusals: dict[str, Json] = {}  # By name, Operations that stand for them.
         self._resuming = any(word.endswith("resume.py") for word in sys.argv)
+        self.listings, self._missing = Listings(self.ask, in_a_hurry=self._resuming), Missing()
+        self._shared = Shared(path, self._missing)
+        self._refusals: dict[str, Json] = {}  # By name, Operations that stand for them.
 
     def ask(self, message: object) -> Json:
         return asking.ask(self.path, self.version, message, PATIENCE)
@@ -80,46 +90,68 @@ class Hook:
 
     def _take(self, call: ScriptCall) -> Json:
         """Raises LookupError if the launch is left to the Toolkit."""
+        self._shared.connection(call.original)  # If this client cannot be driven, the agent must not be told.
         request = Request(f"{PREFIX}{uuid.uuid4().hex}", call.insert, call.over.set)
+        nodeset = request.nodes[0].rpartition("-")[0]
+        # In a burst the agent is asked for many at once, when it has taken the first of their nodeset.
+        request.promised = nodeset in self._nodesets and not self._conversation.alone
+        if request.promised:
+            self._unsent.make_room(request.id)
         self._calls[request.id] = call
         self._conversation.requests[request.id] = request
-        with self._talking:
-            if request.accepted is None:  # Otherwise another thread has asked for it too.
-                self._conversation.exchange()
+        if not request.promised:
+            with self._talking:
+                if request.accepted is None:  # Otherwise another thread has asked for it too.
+                    self._conversation.exchange()
             if not request.accepted:
                 raise LookupError
+            self._nodesets.add(nodeset)
+        with self._keeping:
             if self._keeper is None:
                 self._keeper = threading.Thread(target=self._keep_in_touch)
                 self._keeper.start()
                 _leave_slurms_pipe()
+        if request.promised:
+            self._wake.set()
         return self._as_operation(request)
 
     def _keep_in_touch(self) -> None:
         """The agent takes silence to mean that this process has been killed."""
+        conversation = self._conversation
         while True:
-            self._wake.wait(self._conversation.again)
+            self._wake.wait(conversation.again)
             self._wake.clear()
-            with self._talking:
-                if not self._conversation.open:
+            with self._keeping:
+                if not conversation.goes_on:
                     self._keeper = None
                     return
-                self._conversation.exchange()
+            with self._talking:
+                told = [request for request in conversation.open if request.accepted is None]
+                conversation.exchange()
+                self._unsent.done(request.id for request in told if not request.running)
+            time.sleep(min(LONGEST_REST, REST_FOR_EACH_REQUEST * len(conversation.requests)))
 
     def _start(self, request: Request, order: Order) -> None:
-        threading.Thread(target=self._carry_out, args=(request, order), daemon=True).start()
+        steps = Errand(order, Client(self._calls[request.id], self._shared), self._conversation).run()
+        self._sending.add(partial(self._step, steps, order))
 
-    def _carry_out(self, request: Request, order: Order) -> None:
-        call = self._calls[request.id]
+    def _step(self, steps: Steps[None], order: Order) -> None:
+        conversation = self._conversation
         try:
-            outcome = Errand(order, Client(call, self._missing), self._conversation.started).run()
-            self._conversation.carried_out(request, order, outcome)
-        except TimeoutError:  # It is not known what became of it, so Slurm's own timer is left to end it.
-            request.end(failed=request.failed)
+            if not conversation.still_wants(order):
+                steps.close()
+            elif wait := next(steps, None):
+                lane = self._following if wait.for_google else self._sending
+                lane.add(partial(self._step, steps, order), wait.seconds)
+        except TimeoutError:
+            conversation.given_up(order)
         except Exception:
-            log.exception("[capacity-circuit] Leaving %s to the Toolkit", ",".join(request.nodes))
-            call.broken = True
-            request.end()
-        self._wake.set()
+            log.exception("[capacity-circuit] Leaving %s to the Toolkit", ",".join(order.nodes))
+            self._calls[order.request].broken = True
+            conversation.given_up(order)
+        self._unsent.done([order.request])
+        if conversation.has_news or not conversation.still_wants(order):
+            self._wake.set()
 
     # What the script is told of them
 
@@ -197,7 +229,7 @@ class Hook:
     def _agent_chooses(self) -> bool:
         """Or will again in a moment. Otherwise the script is left to do as it would."""
         with suppress(OSError, ValueError):
-            return bool(self.ask(Progress([])))
+            return bool(self.ask(Progress("", Recap([], []))))
         return bool(asking.read_holders(self.path).left_alone_by(time.time()))
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from urllib.parse import urlencode
 
 from googleapiclient.errors import HttpError
 from googleapiclient.http import HttpRequest
@@ -17,11 +18,13 @@ from .compute import seconds, within_project
 from .messages import TEST_INDEX, Json, Listing, ListingReply, Restarting
 
 TEST_LASTS = 300  # Seconds. A test's VM that is older has been left behind.
+MOST_PAGES = 20  # Of 500 Operations.
 
 
 class Listings:
-    def __init__(self, ask: Callable[[object], Json]) -> None:
-        self._ask = ask
+    def __init__(self, ask: Callable[[object], Json], *, in_a_hurry: bool) -> None:
+        """A script that has nodes to launch leaves the agent's questions to the next sync."""
+        self._ask, self._in_a_hurry = ask, in_a_hurry
         self._listed: list[Json] = []  # The VMs on the pages so far.
         self._listed_at = 0.0  # When the first of those was asked for.
         self._not_to_restart: list[str] = []
@@ -38,12 +41,12 @@ class Listings:
     def _pass_on(self, call: HttpRequest, vms: list[Json]) -> None:
         """The agent may want to know why some VMs have ended, which only a zone's Operations say."""
         spot = [vm["name"] for vm in vms if vm.get("scheduling", {}).get("preemptible")]
-        listing = Listing({vm["name"]: vm["status"] for vm in vms}, spot, self._listed_at)
+        zones = {vm["name"]: vm["zone"].rpartition("/")[2] for vm in vms if "zone" in vm}
+        listing = Listing({vm["name"]: vm["status"] for vm in vms}, spot, self._listed_at, zones=zones)
         reply = ListingReply(**self._ask(listing))
         self._not_to_restart = reply.not_to_restart
-        if reply.questions:
-            answers = [_call(call, "GET", path) for path in reply.questions]
-            found = [one for answer in answers for one in answer.get("items", [answer])]
+        if reply.questions and not self._in_a_hurry:
+            found = [operation for path in reply.questions for operation in _operations(call, path)]
             self._not_to_restart = ListingReply(
                 **self._ask(replace(listing, operations=found))
             ).not_to_restart
@@ -71,6 +74,16 @@ def _hide_tests(call: HttpRequest, page: Json) -> None:
             place["instances"].remove(vm)
             if time.time() - seconds(vm["creationTimestamp"]) > TEST_LASTS:
                 _call(call, "DELETE", f"{within_project(vm['zone'])}/instances/{vm['name']}")
+
+
+def _operations(listing: HttpRequest, path: str) -> Iterator[Json]:
+    """The path is of one, or of a list of them."""
+    page = _call(listing, "GET", path)
+    for _ in range(MOST_PAGES):
+        yield from page.get("items", [page])
+        if not page.get("nextPageToken"):
+            return
+        page = _call(listing, "GET", f"{path}&{urlencode({'pageToken': page['nextPageToken']})}")
 
 
 def _call(listing: HttpRequest, method: str, path: str) -> Json:

@@ -48,9 +48,9 @@ class Outcome:
     found: list[str] = field(default_factory=list)  # Those that had their VMs already.
     errors: list[Json] = field(default_factory=list)  # As Google gave them.
     status: int = 0  # The HTTP status that came with those.
-    created: dict[str, float] = field(
-        default_factory=dict
-    )  # By node, when its VM was, if that was looked up.
+    # By node, when its VM was, if that was looked up.
+    created: dict[str, float] = field(default_factory=dict)
+    cause_awaited: bool = False  # The errors do not give it, and the hook is looking it up.
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,24 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Progress:
-    """All that the script has open. The hook sends it whenever there is news, and every second besides."""
+class Recap:
+    """All that a script has open. It begins with one, and sends another after any reply that it did not get."""
 
     open: list[str]  # Requests.
-    new: dict[str, Insert] = field(default_factory=dict)  # Those that the agent has not taken yet.
-    running: list[str] = field(default_factory=list)  # Orders.
+    running: list[str]  # Orders.
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What has changed since the agent's last reply. The hook sends it whenever there is news, and every second besides."""
+
+    script: str  # The id of this run.
+    recap: Recap | None = None
+    new: dict[str, Insert] = field(default_factory=dict)  # Requests that the agent has not taken yet.
+    closed: list[str] = field(default_factory=list)  # Those that the hook has ended by itself.
     started: dict[str, str] = field(default_factory=dict)  # By attempt, the link of its Operation.
     answers: list[Answer] = field(default_factory=list)
+    causes: dict[str, list[Json]] = field(default_factory=dict)  # By attempt, the errors that were awaited.
 
 
 @dataclass(frozen=True)
@@ -79,9 +89,9 @@ class Instructions:
     finished: dict[str, bool]  # By request, whether the script has a failure to tell.
     log: list[str]  # Lines for resume.log.
     again: float  # Seconds until the next message.
-    let_go: list[str] = field(
-        default_factory=list
-    )  # Nodes that may move on, so the script must never fail them.
+    # Nodes that may move on, so the script must never fail them.
+    let_go: list[str] = field(default_factory=list)
+    needs_recap: bool = False  # The agent does not know this script, and has done nothing.
 
     @classmethod
     def read(cls, reply: Json) -> Instructions:
@@ -111,6 +121,7 @@ class Listing:
     spot: list[str]
     listed_at: float  # When its first page was asked for.
     operations: list[Json] | None = None  # Google's answers to the agent's questions, once it has asked.
+    zones: dict[str, str] = field(default_factory=dict)  # By name.
 
 
 @dataclass(frozen=True)
