@@ -8,7 +8,7 @@ import pytest
 
 from capacity_circuit.model import Circuit
 from capacity_circuit.policy import decide
-from circuit_agent.slurm.launches.choose import NoOffering, choose
+from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why, choose, weigh
 from lab.bench import measure, replay, spot, traces, zones
 from lab.bench.replayed import EPOCH, Zone, by_region
 
@@ -59,9 +59,9 @@ def test_zones_counts_the_jobs_that_a_chooser_which_never_waits_kills(monkeypatc
 
 def test_zones_counts_the_jobs_that_a_chooser_keeps_waiting_for_ever(monkeypatch):
     def never_again(need, menu):
-        return NoOffering.WAIT if need.waits and need.tried else choose(need, menu)
+        return Verdict(NoOffering.WAIT, Why.NO_ROOM) if need.waits and need.tried else weigh(need, menu)
 
-    monkeypatch.setattr(zones, "choose", never_again)
+    monkeypatch.setattr(zones, "weigh", never_again)
     broken = zones.measure(zones.ours, [SHORTAGE])
     assert broken.killed == 0
     assert broken.never_started > 0

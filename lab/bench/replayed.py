@@ -14,7 +14,7 @@ from pathlib import Path
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Cause, Circuit, Evidence
 from capacity_circuit.offering import Offering
-from capacity_circuit.policy import Prober, decide
+from capacity_circuit.policy import Circumstances, Prober, decide
 from circuit_agent.slurm.launches.menu import Menu
 from circuit_agent.slurm.ledger.records import Attempt
 
@@ -84,8 +84,12 @@ class Circuits:
 
     offerings: Sequence[Offering]
     evidence: dict[str, Circuit] = field(default_factory=lambda: defaultdict(Circuit))
+    region_out: dict[str, bool] = field(default_factory=dict)
 
-    def answered(self, offering: Offering, size: int, time: float, *, made: bool) -> Attempt:
+    def answered(
+        self, offering: Offering, size: int, time: float, *, made: bool, regional: bool = False
+    ) -> Attempt:
+        self.region_out[offering.name] = regional and not made
         cause = Cause.SUCCESS if made else Cause.STOCKOUT
         self.evidence[offering.name] |= Circuit.of(
             Evidence(time // 1, cause, 1 if made else size, text=STOCKOUT)
@@ -95,7 +99,8 @@ class Circuits:
         )
 
     def menu(self, time: float) -> Menu:
-        decisions: dict[str, Decision] = {
-            one.name: decide(self.evidence[one.name], time, Prober(one.name)) for one in self.offerings
-        }
+        decisions: dict[str, Decision] = {}
+        for name in (offering.name for offering in self.offerings):
+            circumstances = Circumstances(region_out=self.region_out.get(name, False))
+            decisions[name] = decide(self.evidence[name], time, Prober(name, circumstances=circumstances))
         return Menu(self.offerings, decisions, time)

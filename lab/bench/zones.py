@@ -209,7 +209,13 @@ class Cluster:
     def _answer(self, request: Request) -> None:
         self.requests.remove(request)
         attempts = [
-            self.circuits.answered(offering, request.size, request.answered, made=request.made)
+            self.circuits.answered(
+                offering,
+                request.size,
+                request.answered,
+                made=request.made,
+                regional=len(request.offerings) > 1,
+            )
             for offering in request.offerings
         ]
         attempt = replace(attempts[0], also=tuple(other.offering for other in attempts[1:]))

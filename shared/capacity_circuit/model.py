@@ -21,6 +21,10 @@ AUDIT = "audit log"  # The one source that a cluster cannot speak for.
 HOOK = "hook"  # Compute Engine's own answer to a launch, as the hook passed it on.
 
 
+def region_of(zone: str) -> str:
+    return zone.rpartition("-")[0]
+
+
 def _hostlist(text: str) -> str:
     text = ",".join(part.strip() for part in text.split(","))
     hostlist.expand(text)

@@ -28,6 +28,7 @@ ALLOWANCES = (4, 16)  # One for each round after a success. The third has no lim
 # The first and the longest wait for a probe, and the seconds of outage that add one more to it.
 PROBE_WAIT = (22, 75, 600)  # A probe that fails is free...
 SILENT_PROBE_WAIT = (60, 600, 4)  # ...unless its VM is created, and never registers.
+REGION_PROBE_WAIT = (22, 90, 30)  # Several zones that are out together tend to stay out.
 LONGEST_WAIT = 105  # For a free probe, with its jitter and other clusters' turns.
 JOB_PROBE_WAIT = 180  # The least wait when a user's job is the probe.
 
@@ -47,6 +48,7 @@ class Circumstances:
     booting: tuple[float, ...] = ()
     vm_ended: float = 0  # When one of the cluster's VMs last did.
     reconfigured: float = 0  # When the platform's config last changed.
+    region_out: bool = False  # Its latest request was for other zones too, and none of them had room.
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ def _from_launches(circuit: Circuit, now: float, prober: Prober, outstanding: Se
 
 def _probe_wait(outage: Outage, prober: Prober) -> float:
     """From the outage's latest failure."""
-    first, longest, growth = SILENT_PROBE_WAIT if outage.silent else PROBE_WAIT
+    free_probe = REGION_PROBE_WAIT if prober.circumstances.region_out else PROBE_WAIT
+    first, longest, growth = SILENT_PROBE_WAIT if outage.silent else free_probe
     wait = min(longest, first + (outage.last - outage.start) / growth)
     jitter = 0.85 + 0.3 * crc32(f"{prober.seed} {outage.last:.0f}".encode()) / 2**32
     if prober.least_wait:

@@ -13,14 +13,14 @@ from zlib import crc32
 import click
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.model import Nodeset
+from capacity_circuit.model import Nodeset, region_of
 from capacity_circuit.text import plain
 from circuit_agent.base.instance_templates import read_templates
 from circuit_agent.base.merge import Json
 from circuit_agent.cli import options
 from circuit_agent.config import Alternatives, Way, load
 from circuit_agent.daemon.build import installed_scheduler
-from circuit_agent.machines.market import Market, read_market, region_of
+from circuit_agent.machines.market import Market, read_market
 from circuit_agent.platforms.toolkit import config_yaml
 from circuit_agent.platforms.toolkit.alternatives import Original
 from circuit_agent.platforms.toolkit.derive import derive

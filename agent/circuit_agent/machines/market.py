@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from capacity_circuit.errors import Problem
+from capacity_circuit.model import region_of
 from circuit_agent.base.instance_templates import dns_setting, reading
 from circuit_agent.base.merge import Json
 
@@ -23,10 +24,6 @@ class Market:
     def zones(self, region: str) -> list[str]:
         everywhere = {zone for one in self.machine_types.values() for zone in one["zones"]}
         return sorted(zone for zone in everywhere if region_of(zone) == region)
-
-
-def region_of(zone: str) -> str:
-    return zone.rpartition("-")[0]
 
 
 def is_opt_in(zone: str) -> bool:

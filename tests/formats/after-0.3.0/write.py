@@ -7,7 +7,9 @@ import writing
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Machine, Offering, OfferingKey
+from capacity_circuit.policy import Circumstances
 from capacity_circuit.report import AlternativeRow, Report, Row
+from circuit_agent.daemon.circuits import LastCircumstances
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Holders
 from circuit_agent.slurm.launches.unfit import Blame, UnfitNotes
 from circuit_agent.slurm.ledger.launch import Launch
@@ -30,6 +32,7 @@ RESTRICTIONS = Restrictions({"7": Restriction("hpc-a-0", "hpc-a-[1-3]", writing.
 HOLDERS = Holders(["hpc-a-0", "hpc-a-1"], 10**10, writing.T, ["hpc-a-1"])
 
 UNFIT = UnfitNotes({"hpc-a-0": Blame(writing.T, "n2-standard-4")}, {"7": Blame(writing.T, "n2-standard-4")})
+CIRCUMSTANCES = LastCircumstances({"a": Circumstances(region_out=True)})
 KEYS = {
     "cluster": "hpc",
     "alternatives": {"allow": ["no-placement"]},
@@ -53,7 +56,7 @@ def fill(ledger):
 
 if __name__ == "__main__":
     folder = Path(__file__).parent
-    writing.write_state(folder, REPORT, [RESTRICTIONS, UNFIT])
+    writing.write_state(folder, REPORT, [RESTRICTIONS, UNFIT, CIRCUMSTANCES])
     writing.write_ledger(folder, fill)
     writing.write_last_config(folder, "placement", KEYS)
     writing.write_json(folder / "holders.json", vars(HOLDERS))

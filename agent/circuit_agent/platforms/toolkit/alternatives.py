@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from capacity_circuit.model import Nodeset
+from capacity_circuit.model import Nodeset, region_of
 from capacity_circuit.offering import Machine, Offering
 from circuit_agent.base.merge import Json
 from circuit_agent.config import AlternativeConfig
 from circuit_agent.machines.families import ATTACHES_GPUS, family_name, family_of
-from circuit_agent.machines.market import Market, region_of
+from circuit_agent.machines.market import Market
 from circuit_agent.machines.prices import price
 from circuit_agent.platforms.toolkit.faults import fault
 

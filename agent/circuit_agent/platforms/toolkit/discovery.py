@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.model import Nodeset
+from capacity_circuit.model import Nodeset, region_of
 from capacity_circuit.offering import Offering
 from capacity_circuit.report import MAX_NODESETS
 from circuit_agent.base.elsewhere import in_another_process
@@ -18,7 +18,7 @@ from circuit_agent.base.instance_templates import KEPT, read_templates
 from circuit_agent.base.merge import Json
 from circuit_agent.base.notes import Notes
 from circuit_agent.config import Config, suggest
-from circuit_agent.machines.market import Market, read_market, region_of
+from circuit_agent.machines.market import Market, read_market
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.platforms.toolkit.config_yaml import Blueprint, read_blueprint
 from circuit_agent.platforms.toolkit.derive import derive

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from capacity_circuit.model import Nodeset
+from capacity_circuit.model import Nodeset, region_of
 from capacity_circuit.offering import Offering
 from circuit_agent.base.merge import Json
 from circuit_agent.machines.families import (
@@ -13,7 +13,7 @@ from circuit_agent.machines.families import (
     family_of,
     is_bare_metal,
 )
-from circuit_agent.machines.market import Market, region_of
+from circuit_agent.machines.market import Market
 from circuit_agent.platforms.toolkit.suiting import disk_type, disk_type_for
 
 UNREAD = "its machine type has not been read from Compute Engine yet"

@@ -8,10 +8,10 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from capacity_circuit.model import region_of
 from capacity_circuit.offering import OWN, Offering
 from circuit_agent.base.merge import Json, merged
 from circuit_agent.machines.families import Family, family_name, family_of
-from circuit_agent.machines.market import region_of
 from circuit_agent.platforms.toolkit import suiting
 
 _UNRESERVED = {"consumeReservationType": "NO_RESERVATION", "key": None, "values": None}

@@ -9,6 +9,7 @@ What has happened
 
 Which offering is tried
   choose.py       why an offering is chosen, or none
+  regional.py     which other zones go in the same request
   menu.py         what the chooser is given
   obstacles.py    which offerings a launch may not use, with consent.py, fit.py and budget.py
   parties.py      which nodes are chosen for together
@@ -18,6 +19,7 @@ Which offering is tried
 Talking to the hook
   server.py       its socket, with wire.py for its messages
   dispatch.py     the replies, with orders.py for what is to be sent
+  scripts.py      which requests each running script has open
   trials.py       the agent's half of `try`
 
 What a pass does: reconciler.py puts these together

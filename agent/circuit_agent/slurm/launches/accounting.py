@@ -107,14 +107,29 @@ def told_failures(ledger: Ledger, reading: Reading, since: float) -> Iterator[No
 def circumstances(ledger: Ledger, reading: Reading) -> dict[str, Circumstances]:
     """By circuit."""
     under_way, found = ledger.at(Stage.ASKED, Stage.CREATED), {}
+    region_out = _out_with_other_zones(ledger)
     for nodeset in reading.nodesets:
         launches = [launch for _, launch in ledger.of(nodeset.names & under_way)]
         for offering in reading.offerings[nodeset.name]:
             on_it = [launch for launch in launches if offering.key in launch.offerings]
             creating = sorted({launch.asked for launch in on_it if not launch.created})
             booting = sorted({launch.asked for launch in on_it})
-            found[offering.name] = Circumstances(tuple(creating), tuple(booting), ledger.summary.vm_ended)
+            found[offering.name] = Circumstances(
+                tuple(creating),
+                tuple(booting),
+                ledger.summary.vm_ended,
+                region_out=(nodeset.name, offering.key) in region_out,
+            )
     return found
+
+
+def _out_with_other_zones(ledger: Ledger) -> set[tuple[str, OfferingKey]]:
+    answered = sorted(
+        (attempt for attempt in ledger.attempts.values() if attempt.answered),
+        key=lambda attempt: attempt.answered,
+    )
+    latest = {(attempt.nodeset, key): attempt for attempt in answered for key in attempt.offerings}
+    return {offering for offering, attempt in latest.items() if attempt.failed and attempt.also}
 
 
 # Jobs

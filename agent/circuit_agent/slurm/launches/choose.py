@@ -9,7 +9,7 @@ from capacity_circuit.classify import closed_reservation, is_shortage
 from capacity_circuit.decision import LIMITS, Phase
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import OWN, Offering
-from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.compute import is_rate_limit
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.operations import is_rate_limit
 from circuit_agent.slurm.launches.menu import Menu, Need
 from circuit_agent.slurm.launches.obstacles import allowed, is_mistake
 from circuit_agent.slurm.launches.regional import other_zones

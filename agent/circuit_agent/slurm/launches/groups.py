@@ -2,7 +2,7 @@
 
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import OfferingKey
-from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.missing import NO_GROUP
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.operations import NO_GROUP
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch
 

@@ -5,9 +5,8 @@ from math import inf
 
 from capacity_circuit.classify import SHORTAGES
 from capacity_circuit.decision import Phase
-from capacity_circuit.model import Cause
+from capacity_circuit.model import Cause, region_of
 from capacity_circuit.offering import OWN, Offering
-from circuit_agent.machines.market import region_of
 from circuit_agent.slurm.launches.menu import Menu, Need
 from circuit_agent.slurm.launches.obstacles import obstacle
 

@@ -15,12 +15,7 @@ from .messages import Json
 
 FOLLOWED_IN_QUEUE = 24  # Flex-start requests that may each keep a call open. The rest share a listing.
 
-_RATE_LIMIT = re.compile(r"(?i)rate.?limit|rate.exceeded|quota exceeded for quota metric")
 _SHORTAGE = re.compile(r"(?i)capacity|exhausted|enough resources")
-
-
-def is_rate_limit(error: str) -> bool:
-    return bool(_RATE_LIMIT.search(error))
 
 
 class CallFailed(Exception):
@@ -28,7 +23,7 @@ class CallFailed(Exception):
         """The status is 0 if there was no answer."""
         self.status, self.errors = status, [{"code": code, "message": message}]
         said = json.dumps(self.errors)
-        self.rate_limit = status == 429 or is_rate_limit(said)
+        self.rate_limit = status == 429 or operations.is_rate_limit(said)
         # After any other error, Google may have done what was asked.
         self.refused = 400 <= status < 500 or bool(status and _SHORTAGE.search(said))
 

@@ -13,7 +13,7 @@ from itertools import count
 from typing import NamedTuple, Protocol, TypeVar
 
 from . import operations, pace
-from .compute import CallFailed, Compute, is_rate_limit, within_project
+from .compute import CallFailed, Compute, within_project
 from .messages import Json, Order, Outcome
 
 RESENDS = 4  # Of a launch whose answer was lost.
@@ -129,7 +129,7 @@ class Errand:
             sent = self.compute.clock()
             operation = yield from wait(link)
         made, errors = operations.made_by_zone(operation), operations.errors_of(operation)
-        if is_rate_limit(json.dumps(errors)):
+        if operations.is_rate_limit(json.dumps(errors)):
             self.compute.paces[pace.LAUNCHES].refused(sent, self.compute.clock())
         # An attempt that was picked up from another run may have been sent for other nodes than these.
         if not errors and list(made.values()) == [len(nodes)] and not self.order.look:

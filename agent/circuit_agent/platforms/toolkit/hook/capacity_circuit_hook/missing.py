@@ -10,8 +10,7 @@ import re
 
 from .compute import seconds
 from .messages import Json
-
-NO_GROUP = "The placement group could not be made"
+from .operations import NO_GROUP
 
 
 class Missing:

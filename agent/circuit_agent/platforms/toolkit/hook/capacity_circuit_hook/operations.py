@@ -6,12 +6,19 @@ They are listed only by time and user, which Google has indexes for. A filter on
 
 from __future__ import annotations
 
-import time
+import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
 from .messages import Json
 
 TOO_FEW = "VM_MIN_COUNT_NOT_REACHED"
+NO_GROUP = "The placement group could not be made"  # The hook puts this before Google's message.
+_RATE_LIMIT = re.compile(r"(?i)rate.?limit|rate.exceeded|quota exceeded for quota metric")
+
+
+def is_rate_limit(error: str) -> bool:
+    return bool(_RATE_LIMIT.search(error))
 
 
 def errors_of(operation: Json) -> list[Json]:
@@ -55,7 +62,7 @@ def errors_by_group(operations: Iterable[Json]) -> dict[str, list[Json]]:
 
 def endings_since(seconds: float) -> dict[str, str]:
     """The query that lists the Operations that may have stopped or deleted a VM since then."""
-    start = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+    start = f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
     return {
         "filter": f'(creationTimestamp > "{start}") AND (operationType != "insert")',
         "fields": "items(operationType,targetLink,insertTime),nextPageToken",
