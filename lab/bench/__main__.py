@@ -10,6 +10,7 @@ import click
 
 NAMES = (
     "alternatives",
+    "asking",
     "waiting",
     "failover",
     "traces",
@@ -18,6 +19,7 @@ NAMES = (
     "scale",
     "regional",
     "storm",
+    "history",
     "replay",
     "htcondor",
     "startup",

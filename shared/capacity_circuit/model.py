@@ -157,7 +157,9 @@ class Track:
     """Evidence of one sort: the latest in full, and a bounded sample of when the rest came."""
 
     latest: Evidence | None = None
-    times: Annotated[tuple[Time, ...], Field(max_length=100)] = ()
+    times: Annotated[
+        tuple[Time, ...], Field(max_length=100), AfterValidator(lambda times: tuple(sorted(times)))
+    ] = ()
 
     @classmethod
     def of(cls, evidence: Sequence[Evidence]) -> Self:
@@ -165,7 +167,7 @@ class Track:
 
     @property
     def last(self) -> float:
-        return max(self.times, default=0)
+        return self.times[-1] if self.times else 0
 
     def after(self, time: float) -> list[float]:
         return sorted(t for t in self.times if t > time)

@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 
 TICK = 0.25
 REST = 0.5  # The least time between passes, and a slow pass is followed by a rest as long as itself.
+# With hundreds of offerings out, some probe is always due. So unless there is news, a pass is followed by a
+# rest of this many times the processor time that it took.
+REST_WITHOUT_NEWS = 20
+LONGEST_REST = 5
 STOPS_WITHIN = 1.5  # Seconds from the signal. Until the next agent has started, the Toolkit launches alone.
 
 
@@ -69,14 +73,15 @@ def run(agent: Agent, reloader: Reloader, relieved: Callable[[], bool] = lambda:
         agent.link.start()
     tell_systemd("READY=1")
     while not stopping and not relieved():
-        began = time.monotonic()
+        began, used = time.monotonic(), time.thread_time()
         wait = agent.run_pass()
         tell_systemd("WATCHDOG=1")
         ended = time.monotonic()
         # Waiting on a slurmctld that restarts is not work. It may come back with new nodes to exclude,
         # and gives them to jobs within seconds.
         worked = ended - began if agent.saw_the_scheduler else 0
-        rested = ended + min(5, max(REST, worked))
+        rested = ended + min(LONGEST_REST, max(REST, worked))
+        wait = max(wait, min(LONGEST_REST, REST_WITHOUT_NEWS * (time.thread_time() - used)))
         news = False
         while not stopping and not relieved():
             time.sleep(TICK)

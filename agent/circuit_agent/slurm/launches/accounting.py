@@ -109,9 +109,12 @@ def circumstances(ledger: Ledger, reading: Reading) -> dict[str, Circumstances]:
     under_way, found = ledger.at(Stage.ASKED, Stage.CREATED), {}
     region_out = _out_with_other_zones(ledger)
     for nodeset in reading.nodesets:
-        launches = [launch for _, launch in ledger.of(nodeset.names & under_way)]
+        by_key = defaultdict(list)
+        for _, launch in ledger.of(nodeset.names & under_way):
+            for key in launch.offerings:
+                by_key[key].append(launch)
         for offering in reading.offerings[nodeset.name]:
-            on_it = [launch for launch in launches if offering.key in launch.offerings]
+            on_it = by_key.get(offering.key, ())
             creating = sorted({launch.asked for launch in on_it if not launch.created})
             booting = sorted({launch.asked for launch in on_it})
             found[offering.name] = Circumstances(
