@@ -159,6 +159,10 @@ install_agent() {
   id "$user" >/dev/null 2>&1 || fail "there is no user $user. Set AGENT_USER to the scheduler's own user."
   find_python
   build "[gcp]"
+  # A new controller of the Toolkit's keeps only Slurm's own disk, and the state has the month's spending.
+  if [ -e /slurm/scripts/config.yaml ] && [ -d /var/spool/slurm ] && [ ! -e /var/lib/capacity-circuit/state.db ]; then
+    for_init+=(--state-dir /var/spool/slurm/capacity-circuit)
+  fi
   [ -e "$config" ] || AGENT_USER=$user "$new/bin/capacity-circuit" init "${for_init[@]}"
   state=$(setting state_dir) || fail "nothing was replaced."
   if [ -n "$observe" ] && [ "$(setting observe_only)" != True ]; then
@@ -196,7 +200,7 @@ install_agent() {
   rm -f "$notice"
   if [ "$hooked" = no ]; then
     mkdir -p "${notice%/*}"
-    echo "capacity-circuit's hook is NOT in, so a stockout still ends an srun. Run this again once that is mended: sudo $here/install.sh" | tee "$notice" >&2
+    echo "capacity-circuit's hook is NOT in, so a stockout still ends an srun. Run this again once that is fixed: sudo $here/install.sh" | tee "$notice" >&2
   fi
   echo "Installed $("$new/bin/capacity-circuit" --version). In a few seconds, check it with: sudo -u $user capacity-circuit doctor"
 }

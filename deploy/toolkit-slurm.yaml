@@ -24,6 +24,7 @@ deployment_groups:
 
             [budget]
             per_month = 500
+            assume_time_limit = "24h"   # For a job that has none, as the partition below allows.
           # To be notified, keep the webhook's URL in Secret Manager. Every node can read `config`.
           # webhook_secret: capacity-circuit-webhook
           # The cloud half needs a second project, since the controller can act as any account of this one.

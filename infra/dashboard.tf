@@ -1,15 +1,9 @@
 # The API leaves out zeros and empty lists. Writing one here would show as a change in every plan.
 locals {
-  # What is so now is logged every minute, so three minutes with no entry mean that it is over.
+  # Things that happen once, and are logged once.
   counts = {
     for name, query in {
-      pools        = { series = "pool", period = "180s", by = ["pool", "state", "since", "seen_by"] }
-      waiting      = { series = "waiting", period = "180s", by = ["cluster", "nodeset"] }
-      alternatives = { series = "alternative", period = "180s", by = ["cluster", "nodeset", "alternative"] }
-      exclusions   = { series = "exclusion", period = "180s", by = ["cluster", "nodeset", "cause", "since"] }
-      outages      = { series = "pool", period = "300s", by = ["pool"] }
       failure      = { series = "failure", period = "300s", by = ["cause", "zone"] }
-      stranded     = { series = "stranded", period = "300s", by = ["cluster", "partition"] }
       transition   = { series = "transition", period = "300s", by = ["circuit", "state"] }
       probe        = { series = "probe", period = "300s", by = ["cluster", "nodeset"] }
       heartbeat    = { series = "heartbeat", period = "300s", by = ["cluster"] }
@@ -23,14 +17,15 @@ locals {
       }
     }
   }
-  by_cluster = {
-    for figure in local.figures : figure => {
-      filter = local.series["summary-${figure}"]
+  # What is so now is logged at least every minute, so this is its mean over the last three.
+  levels = {
+    for figure, labels in local.figures : figure => {
+      filter = local.series[figure]
       aggregation = {
         alignmentPeriod    = "180s"
         perSeriesAligner   = "ALIGN_DELTA"
         crossSeriesReducer = "REDUCE_MEAN"
-        groupByFields      = ["metric.label.cluster"]
+        groupByFields      = [for label in labels : "metric.label.${label}"]
       }
     }
   }
@@ -49,24 +44,25 @@ locals {
       { title = "Budget, $ a month", figure = "budget" },
       ] : {
       title     = card.title
-      scorecard = { timeSeriesQuery = { timeSeriesFilter = merge(local.by_cluster[card.figure], local.all_clusters) } }
+      scorecard = { timeSeriesQuery = { timeSeriesFilter = merge(local.levels["summary-${card.figure}"], local.all_clusters) } }
     }
   ]
   tables = [
     for table in [
-      { title = "Pools that are short of capacity", query = local.counts.pools },
-      { title = "Nodesets that jobs wait for", query = local.counts.waiting },
-      { title = "Alternatives in use", query = local.counts.alternatives },
-      { title = "Excluded nodesets", query = local.counts.exclusions },
+      { title = "Minutes for which each pool has been short", query = local.levels.pool-minutes },
+      { title = "Jobs waiting for each nodeset", query = local.levels.waiting-jobs },
+      { title = "Extra $ spent this month by each account", query = local.levels.account-spent },
+      { title = "Nodes on each alternative", query = local.levels.alternative-nodes },
+      { title = "Excluded nodes in each nodeset", query = local.levels.exclusion-nodes },
       ] : {
-      title           = "${table.title} (0 means no longer)"
+      title           = table.title
       timeSeriesTable = { dataSets = [{ timeSeriesQuery = { timeSeriesFilter = table.query } }], metricVisualization = "NUMBER" }
     }
   ]
   logs = [
     for panel in [
       { title = "Shortages, with what Google said", events = ["pool", "exclusion", "stranded"] },
-      { title = "Each cluster's jobs, alternatives and dollars", events = ["summary", "waiting", "alternative", "budget", "problem"] },
+      { title = "Each cluster's jobs, alternatives and dollars", events = ["summary", "waiting", "alternative", "account", "budget", "problem"] },
       ] : {
       title = panel.title
       logsPanel = {
@@ -77,14 +73,14 @@ locals {
   ]
   charts = [
     for chart in [
-      { title = "Jobs waiting for capacity", query = local.by_cluster.waiting },
-      { title = "Extra $ spent this month", query = local.by_cluster.spent },
-      { title = "When pools were short of capacity", query = local.counts.outages },
-      { title = "Failed launches by cause and zone", query = local.counts.failure },
-      { title = "When jobs waited in a partition with no capacity left", query = local.counts.stranded },
-      { title = "Capacity running out and coming back", query = local.counts.transition },
+      { title = "Jobs waiting for capacity", query = local.levels.summary-waiting },
+      { title = "Extra $ spent this month", query = local.levels.summary-spent },
+      { title = "Pools short of capacity", query = local.levels.pool-pools },
+      { title = "Failures in the audit log, by cause and zone", query = local.counts.failure },
+      { title = "Partitions with no capacity left while jobs waited", query = local.levels.stranded-partitions },
+      { title = "Times that capacity ran out or came back", query = local.counts.transition },
       { title = "Probes", query = local.counts.probe },
-      { title = "Agents' heartbeats", query = local.counts.heartbeat },
+      { title = "Reports from agents", query = local.counts.heartbeat },
       { title = "Dead letters", query = local.dead_letters },
       ] : {
       title   = chart.title
@@ -92,13 +88,13 @@ locals {
     }
   ]
 
-  # The first screen ends after the tables.
+  # The first screen ends after the third table.
   columns = 40
   bands = [
     { top = 0, across = 5, height = 5, widgets = local.scorecards },
     { top = 5, across = 1, height = 10, widgets = slice(local.tables, 0, 1) },
     { top = 15, across = 2, height = 9, widgets = slice(local.tables, 1, 3) },
-    { top = 24, across = 1, height = 9, widgets = slice(local.tables, 3, 4) },
+    { top = 24, across = 2, height = 9, widgets = slice(local.tables, 3, 5) },
     { top = 33, across = 2, height = 14, widgets = local.logs },
     { top = 47, across = 2, height = 14, widgets = local.charts },
   ]

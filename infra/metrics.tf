@@ -14,11 +14,22 @@ locals {
     transition  = ["circuit", "state"]
     waiting     = ["cluster", "nodeset"]
   }
-  # The numbers in each cluster's summary entry.
-  figures = toset(["waiting", "saved", "spent", "committed", "budget"])
+  # One distribution for each number in an entry that the dashboard shows, with these of its fields as labels.
+  figures = merge(
+    { for field in ["waiting", "saved", "spent", "committed", "budget"] : "summary-${field}" => ["cluster"] },
+    {
+      account-spent       = ["cluster", "account"]
+      alternative-nodes   = ["cluster", "nodeset", "alternative"]
+      exclusion-nodes     = ["cluster", "nodeset", "cause"]
+      pool-minutes        = ["pool", "state"]
+      pool-pools          = ["pool"]
+      stranded-partitions = ["cluster", "partition"]
+      waiting-jobs        = ["cluster", "nodeset"]
+    },
+  )
   metrics = merge(
     { for event, metric in google_logging_metric.event : event => metric.name },
-    { for figure, metric in google_logging_metric.figure : "summary-${figure}" => metric.name },
+    { for figure, metric in google_logging_metric.figure : figure => metric.name },
   )
   series = merge(
     {
@@ -58,15 +69,18 @@ resource "google_logging_metric" "event" {
 resource "google_logging_metric" "figure" {
   for_each         = local.figures
   project          = var.project
-  name             = "${var.prefix}-summary-${each.key}"
-  filter           = "${local.our_logs} AND jsonPayload.event=\"summary\" AND jsonPayload.${each.key}>=0"
-  value_extractor  = "EXTRACT(jsonPayload.${each.key})"
-  label_extractors = { cluster = "EXTRACT(jsonPayload.cluster)" }
+  name             = "${var.prefix}-${each.key}"
+  filter           = "${local.our_logs} AND jsonPayload.event=\"${split("-", each.key)[0]}\" AND jsonPayload.${split("-", each.key)[1]}>=0"
+  value_extractor  = "EXTRACT(jsonPayload.${split("-", each.key)[1]})"
+  label_extractors = { for label in each.value : label => "EXTRACT(jsonPayload.${label})" }
   metric_descriptor {
     metric_kind = "DELTA"
     value_type  = "DISTRIBUTION"
-    labels {
-      key = "cluster"
+    dynamic "labels" {
+      for_each = each.value
+      content {
+        key = labels.value
+      }
     }
   }
   bucket_options {
@@ -75,4 +89,29 @@ resource "google_logging_metric" "figure" {
     }
   }
   depends_on = [google_project_service.api]
+}
+
+moved {
+  from = google_logging_metric.figure["waiting"]
+  to   = google_logging_metric.figure["summary-waiting"]
+}
+
+moved {
+  from = google_logging_metric.figure["saved"]
+  to   = google_logging_metric.figure["summary-saved"]
+}
+
+moved {
+  from = google_logging_metric.figure["spent"]
+  to   = google_logging_metric.figure["summary-spent"]
+}
+
+moved {
+  from = google_logging_metric.figure["committed"]
+  to   = google_logging_metric.figure["summary-committed"]
+}
+
+moved {
+  from = google_logging_metric.figure["budget"]
+  to   = google_logging_metric.figure["summary-budget"]
 }

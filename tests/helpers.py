@@ -15,7 +15,7 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Evidence, Nodeset
 from capacity_circuit.offering import Offering
 from circuit_agent.cli import main
-from circuit_agent.config import load
+from circuit_agent.config import Budget, load
 from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.overrides import Override
 from circuit_agent.platforms import PLATFORMS
@@ -189,7 +189,7 @@ def situation_of(
         nodesets,
         offerings or {},
         decisions,
-        budget,
+        None if budget is None else Budget(per_month=budget),
         ledger=ledger or Ledger(),
         listening=listening,
         coming_back=coming_back(snapshot, notes, site.platform),

@@ -16,8 +16,6 @@ OLDER = {
     "agent/circuit_agent/cli/status.py",
     "agent/circuit_agent/cloud/sharing.py",
     "agent/circuit_agent/config.py",
-    "agent/circuit_agent/history_page/__init__.py",
-    "agent/circuit_agent/history_page/sources.py",
     "agent/circuit_agent/htcondor/failover/plan.py",
     "agent/circuit_agent/htcondor/matching.py",
     "agent/circuit_agent/htcondor/sizing/plan.py",

@@ -153,7 +153,7 @@ LISTINGS = {
     "nodes": "a-[0-3]|2|1000|x,y|gpu:a100:2(S:0)|p|down+cloud|root|1798202851|GCP Error|\n"
     "b-0|4|4000|(null)|(null)|p|idle+cloud+powered_down|root|0|none|\n",
     "jobs": "1_[1-5:2%2]|PENDING|p|2-4|1|17|18|N/A|N/A|BeginTime|(null)||a-[0-1]|1|1|"
-    "4|2|1G|gres/gpu:a100:2|N/A|N/A|[x*2&(y)]|a-3|team|1-00:00:00|acct|normal|ann|staff|alternatives=none|\n",
+    "4|2|1G|gres/gpu:a100:2|N/A|N/A|[x*2&(y)]|a-3|team|1-00:00:00|acct|normal|ann|staff|alternatives=none|align|\n",
     "reservations": "ReservationName=capacity-circuit-a StartTime=17 EndTime=18 Nodes=a-[0-3]"
     " Flags=PURGE_COMP=1-00:05:00 Comment=x\n",
     "settings": "SLURM_VERSION = 24.11.5\nSuspendExcNodes = a-[0-3]:2\nSuspendTime = 300 sec\n"

@@ -6,7 +6,7 @@ import pytest
 
 from capacity_circuit import model, policy
 from capacity_circuit.offering import OfferingKey
-from capacity_circuit.report import Spending
+from capacity_circuit.report import Share, Spending
 from circuit_agent.base.actions import Command
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.daemon.circuits import Circuits
@@ -14,6 +14,7 @@ from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm import actions, drain_watch, exclusions, snapshot
 from circuit_agent.slurm.failover import bounces, off_limits, plan
 from circuit_agent.slurm.launches import choose, giving_back, menu, needs, picture, renewals
+from circuit_agent.slurm.ledger import recovery
 from lab.layout import WITH_FALLBACK
 from lab.sim.comparison import losses
 from lab.sim.fate import Broken
@@ -61,6 +62,7 @@ class ForceDown(actions.NodeUpdate):
     verb, state = "bug", "power_down_force"
 
 
+WHOLE = Share.left
 BUGS = {
     "excludes by forcing nodes down": (
         1,
@@ -105,6 +107,13 @@ BUGS = {
     "opens a VM to a job that refuses it": (10, off_limits, "off_limits", lambda *_, **__: {}),
     "leaves a request queued": (8, giving_back._Review, "_unwanted", lambda *_: None),
     "ignores the budget": (10, Spending, "left", 10**9),
+    "ignores an account's budget": (
+        10,
+        Share,
+        "left",
+        property(lambda share: WHOLE.fget(share) if isinstance(share, Spending) else 10**9),
+    ),
+    "forgets the month with its ledger": (10, recovery, "reconcile", lambda *_: None),
     "ignores an owner's word": (10, picture, "objection", lambda *_: ""),
 }
 # Few seeds show these, so the search tries one that has done so first.

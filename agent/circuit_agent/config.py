@@ -24,6 +24,7 @@ from pydantic import (
 from capacity_circuit import hostlist
 from capacity_circuit.errors import Problem, first_error
 from capacity_circuit.model import GoogleName, Name, Nodeset, Text, Zone
+from capacity_circuit.report import MAX_ACCOUNTS
 from circuit_agent.base import paths
 from circuit_agent.base.durations import parse_duration
 
@@ -148,7 +149,16 @@ def _notify_command(words: tuple[str, ...]) -> tuple[str, ...]:
 
 
 Way = Literal["zones", "machines", "flex-start", "on-demand", "no-placement"]
-Dollars = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
+
+
+def _not_a_switch(value: Any) -> Any:
+    """`true` would be taken for one dollar."""
+    if isinstance(value, bool):
+        raise ValueError("write a number of dollars, like 500")
+    return value
+
+
+Dollars = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=1e9, allow_inf_nan=False)]
 
 
 def _ways(words: Any) -> Any:
@@ -183,6 +193,11 @@ class Alternatives(Section):
 
 class Budget(Section):
     per_month: Dollars
+    assume_time_limit: Annotated[Duration, Field(ge=60, le=31 * 86400)] | None = (
+        None  # For a job that has none.
+    )
+    # Slurm keeps accounts' names in lower case.
+    accounts: dict[Annotated[Text, AnyCase], Dollars] = Field(default={}, max_length=MAX_ACCOUNTS)
 
 
 class Cloud(Section):

@@ -20,6 +20,7 @@ NAMES = (
     "regional",
     "storm",
     "history",
+    "advice",
     "replay",
     "htcondor",
     "startup",

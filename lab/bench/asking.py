@@ -1,5 +1,6 @@
 """How soon a VM comes, and how much is asked of Google for it, beside the Toolkit alone."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -32,7 +33,9 @@ def _cluster(layout: Layout, *allowed: str, hook: bool) -> Iterator[tuple[Cluste
         product.ok("hook", "install")
         with product.agent() as agent:
             until(
-                lambda: all(row["alternatives"] for row in product.status()["nodesets"]),
+                lambda: all(
+                    row["alternatives"] for row in json.loads(product.ok("status", "--json"))["nodesets"]
+                ),
                 "alternatives",
                 every=1,
             )

@@ -1,25 +1,19 @@
 """A regional event, a fleet, and a long history."""
 
-import os
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from unittest.mock import patch
 
 from google.cloud.firestore_v1 import DocumentSnapshot
 
-from capacity_circuit.history import Record, What
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Circuit, Evidence, Nodeset
 from capacity_circuit.policy import decide
 from capacity_circuit.tracks import failing
 from circuit_agent.cloud.link import CloudLink
 from circuit_agent.config import Cloud
-from circuit_agent.daemon.database import open_database
 from circuit_agent.platforms import PLATFORMS
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.failover.plan import plan
@@ -32,11 +26,11 @@ from lab.cloud import Deployment, Emulators
 from lab.compute import Compute
 from lab.fleet import in_an_outage
 from lab.layout import Layout
-from lab.product import COMMAND, Product
+from lab.product import Product
 from lab.slurm import Cluster
 from lab.wait import until
 
-NODESETS, JOBS, RECORDS = 500, 40_000, 400_000
+NODESETS, JOBS = 500, 40_000
 FAILURE = "ERROR: Marking nodes hpc-{}-0 as DOWN, reason: GCP Error: ZONE_RESOURCE_POOL_EXHAUSTED: No room."
 OUTSIDE, ZONE = 100, "us-central1-a"  # Other people's VMs that fail with them.
 Figure = tuple[str, str]
@@ -135,41 +129,8 @@ def _reads(emulators: Emulators) -> Iterator[Figure]:
     )
 
 
-def _history() -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as name:
-        now, configs, peaks = (
-            time.time(),
-            [Path(name, one, "config.toml") for one in ("none", "many")],
-            dict[Path, int](),
-        )
-        for config, number in zip(configs, (0, RECORDS), strict=True):
-            store, key = open_database(config.parent).store, CircuitKey.of_nodeset("hpc", "a")
-            for first in range(0, number, 1000):
-                store.record((Record(now - 19 * n, key, What.PROBE) for n in range(first, first + 1000)), now)
-            config.write_text(
-                f'cluster = "hpc"\nstate_dir = "{config.parent}"\n[nodesets.a]\nnodes = "hpc-a-[0-7]"'
-            )
-
-        def run(config: Path, *words: str) -> None:
-            process = subprocess.Popen([COMMAND, "--config", config, *words], stdout=subprocess.DEVNULL)
-            while (done := os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)) is None:
-                status = Path(f"/proc/{process.pid}/status").read_text()  # Its rusage would start at ours.
-                peaks[config] = int(status.partition("VmHWM:")[2].partition("kB")[0] or peaks[config])
-                time.sleep(0.005)
-            if process.wait():
-                raise RuntimeError(done)
-
-        for words in (["status"], ["report", "--since", "1h", "-o", "-"]):
-            times = medians(*(partial(run, config, *words) for config in configs), rounds=11)
-            shown = [
-                f"{seconds:.2f} s, {peaks[config] * 1024 / 1e6:.0f} MB"
-                for seconds, config in zip(times, configs, strict=True)
-            ]
-            yield f"`{' '.join(words[:3])}` with no records, and with {RECORDS:,}", " and ".join(shown)
-
-
 def run() -> None:
-    figures = [*_history(), *_plans()]
+    figures = [*_plans()]
     with Emulators() as emulators:
         figures += [*_event(emulators), *_reads(emulators)]
     table(("Case", "Result"), figures)

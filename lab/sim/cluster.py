@@ -10,7 +10,7 @@ from typing import Any
 from capacity_circuit.hostlist import expand
 from circuit_agent.base.commands import CommandFailed
 from circuit_agent.config import Config
-from circuit_agent.slurm.snapshot import Job, Needs, Reservation
+from circuit_agent.slurm.snapshot import Job, Needs, Nodes, Reservation
 from lab.sim.compute import Compute
 from lab.sim.hook import Hook
 from lab.sim.promises import ADMIN, Referee
@@ -19,6 +19,10 @@ from lab.sim.slurm import SimulatedSlurm
 from lab.sim.toolkit import Toolkit
 
 LEASE = 200
+
+
+def _partitions(a: Nodes, b: Nodes, scenario: ClusterScenario) -> dict[str, Nodes]:
+    return {"only-a": a, "only-b": b} if scenario.one_nodeset_each else {"both": a | b, "only-a": a}
 
 
 class Cluster:
@@ -37,7 +41,7 @@ class Cluster:
         settings = {"lease": LEASE, "probe": scenario.probe, "cloud": {"project": "p", "topic": "t"}}
         if scenario.budget:
             settings |= {
-                "budget": {"per_month": scenario.budget},
+                "budget": {"per_month": scenario.budget, "accounts": scenario.account_budgets},
                 "prices": {"g2-1": 1 + EXTRA, "g2-1 spot": 1},
             }
         if scenario.alternatives:
@@ -50,7 +54,7 @@ class Cluster:
         self.config = Config.model_validate({"cluster": name, "nodesets": tables, **settings})
         a, b = (nodeset.names for nodeset in self.config.nodesets.values())
         self.slurm = SimulatedSlurm(
-            {"both": a | b, "only-a": a},
+            _partitions(a, b, scenario),
             self.clock,
             accounting=scenario.accounting,
             exclusive=scenario.exclusive,
@@ -78,7 +82,7 @@ class Cluster:
         self.waits: dict[str, float] = {}  # By job, from its arrival to its last start.
         self._arrived: dict[str, float] = {}
         for arrival in scenario.arrivals:
-            self.fate.after(arrival.time, partial(self._submit, arrival))
+            self.fate.after(arrival.time, partial(self.submit, arrival))
         for drain in scenario.drains:
             self.fate.after(drain.time, partial(self.drain, drain.node, drain.lasts))
         if scenario.clock_step:
@@ -136,9 +140,14 @@ class Cluster:
             self.slurm.jobs[job] = found._replace(reason="None")
             self.slurm.say(f"_update_job: setting begin, as JobId={job} is released")
 
-    def _submit(self, arrival: Arrival) -> None:
+    def submit(self, arrival: Arrival) -> None:
         job, now = str(len(self._arrived) + 1), self.clock() // 1
-        needs = Needs(reservations=arrival.reservation, time_limit=TIME_LIMIT, wish=arrival.wish)
+        needs = Needs(
+            reservations=arrival.reservation,
+            time_limit=TIME_LIMIT,
+            wish=arrival.wish,
+            account=arrival.account,
+        )
         self.slurm.jobs[job] = Job(
             job, "PENDING", arrival.partition, arrival.size, 0, now, now, reason="None", needs=needs
         )._replace(batch=arrival.sort != "srun", requeues=arrival.sort == "batch")

@@ -1,5 +1,6 @@
 """Where the real agent runs in the simulation. To the agent, this is both Slurm's client and the link to the cloud."""
 
+import random
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -19,7 +20,10 @@ from circuit_agent.machines.market import Market
 from circuit_agent.platforms.toolkit.discovery import MarketNotes
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.client import Client, LogNews
+from circuit_agent.slurm.ledger import recovery
+from circuit_agent.slurm.ledger.books import Books
 from circuit_agent.slurm.ledger.file import StoredLedger
+from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.logs import Position
 from circuit_agent.slurm.scheduler import Slurm
 from circuit_agent.slurm.snapshot import Settings, Snapshot
@@ -27,6 +31,7 @@ from lab.sim.cloud import Cloud
 from lab.sim.cluster import Cluster
 from lab.sim.compute import Launch
 from lab.sim.promises import AGENT
+from lab.sim.scenario import TROUBLE
 from lab.sim.toolkit import TOOLKIT
 
 
@@ -40,7 +45,10 @@ class Host:
         self.fate, self.slurm, self.referee = cluster.fate, cluster.slurm, cluster.referee
         self.following, self.cut_off = cluster.scenario.has_logs, cluster.scenario.cut_off
         self.store, self.agent = SqliteStore(), cast(Agent | None, None)
-        self.ledger_file = apsw.Connection(":memory:")
+        self.ledger_file, self.books_file = apsw.Connection(":memory:"), apsw.Connection(":memory:")
+        if cluster.scenario.budget:
+            luck = random.Random(f"ledger {cluster.scenario.first_sync}")
+            self.fate.after(luck.uniform(0, 2 * TROUBLE), self._lose_the_ledger)
         self.shared: CloudKnowledge | None = None
         self.problem = ""
         self.commands: list[tuple[str, ...]] = []  # Those of the current pass.
@@ -104,7 +112,9 @@ class Host:
     # The agent
 
     def _start_agent(self) -> None:
-        database = Database(self.store, ledger=StoredLedger(self.ledger_file))
+        ledger = StoredLedger(self.ledger_file, Books(self.books_file))
+        recovery.reconcile(ledger, ledger.books, self.cluster.clock())
+        database = Database(self.store, ledger=ledger)
         self.agent = Agent(self.cluster.config, self._scheduler(database), database, self.cluster.clock, self)
         self._due, self._launch_lines, self.shared, self.position = 0, 0, None, self.resume_from
 
@@ -138,6 +148,22 @@ class Host:
         )
         compute.launch(Launch(self.cluster.scenario, nodeset, insert.nodes, 1, jobs=[""]), answered)
         return answer
+
+    def _lose_the_ledger(self) -> None:
+        """Only the ledger knows of a node that waits for its VM, so this happens when none does."""
+        ledger = self.agent.database.ledger if self.agent else None
+        if (
+            ledger is None
+            or ledger.at(Stage.WANTED, Stage.ASKED, Stage.FAILED)
+            or any(denial.lent_requeue for denial in ledger.denials.values())
+        ):
+            self.fate.after(10, self._lose_the_ledger)
+            return
+        self.fate.tally["ledgers lost"] += 1
+        self.fate.tally["ledgers lost with money in them"] += bool(ledger.summary.spent)
+        self.die()
+        self.ledger_file = apsw.Connection(":memory:")
+        self.fate.after(5, self._start_agent)
 
     def die(self) -> None:
         if self.cluster.hook:

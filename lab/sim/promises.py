@@ -1,5 +1,6 @@
 """The promises, as one cluster's referee sees them. It knows the truth, and nothing of the agent's state."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
 
@@ -56,7 +57,7 @@ class Referee:
         self._as_submitted: dict[str, Job] = {}
         self._interrupted = -inf
         self._jobless: dict[str, float] = {}
-        self._spent, self._metered = 0.0, self.fate.now
+        self._spent, self._metered = defaultdict[str, float](float), self.fate.now  # By account.
         self.resumed_too_soon: set[str] = (
             set()
         )  # By an administrator. Slurm then waits for a VM that nobody asked for.
@@ -322,12 +323,7 @@ class Referee:
 
     def step(self) -> None:
         now, clock = self.fate.now, self.slurm.clock()
-        # While the agent is dead it bounds nothing, and does not claim to.
-        if not self._was_interrupted(10):
-            self._spent += (
-                (now - self._metered) * EXTRA / 3600 * sum(vm.dearer for vm in self.compute.vms.values())
-            )
-        self._metered = now
+        self._check_budgets()
         self._check_flex_start()
         self.order.step(self.resumed_too_soon)
         self._startable_since = {
@@ -335,8 +331,6 @@ class Referee:
             for job in self.slurm.jobs.values()
             if job.queued and not job.held
         }
-        if self.acting and self._spent > (self.scenario.budget or inf):
-            raise self.broken(10, f"{self._spent:.0f} dollars are beyond the budget")
         for job in self.slurm.jobs.values():
             if job.state != "COMPLETED":
                 self._wanted[job.partitions] = now
@@ -361,6 +355,21 @@ class Referee:
             elif now - self._shut.setdefault(name, now) > self._probe_within(name):
                 raise self.broken(
                     9, f"a job has waited for {name} for {now - self._shut[name]:.0f} s with no probe"
+                )
+
+    def _check_budgets(self) -> None:
+        """Promise 10. While the agent is dead it bounds nothing, and does not claim to."""
+        each, self._metered = (self.fate.now - self._metered) * EXTRA / 3600, self.fate.now
+        for node, vm in () if self._was_interrupted(10) else self.compute.vms.items():
+            if vm.dearer:
+                job = self.slurm.jobs.get(self.slurm.nodes[node].job) if node in self.slurm.nodes else None
+                self._spent[job.needs.account if job else ""] += each
+        if self.acting and (total := sum(self._spent.values())) > (self.scenario.budget or inf):
+            raise self.broken(10, f"{total:.0f} dollars are beyond the budget")
+        for account, budget in self.scenario.account_budgets.items():
+            if self.acting and self._spent[account] > budget:
+                raise self.broken(
+                    10, f"{self._spent[account]:.0f} dollars are beyond the budget of account {account}"
                 )
 
     def _check_flex_start(self) -> None:

@@ -1,8 +1,8 @@
 """All that is settled before a seed runs, so that it meets the same world with the agent and without."""
 
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from circuit_agent.slurm.snapshot import Wish
@@ -22,6 +22,7 @@ KINDS = (
     "spot and flex-start",
 )
 TROUBLE = 400  # Seconds in which jobs arrive and things go wrong. After that, all capacity is back.
+ACCOUNTS = ("genomics", "vision")
 NODES = 4  # In each nodeset.
 PLENTY = 1000
 TIME_LIMIT = 120  # Of every job.
@@ -50,6 +51,7 @@ class Arrival(NamedTuple):
     hold: tuple[float, float] | None = (
         None  # How long after its arrival its owner holds it, and for how long.
     )
+    account: str = ""
 
 
 class Drain(NamedTuple):
@@ -93,6 +95,7 @@ class ClusterScenario:
     # The rest are only where there is a hook.
     hooked: bool = False
     budget: float | None = None  # Dollars.
+    account_budgets: Mapping[str, float] = field(default_factory=dict)
     preemptions: Sequence[float] = ()  # When a spot VM is taken back.
     wrong_answers: bool = False  # And late ones.
     edits: Sequence[
@@ -102,6 +105,7 @@ class ClusterScenario:
     # These are with or without the hook.
     refused: bool = False  # Until `silent_until`, the VMs of nodeset a do register, with too little memory.
     booking: Booking | None = None
+    one_nodeset_each: bool = False  # In its partitions, as the Toolkit has them.
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,11 @@ def draw_scenario(seed: int) -> Scenario:
         boot_takes=draw.uniform(10, 60),
         deletion_takes=draw.uniform(10, 70),
         clusters=[
-            _with_bad_days(_with_hook(_cluster(name, kind, draw), random.Random(f"hook {seed} {name}")), kind)
+            _with_accounts(
+                _with_bad_days(
+                    _with_hook(_cluster(name, kind, draw), random.Random(f"hook {seed} {name}")), kind
+                )
+            )
             for name in ("xyz" if kind == "several clusters" else "x")
         ],
     )
@@ -224,6 +232,18 @@ def _with_bad_days(cluster: ClusterScenario, kind: str) -> ClusterScenario:
         begins = draw.choice([0, draw.uniform(0, TROUBLE / 2)])
         return replace(cluster, booking=Booking(begins, draw.uniform(begins, 1.5 * TROUBLE)))
     return cluster
+
+
+def _with_accounts(cluster: ClusterScenario) -> ClusterScenario:
+    """One job of one node can cost about $500."""
+    if not cluster.budget:
+        return cluster
+    draw = random.Random(f"accounts {cluster.first_sync}")
+    return replace(
+        cluster,
+        arrivals=[arrival._replace(account=draw.choice(ACCOUNTS)) for arrival in cluster.arrivals],
+        account_budgets={ACCOUNTS[0]: draw.choice([50, 650, 1000])},
+    )
 
 
 def _with_owners(arrival: Arrival, draw: random.Random) -> Arrival:

@@ -23,10 +23,14 @@ class What(StrEnum):
     KILLED = "killed"
     SAVED = "saved"  # A later try succeeded, and Slurm never heard of the failure.
     PREEMPTED = "preempted"  # VMs.
+    WORKED = "worked"  # Signs that an offering gave a VM. One launch can give several.
     # Seconds, summed over jobs or over VMs.
     WAITED = "waited"
     PROBE_TIME = "probe time"
     ALTERNATIVE = "alternative"
+    VM_TIME = (
+        "vm time"  # Of a nodeset's own choice, if a reservation could take the place of its alternatives.
+    )
     EXTRA = "extra"  # Cents that alternatives cost above the own choice.
     # From when to when the agent ran, and in which mode.
     ACTING = "acting"
@@ -34,6 +38,11 @@ class What(StrEnum):
     OPENED = "opened"  # By an operator, as is the next.
     CLOSED = "closed"
     PING = "ping"  # From `doctor`.
+
+
+# The records of these are only numbers, so they can be added together.
+_ONE_OF_A_KIND = (What.OUTAGE, What.ACTING, What.OBSERVING, What.OPENED, What.CLOSED, What.PING)
+SUMMABLE = [what for what in What if what not in _ONE_OF_A_KIND]
 
 
 class Tally(NamedTuple):

@@ -40,6 +40,11 @@ class CircuitKey(str):
         """Without its kind, as people are shown it."""
         return self.partition(" ")[2]
 
+    @property
+    def own_choice(self) -> Self:
+        """For an alternative's key, its nodeset's. Any other is itself."""
+        return type(self)(" ".join(self.split(" ")[:3])) if self.kind == _NODESET else self
+
     def nodeset_in(self, cluster: str) -> str | None:
         """The nodeset's name, if this is the key of one of that cluster's."""
         start = self.of_nodeset(cluster, "")

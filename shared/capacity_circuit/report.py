@@ -20,6 +20,7 @@ HEARTBEAT = 60
 SILENCE = 3 * HEARTBEAT  # An agent that has not reported for this long is taken to be gone.
 MAX_RECORDS = 200
 MAX_ATTEMPTS = 50
+MAX_ACCOUNTS = 500
 MAX_NODESETS = 5000
 MAX_REPORT = 900_000  # Bytes. It has to fit in a Firestore document.
 STOPPED = "it was stopped"  # Format 1 has no member for this, and says it in the last report's problem.
@@ -68,10 +69,11 @@ class AlternativeRow:
     dollars: float = 0  # Above the own choice, since it was first used.
     queued: Hostlist = ""  # Nodes whose flex-start requests wait at Google.
     set_aside: bool = False  # A launch has shown a fault in it, which `unused_because` gives.
+    worked_at: Time | None = None  # When a VM of it last registered with Slurm.
 
 
 @dataclass(frozen=True)
-class Spending:
+class Share:
     """Estimates, in dollars above what the nodesets' own choices would have cost."""
 
     spent: float = 0  # This month.
@@ -86,6 +88,16 @@ class Spending:
     @property
     def left(self) -> float:
         return inf if self.per_month is None else self.per_month - self.spent - self.committed
+
+
+@dataclass(frozen=True)
+class Spending(Share):
+    """The whole cluster's."""
+
+    accounts: Annotated[dict[Text, Share], Field(max_length=2 * MAX_ACCOUNTS)] = field(default_factory=dict)
+    private: bool = False  # Slurm's PrivateData hides from ordinary users what others have used.
+    unknown: bool = False  # The record of the month has been lost, so more than `spent` may have been.
+    most_per_day: float = 0  # With no budget, if every node had its most expensive alternative.
 
 
 @dataclass(frozen=True)

@@ -3,21 +3,22 @@
 Cluster Toolkit's Python is built without `sqlite3`, so all our databases use apsw, which carries its own SQLite.
 """
 
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from math import inf
 from pathlib import Path
-from typing import Self
 
 import apsw
 
 from capacity_circuit.errors import Problem
-from capacity_circuit.history import RETENTION, Record
+from capacity_circuit.history import RETENTION, SUMMABLE, Record
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
 from capacity_circuit.report import Report
 from capacity_circuit.store import CIRCUIT, RECORD, Merge, merged, registration
+from capacity_circuit.unlocked import read_unlocked
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -34,6 +35,11 @@ COMMIT;
 DAMAGED = (apsw.CorruptError, apsw.NotADBError, UnicodeDecodeError)
 
 _BY_END = "history by end 1"
+_HOURLY = f"""SELECT json, total FROM history JOIN (
+    SELECT max(rowid) AS latest, sum(coalesce(json ->> 'count', 1)) AS total FROM history WHERE time >= ? AND time < ?
+    GROUP BY CASE WHEN json ->> 'what' IN {tuple(what.value for what in SUMMABLE)}
+        THEN json_extract(json, '$.key', '$.what') || CAST(time / 3600 AS INTEGER) ELSE id END
+) ON history.rowid = latest"""
 
 
 def _version(db: apsw.Connection, path: Path | None) -> int:
@@ -43,15 +49,27 @@ def _version(db: apsw.Connection, path: Path | None) -> int:
     return version
 
 
-def _untouched(path: Path) -> bytes:
-    """The file's header, which counts its changes. Nothing, while one is being made."""
-    with path.open("rb") as file:
-        return b"" if path.with_name(f"{path.name}-journal").exists() else b"header " + file.read(100)
+def hourly_history(path: Path, since: float, now: float) -> list[Record]:
+    """With each hour's tallies added together, as there may be millions. It is read a day at a time."""
 
+    def earliest(db: apsw.Connection) -> float:
+        if not _version(db, path):
+            return inf
+        by_end = db.execute("SELECT count(*) FROM notes WHERE name = ?", (_BY_END,)).get
+        return (
+            db.execute("SELECT min(time) FROM history WHERE time >= ?", (since if by_end else 0,)).get or inf
+        )
 
-def _without_lock(path: Path) -> apsw.Connection:
-    flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
-    return apsw.Connection(f"{path.absolute().as_uri()}?immutable=1", flags)
+    def between(start: float, end: float, db: apsw.Connection) -> list[tuple[str, int]]:
+        return list(db.execute(_HOURLY, (start, end)))
+
+    records, start = list[Record](), read_unlocked(path, earliest) if path.exists() else inf
+    while start < inf:
+        end = start + 86400 if start < now else inf
+        rows = read_unlocked(path, partial(between, start, end))
+        records += (replace(RECORD.validate_json(text), count=total) for text, total in rows)
+        start = end
+    return records
 
 
 class SqliteStore:
@@ -64,22 +82,16 @@ class SqliteStore:
             self.db.execute(_SCHEMA)
 
     @classmethod
-    def copy_of(cls, path: Path, history_since: float) -> Self:
-        """In memory. It takes no lock, so it is made again if the file has changed meanwhile."""
-        for tries_left in reversed(range(100 if path.exists() else 0)):
-            before, copy = _untouched(path), cls()
-            try:
-                with closing(_without_lock(path)) as source:
-                    if _version(source, path):
-                        copy._take(source, history_since)
-            except (apsw.Error, *DAMAGED):
-                if not tries_left or (before and before == _untouched(path)):
-                    raise
-            else:
-                if not tries_left or (before and before == _untouched(path)):
-                    return copy
-            time.sleep(0.02)
-        return cls()
+    def copy_of(cls, path: Path, history_since: float) -> "SqliteStore":
+        """In memory."""
+
+        def copy(source: apsw.Connection) -> "SqliteStore":
+            store = cls()
+            if _version(source, path):
+                store._take(source, history_since)
+            return store
+
+        return read_unlocked(path, copy) if path.exists() else cls()
 
     def _take(self, source: apsw.Connection, since: float) -> None:
         """History may be far larger than all the rest, so only what is asked for is taken."""

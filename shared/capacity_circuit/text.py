@@ -1,6 +1,6 @@
 """Times, durations and outside text, as people read them."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 
@@ -40,3 +40,17 @@ def span(seconds: float) -> str:
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}"
+
+
+def month(time: float) -> str:
+    return f"{moment(time):%Y-%m}"
+
+
+def month_bounds(time: float) -> tuple[float, float]:
+    """When its calendar month in UTC begins, and when the next does."""
+    first = moment(time).replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    return first.timestamp(), (first + timedelta(days=32)).replace(day=1).timestamp()

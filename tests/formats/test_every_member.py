@@ -27,7 +27,9 @@ from circuit_agent.daemon.overrides import Override
 from circuit_agent.last_good import last_good
 from circuit_agent.notify.news import Topic
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.asking import read_holders
+from circuit_agent.slurm.ledger.books import Books, read_costs
 from circuit_agent.slurm.ledger.file import STORED, StoredLedger
+from circuit_agent.slurm.ledger.recovery import Statement
 from tests.formats import writing
 from tests.formats.members import Members
 
@@ -113,7 +115,7 @@ def assert_whole(stored, read):
 
 
 def in_state(name):
-    return [row for path in fixtures("state.sql") for row in table(path, name).values()]
+    return [row for path in fixtures("*state.sql") for row in table(path, name).values()]
 
 
 def in_firestore(name):
@@ -140,7 +142,7 @@ def test_every_member_of_the_ledger_has_a_fixture(sort):
 
 @pytest.mark.parametrize("name", NOTES)
 def test_every_member_of_a_note_has_a_fixture(name):
-    tables = [table(path, "notes") for path in fixtures("state.sql")]
+    tables = [table(path, "notes") for path in fixtures("*state.sql")]
     assert_every_member(Members(NOTES[name]), [notes[name] for notes in tables if name in notes])
 
 
@@ -216,14 +218,14 @@ def test_a_member_counts_only_where_a_fixture_gives_it_another_value_than_its_de
 @each_fixture("ledger.sql")
 def test_the_ledger_saves_what_it_loaded(path):
     db = restore(path)
-    stored, ledger = entries(db), StoredLedger(db)
+    stored, ledger = entries(db), StoredLedger(db, Books(apsw.Connection(":memory:")))
     db.execute("DELETE FROM entries")
     ledger.changed.update(stored)
     ledger.save()
     assert entries(db) == stored
 
 
-@each_fixture("state.sql")
+@each_fixture("*state.sql")
 @pytest.mark.parametrize(
     "opened", [partial(read_database, history_since=0), open_database], ids=["status", "agent"]
 )
@@ -259,6 +261,20 @@ def test_a_report_is_read_whole(path):
 @each_fixture("holders.json")
 def test_the_hooks_list_of_holders_is_read_whole(path):
     assert vars(read_holders(str(path.with_name("agent.sock")))) == loads(path.read_text())
+
+
+@each_fixture("costs.sql")
+def test_the_books_are_read_whole(path, tmp_path):
+    restore(path, tmp_path / "costs.db").close()
+    assert read_costs(tmp_path, 0) == {("a", "7", "alice", "genomics"): 6.5}
+    books = Books(restore(path))
+    assert (books.charged_until, books.unknown_month) == (writing.T, "2027-01")
+    assert books.vms()["hpc-a-0"].payers == {"genomics": writing.T + 60}
+
+
+@each_fixture("spent.json")
+def test_an_administrators_figure_is_read_whole(path):
+    assert Statement.model_validate_json(path.read_text()).model_dump() == loads(path.read_text())
 
 
 @each_fixture("override.json")

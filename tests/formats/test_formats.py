@@ -35,6 +35,7 @@ from circuit_agent.platforms.toolkit.discovery import MarketNotes, Templates
 from circuit_agent.slurm.drain_watch import WatchNotes
 from circuit_agent.slurm.failover.notes import FailoverNotes, Failure
 from circuit_agent.slurm.job_comments import CommentNotes
+from circuit_agent.slurm.ledger.books import Books
 from circuit_agent.slurm.ledger.file import StoredLedger
 from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.ledger.stored_launch import StoredLaunch
@@ -156,7 +157,7 @@ def test_ledger_1():
     db = apsw.Connection(":memory:")
     db.execute((ONE / "ledger.sql").read_text())
     stored = {(sort, key): json.loads(text) for sort, key, text in db.execute("SELECT * FROM entries")}
-    ledger = StoredLedger(db)
+    ledger = StoredLedger(db, Books(apsw.Connection(":memory:")))
     for (sort, key), entry in stored.items():
         read = ledger.summary if sort == "summary" else getattr(ledger, sort)[key]
         read = StoredLaunch.of(read) if sort == "launches" else read

@@ -29,7 +29,7 @@ def _write_sql(path, database):
         path.write_text("\n".join([f"PRAGMA user_version = {version};", *db.iterdump(), ""]))
 
 
-def write_state(folder, report=None, notes=(), circuits=None, records=()):
+def write_state(folder, report=None, notes=(), circuits=None, records=(), name="state.sql"):
     with TemporaryDirectory() as state_dir:
         database = open_database(Path(state_dir))
         for note in notes:
@@ -39,8 +39,8 @@ def write_state(folder, report=None, notes=(), circuits=None, records=()):
         database.record(list(records))
         database.save(T, report)
         database.store.db.close()
-        database.ledger.db.close()
-        _write_sql(folder / "state.sql", Path(state_dir, "state.db"))
+        database.ledger.close()
+        _write_sql(folder / name, Path(state_dir, "state.db"))
 
 
 def write_ledger(folder, fill):
@@ -49,8 +49,9 @@ def write_ledger(folder, fill):
         ledger = open_ledger(Path(state_dir))
         fill(ledger)
         ledger.save()
-        ledger.db.close()
+        ledger.close()
         _write_sql(folder / "ledger.sql", Path(state_dir, "launches/ledger.db"))
+        _write_sql(folder / "costs.sql", Path(state_dir, "costs.db"))
 
 
 def write_report(folder, report):

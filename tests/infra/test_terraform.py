@@ -14,7 +14,7 @@ from capacity_circuit.history import Record
 from capacity_circuit.model import Circuit
 from capacity_circuit.offering import Offering
 from capacity_circuit.policy import decide
-from capacity_circuit.report import AlternativeRow, Report, Row, Spending
+from capacity_circuit.report import AlternativeRow, Report, Row, Share, Spending
 from capacity_circuit.service.entries import EntryService
 from capacity_circuit.service.push import FunctionSettings, serve
 from capacity_circuit.service.reports import ReportService
@@ -25,6 +25,7 @@ from lab import shapes
 from lab.wait import until
 from tests.helpers import POOL, STOCKOUT, ZONE_A, T, failed, nodeset, push
 from tests.infra.logging_query import field, matches
+from tests.infra.monitoring_query import evaluate
 from tests.infra.terraform import run
 
 pytestmark = pytest.mark.terraform
@@ -251,7 +252,7 @@ def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environme
         problem="Slurm does not answer",
         rows=[Row(nodeset(), out, waiting=2, excluded=4, saved=3, alternatives=(alternative,))],
         stranded=["p"],
-        spending=Spending(spent=80, committed=15, per_month=100),
+        spending=Spending(spent=80, committed=15, per_month=100, accounts={"genomics": Share(60, 5)}),
         records=[Record(T, "nodeset hpc a", "probe")],
     ).model_dump(mode="json")
     serve(push(report, settings.clusters["hpc"].subscription), lambda: ReportService(settings, store))
@@ -271,7 +272,9 @@ def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environme
         example = next((one for one in logged if matches(metric["filter"], one)), None)
         assert example, metric["name"]
         extractors = filter(None, [*metric["label_extractors"].values(), metric["value_extractor"]])
-        assert all(field(example, path[len("EXTRACT(") : -1]) for path in extractors), metric
+        assert all(field(example, path[len("EXTRACT(") : -1]) not in (None, "") for path in extractors), (
+            metric
+        )
         labels[f"logging.googleapis.com/user/{metric['name']}"] = set(metric["label_extractors"])
 
     widgets = [
@@ -291,11 +294,71 @@ def test_every_metric_label_and_log_field_is_emitted_by_the_code(made, environme
     for policy in made("google_monitoring_alert_policy"):
         for threshold in policy["conditions"][0]["condition_threshold"]:
             used.append((threshold["filter"], threshold["aggregations"][0]["group_by_fields"]))
-    assert len(used) == 22
+    assert len(used) == 23
     for query, groups in used:
         assert {group.removeprefix("metric.label.") for group in groups} <= labels[
             re.match(r'metric.type="(.*?)"', query)[1]
         ]
+
+
+def test_each_figure_on_the_dashboard_is_what_its_title_names(made, environment, capsys, monkeypatch):
+    """An agent reports 18 times in three minutes, and only its first report has the probes."""
+    settings, store = FunctionSettings.model_validate_json(environment["CAPACITY_CIRCUIT"]), SqliteStore()
+    elsewhere = Offering(name="a on us-central1-b", of="a", zones=("us-central1-b",), differs_in={"zones"})
+    alternative = AlternativeRow(elsewhere, decide(Circuit(), T), nodes="hpc-a-[0-2]")
+    out, service = decide(Circuit.of(failed(-515)), T), ReportService(settings, store)
+    for now in range(T, T + 180, 10):
+        monkeypatch.setattr(time, "time", lambda now=now: now)
+        report = Report(
+            cluster="hpc",
+            time=now,
+            rows=[Row(nodeset(), out, waiting=7, excluded=4, saved=5, alternatives=(alternative,))],
+            stranded=["p"],
+            spending=Spending(80, 15, 100, accounts={"genomics": Share(60), "vision": Share(12.5)}),
+            records=[Record(T, "nodeset hpc a", "probe", count=2)] if now == T else [],
+        )
+        serve(push(report.model_dump(mode="json"), settings.clusters["hpc"].subscription), lambda: service)
+    serve(
+        push(entry(code="IP_SPACE_EXHAUSTED"), settings.entries_subscription),
+        lambda: EntryService(settings, store, None),
+    )
+    resource = {"type": "cloud_run_revision", "labels": {"service_name": "capacity-circuit-reports"}}
+    logged = [
+        {"resource": resource, "jsonPayload": json.loads(line)}
+        for line in capsys.readouterr().out.splitlines()
+    ]
+
+    shown, first_screen = {}, []
+    for tile in json.loads(made("google_monitoring_dashboard")[0]["dashboard_json"])["mosaicLayout"]["tiles"]:
+        widget = tile["widget"]
+        chart = widget.get("xyChart") or widget.get("timeSeriesTable")
+        source = chart["dataSets"][0] if chart else widget.get("scorecard")
+        if source and widget["title"] != "Dead letters":
+            figures = evaluate(
+                source["timeSeriesQuery"]["timeSeriesFilter"], made("google_logging_metric"), logged
+            )
+            assert list(shown.setdefault(widget["title"], figures).values()) == list(figures.values())
+        if "timeSeriesTable" in widget and tile["yPos"] + tile["height"] <= 24:
+            first_screen.append(widget["title"])
+    assert shown == {
+        "Jobs waiting for capacity": {(): 7},
+        "Jobs saved": {(): 5},
+        "Extra $ spent this month": {(): 80},
+        "Extra $ committed": {(): 15},
+        "Budget, $ a month": {(): 100},
+        "Minutes for which each pool has been short": {(POOL.label, "out"): pytest.approx(10, abs=0.1)},
+        "Jobs waiting for each nodeset": {("hpc", "a"): 7},
+        "Extra $ spent this month by each account": {("hpc", "genomics"): 60, ("hpc", "vision"): 12.5},
+        "Nodes on each alternative": {("hpc", "a", "us-central1-b"): 3},
+        "Excluded nodes in each nodeset": {("hpc", "a", "stockout"): 4},
+        "Pools short of capacity": {(POOL.label,): 1},
+        "Failures in the audit log, by cause and zone": {("network", ZONE_A): 1},
+        "Partitions with no capacity left while jobs waited": {("hpc", "p"): 1},
+        "Times that capacity ran out or came back": {("nodeset hpc a", "open"): 1},
+        "Probes": {("hpc", "a"): 2},
+        "Reports from agents": {("hpc",): 18},
+    }
+    assert [title.split()[-1] for title in first_screen] == ["short", "nodeset", "account"]
 
 
 @pytest.mark.cloud

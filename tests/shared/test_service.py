@@ -1,6 +1,7 @@
 """The functions' logic. tests/functions runs it on the emulators."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,7 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import AUDIT, Cause, Circuit
 from capacity_circuit.offering import Offering
 from capacity_circuit.policy import decide
-from capacity_circuit.pools import OUTSIDERS, pool_states
+from capacity_circuit.pools import OUTSIDERS, PoolState, pool_states
 from capacity_circuit.report import AlternativeRow, Report, Row, SentAttempt, Spending
 from capacity_circuit.service.entries import EntryService
 from capacity_circuit.service.push import FunctionSettings, Push, TooSoon, serve
@@ -168,8 +169,10 @@ def test_anyones_stockout_in_a_watched_project_shows_for_a_while_and_opens_no_po
 ):
     assert entries(push(launch(compute, node=vm, project=project))) == 204
     assert list(store.circuits()) == [OUTSIDE]
-    assert pool_states(store.circuits(), [], T + 60) == [(OUTSIDE[8:], "out", T, OUTSIDERS)]
-    assert (pool_states(store.circuits(), [], T + 700), store.history(0)) == ([], [])
+    (soon,), (later,) = (pool_states(store.circuits(), [], T + seconds) for seconds in (60, 700))
+    assert soon[:4] == (OUTSIDE[8:], "out", T, OUTSIDERS)
+    assert (later.state, later.last_failed, later.failed_for) == ("unknown", T, OUTSIDERS)
+    assert store.history(0) == []
 
 
 def test_a_project_that_is_not_watched_and_a_strangers_quota_leave_nothing(entries, store, compute):
@@ -267,6 +270,22 @@ def test_a_clusters_vm_with_gpus_ends_the_warning_for_its_machine_type():
     pool = nodeset(accelerators="nvidia-tesla-t4:1").pools[ZONE_A]
     circuits = {CircuitKey(OUTSIDE): Circuit.of(failed()), pool: Circuit.of(succeeded(60))}
     assert [one.state for one in pool_states(circuits, [], T + 100)] == ["available"]
+
+
+def test_a_pool_has_one_row_which_is_unknown_until_somebody_has_tried_it():
+    reports = [Report(cluster="hpc", time=T, rows=[Row(nodeset(), Decision())])]
+    circuits = {POOL: Circuit()}
+
+    def rows(seconds):
+        return pool_states(circuits, reports, T + seconds)
+
+    assert rows(0) == [PoolState(POOL.label, "unknown")]
+    circuits[OWN] = Circuit.of(replace(succeeded(-500), cluster="hpc"))
+    assert rows(0) == [PoolState(POOL.label, "available", last_worked=T - 500, worked_for="cluster hpc")]
+    circuits[CircuitKey(OUTSIDE)] = Circuit.of(replace(failed(), zones_available=("us-central1-f",)))
+    seen = (T - 500, "cluster hpc", T, OUTSIDERS, ("us-central1-f",))
+    assert rows(60) == [PoolState(POOL.label, "out", T, OUTSIDERS, *seen)]
+    assert rows(660) == [PoolState(POOL.label, "unknown", None, "", *seen)]
 
 
 OUT, BACK = decide(Circuit.of(failed()), T + 5), decide(Circuit.of(failed(-100), succeeded(0)), T + 5)

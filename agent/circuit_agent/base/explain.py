@@ -6,8 +6,8 @@ from capacity_circuit.classify import SHORTAGES, closed_reservation
 from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.events import REFUSED
 from capacity_circuit.model import Cause, Evidence, Nodeset
-from capacity_circuit.report import AlternativeRow, Report, Row, Spending
-from capacity_circuit.text import count, iso, plain, when
+from capacity_circuit.report import AlternativeRow, Report, Row, Share, Spending
+from capacity_circuit.text import count, dollars, iso, plain, when
 from circuit_agent.base.actions import brief
 
 # What went wrong, and whether waiting will help.
@@ -41,6 +41,10 @@ _CLOSED_RESERVATIONS = {
     "deleted": ("a Compute Engine reservation that has been deleted", _REPLACE_IT),
 }
 
+SPENDING_UNKNOWN = (
+    "The record of this month's spending has been lost, so no more expensive VM is bought."
+    " Find the figure, and run: sudo capacity-circuit set-spent DOLLARS"
+)
 MOST_NAMED = 5
 _BY_OPERATOR = "an administrator's decision"
 
@@ -160,19 +164,36 @@ def alternative_notes(row: Row) -> list[str]:
     return [*(f"alternative {one.alternative.key.label} {standing(one)}" for one in named), *summary]
 
 
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}"
+def explain_spending(spending: Spending) -> list[str]:
+    """Nothing, if no alternative can cost more."""
+    said = []
+    if spending.unknown:
+        said.append(SPENDING_UNKNOWN)
+    elif spending.per_month is not None or spending.spent:
+        said.append(explain_share("This month alternatives have", spending))
+    if spending.most_per_day:
+        said.append(explain_no_budget(spending.most_per_day))
+    short = {name: share for name, share in spending.accounts.items() if share.holds_jobs_back}
+    return said + [
+        explain_share(f"This month the alternatives of account {name} have", share)
+        for name, share in short.items()
+    ]
 
 
-def explain_spending(spending: Spending) -> str:
-    """Nothing, if there is no budget and nothing has been spent."""
-    if spending.per_month is None and not spending.spent:
-        return ""
-    of = "" if spending.per_month is None else f", of a budget of {dollars(spending.per_month)}"
+def explain_share(subject: str, share: Share) -> str:
+    budget = "" if share.per_month is None else f", of a budget of {dollars(share.per_month)}"
+    said = [f"{subject} cost an estimated {dollars(share.spent)} above the nodesets' own choices{budget}."]
+    if share.committed:
+        said.append(f"VMs that are up may cost {dollars(share.committed)} more.")
+    if share.holds_jobs_back:
+        said.append("That leaves too little for some jobs, which wait for their own choice.")
+    return " ".join(said)
+
+
+def explain_no_budget(most_per_day: float) -> str:
     return (
-        f"This month alternatives have cost an estimated {dollars(spending.spent)} above the nodesets' own choices{of}."
-        + f" VMs that are up may cost {dollars(spending.committed)} more." * bool(spending.committed)
-        + " That leaves too little for some jobs, which wait for their own choice." * spending.holds_jobs_back
+        "There is no budget. If every node ran on its most expensive"
+        f" alternative, that would cost {dollars(most_per_day)} more each day."
     )
 
 

@@ -26,7 +26,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     for heading in headings:
         made.add_column(heading, overflow="fold")
     for row in rows:
-        made.add_row(*(Text(plain(cell), _COLOURS.get(cell, "")) for cell in row))
+        made.add_row(*(Text(plain(cell), _COLOURS.get(cell.partition(" for ")[0], "")) for cell in row))
     return made
 
 

@@ -13,8 +13,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering
 from capacity_circuit.report import Row
-from capacity_circuit.text import span
-from circuit_agent.base.explain import dollars
+from capacity_circuit.text import dollars, span
 from circuit_agent.base.output import console, say, table
 from circuit_agent.cli import options
 from circuit_agent.config import Config, suggest
@@ -148,4 +147,5 @@ def alternatives(nodeset: str | None, as_json: bool) -> None:
         _show(listing, config)
     if not config.has_alternatives:
         say('The config allows none. Add [alternatives], with allow = ["zones", "machines"].')
+        say("Another machine can cost more, so add [budget] too, with per_month = DOLLARS.")
     say(f"Prices are estimates, in US dollars: list prices of {table_date()}, and those in [prices].")

@@ -24,7 +24,13 @@ from circuit_agent.daemon.last_report import health, local_report
 from circuit_agent.last_good import KEPT, last_good
 from circuit_agent.notify.news import envelope
 from circuit_agent.notify.receivers import receivers, secret_url
-from circuit_agent.platforms.toolkit.discovery import discover, originals, unknown_names
+from circuit_agent.platforms.toolkit.discovery import (
+    MarketNotes,
+    discover,
+    originals,
+    unknown_names,
+    unknown_prices,
+)
 
 
 def _notifications(config: Config, send_test: bool) -> Iterator[Fault]:
@@ -95,6 +101,8 @@ def _agent_and_scheduler(config: Config, now: float) -> Iterator[Fault]:
     nodesets = discover(config, database, fetch=True)
     for complaint in unknown_names(config, nodesets):
         yield Fault("config", complaint, "Correct the name, or remove its table.", fatal=True)
+    for complaint in unknown_prices(config, nodesets, database.recall(MarketNotes).market):
+        yield Fault("config", complaint, "Correct the name, or remove its line.", fatal=True)
     if not nodesets:
         fix = "Add some; see: capacity-circuit init --print"
         yield Fault("config", "The config has no nodeset.", fix, fatal=True)

@@ -15,6 +15,7 @@ import click
 from capacity_circuit.errors import Problem
 from capacity_circuit.model import Nodeset, region_of
 from capacity_circuit.text import plain
+from circuit_agent.base import paths
 from circuit_agent.base.instance_templates import read_templates
 from circuit_agent.base.merge import Json
 from circuit_agent.cli import options
@@ -115,9 +116,12 @@ def _from_toolkit(path: Path) -> tuple[dict[str, object], list[str], str]:
         "# These are today's. To override one, remove the # from its lines.",
         *(f"# {line}".rstrip() for line in _tables(blueprint.describe(templates))),
         "",
-        "# To launch a node another way when its own has run out, remove the # from these two lines:",
+        "# To launch a node another way when its own has run out, remove the # from these five lines:",
         "# [alternatives]",
         *(f"# {line}" for line in _assignments({"allow": _ALLOW})),
+        "# [budget]",
+        "# per_month = 500  # The most dollars that those may cost above the nodesets' own choices.",
+        '# assume_time_limit = "24h"  # For a job that has no time limit.',
         *(["# Today that would find:", *found] if found else []),
     ]
     keys: dict[str, object] = {"cluster": blueprint.cluster, "toolkit_config": str(path.resolve())}
@@ -139,6 +143,11 @@ def _from_scheduler(
 @click.option("--project", help="For HTCondor: the project of its instance groups.")
 @click.option("--cloud-project", help="The project that Terraform deployed to. Adds the [cloud] section.")
 @options.prefix_option
+@click.option(
+    "--state-dir",
+    type=click.Path(path_type=Path),
+    help=f"Where the agent keeps its state. [default: {paths.STATE_DIR}]",
+)
 @click.option("--print", "only_print", is_flag=True, help="Print the config instead of writing it.")
 @click.option("--observe-only", is_flag=True, help="The agent is to decide and record, and change nothing.")
 @click.option(
@@ -150,6 +159,7 @@ def init(
     project: str | None,
     cloud_project: str | None,
     prefix: str,
+    state_dir: Path | None,
     *,
     only_print: bool,
     observe_only: bool,
@@ -171,6 +181,7 @@ def init(
             return
         observe_only |= before.observe_only
         toolkit_config, project = toolkit_config or before.toolkit_config, project or before.project
+        state_dir = state_dir or (before.state_dir if "state_dir" in before.model_fields_set else None)
         if before.cloud and not cloud_project:
             cloud_project, prefix = before.cloud.project, before.cloud.database
     elif path.exists() and not only_print:
@@ -186,6 +197,8 @@ def init(
         keys, body, warning = _from_scheduler(*describe_pool(project))
     else:
         keys, body, warning = _from_scheduler(*first_config.describe_cluster(time.time()))
+    if state_dir:
+        keys["state_dir"] = str(state_dir.absolute())
     text = _render(keys, body, cloud_project, prefix, observe_only=observe_only)
     if warning:
         click.echo(f"Warning: {plain(warning)}", err=True)

@@ -5,7 +5,7 @@ import time
 
 import click
 
-from capacity_circuit.pools import pool_states
+from capacity_circuit.pools import PoolState, pool_states
 from capacity_circuit.text import iso, span
 from circuit_agent.base.output import console, table
 from circuit_agent.cli import options
@@ -29,13 +29,27 @@ def pools(project: str, prefix: str, as_json: bool) -> None:
         now = time.time()
         states = pool_states(store.circuits(), store.reports().values(), now)
     if as_json:
-        found = [one._asdict() | {"since": iso(one.since), "seen_by": one.seen_by or None} for one in states]
-        click.echo(json.dumps({"pools": found}, indent=2))
+        click.echo(json.dumps({"pools": [_as_json(state) for state in states]}, indent=2))
     elif states:
-        rows = (
-            [one.pool, one.state, span(now - one.since) if one.since else "-", one.seen_by or "-"]
-            for one in states
-        )
-        console().print(table(("POOL", "STATE", "FOR", "SEEN BY"), rows))
+        headings = ("POOL", "STATE", "LAST WORKED", "LAST FAILED", "GOOGLE SAW ROOM IN")
+        console().print(table(headings, (_cells(state, now) for state in states)))
     else:
         click.echo("No pool is known yet: no cluster has reported one, and no launch has met a stockout.")
+
+
+def _as_json(state: PoolState) -> dict[str, object]:
+    times = {name: iso(getattr(state, name)) for name in ("since", "last_worked", "last_failed")}
+    return {name: None if value == "" else value for name, value in state._asdict().items()} | times
+
+
+def _cells(state: PoolState, now: float) -> list[str]:
+    def ago(time: float | None, by: str) -> str:
+        return f"{span(now - time)} ago, {by}" if time else "-"
+
+    return [
+        state.pool,
+        f"{state.state} for {span(now - state.since)}" if state.since else state.state,
+        ago(state.last_worked, state.worked_for),
+        ago(state.last_failed, state.failed_for),
+        ", ".join(state.zones_with_room) or "-",
+    ]

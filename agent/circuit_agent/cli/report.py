@@ -8,10 +8,12 @@ import click
 from capacity_circuit.errors import Problem
 from circuit_agent.cli import options
 from circuit_agent.cli.log_inputs import events
-from circuit_agent.daemon.database import read_database
+from circuit_agent.config import Config
+from circuit_agent.daemon.database import read_database, read_history
 from circuit_agent.daemon.last_report import local_report
 from circuit_agent.daemon.meters import Meters
 from circuit_agent.history_page import render, sources
+from circuit_agent.history_page.history import History
 from circuit_agent.replay.timeline import Timeline
 
 
@@ -31,7 +33,7 @@ from circuit_agent.replay.timeline import Timeline
 )
 @options.config_option
 def report(files: tuple[str, ...], project: str | None, since: int, fleet: bool, output: str) -> None:
-    """Write one HTML page of outages, causes and zones: from the agent's history, or by replaying FILES.
+    """Write one HTML page of what happened and what to change: from the agent's history, or by replaying FILES.
 
     \b
     Examples:
@@ -44,14 +46,11 @@ def report(files: tuple[str, ...], project: str | None, since: int, fleet: bool,
     if files or project:
         history = sources.from_replay(Timeline(events(files, project, since), now))
     elif fleet:
-        with options.cloud_store(options.config()) as store:
-            history = sources.from_store("all clusters", store, store.reports().values(), now - since, now)
+        with options.cloud_store(options.config_in_force()) as store:
+            records, reports = store.history(now - since), list(store.reports().values())
+            history = sources.from_store("all clusters", records, store.circuits(), reports, now - since, now)
     else:
-        config = options.config_in_force()
-        database = read_database(config.state_dir, now - since)
-        database.store.record(database.recall(Meters).records(config.cluster), now)
-        reports = [local_report(config, database, now)]
-        history = sources.from_store(config.cluster, database.store, reports, now - since, now)
+        history = _from_the_agent(options.config_in_force(), now - since, now)
     page = render(history)
     try:
         with click.open_file(output, "w", encoding="utf-8") as file:
@@ -60,3 +59,17 @@ def report(files: tuple[str, ...], project: str | None, since: int, fleet: bool,
         raise Problem(f"{output}: {error.strerror}") from None
     if output != "-":
         click.echo(f"Wrote {output}")
+
+
+def _from_the_agent(config: Config, since: float, now: float) -> History:
+    database = read_database(config.state_dir)
+    # The copy has only what the agent has yet to store. Its latest watch takes the place of the stored one.
+    unstored = [*database.store.history(since), *database.recall(Meters).records(config.cluster)]
+    records = {
+        (record.time, record.key, record.what): record
+        for record in [*read_history(config.state_dir, since, now), *unstored]
+    }
+    reports = [local_report(config, database, now)]
+    return sources.from_store(
+        config.cluster, records.values(), database.store.circuits(), reports, since, now
+    )

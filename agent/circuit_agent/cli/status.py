@@ -76,7 +76,7 @@ def _render(report: Report, now: float) -> RenderableType:
     headings = ("NODESET", "STATE", "CAUSE", "AGE", "ALLOW", "PROBE", "WAITING", "WHERE")
     notes = [f"{row.nodeset.name}: {note}" for row in report.rows for note in _notes(row)]
     notes += explain_stranded(report).values()
-    notes += filter(None, [explain_spending(report.spending)])
+    notes += explain_spending(report.spending)
     notes.append(f"The agent of {report.cluster} {health(report, now)}.")
     return Group(
         table(headings, [_cells(row, now, report.acting(now)) for row in report.rows]),

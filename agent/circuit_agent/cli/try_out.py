@@ -10,8 +10,7 @@ from pydantic import TypeAdapter
 
 from capacity_circuit.errors import Problem
 from capacity_circuit.offering import Offering
-from capacity_circuit.text import count
-from circuit_agent.base.explain import dollars
+from capacity_circuit.text import count, dollars
 from circuit_agent.base.output import say
 from circuit_agent.cli import options
 from circuit_agent.cli.alternatives import listings
@@ -96,7 +95,8 @@ def try_out(nodeset: str, yes: bool) -> None:
         + f", without {unpriced} whose price is not known" * bool(unpriced)
         + "."
     )
-    left = local_report(config, read_database(config.state_dir), time.time()).spending.left
+    spending = local_report(config, read_database(config.state_dir), time.time()).spending
+    left = 0 if spending.unknown else spending.left
     if sum(one.extra or 0 for one in listing.usable) * MINUTES / 60 > max(0, left):
         raise Problem("the month's budget has no room for that")
     if not yes:
@@ -109,6 +109,6 @@ def try_out(nodeset: str, yes: bool) -> None:
     if any(trial.silent and "zones" in offering.differs_in for offering, trial in failed):
         say(
             "A VM in another zone that never registers most likely cannot find the controller in DNS. "
-            f"To mend that, {GLOBAL_DNS}."
+            f"To fix that, {GLOBAL_DNS}."
         )
     click.get_current_context().meta["failed"] = bool(failed)

@@ -94,6 +94,7 @@ class Agent:
                 or self.discovery.has_news()
                 or self.circuits.has_news(self.clock())
                 or self.database.has_new_overrides()
+                or self.database.has_statement()
             )
         return True
 
@@ -101,6 +102,8 @@ class Agent:
         """Each reconciler's plan, or None if it failed."""
         nodesets = self.discovery()
         self.problems += filter(None, [self.discovery.problem])
+        with self._disk():
+            self.database.take_statement(self.clock())
         reading = self.scheduler.read(nodesets, self.clock())
         self.saw_the_scheduler = True
         self.problems += filter(None, [self.scheduler.problem])
@@ -110,7 +113,7 @@ class Agent:
             with self._boundary(reconciler.name):
                 if observation := reconciler.observe(reading):
                     self.circuits.add(observation, self.discovery.changed_at, self.clock())
-                    seconds += observation.seconds
+                    seconds += [*observation.seconds, *meters.successes(observation)]
                     self.database.record(
                         meters.tally_records(observation.tallies, self.config.cluster, self.clock())
                     )

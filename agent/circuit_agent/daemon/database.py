@@ -19,13 +19,13 @@ from capacity_circuit.history import Record
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Circuit
 from capacity_circuit.report import Report
-from capacity_circuit.sqlite_store import DAMAGED, SqliteStore
+from capacity_circuit.sqlite_store import DAMAGED, SqliteStore, hourly_history
 from circuit_agent.base.files import for_the_agent, set_aside, write_whole
 from circuit_agent.base.notes import N, Note
 from circuit_agent.daemon import overrides
 from circuit_agent.daemon.overrides import Override
 from circuit_agent.daemon.upgrades import upgrade
-from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger import Ledger, recovery
 from circuit_agent.slurm.ledger.file import open_ledger
 from circuit_agent.slurm.ledger.upgrade import upgrade_launches
 
@@ -50,6 +50,7 @@ class Database:
         self._stored = dict(self.circuits)
         self._overrides: list[Path] = []
         self.unread_overrides: list[str] = []  # What is wrong with each.
+        self.takes_statements = False  # A command's copy must leave them for the agent.
         self.refresh()
 
     def recall(self, sort: type[N]) -> N:
@@ -83,6 +84,13 @@ class Database:
 
     def has_new_overrides(self) -> bool:
         return self.folder is not None and overrides.files(self.folder) != self._overrides
+
+    def has_statement(self) -> bool:
+        return bool(self.takes_statements and self.folder and (self.folder / recovery.STATEMENT).exists())
+
+    def take_statement(self, now: float) -> None:
+        if self.folder and self.has_statement():
+            recovery.take_statement(self.ledger, self.folder, now)
 
     def refresh(self) -> None:
         """Take in what `open` and `close` have written."""
@@ -125,9 +133,15 @@ class Database:
             self.store.record(self._unsaved_records, now)
             if report:
                 self.store.forget_reports()  # This clock may have been set back.
-                self.store.register(report)
+                self.store.register(_for_any_reader(report))
         self._stored, self._unsaved_notes, self._unsaved_records = dict(self.circuits), set(), []
         self._rewound.clear()
+
+
+def _for_any_reader(report: Report) -> Report:
+    if not report.spending.private:
+        return report
+    return report.model_copy(update={"spending": replace(report.spending, accounts={})})
 
 
 @contextmanager
@@ -151,6 +165,11 @@ def read_database(directory: Path, history_since: float = inf) -> Database:
         database = Database(store, directory)
         database.save(time.time())  # In the copy, so that it has the latest overrides too.
         return database
+
+
+def read_history(directory: Path, since: float, now: float) -> list[Record]:
+    with _explained(directory):
+        return hourly_history(directory / FILE, since, now)
 
 
 def open_database(directory: Path) -> Database:
@@ -185,7 +204,11 @@ def _open(path: Path) -> Database:
         )
     ledger = open_ledger(path.parent)
     upgrade_launches(store, path.parent / "launches", ledger)
-    return Database(store, path.parent, ledger)
+    recovery.reconcile(ledger, ledger.books, time.time())
+    recovery.consult_the_report(ledger, next(iter(store.reports().values()), None), path.parent, time.time())
+    database = Database(store, path.parent, ledger)
+    database.takes_statements = True
+    return database
 
 
 def _create(path: Path) -> None:

@@ -7,7 +7,9 @@ from typing import ClassVar
 
 from capacity_circuit.history import Record, Tally, What
 from capacity_circuit.keys import CircuitKey
+from capacity_circuit.model import Cause
 from capacity_circuit.report import SILENCE
+from circuit_agent.base.reconciler import Observation
 
 # In seconds.
 RECORD_EVERY = 300
@@ -37,6 +39,15 @@ class Meters:
 def tally_records(tallies: Iterable[Tally], cluster: str, now: float) -> list[Record]:
     return [
         Record(now, CircuitKey.of_nodeset(cluster, name), what, count=n) for name, what, n in _summed(tallies)
+    ]
+
+
+def successes(observation: Observation) -> list[Tally]:
+    """The report advises only what has been seen to work."""
+    return [
+        Tally(nodeset.name, What.WORKED)
+        for nodeset, event in observation.events
+        if event.diagnosis.cause is Cause.SUCCESS
     ]
 
 

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from capacity_circuit.decision import State
 from capacity_circuit.errors import Problem
 from capacity_circuit.hostlist import expand
+from capacity_circuit.report import Spending
 from circuit_agent.daemon.agent import Agent
 
 
@@ -59,16 +60,6 @@ class _AgentCollector(Collector):
         extra = CounterMetricFamily(
             "capacity_circuit_alternative_extra_dollars", "An estimate, above the own choice.", labels=labels
         )
-        month = GaugeMetricFamily(
-            "capacity_circuit_month_dollars", "Estimates, above the own choices.", labels=["of"]
-        )
-        for name, amount in (
-            ("spent", report.spending.spent),
-            ("committed", report.spending.committed),
-            ("budget", report.spending.per_month),
-        ):
-            if amount is not None:
-                month.add_metric([name], amount)
         for one in (one for row in report.rows for one in row.alternatives):
             nodes.add_metric([one.alternative.of, one.alternative.key.label], len(expand(one.nodes)))
             extra.add_metric([one.alternative.of, one.alternative.key.label], one.dollars)
@@ -98,11 +89,41 @@ class _AgentCollector(Collector):
             nodes,
             seconds,
             extra,
-            month,
+            *_of_money(report.spending),
             preemptions,
             stranded,
             actions,
         )
+
+
+def _of_money(spending: Spending) -> Iterator[Metric]:
+    month = GaugeMetricFamily(
+        "capacity_circuit_month_dollars", "Estimates, above the own choices.", labels=["of"]
+    )
+    accounts = GaugeMetricFamily(
+        "capacity_circuit_account_dollars", "Each account's part of those.", labels=["account", "of"]
+    )
+    holding = GaugeMetricFamily(
+        "capacity_circuit_budget_holds_jobs",
+        "1 if it does. The whole budget has no account.",
+        labels=["account"],
+    )
+    for account, share in [("", spending), *spending.accounts.items()]:
+        for name, amount in (
+            ("spent", share.spent),
+            ("committed", share.committed),
+            ("budget", share.per_month),
+        ):
+            if amount is not None and account:
+                accounts.add_metric([account, name], amount)
+            elif amount is not None:
+                month.add_metric([name], amount)
+        if share.per_month is not None:
+            holding.add_metric([account], share.holds_jobs_back)
+    yield from (month, accounts, holding)
+    yield GaugeMetricFamily(
+        "capacity_circuit_spending_unknown", "1 if the month's record has been lost.", spending.unknown
+    )
 
 
 @contextmanager

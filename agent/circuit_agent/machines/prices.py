@@ -6,7 +6,7 @@ type that is out of line with its series has a row of its own. `python -m lab.pr
 
 import csv
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -71,3 +71,12 @@ def price(vm: Nodeset, region: str, overrides: Mapping[str, float]) -> float | N
         gpu + suffix, ATTACHED[gpu] * (ATTACHED_SPOT if vm.spot else 1) if gpu in ATTACHED else None
     )
     return None if each is None else machine + each * int(number or 1)
+
+
+def names_a_machine(key: str, sold: Collection[str]) -> bool:
+    """Of `[prices]`. `sold` has the machine types and GPUs that are known here. Other regions may have more."""
+    name = key.partition(" ")[0]
+    if name in sold or name in ATTACHED or name in _table()[1]:
+        return True
+    its_series = series(name)[0]
+    return its_series in _table()[1] and all(series(other)[0] != its_series for other in sold)

@@ -4,20 +4,20 @@ The report is compared with what they have been told already, so a restart repea
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any, ClassVar
 
 from capacity_circuit.decision import Phase
-from capacity_circuit.report import Report, Row
-from capacity_circuit.text import iso, plain, span
+from capacity_circuit.report import Report, Row, Share
+from capacity_circuit.text import dollars, iso, plain, span
 from circuit_agent.base.actions import brief
 from circuit_agent.base.explain import (
+    SPENDING_UNKNOWN,
     cause_of,
     decision_json,
-    dollars,
     explain,
-    explain_spending,
+    explain_share,
     explain_stranded,
 )
 
@@ -62,7 +62,7 @@ class Told:
 def advance(told: Told, report: Report, now: float) -> tuple[Told, list[Announcement]]:
     """The changes to send now, if any."""
     rows = {row.nodeset.name: row for row in report.rows}
-    present = {f"{one.kind} {one.subject}": one for one in _conditions(report)}
+    present = {f"{one.kind} {one.subject}": one for one in (*_conditions(report), *_of_budgets(report))}
     # A condition is news again once every circuit has been called closed, or when it has long been over.
     lingering = {
         key: time for key, time in told.conditions.items() if told.open_since and now - time < SETTLE
@@ -141,10 +141,25 @@ def _conditions(report: Report) -> Iterator[Announcement]:
         yield Announcement(
             Topic.DEARER, offering.name, text, {"nodes": one.nodes, "estimated_extra_price": offering.extra}
         )
-    if report.spending.holds_jobs_back:
+
+
+def _of_budgets(report: Report) -> Iterator[Announcement]:
+    spending = report.spending
+    totals = {member.name: getattr(spending, member.name) for member in fields(Share)}
+    if spending.unknown:
         yield Announcement(
-            Topic.BUDGET, report.cluster, explain_spending(report.spending), asdict(report.spending)
+            Topic.BUDGET, f"{report.cluster} unknown", SPENDING_UNKNOWN, totals | {"unknown": True}
         )
+    if spending.holds_jobs_back:
+        yield Announcement(
+            Topic.BUDGET, report.cluster, explain_share("This month alternatives have", spending), totals
+        )
+    for name, share in spending.accounts.items():
+        if share.holds_jobs_back:
+            text = explain_share(f"This month the alternatives of account {name} have", share)
+            yield Announcement(
+                Topic.BUDGET, f"{report.cluster} account {name}", text, asdict(share) | {"account": name}
+            )
 
 
 def message(report: Report, changes: Sequence[Announcement], now: float) -> dict[str, Any]:

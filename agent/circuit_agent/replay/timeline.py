@@ -96,6 +96,17 @@ class Timeline:
         rows = self._db.execute("SELECT * FROM outages ORDER BY until - time DESC, rowid LIMIT ?", (most,))
         return [Record(time, CircuitKey(key), *rest) for time, key, *rest in rows]
 
+    def successes(self) -> list[Record]:
+        """For each hour in which a nodeset got a VM, and each zone if the logs name that."""
+        query = (
+            "SELECT max(time), subject, zone FROM rows WHERE"
+            " cause = 'success' GROUP BY 2, 3, CAST(time / 3600 AS INTEGER)"
+        )
+        rows = self._db.execute(query)
+        return [
+            Record(time, CircuitKey.of_replayed(name), What.WORKED, zone=zone) for time, name, zone in rows
+        ]
+
     @property
     def probe_seconds(self) -> int:
         return PROBE_LIFE * sum(one.outages for one in self.nodesets)

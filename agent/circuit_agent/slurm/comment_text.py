@@ -1,16 +1,24 @@
 """Our sentence in a job's AdminComment. `why` on a login node has nothing else to go by, so it is read back here."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from itertools import islice
+from math import inf
 from typing import NamedTuple
 
 from circuit_agent.slurm.actions import PREFIX, Comment, job_batches, split_comment
+from circuit_agent.slurm.launches.menu import Bar
 from circuit_agent.slurm.snapshot import Job
 
-OVER_BUDGET = ", and the budget for dearer VMs would not cover its time limit"
+# How a sentence ends, if only a budget keeps the job from a VM.
+OVER_BUDGET = {
+    Bar.BUDGET: ", and the month's budget for more expensive VMs would not cover its time limit",
+    Bar.ACCOUNT_BUDGET: ", and its account's budget for more expensive VMs would not cover its time limit",
+    Bar.SPENDING_UNKNOWN: ", and no more expensive VM is bought until an administrator says what the month has cost",
+}
 
 
 class Topic(Enum):
@@ -29,14 +37,22 @@ _RECORD = re.compile(rf"{Topic.LAUNCHED.value} [^;]*")  # The part that stays af
 class Sentence(NamedTuple):
     text: str
     topic: Topic | None
-    over_budget: bool
+    over_budget: Bar | None
 
 
 def read(job: Job) -> Sentence:
     text = split_comment(job)[1]
-    return Sentence(
-        text, next((topic for topic in Topic if text.startswith(topic.value)), None), OVER_BUDGET in text
-    )
+    topic = next((topic for topic in Topic if text.startswith(topic.value)), None)
+    return Sentence(text, topic, next((bar for bar, ending in OVER_BUDGET.items() if ending in text), None))
+
+
+def advice_on_time_limit(job: Job, over_budget: Bar | None) -> str:
+    if over_budget not in (Bar.BUDGET, Bar.ACCOUNT_BUDGET):
+        return ""
+    command = f"scontrol update jobid={shlex.quote(job.addressable)} timelimit=HOURS:00:00"
+    if job.needs.time_limit == inf:
+        return f"It has no time limit, and may fit with one. Submit it with --time, or run: {command}"
+    return f"A shorter limit may fit: {command}"
 
 
 def record_of(job: Job) -> str:

@@ -15,8 +15,9 @@ from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
 from circuit_agent.slurm import waiters
 from circuit_agent.slurm.actions import TellOwner
-from circuit_agent.slurm.comment_text import OVER_BUDGET, Topic, edits
-from circuit_agent.slurm.launches.obstacles import lacks_only_budget
+from circuit_agent.slurm.comment_text import OVER_BUDGET, Topic, advice_on_time_limit, edits
+from circuit_agent.slurm.launches.menu import Bar
+from circuit_agent.slurm.launches.obstacles import budget_in_the_way
 from circuit_agent.slurm.launches.picture import Picture, PictureOf
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.reading import Reading
@@ -37,6 +38,7 @@ class Word(NamedTuple):
     comment: str
     news: str = ""  # For a terminal.
     detail: str = ""  # It follows that. A change in it is not news.
+    over_budget: Bar | None = None
 
 
 Said = Iterator[tuple[Job, Word]]
@@ -63,6 +65,8 @@ class JobComments(Reconciler[Reading]):
         told = _still_told(notes, picture)
         for job, word in list(islice(_untold(words, told), MOST_EDITS)):
             actions.append(TellOwner((job.id,), word.news + word.detail))
+            if advice := advice_on_time_limit(job, word.over_budget):
+                actions.append(TellOwner((job.id,), advice))
             told[job.id] = word.news
         edited_at = now if actions and not resting else notes.edited_at
         return Plan(actions, ALERT if actions or resting else QUIET, notes=CommentNotes(edited_at, told))
@@ -91,22 +95,23 @@ def _untold(words: Mapping[Job, Word], told: Mapping[str, str]) -> Said:
 # Jobs that wait
 
 
-def _waits(what: str, decision: Decision, *, over_budget: bool) -> Word:
+def _waits(what: str, decision: Decision, *, over_budget: Bar | None) -> Word:
     cause, outage = cause_of(decision), decision.outage
     if over_budget:
-        cause += OVER_BUDGET
+        cause += OVER_BUDGET[over_budget]
     said = f" Google said: {outage.evidence.text[:300]}" if outage and not outage.silent else ""
     return Word(
         f"{what}, because of {cause}",
         f"This job cannot have its nodes yet, because of {cause}, so it waits.",
         said,
+        over_budget,
     )
 
 
-def _over_budget(job: Job, nodeset: str, picture: Picture) -> bool:
-    if picture.per_month is None or nodeset not in picture.menus:
-        return False
-    return lacks_only_budget(picture.need_of(job, nodeset, picture.ledger), picture.menus[nodeset])
+def _over_budget(job: Job, nodeset: str, picture: Picture) -> Bar | None:
+    if picture.budget is None or nodeset not in picture.menus:
+        return None
+    return budget_in_the_way(picture.need_of(job, nodeset, picture.ledger), picture.menus[nodeset])
 
 
 def _held_back(picture: Picture) -> Said:
@@ -135,7 +140,7 @@ def _holding(picture: Picture) -> Said:
 def _for_a_holder(job: Job, nodeset: str, launches: Mapping[str, Launch], picture: Picture) -> Word:
     # One that has asked for an alternative has had its share of the budget.
     covered = any(launch.stage is Stage.ASKED and launch.offering != OWN for launch in launches.values())
-    decision, over = picture.decisions[nodeset], not covered and _over_budget(job, nodeset, picture)
+    decision, over = picture.decisions[nodeset], None if covered else _over_budget(job, nodeset, picture)
     if zone := next((launch.offering.zone for launch in launches.values() if launch.queued), ""):
         word = _waits(f"{Topic.HOLDING.value} in the flex-start queue of {zone}", decision, over_budget=over)
         return word._replace(news=f"{word.news} It is queued at Google, in {zone}.")
@@ -170,7 +175,11 @@ def _away(picture: Picture) -> Said:
             text = f"{Topic.LAUNCHED.value} {' and '.join(sorted(places))}"
             if losses := picture.record(job, ledger).losses:
                 text += f" after {count(len(losses), 'preemption')}"
-            yield job, Word(text, f"This job is {text}, which is not its nodeset's own choice.")
+            news = f"This job is {text}, which is not its nodeset's own choice."
+            # In cents, since a full stop ends our sentence.
+            if cents := round(100 * sum(launch.extra for _, launch in ledger.of(away))):
+                text += f" for an estimated {cents} cents more an hour"
+            yield job, Word(text, news)
 
 
 def _place(key: OfferingKey, nodeset: Nodeset) -> str:

@@ -37,7 +37,7 @@ JOB_FIELDS = (
     "SubmitTime", "EligibleTime", "StartTime", "EndTime",
     "Reason", "admin_comment", "NodeList", "ReqNodes", "BatchFlag", "Requeue",
     "NumCPUs", "MinCpus", "MinMemory", "tres-per-node", "tres-per-task", "tres-per-job", "Feature",
-    "ExcNodes", "Reservation", "TimeLimit", "Account", "QOS", "UserName", "GroupName", "Comment",
+    "ExcNodes", "Reservation", "TimeLimit", "Account", "QOS", "UserName", "GroupName", "Comment", "Name",
 )  # fmt: skip
 _AMOUNT = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)([KMGTP]?)", re.IGNORECASE | re.ASCII)
 _UNITS = {unit: 1024**power for power, unit in enumerate(["", "K", "M", "G", "T", "P"])}
@@ -118,9 +118,10 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
                 comment,
                 nodes,
                 requested,
-                _needs(*_owners_words(row[-1]), *row[15:-1]),
+                _needs(*_owners_words(row[-2]), *row[15:-2]),
                 batch != "0",
                 "0" not in (batch, requeue),
+                row[-1],
             )
         )
     return jobs
@@ -149,7 +150,7 @@ def _needs(wish: Wish, patience: float, *cells: str) -> Needs:
         avoided,
         reservations,
         seconds,
-        account,
+        account.lower(),
         qos,
         user,
         group,
@@ -273,6 +274,7 @@ def _partition(terms: dict[str, str], version: tuple[int, int], limits: _Limits)
         min_nodes=_amount(terms.get("MinNodes", "")),
         max_nodes=limits.read("MaxNodes", terms.get("MaxNodes", "")),
         max_time=limits.read("MaxTime", terms.get("MaxTime", "")),
+        default_time=_duration(terms.get("DefaultTime", "")) or inf,
         accounts=Access(allowed("AllowAccounts"), _list(terms.get("DenyAccounts", ""))),
         qos=Access(allowed("AllowQos"), _list(terms.get("DenyQos", ""))),
         groups=allowed("AllowGroups"),

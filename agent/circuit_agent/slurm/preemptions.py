@@ -1,8 +1,9 @@
 """Spot VMs that were taken back, and the jobs that were on them. They open no circuit. Pure."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from typing import ClassVar, NamedTuple
 
 from capacity_circuit.model import Nodeset
@@ -16,6 +17,7 @@ from circuit_agent.slurm.snapshot import NO_NODES, Group, Job, Snapshot, names
 SHOWN_FOR = 86400
 EARLY = 2 * 3600  # A VM that is taken back sooner than this counts against its offering...
 FORGIVEN_AFTER = 3600  # ...for this long.
+RESUBMITTED_WITHIN = 3600
 SAME_MOMENT = 2
 REQUEUED_WITHIN = 5  # A job is back in the queue this soon...
 CLEAN_UP = 60  # ...unless it has other nodes, which have to be clean first.
@@ -39,6 +41,16 @@ class Preemptions:
     recent: tuple[tuple[float, str, str], ...] = ()
     early: tuple[tuple[float, str], ...] = ()  # The time and the circuit of those whose VMs were young.
     by_job: dict[str, tuple[Loss, ...]] = field(default_factory=dict)
+    # A workflow engine submits a task that has died as a new job, with the same user and name. By a digest of those,
+    # the losses of each job that a preemption has ended, until such a job takes them over.
+    unclaimed: dict[str, tuple[tuple[Loss, ...], ...]] = field(default_factory=dict)
+    handed_on: tuple[str, ...] = ()  # Jobs that are still listed, and whose losses have been put there.
+
+    @property
+    def most_losses(self) -> int:
+        """That any job has, or that the next to be submitted may have."""
+        waiting = (losses for of_task in self.unclaimed.values() for losses in of_task)
+        return max(map(len, [*self.by_job.values(), *waiting]), default=0)
 
     def lately(self, now: float) -> Counter[str]:
         """Early ones, by circuit."""
@@ -109,8 +121,54 @@ def follow(
                 _add(losses, job, Loss(restarts, node, time))
     recent = tuple(one for one in (*before.recent, *new) if now - one[0] < SHOWN_FOR)[-5000:]
     early = [one for one in (*before.early, *early) if now - one[0] < FORGIVEN_AFTER][-5000:]
-    after = Preemptions(down, recent, tuple(early), losses)
-    return replace(after, by_job=_losses_of_live_jobs(after, snapshot)), [circuit for _, _, circuit in new]
+    after = replace(before, down=down, recent=recent, early=tuple(early), by_job=losses)
+    after = replace(after, by_job=_losses_of_live_jobs(after, snapshot))
+    return _follow_resubmissions(after, snapshot), [circuit for _, _, circuit in new]
+
+
+def _follow_resubmissions(known: Preemptions, snapshot: Snapshot) -> Preemptions:
+    """Each ended job has one heir, so a name that a user gives to many jobs does not take them all off spot."""
+    if not known.by_job and not known.unclaimed:
+        return known
+    unclaimed = defaultdict[str, list[tuple[Loss, ...]]](list)
+    for task, waiting in known.unclaimed.items():
+        unclaimed[task] = [
+            losses for losses in waiting if snapshot.time - losses[-1].time < RESUBMITTED_WITHIN
+        ]
+    ended = [
+        job for job in snapshot.jobs if job.id in known.by_job and _died_of_it(job, known.by_job[job.id])
+    ]
+    for job in ended:
+        if job.id not in known.handed_on:
+            unclaimed[_task(job)].append(known.by_job[job.id])
+    by_job = known.by_job | _heirs(unclaimed, known, snapshot)
+    left = {task: tuple(waiting) for task, waiting in unclaimed.items() if waiting}
+    return replace(known, by_job=by_job, unclaimed=left, handed_on=tuple(job.id for job in ended))
+
+
+def _died_of_it(job: Job, losses: Sequence[Loss]) -> bool:
+    return job.died_with_node and losses[-1].restarts == job.restarts
+
+
+def _heirs(
+    unclaimed: Mapping[str, list[tuple[Loss, ...]]], known: Preemptions, snapshot: Snapshot
+) -> dict[str, tuple[Loss, ...]]:
+    """What they take is removed from `unclaimed`. Those runs were another job's, so they are numbered below zero."""
+    found = {}
+    for job in snapshot.jobs if any(unclaimed.values()) else ():
+        if not job.over and job.id not in known.by_job and job.number == 1:
+            waiting = unclaimed.get(_task(job), [])
+            if waiting and job.submitted >= waiting[0][-1].time - SAME_MOMENT and not job.restarts:
+                losses = waiting.pop(0)
+                found[job.id] = tuple(
+                    loss._replace(restarts=-2 - number) for number, loss in enumerate(losses)
+                )
+    return found
+
+
+def _task(job: Job) -> str:
+    """Anyone can read the notes, so they do not hold names."""
+    return sha256(f"{job.needs.user} {job.name}".encode(errors="replace")).hexdigest()[:16]
 
 
 def _add(losses: dict[str, tuple[Loss, ...]], job: str, loss: Loss) -> None:
@@ -122,10 +180,10 @@ def _add(losses: dict[str, tuple[Loss, ...]], job: str, loss: Loss) -> None:
 def _losses_of_live_jobs(known: Preemptions, snapshot: Snapshot) -> dict[str, tuple[Loss, ...]]:
     losses = dict(known.by_job)
     if known.recent and snapshot.time - known.recent[-1][0] < 2 * CLEAN_UP:
-        for job in (one for one in snapshot.jobs if one.restarts and one.queued):
+        for job in (one for one in snapshot.jobs if (one.restarts and one.queued) or one.died_with_node):
             if node := known.node_of(job, snapshot):
                 time = max((time for time, its, _ in known.recent if its == node), default=0)
-                _add(losses, job.id, Loss(job.restarts - 1, node, time))
+                _add(losses, job.id, Loss(job.restarts - job.queued, node, time))
     # An array's requeued tasks are not listed while it is folded.
     listed = (
         {job.id.partition("_")[0] if job.id.endswith("]") else job.id for job in snapshot.jobs}

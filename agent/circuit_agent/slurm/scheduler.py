@@ -81,7 +81,7 @@ class Slurm:
         self._nodesets: Sequence[Nodeset] = ()
         self._managed, self._offerings = NO_NODES, dict[str, list[Offering]]()
         self._with_offerings: Sequence[Nodeset] = ()
-        self.ledger, self._observer = ledger, Observer(ledger, self.platform)
+        self.ledger, self._observer = ledger, Observer(ledger, self.platform, config.budget)
         self._server: Server | None = None
         self._problems: list[str] = []  # Of the last read.
         self._pictured: tuple[Reading, Picture] | None = None
@@ -141,7 +141,7 @@ class Slurm:
                 reading.nodesets,
                 reading.offerings,
                 decisions,
-                per_month=self.config.budget.per_month if self.config.budget else None,
+                budget=self.config.budget,
                 preemptions=reading.preemptions,
                 after_preemptions=self.config.alternatives.after_preemptions,
                 ledger=reading.ledger,

@@ -110,6 +110,7 @@ class Job(NamedTuple):
     needs: Needs = Needs()
     batch: bool = True  # Not an srun or an salloc.
     requeues: bool = True  # Whether a node's failure puts it back in the queue. Otherwise that ends it.
+    name: str = ""
 
     @property
     def tasks(self) -> list[range]:
@@ -201,6 +202,7 @@ class Partition(NamedTuple):
     min_nodes: float = 0
     max_nodes: float = inf
     max_time: float = inf
+    default_time: float = inf
     accounts: Access = Access()
     qos: Access = Access()
     groups: frozenset[str] | None = None  # None is all.
@@ -229,6 +231,12 @@ class Settings:
     @property
     def spared_states(self) -> list[str]:
         return [state.upper() for state in self.values.get("SuspendExcStates", "").split(",") if state]
+
+    @property
+    def hides_usage(self) -> bool:
+        """Whether an ordinary user is kept from seeing what other users and accounts run."""
+        private = self.values.get("PrivateData", "").lower()
+        return any(word in private for word in ("account", "job", "usage", "user"))
 
     @property
     def has_comments(self) -> bool:
@@ -364,6 +372,10 @@ class Snapshot:
 
     def reason(self, node: str) -> str:
         return self.reasons[node].reason if node in self.reasons else ""
+
+
+def accounts_of(jobs: Iterable[Job]) -> frozenset[str]:
+    return frozenset(job.needs.account for job in jobs) - {""}
 
 
 def union(sets: Iterable[Nodes]) -> Nodes:

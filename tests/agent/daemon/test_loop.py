@@ -25,6 +25,9 @@ class Clock:
     def monotonic(self):
         return self.now
 
+    def thread_time(self):
+        return 0
+
     def sleep(self, seconds):
         self.now += seconds
 

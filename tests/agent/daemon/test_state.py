@@ -79,7 +79,7 @@ def test_an_override_outlives_a_corrupt_database(tmp_path, stored_by):
     database = open_database(state)
     database.save(time.time())
     database.drop_spent_overrides(time.time())
-    database.store.db.close(), database.ledger.db.close()
+    database.store.db.close(), database.ledger.close()
     (state / "state.db").write_bytes(b"not a database" * 99)
     database = open_database(state)
     assert decide(database.circuits[OWN], time.time()).phase is Phase.OVERRIDDEN

@@ -1,4 +1,5 @@
 """What Slurm's words mean. listings-25.11 has what a real 25.11.7 printed for our own commands, with @@ between cells.
+The last column of squeue.txt, the job's name, was added by hand.
 
 Partition `a` is the Toolkit's exclusive one, `whole` is like its A3 blueprints', and `flex` is a flex-start nodeset's.
 """

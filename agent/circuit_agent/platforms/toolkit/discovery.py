@@ -19,6 +19,7 @@ from circuit_agent.base.merge import Json
 from circuit_agent.base.notes import Notes
 from circuit_agent.config import Config, suggest
 from circuit_agent.machines.market import Market, read_market
+from circuit_agent.machines.prices import names_a_machine
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.platforms.toolkit.config_yaml import Blueprint, read_blueprint
 from circuit_agent.platforms.toolkit.derive import derive
@@ -99,7 +100,12 @@ class Discovery:
             self._nodesets = _describe(self.config, blueprint, *known)
             self._missing = _missing(self.config, blueprint, *known)
             self.changed_at, self._read = written / 1e9, state
-            self.problem = "; ".join(unknown_names(self.config, self._nodesets))
+            self.problem = "; ".join(
+                [
+                    *unknown_names(self.config, self._nodesets),
+                    *unknown_prices(self.config, self._nodesets, known[1]),
+                ]
+            )
 
     def _fetch_missing(self) -> bool:
         """Returns whether some have come."""
@@ -124,6 +130,21 @@ def unknown_names(config: Config, nodesets: Sequence[Nodeset]) -> list[str]:
         f"which are left to the Toolkit; {suggest(name, names)}"
         for name in config.nodesets
         if name not in names
+    ]
+
+
+def unknown_prices(config: Config, nodesets: Sequence[Nodeset], market: Market) -> list[str]:
+    """A price under a misspelt name would leave the list price in force. Only Google's list has every size."""
+    in_use = {
+        name
+        for nodeset in nodesets
+        for name in (nodeset.machine_type, nodeset.accelerators.partition(":")[0])
+    }
+    known = sorted({*in_use, *market.machine_types} - {""})
+    return [
+        f'prices: "{key}" names no machine type; {suggest(key, known)}'
+        for key in config.prices
+        if key.partition(" ")[0] not in in_use and not names_a_machine(key, market.machine_types.keys())
     ]
 
 

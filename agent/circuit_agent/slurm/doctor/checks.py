@@ -24,7 +24,7 @@ from circuit_agent.platforms.toolkit.config_yaml import (
     restarts_for_topology,
 )
 from circuit_agent.slurm.client import Client
-from circuit_agent.slurm.doctor import launches, restarts
+from circuit_agent.slurm.doctor import launches, money, restarts
 from circuit_agent.slurm.power import NEVER, suspend_times
 from circuit_agent.slurm.snapshot import Settings, Snapshot
 from circuit_agent.slurm.topology.file import obstacle
@@ -48,6 +48,7 @@ def examine(
     if not PLATFORMS[config.platform].own_failover:
         yield from _fallbacks(snapshot, nodesets, alternatives.keys(), config)
     yield from launches.alternatives(config, nodesets, alternatives, snapshot)
+    yield from money.examine(config.budget, nodesets, alternatives, snapshot)
     yield from launches.dns(alternatives, market)
     yield from hook_faults
     yield from _power(config, snapshot, nodesets)
@@ -141,7 +142,10 @@ def _fallbacks(
                 fix = f"See what is ruled out, with: capacity-circuit alternatives {members[0].name}"
             elif config.toolkit_config:
                 allow = ["zones", "machines", *["on-demand"] * bool(members[0].reservation)]
-                fix = f"Add [alternatives] to the config, with allow = {json.dumps(allow)}"
+                fix = (
+                    "Add [alternatives] to the config, with allow"
+                    f" = {json.dumps(allow)}, and [budget], with per_month = 500"
+                )
             yield Fault("fallback", text, f"{fix}, or pass --ignore fallback.")
 
 

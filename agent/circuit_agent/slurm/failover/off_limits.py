@@ -78,15 +78,32 @@ class _Budget:
             bool(home.expensive_vms(nodeset, situation.ledger, situation.snapshot))
             for nodeset in situation.nodesets
         )
-        self.left, self.vms = situation.spending.left / max(1, sharers), vms
-        self.counted_until = {node: max(launch.until, situation.now) for node, launch in vms.items()}
+        spending, self.vms, self.now = situation.spending, vms, situation.now
+        # By account. The whole budget has no name.
+        self.left = {
+            account: share.left / max(1, sharers)
+            for account, share in [*spending.accounts.items(), ("", spending)]
+        }
+        if spending.unknown:
+            self.left[""] = 0
+        self.counted_until = {
+            (node, account): until
+            for node, launch in vms.items()
+            for account, until in [*launch.payers.items(), ("", launch.until)]
+        }
 
-    def covers(self, node: str, ends: float) -> bool:
-        more = self.vms[node].extra * max(0, ends - self.counted_until[node]) / 3600
-        if more and more > self.left:
+    def covers(self, node: str, account: str, ends: float) -> bool:
+        more = {
+            payer: self.vms[node].extra
+            * max(0, ends - max(self.now, self.counted_until.get((node, payer), 0)))
+            / 3600
+            for payer in {"", account} & self.left.keys()
+        }
+        if any(dollars and dollars > self.left[payer] for payer, dollars in more.items()):
             return False
-        self.left -= more
-        self.counted_until[node] = max(ends, self.counted_until[node])
+        for payer, dollars in more.items():
+            self.left[payer] -= dollars
+            self.counted_until[node, payer] = max(ends, self.counted_until.get((node, payer), 0))
         return True
 
 
@@ -94,7 +111,7 @@ def _refused_vms(job: Job, vms: Mapping[str, Launch], budget: _Budget, facts: Fa
     picture = facts.situation.picture
     barred, ends = (
         picture.barred(facts.name, job.needs),
-        picture.now + picture.seconds_for([job], facts.name) - TAIL,
+        picture.now + picture.counted_for([job], facts.name) - TAIL,
     )
     no_spot = _would_get_on_demand(job, facts)
 
@@ -102,7 +119,7 @@ def _refused_vms(job: Job, vms: Mapping[str, Launch], budget: _Budget, facts: Fa
         offering = vms[node].offering
         spot = facts.nodeset.spot if offering.spot is None else offering.spot
         objects = offering in barred or bool(owners_objection(job.needs, offering))
-        return objects or (no_spot and spot) or not budget.covers(node, ends)
+        return objects or (no_spot and spot) or not budget.covers(node, job.needs.account, ends)
 
     return frozenset(filter(refused, sorted(vms)))
 

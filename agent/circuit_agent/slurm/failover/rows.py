@@ -71,6 +71,7 @@ def _alternatives(facts: Facts) -> Iterator[AlternativeRow]:
             round(ledger.summary.dollars.get(alternative.name, 0), 4),
             fold([node for node, key in queued.items() if key == alternative.key]),
             set_aside=picture.hooked(facts.name) and ruled_out is not None and ruled_out.bar is Bar.SET_ASIDE,
+            worked_at=ledger.summary.registered_at.get(alternative.name),
         )
 
 

@@ -1,7 +1,7 @@
 """What every nodeset's part of the plan has in common. Each fact is worked out only if it is asked for."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from math import inf
@@ -16,8 +16,8 @@ from circuit_agent.slurm.demand import Demand, Want
 from circuit_agent.slurm.failover import bounces
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
 from circuit_agent.slurm.launches import budget
-from circuit_agent.slurm.launches.menu import Need
-from circuit_agent.slurm.launches.obstacles import lacks_only_budget
+from circuit_agent.slurm.launches.menu import Bar, Need
+from circuit_agent.slurm.launches.obstacles import budget_in_the_way
 from circuit_agent.slurm.launches.outlook import Outlook, outlook
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger
@@ -68,14 +68,15 @@ class Situation:
     @cached_property
     def _needs(self) -> dict[str, list[Need]]:
         """Jobs that are alike are as well off as the one that has waited longest, or the one that is shortest."""
-        found, merits = {}, (attrgetter("denied_since"), attrgetter("seconds"))
+        found, merits = {}, (attrgetter("denied_since"), attrgetter("seconds"), attrgetter("counted"))
         for name, menu in self.picture.menus.items():
             alike = defaultdict(list)
             for want in self.demand.by_nodeset[name]:
                 for job in self._unlike(want) if menu.own.limited else want.waiting[:1]:
                     need = self.picture.need_of(job, name, self.ledger)
-                    alike[need.size, *need.barred].append(need)
-            found[name] = [min(needs, key=merit) for needs in alike.values() for merit in merits]
+                    alike[need.size, need.accounts, *need.barred].append(need)
+            best = (min(needs, key=merit) for needs in alike.values() for merit in merits)
+            found[name] = list({id(need): need for need in best}.values())
         return found
 
     def _unlike(self, want: Want) -> list[Job]:
@@ -165,18 +166,28 @@ class Situation:
 
     @cached_property
     def spending(self) -> Spending:
-        per_month = self.picture.per_month
-        short = per_month is not None and any(map(self._lacks_budget, self.picture.menus))
-        return replace(budget.spending(self.ledger, per_month, self.now), holds_jobs_back=short)
+        picture = self.picture
+        found = replace(
+            budget.spending(self.ledger, picture.budget, self.now), private=self.snapshot.settings.hides_usage
+        )
+        if picture.budget is None:
+            return replace(found, most_per_day=budget.most_per_day(self.nodesets, picture.offerings))
+        held = [(need, bar) for name in picture.menus for need, bar in self._kept_by_a_budget(name)]
+        short = {account for need, bar in held if bar is Bar.ACCOUNT_BUDGET for account in need.accounts}
+        accounts = {
+            name: replace(share, holds_jobs_back=name in short) for name, share in found.accounts.items()
+        }
+        return replace(found, holds_jobs_back=any(bar is Bar.BUDGET for _, bar in held), accounts=accounts)
 
-    def _lacks_budget(self, nodeset: str) -> bool:
+    def _kept_by_a_budget(self, nodeset: str) -> Iterator[tuple[Need, Bar]]:
         menu = self.picture.menus[nodeset]
-        of_holders = (
-            self.picture.need_of(job, nodeset, self.ledger) for job in self.holders.get(nodeset, ())
-        )
-        return menu.own.out and any(
-            lacks_only_budget(need, menu) for need in (*self._needs[nodeset], *of_holders)
-        )
+        if menu.own.out:
+            of_holders = (
+                self.picture.need_of(job, nodeset, self.ledger) for job in self.holders.get(nodeset, ())
+            )
+            for need in (*self._needs[nodeset], *of_holders):
+                if bar := budget_in_the_way(need, menu):
+                    yield need, bar
 
     @cached_property
     def dead_ends(self) -> set[str]:

@@ -34,3 +34,7 @@ def gauges(situation: Situation) -> Iterator[Tally]:
             Tally(nodeset.name, What.PROBE_TIME, len(nodeset.names & paid_for))
             for nodeset in situation.nodesets
         )
+    for name, menu in situation.picture.menus.items():
+        if menu.offerings[0].bought == "on-demand":
+            own_vms = situation.picture.by_name[name].names & situation.snapshot.warm - situation.ledger.away
+            yield Tally(name, What.VM_TIME, len(own_vms))

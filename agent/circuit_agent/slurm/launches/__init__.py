@@ -4,7 +4,9 @@ What has happened
   observe/        brings the ledger up to date from Slurm's states and the platform's log
   answers.py      and from what the hook says of its orders
   endings.py      whether a spot VM was preempted
-  accounting.py   evidence, hours and jobs saved
+  accounting.py   evidence, and jobs saved
+  charges.py      hours and dollars, and whose they are
+  strangers.py    VMs that are found up, when every record has been lost
   picture.py      what a pass knows, for every reconciler and for the hook's launches
 
 Which offering is tried

@@ -1,4 +1,4 @@
-"""What the ledger says: the evidence for each offering, the jobs that were saved, and the hours."""
+"""What the ledger says: the evidence for each offering, and the jobs that were saved."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,6 @@ from capacity_circuit.offering import OWN, Offering, OfferingKey
 from capacity_circuit.policy import Circumstances
 from circuit_agent.base.reconciler import NodesetEvent
 from circuit_agent.slurm.launches import useless
-from circuit_agent.slurm.launches.budget import month
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.ledger.records import Attempt, Denial
@@ -162,7 +161,7 @@ def _still_denied(job: Job, denial: Denial) -> bool:
     return job.phase in _YET_TO_START or (denial.lent_requeue and job.running)
 
 
-# Hours and dollars
+# VMs
 
 
 def nodes_away(ledger: Ledger, nodeset: Nodeset) -> dict[str, list[str]]:
@@ -172,36 +171,3 @@ def nodes_away(ledger: Ledger, nodeset: Nodeset) -> dict[str, list[str]]:
         if launch.created:
             found[launch.offering.circuit_name(nodeset.name)].append(node)
     return found
-
-
-def add_hours(ledger: Ledger, reading: Reading) -> list[Tally]:
-    """A VM that went while the agent was away has no hours, but its dollars are counted up to its job's time limit."""
-    if not ledger.away:
-        return []
-    snapshot, summary, now = reading.snapshot, ledger.summary, reading.snapshot.time
-    seconds, dollars = defaultdict(float, summary.node_seconds), defaultdict(float, summary.dollars)
-    gone = snapshot.having("powered_down") - snapshot.booting
-    for nodeset in reading.nodesets:
-        for name, nodes in nodes_away(ledger, nodeset).items():
-            for node, launch in ledger.of(nodes):
-                start, end = (
-                    max(summary.read_at, launch.created),
-                    min(now, launch.until) if node in gone else now,
-                )
-                seconds[name] += 0 if node in gone else max(0, now - start)
-                dollars[name] += launch.extra * max(0, end - start) / 3600
-    if more := sum(dollars.values()) - sum(summary.dollars.values()):
-        ledger.note(spent=summary.spent | {month(now): summary.spent.get(month(now), 0) + more})
-    ledger.note(node_seconds=dict(seconds), dollars=dict(dollars))
-    return [
-        *_growth(What.ALTERNATIVE, summary.node_seconds, seconds, 1),
-        *_growth(What.EXTRA, summary.dollars, dollars, 100),
-    ]
-
-
-def _growth(
-    what: What, before: Mapping[str, float], after: Mapping[str, float], units: int
-) -> Iterator[Tally]:
-    for name, total in after.items():
-        if number := round(units * total) - round(units * before.get(name, 0)):
-            yield Tally(name, what, number)

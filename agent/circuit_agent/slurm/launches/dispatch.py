@@ -25,7 +25,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     Telling,
 )
 from circuit_agent.platforms.toolkit.requests import BulkInsert
-from circuit_agent.slurm.launches import endings, groups, holders, telling, trials
+from circuit_agent.slurm.launches import endings, groups, holders, strangers, telling, trials
 from circuit_agent.slurm.launches.answers import explain, record
 from circuit_agent.slurm.launches.budget import TAIL
 from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why
@@ -39,7 +39,7 @@ from circuit_agent.slurm.launches.trials import Trials
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import Launch, Stage, State
 from circuit_agent.slurm.ledger.records import Attempt
-from circuit_agent.slurm.snapshot import Job, names, union
+from circuit_agent.slurm.snapshot import Job, accounts_of, names, union
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +89,7 @@ class Dispatcher:
                 return self._failures(request, now)
             case Listing():
                 self.news |= message.operations is not None
+                strangers.identify(message, self.ledger, picture, now)
                 ended = endings.examine(message, self.ledger, picture, now)
                 stuck = self._restarts.examine(message, picture, now)
                 return ListingReply(
@@ -165,7 +166,7 @@ class Dispatcher:
         if fresh and self._nothing_to_weigh(nodeset, fresh, picture):
             own = picture.offerings[nodeset.name][0]
             _log_choice(fresh, (), Verdict(own, Why.HEALTHY))
-            self._ask(nodeset, fresh, [own], now)
+            self._ask(nodeset, fresh, [own], (), picture, now)
         return True
 
     def _nothing_to_weigh(self, nodeset: Nodeset, nodes: Sequence[str], picture: Picture) -> bool:
@@ -250,10 +251,7 @@ class Dispatcher:
             return True
         if all(self.has_script(launch, now) for launch in launches.values()):
             _log_choice(choice.nodes, choice.jobs, choice.verdict)
-            seconds = picture.seconds_for(choice.jobs, choice.nodeset.name)
-            self._ask(
-                choice.nodeset, choice.nodes, [outcome, *choice.also], now, seconds, whole=bool(choice.jobs)
-            )
+            self._ask(choice.nodeset, choice.nodes, [outcome, *choice.also], choice.jobs, picture, now)
         return False
 
     def _note_denials(self, choice: Choice, launches: Mapping[str, Launch], now: float) -> None:
@@ -270,12 +268,10 @@ class Dispatcher:
         nodeset: Nodeset,
         nodes: Sequence[str],
         offerings: Sequence[Offering],
+        jobs: Sequence[Job],
+        picture: Picture,
         now: float,
-        seconds: float = 0,
-        *,
-        whole: bool = False,
     ) -> None:
-        """`seconds` is for how long the VMs may have to be paid."""
         # Until Google has said which it is, the VM counts as an alternative's.
         offering, *others = sorted(offerings, key=lambda offering: offering.key == OWN)
         also = tuple(other.key for other in others)
@@ -285,8 +281,11 @@ class Dispatcher:
             alike[
                 launch.request, launch.carrier, launch.attempts, node if offering.flex_start else ""
             ].append(node)
-        until = now + seconds - TAIL if offering.extra else 0
-        run_for = max(SHORTEST_FLEX_START, seconds) if offering.flex_start else 0
+        until = now + picture.counted_for(jobs, nodeset.name) - TAIL if offering.extra else 0
+        run_for = (
+            max(SHORTEST_FLEX_START, picture.seconds_for(jobs, nodeset.name)) if offering.flex_start else 0
+        )
+        whole = bool(jobs)
         for (request, *_), together in alike.items():
             insert = self.ledger.requests[request]
             attempt = Attempt(
@@ -301,7 +300,9 @@ class Dispatcher:
                 grouped=insert.grouped and insert.on(offering, together, whole=whole, probe=False).grouped,
             )
             self.ledger.set("attempts", attempt.id, attempt)
-            asked = events.Asked(attempt.id, offering.key, offering.extra or 0, until, run_for, also)
+            asked = events.Asked(
+                attempt.id, offering.key, offering.extra or 0, until, run_for, also, accounts_of(jobs)
+            )
             self.ledger.advance(together, asked, now)
 
     # The script ends

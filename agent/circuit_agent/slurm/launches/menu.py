@@ -1,7 +1,7 @@
 """What the chooser is given: what some nodes need, and their nodeset's offerings as they stand."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from math import inf
@@ -31,6 +31,8 @@ class Bar(Enum):
     PAID_MEANWHILE = "the job's other VMs would be paid for while it queued"
     TOO_SOON = "a job has to wait {} for its nodes first"
     BUDGET = "the month's budget would not cover the job's time limit"
+    ACCOUNT_BUDGET = "the budget of the job's account would not cover its time limit"
+    SPENDING_UNKNOWN = "the record of the month's spending has been lost"
     MAX_NODES = "it is at its max_nodes"
 
 
@@ -54,7 +56,9 @@ class Need:
     for_job: bool = True
     waits: bool = False  # Whether its job waits on these nodes if there is no room, as an srun has to.
     requeues: bool = False  # Whether its job can wait in Slurm's queue.
-    seconds: float = 0  # For which its VMs may have to be paid.
+    seconds: float = 0  # For which its VMs may be needed.
+    counted: float = 0  # As many of those as the budget has to cover.
+    accounts: frozenset[str] = frozenset()  # Of its jobs.
     denied_since: float = inf  # When its job first could not get its nodes.
     beside: frozenset[str] = frozenset()  # The zones of VMs that it has to join.
     beside_own: bool = True  # Whether all of those VMs are own choices.
@@ -69,7 +73,30 @@ class Need:
 
     def cost_on(self, offering: Offering) -> float:
         """The most that it could add to the bill."""
-        return (offering.extra or 0) * self.size * self.seconds / 3600
+        return (offering.extra or 0) * self.size * self.counted / 3600
+
+
+@dataclass
+class Purse:
+    """The dollars that the budget has left. Every nodeset draws on the one purse."""
+
+    left: float = inf
+    by_account: dict[str, float] = field(default_factory=dict)  # Those that have a part of their own.
+    unknown: bool = False
+
+    def refusal(self, dollars: float, accounts: Iterable[str]) -> Bar | None:
+        if dollars <= 0:
+            return None
+        if self.unknown:
+            return Bar.SPENDING_UNKNOWN
+        if any(dollars > self.by_account.get(account, inf) for account in accounts):
+            return Bar.ACCOUNT_BUDGET
+        return Bar.BUDGET if dollars > self.left else None
+
+    def take(self, dollars: float, accounts: Iterable[str]) -> None:
+        self.left -= dollars
+        for account in self.by_account.keys() & accounts:
+            self.by_account[account] -= dollars
 
 
 @dataclass
@@ -82,7 +109,7 @@ class Menu:
     ruled_out: Obstacles = field(default_factory=dict)  # For every job.
     vms: Counter[OfferingKey] = field(default_factory=Counter)  # With those that have been asked for.
     asked: Counter[OfferingKey] = field(default_factory=Counter)  # Nodes whose answer is awaited.
-    dollars: float = inf  # That the budget has left.
+    purse: Purse = field(default_factory=Purse)
     churn: Mapping[OfferingKey, int] = field(default_factory=dict)  # VMs that were lately taken back early.
     just_failed: set[OfferingKey] = field(default_factory=set)  # Since the decisions were made.
 

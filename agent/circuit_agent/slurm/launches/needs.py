@@ -9,13 +9,13 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import OWN, Offering, OfferingKey
 from circuit_agent.slurm.launches.accounting import for_an_old_zone
 from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why, choose, weigh
-from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle, Obstacles
+from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle, Obstacles, Purse
 from circuit_agent.slurm.launches.parties import Party, parties, partners, place_in_line
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Purpose, Stage, State
 from circuit_agent.slurm.ledger.records import Attempt
-from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes
+from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, accounts_of
 
 
 class Choice(NamedTuple):
@@ -46,7 +46,7 @@ class _Round:
     def __init__(self, picture: Picture, ledger: Ledger, now: float) -> None:
         self.picture, self.ledger, self.now = picture, ledger, now
         self._menus: dict[str, Menu] = {}
-        self._promised = 0.0  # Dollars.
+        self._purse: Purse | None = None
 
     def choices(self, nodeset: Nodeset, nodes: Nodes) -> Iterator[Choice]:
         unseen = {node for node, launch in self.ledger.of(nodes) if self._job_not_seen_yet(launch)}
@@ -70,20 +70,18 @@ class _Round:
 
     def _menu(self, nodeset: Nodeset) -> Menu:
         if nodeset.name not in self._menus:
-            self._menus[nodeset.name] = self.picture.menu(nodeset, self.ledger, self.now)
-            self._menus[nodeset.name].dollars -= self._promised
+            menu = self._menus[nodeset.name] = self.picture.menu(nodeset, self.ledger, self.now)
+            menu.purse = self._purse = self._purse or menu.purse
         return self._menus[nodeset.name]
 
     def _take(self, choice: Choice, offering: Offering) -> None:
-        """Every nodeset draws on the one budget."""
         size = len(choice.nodes) + len(choice.nodeset.names.intersection(choice.give_back))
-        self._menu(choice.nodeset).take(offering, size, choice.also)
-        dollars = Need(size, seconds=self.picture.seconds_for(choice.jobs, choice.nodeset.name)).cost_on(
-            offering
+        menu, need = (
+            self._menu(choice.nodeset),
+            Need(size, counted=self.picture.counted_for(choice.jobs, choice.nodeset.name)),
         )
-        self._promised += dollars
-        for menu in self._menus.values():
-            menu.dollars -= dollars
+        menu.take(offering, size, choice.also)
+        menu.purse.take(need.cost_on(offering), accounts_of(choice.jobs))
 
     # One party's choice
 
@@ -174,6 +172,8 @@ class _Round:
             waits=_waits_on_its_nodes(jobs, tried, barred),
             requeues=bool(jobs),
             seconds=picture.seconds_for(jobs, nodeset.name),
+            counted=picture.counted_for(jobs, nodeset.name),
+            accounts=accounts_of(jobs),
             denied_since=self._denied_since(party, tried),
             beside=self._zones_to_join(party, fixed, others, vms),
             beside_own=all(launch.offering == OWN for launch in vms.values()),

@@ -50,8 +50,8 @@ def _for_now(alternative: Offering, need: Need, menu: Menu) -> Obstacle | None:
     joins_others = need.beside and not need.beside_own and not alternative.key.may_cost_more
     if alternative.after and menu.now < need.denied_since + alternative.after and not joins_others:
         return Obstacle(Bar.TOO_SOON, span(alternative.after))
-    if need.cost_on(alternative) > max(0, menu.dollars):
-        return Obstacle(Bar.BUDGET)
+    if bar := menu.purse.refusal(need.cost_on(alternative), need.accounts):
+        return Obstacle(bar)
     if menu.room(alternative) < need.size:
         return Obstacle(Bar.MAX_NODES)
     return None
@@ -61,10 +61,12 @@ def allowed(need: Need, menu: Menu) -> list[Offering]:
     return [offering for offering in menu.offerings if not obstacle(offering, need, menu)]
 
 
-def lacks_only_budget(need: Need, menu: Menu) -> bool:
-    if menu.dollars == inf:
-        return False
-    return Obstacle(Bar.BUDGET) in (obstacle(offering, need, menu) for offering in menu.offerings)
+def budget_in_the_way(need: Need, menu: Menu) -> Bar | None:
+    """Which budget is all that keeps it from some offering, if any is."""
+    if menu.purse.left == inf:
+        return None
+    bars = {found.bar for offering in menu.offerings if (found := obstacle(offering, need, menu))}
+    return next((bar for bar in (Bar.SPENDING_UNKNOWN, Bar.BUDGET, Bar.ACCOUNT_BUDGET) if bar in bars), None)
 
 
 def is_mistake(cause: Cause | None, text: str) -> bool:

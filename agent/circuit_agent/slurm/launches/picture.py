@@ -13,10 +13,12 @@ from capacity_circuit.decision import Decision
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import Offering, OfferingKey
 from capacity_circuit.scope import counts
+from capacity_circuit.text import month_bounds
+from circuit_agent.config import Budget
 from circuit_agent.slurm import exclusions
 from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.launches.accounting import for_an_old_zone
-from circuit_agent.slurm.launches.budget import LONGEST, TAIL, spending
+from circuit_agent.slurm.launches.budget import LONGEST, TAIL, counted_limit, purse
 from circuit_agent.slurm.launches.consent import objection
 from circuit_agent.slurm.launches.fit import misfit
 from circuit_agent.slurm.launches.job_record import JobRecord
@@ -27,7 +29,7 @@ from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.reading import Reading
 from circuit_agent.slurm.restrictions import InForce
-from circuit_agent.slurm.snapshot import Job, Needs, Nodes, Snapshot, names, union
+from circuit_agent.slurm.snapshot import Job, Needs, Nodes, Snapshot, accounts_of, names, union
 
 # Seconds for which an attempt with no answer keeps others from its offering's allowance.
 ANSWER_AWAITED = 180
@@ -39,7 +41,7 @@ class Picture:
     nodesets: Sequence[Nodeset]
     offerings: Mapping[str, Sequence[Offering]]  # By nodeset, its own choice first.
     decisions: Mapping[str, Decision]  # By circuit: each nodeset's own choice, and each alternative.
-    per_month: float | None = None  # The budget.
+    budget: Budget | None = None
     preemptions: Preemptions = field(default_factory=Preemptions)
     after_preemptions: int = 0
     ledger: Ledger = field(default_factory=Ledger)  # A copy, which is up to date with the snapshot.
@@ -98,7 +100,7 @@ class Picture:
         own, *alternatives = self.offerings[nodeset]
         if not alternatives:
             return False
-        due = 0 < self.after_preemptions <= max(map(len, self.preemptions.by_job.values()), default=0)
+        due = 0 < self.after_preemptions <= self.preemptions.most_losses
         return self.decisions[nodeset].warned or (own.spot and (due or own.key in self.churn(nodeset)))
 
     # Their menus
@@ -127,7 +129,7 @@ class Picture:
             asked=Counter(
                 key for launch in asked if now - launch.asked < ANSWER_AWAITED for key in launch.offerings
             ),
-            dollars=inf if self.per_month is None else spending(ledger, self.per_month, now).left,
+            purse=purse(ledger, self.budget, now),
             churn=self.churn(nodeset.name),
             just_failed=self._just_failed(nodeset, ledger),
         )
@@ -144,7 +146,7 @@ class Picture:
 
     @cached_property
     def _misfit(self) -> Callable[[Offering, Nodes], str]:
-        settings, budgeted = self.snapshot.settings, self.per_month is not None
+        settings, budgeted = self.snapshot.settings, self.budget is not None
         return cache(lambda offering, nodes: misfit(offering, nodes, settings, budgeted=budgeted))
 
     def _ruled_out(self, offering: Offering, nodeset: Nodeset, ledger: Ledger, now: float) -> Obstacle | None:
@@ -239,9 +241,20 @@ class Picture:
         return min(held_back, self.record(job, ledger).denied_since)
 
     def seconds_for(self, jobs: Sequence[Job], nodeset: str) -> float:
-        """For how long a VM that is bought for them now may have to be paid for."""
+        """For how long a VM that is bought for them now may be needed."""
         longest = max((job.needs.time_limit for job in jobs), default=0) + self._over_times[nodeset]
         return self.boot_limits[nodeset] + min(longest, LONGEST) + TAIL
+
+    def counted_for(self, jobs: Sequence[Job], nodeset: str) -> float:
+        """As much of that as this month's budget has to cover."""
+        longest = (
+            max((counted_limit(job, self.budget) for job in jobs), default=0) + self._over_times[nodeset]
+        )
+        return min(self.boot_limits[nodeset] + longest, self._month_ends - self.now) + TAIL
+
+    @cached_property
+    def _month_ends(self) -> float:
+        return month_bounds(self.now)[1]
 
     def need_of(self, job: Job, nodeset: str, ledger: Ledger) -> Need:
         """What the chooser would be asked for a job that had no node yet."""
@@ -252,6 +265,8 @@ class Picture:
         return Need(
             job.size,
             seconds=self.seconds_for([job], nodeset),
+            counted=self.counted_for([job], nodeset),
+            accounts=accounts_of([job]),
             denied_since=self.denied_since(job, nodeset, ledger),
             barred=self.barred(nodeset, job.needs),
             on_demand=self.record(job, ledger).due_on_demand,

@@ -4,11 +4,12 @@ launch.py         what is known of a launch, and its state
 events.py         what can happen to a launch
 machine.py        the table of states and events, through which every change of a launch goes
 records.py        attempts, denials and the rest
+books.py          a second copy of the dollars, by job, with recovery.py for when either copy is lost
 file.py           saving and loading, with stored_launch.py, and upgrade.py for what earlier releases stored
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from threading import RLock
 from typing import Any
@@ -17,11 +18,12 @@ from zlib import crc32
 from capacity_circuit.hostlist import fold
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import Offering
+from capacity_circuit.text import month
 from capacity_circuit.tracks import BURST
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.ledger import events, machine
 from circuit_agent.slurm.ledger.launch import NO_LAUNCH, UNDER_WAY, Launch, Stage
-from circuit_agent.slurm.ledger.records import Attempt, Denial, Lesson, Summary, Trial
+from circuit_agent.slurm.ledger.records import Attempt, Charge, Denial, Lesson, Summary, Trial
 from circuit_agent.slurm.snapshot import Nodes
 
 KEPT = 600  # Seconds for which a launch is remembered after its VM's end, and an attempt after its answer.
@@ -53,9 +55,13 @@ class Ledger:
         self._by_stage: dict[Stage, set[str]] = {stage: set() for stage in Stage}
         self.away: set[str] = set()  # Nodes that have, or may have, a VM of an alternative.
         self.spare: set[str] = set()
+        self.unbooked: list[Charge] = []
+        # Whether ordinary users may not see the books, once Slurm has been read.
+        self.private: bool | None = None
 
     def save(self) -> None:
         self.changed.clear()
+        self.unbooked.clear()
 
     def copy(self) -> "Ledger":
         """For a plan, which takes too long to hold the lock."""
@@ -130,6 +136,22 @@ class Ledger:
         if (new := replace(self.summary, **changes)) != self.summary:
             self.summary = new
             self.changed.add(("summary", ""))
+
+    def charge(self, charges: Sequence[Charge]) -> None:
+        self.count(charges)
+        self.unbooked += charges
+
+    def count(self, charges: Iterable[Charge]) -> None:
+        """Add them to their months' totals."""
+        spent = dict(self.summary.spent)
+        by_account = {name: dict(accounts) for name, accounts in self.summary.by_account.items()}
+        for time, payer, dollars in charges:
+            name = month(time)
+            spent[name] = spent.get(name, 0) + dollars
+            if payer.account:
+                accounts = by_account.setdefault(name, {})
+                accounts[payer.account] = accounts.get(payer.account, 0) + dollars
+        self.note(spent=spent, by_account=dict(sorted(by_account.items())[-2:]))
 
     def note_outcome(self, circuit: str, cause: Cause | None, time: float) -> None:
         """Keeps each offering's latest failure, and the first success after it."""

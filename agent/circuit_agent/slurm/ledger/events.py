@@ -143,11 +143,15 @@ class Asked(Event):
     until: float = 0
     run_for: float = 0
     also: tuple[OfferingKey, ...] = ()
+    accounts: frozenset[str] = frozenset()
 
     def apply(self, launch: Launch, now: float) -> Launch:
         # The first attempt stays, since it tells whether waiting can help.
         attempts = (*launch.attempts[:1], *launch.attempts[1:][-KEPT_ATTEMPTS:], self.attempt)
         launch = replace(launch, extra=self.extra, until=self.until, run_for=self.run_for, also=self.also)
+        launch = replace(
+            launch, payers=dict.fromkeys(sorted(self.accounts), self.until) if self.extra else {}
+        )
         return replace(
             launch, stage=Stage.ASKED, since=now, asked=now, offering=self.offering, attempts=attempts
         )
@@ -330,15 +334,16 @@ class Priced(Event):
 class NeededUntil(Event):
     """The VM has other jobs, or their time limits have changed."""
 
-    until: float
+    by_account: dict[str, float]
 
     def apply(self, launch: Launch, now: float) -> Launch:
-        return replace(launch, until=self.until)
+        payers = {account: until for account, until in self.by_account.items() if account}
+        return replace(launch, until=max(self.by_account.values(), default=0), payers=payers)
 
 
 @dataclass(frozen=True)
 class Located(Event):
-    """A listing shows which zone Google chose, where no script was left to hear that."""
+    """A listing shows which offering made the VM, where no script was left to hear that, or the ledger has been lost."""
 
     zone: str
     offering: OfferingKey

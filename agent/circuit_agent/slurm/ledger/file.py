@@ -13,6 +13,7 @@ from capacity_circuit.sqlite_store import DAMAGED
 from circuit_agent.base.files import for_the_agent, set_aside
 from circuit_agent.platforms.toolkit.requests import BulkInsert
 from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.books import Books, open_books
 from circuit_agent.slurm.ledger.launch import Launch
 from circuit_agent.slurm.ledger.records import Attempt, Denial, Summary
 from circuit_agent.slurm.ledger.stored_launch import StoredLaunch
@@ -62,9 +63,9 @@ def _spell(table: str, entry: object) -> str:
 
 
 class StoredLedger(Ledger):
-    def __init__(self, db: apsw.Connection) -> None:
+    def __init__(self, db: apsw.Connection, books: Books) -> None:
         super().__init__()
-        self.db = db
+        self.db, self.books = db, books
         if (found := db.pragma("user_version")) > FORMAT:
             raise Problem(f"the ledger has format {found}, from a later release: upgrade capacity-circuit")
         if not found:  # Otherwise nothing is written, since the disk may be full.
@@ -96,6 +97,7 @@ class StoredLedger(Ledger):
     def save(self) -> None:
         """Raises apsw.Error, and then keeps what is unsaved for the next try."""
         with self.lock:
+            self._book()
             texts, rows, gone = dict[int, str](), [], []
             for table, key in self.changed:
                 entry = self.summary if table == "summary" else getattr(self, table).get(key)
@@ -110,8 +112,24 @@ class StoredLedger(Ledger):
                 self.db.executemany("DELETE FROM entries WHERE sort = ? AND key = ?", gone)
             self.changed.clear()
 
+    def _book(self) -> None:
+        nodes = [key for table, key in self.changed if table == "launches"]
+        vms = {node: self.launches[node] if node in self.away else None for node in nodes}
+        self.books.enter(self.unbooked, vms, self.summary.unknown_month)
+        self.unbooked.clear()
+        if self.private is not None:
+            self.books.show(to_everyone=not self.private)
+
+    def close(self) -> None:
+        self.db.close()
+        self.books.db.close()
+
 
 def open_ledger(state_dir: Path) -> StoredLedger:
+    return _open_with(open_books(state_dir), state_dir)
+
+
+def _open_with(books: Books, state_dir: Path) -> StoredLedger:
     """Only Slurm's user may enter its folder: a request can hold a VM's metadata, and the hook's socket is there."""
     path = state_dir / "launches" / "ledger.db"
     path.parent.mkdir(0o700, exist_ok=True)
@@ -119,16 +137,13 @@ def open_ledger(state_dir: Path) -> StoredLedger:
     for_the_agent(path.parent)
     for_the_agent(path)
     try:
-        return _open(path)
+        return _open(path, books)
     except DAMAGED:
-        kept = set_aside(path)
-        log.error(
-            "%s is corrupt, and is kept as %s. The VMs that are up now count as own choices", path, kept
-        )
-        return open_ledger(state_dir)
+        log.error("%s is corrupt, and is kept as %s", path, set_aside(path))
+        return _open_with(books, state_dir)
 
 
-def _open(path: Path) -> StoredLedger:
+def _open(path: Path, books: Books) -> StoredLedger:
     db = apsw.Connection(str(path))
     db.set_busy_timeout(5000)
     try:
@@ -136,7 +151,7 @@ def _open(path: Path) -> StoredLedger:
         db.pragma("locking_mode", "EXCLUSIVE")
         db.pragma("journal_mode", "WAL")
         db.pragma("synchronous", "NORMAL")
-        return StoredLedger(db)
+        return StoredLedger(db, books)
     except BaseException:
         db.close()
         raise

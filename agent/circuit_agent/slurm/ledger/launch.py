@@ -100,6 +100,7 @@ class Launch:
     # What it costs.
     extra: float = 0  # Dollars for each hour, above the own choice.
     until: float = 0  # When the time limits of its jobs run out, if it has an `extra`.
+    payers: dict[str, float] = field(default_factory=dict)  # The same for each of their accounts.
 
     # What the Toolkit's script is doing. These are known only of a launch that goes through the hook.
     hooked: bool = False

@@ -1,6 +1,7 @@
 """What the ledger keeps beside its launches."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import OfferingKey
@@ -80,6 +81,21 @@ class Trial:
     silent: bool = False  # It failed because its VM never registered.
 
 
+class Payer(NamedTuple):
+    """A VM that has no job has only its nodeset. Dollars that were counted with no such record have nothing."""
+
+    nodeset: str = ""
+    job: str = ""
+    user: str = ""
+    account: str = ""
+
+
+class Charge(NamedTuple):
+    time: float
+    payer: Payer
+    dollars: float
+
+
 @dataclass(frozen=True)
 class Summary:
     """What is known of the cluster as a whole."""
@@ -102,3 +118,10 @@ class Summary:
     dollars: dict[str, float] = field(default_factory=dict)  # Above the own choice.
     set_aside: dict[str, Lesson] = field(default_factory=dict)
     spent: dict[str, float] = field(default_factory=dict)  # Those dollars, by month.
+    by_account: dict[str, dict[str, float]] = field(default_factory=dict)  # Their part of that.
+    unknown_month: str = (
+        ""  # In which the record of spending was lost, until an administrator gives the figure.
+    )
+    blank_since: float = (
+        0  # When it began with no record at all, until a listing has shown which VMs there are.
+    )

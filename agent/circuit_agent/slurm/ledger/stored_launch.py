@@ -1,6 +1,6 @@
 """A launch as format 1 of the ledger spells it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Self
 
 from capacity_circuit.offering import OWN, OfferingKey
@@ -24,6 +24,7 @@ class StoredLaunch:
     trial: bool = False
     extra: float = 0
     until: float = 0
+    payers: dict[str, float] = field(default_factory=dict)
     despite_exclusion: bool = False
     run_for: float = 0
     listed_as_spot: bool = False

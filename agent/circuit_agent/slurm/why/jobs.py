@@ -10,6 +10,7 @@ from circuit_agent.slurm import comment_text
 from circuit_agent.slurm.actions import split_comment
 from circuit_agent.slurm.comment_text import Topic
 from circuit_agent.slurm.demand import Demand
+from circuit_agent.slurm.launches.menu import Bar
 from circuit_agent.slurm.matching import lacks_only_nodes
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, Wish, names, union
@@ -139,9 +140,19 @@ def _past(job: Job, preempted_on: str) -> str:
 
 
 def _what_narrows_it(job: Job) -> list[str]:
-    if comment_text.read(job).over_budget:
+    if (bar := comment_text.read(job).over_budget) is Bar.SPENDING_UNKNOWN:
         return [
-            "A dearer VM is allowed, but the month's budget would not cover this job's time limit. A shorter limit may fit."
+            f"A more expensive VM is allowed, but {bar.value}. An administrator has to run: capacity-circuit set-spent"
+        ]
+    if bar:
+        whose = (
+            f"the budget of account {job.needs.account}"
+            if bar is Bar.ACCOUNT_BUDGET
+            else "the month's budget"
+        )
+        return [
+            f"A more expensive VM is allowed, but {whose} would not cover this job's time limit.",
+            comment_text.advice_on_time_limit(job, bar),
         ]
     allowed = {Wish.NONE: "no alternative", Wish.ZONES: "only other zones"}.get(job.needs.wish)
     words = "The words are alternatives=none, alternatives=zones and alternatives=any."

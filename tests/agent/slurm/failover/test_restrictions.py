@@ -7,7 +7,7 @@ from capacity_circuit.hostlist import expand, fold
 from capacity_circuit.model import Circuit
 from capacity_circuit.offering import Offering
 from capacity_circuit.policy import decide
-from circuit_agent.config import AlternativeConfig
+from circuit_agent.config import AlternativeConfig, Budget
 from circuit_agent.platforms import PLATFORMS
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.slurm import restrictions
@@ -68,7 +68,7 @@ class Queue:
             [A],
             offerings,
             decisions,
-            100,
+            Budget(per_month=100),
             ledger=ledger,
             listening=self.listening,
             restricted=restricted,

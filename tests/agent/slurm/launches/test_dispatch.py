@@ -1,11 +1,14 @@
 """What the agent answers a script, from the last pass's picture."""
 
+from math import inf
+
 import pytest
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import OWN, Offering
-from circuit_agent.config import AlternativeConfig
+from capacity_circuit.text import month_bounds
+from circuit_agent.config import AlternativeConfig, Budget
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Telling
 from circuit_agent.slurm.launches.dispatch import Dispatcher
@@ -25,19 +28,49 @@ def test_an_agent_that_has_not_read_slurm_lately_leaves_the_toolkit_to_itself(ag
     assert (dispatcher.answer(Telling("request"), T + age) is not None) == answers
 
 
-@pytest.mark.parametrize(("budget", "bought"), [(50, 0), (250, 2), (1000, 5)])
-def test_a_burst_of_jobs_shares_what_is_left_of_the_budget(budget, bought):
+MONTH_LEFT = month_bounds(T)[1] - T
+
+
+@pytest.mark.parametrize(
+    ("budget", "limit", "bought"),
+    [
+        ({"per_month": 50}, 3600, ""),
+        ({"per_month": 250}, 3600, "01"),
+        ({"per_month": 1000}, 3600, "01234"),
+        ({"per_month": 1000, "accounts": {"Genomics": 150}}, 3600, "034"),
+        ({"per_month": 250, "accounts": {"genomics": 150, "vision": 1000}}, 3600, "03"),
+        ({"per_month": 1000}, inf, ""),
+        ({"per_month": 250, "assume_time_limit": "1h"}, inf, "01"),
+        ({"per_month": 250, "assume_time_limit": "1h"}, 7200, "0"),
+        ({"per_month": 100 * MONTH_LEFT / 3600 + 10}, inf, "0"),
+        ({"per_month": 100 * MONTH_LEFT / 3600 + 10}, 30 * 86400, "0"),
+    ],
+)
+def test_a_burst_of_jobs_shares_what_is_left_of_the_budget(budget, limit, bought):
+    """Each costs $100 an hour. The first three are one account's."""
     own, ledger = nodeset(spot=True), Ledger()
     (on_demand,) = resolve(Original(own), [AlternativeConfig(spot=False)])
     offerings = [Offering.own_choice(own), on_demand.model_copy(update={"extra": 100})]
     jobs = [
-        Job(str(n), "CONFIGURING", "main", started=T, nodes=f"hpc-a-{n}", needs=Needs(time_limit=3600))
-        for n in range(5)
+        Job(
+            str(n),
+            "CONFIGURING",
+            "main",
+            started=T,
+            nodes=f"hpc-a-{n}",
+            needs=Needs(time_limit=limit, account=account),
+        )
+        for n, account in enumerate(["genomics"] * 3 + ["vision"] * 2)
     ]
     for job in jobs:
         failure = Attempt(job.id, "a", OWN, job.nodes, T, answered=T + 1, cause=Cause.STOCKOUT)
         ledger.set("attempts", job.id, failure)
         ledger.load(job.nodes, Launch(T, Stage.WANTED, job=job.id, hooked=True, attempts=(job.id,)))
     decisions = {one.name: Decision() for one in offerings}
-    picture = Picture(Snapshot(T + 2, [], {}, jobs), [own], {"a": offerings}, decisions, budget)
-    assert [one.outcome for one in choices(picture, ledger, T + 2)].count(offerings[1]) == bought
+    picture = Picture(Snapshot(T + 2, [], {}, jobs), [own], {"a": offerings}, decisions, Budget(**budget))
+    assert (
+        "".join(
+            choice.jobs[0].id for choice in choices(picture, ledger, T + 2) if choice.outcome == offerings[1]
+        )
+        == bought
+    )

@@ -22,7 +22,7 @@ def test_what_was_saved_is_there_after_a_restart_and_what_was_forgotten_is_not(t
     ledger.advance(["a-1"], events.PoweredDown(), T)
     ledger.forget_old(T + 601)
     ledger.save()
-    ledger.db.close()
+    ledger.close()
     again = open_ledger(tmp_path)
     assert (again.launches, again.away) == (ledger.launches, {"a-0"})
 
@@ -30,7 +30,7 @@ def test_what_was_saved_is_there_after_a_restart_and_what_was_forgotten_is_not(t
 def test_a_corrupt_one_is_kept_aside_and_a_later_one_is_refused(tmp_path):
     (path := tmp_path / "launches/ledger.db").parent.mkdir()
     path.write_bytes(b"nonsense" * 999)
-    open_ledger(tmp_path).db.close()
+    open_ledger(tmp_path).close()
     assert len(list(path.parent.glob("ledger.corrupt-*"))) == 1
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA user_version = 2")
@@ -58,7 +58,7 @@ def test_an_entry_that_cannot_be_read_loses_nothing_else(tmp_path, caplog, damag
     ledger.note(spent={"2027-01": 1990})
     ledger.save()
     ledger.db.execute(damage)
-    ledger.db.close()
+    ledger.close()
     again = open_ledger(tmp_path)
     assert (again.launches.keys(), again.summary.spent) == (launches, {"2027-01": 1990})
     assert "cannot be read" in caplog.text

@@ -6,9 +6,10 @@ Each step of a launch has a file, and they run in order: starts.py, slurms_word.
 from capacity_circuit.model import Cause
 from capacity_circuit.policy import AHEAD
 from circuit_agent.base.reconciler import Observation
+from circuit_agent.config import Budget
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import exclusions
-from circuit_agent.slurm.launches import accounting, budget, trials
+from circuit_agent.slurm.launches import accounting, budget, charges, strangers, trials
 from circuit_agent.slurm.launches.observe import registrations, slurms_word, starts, stops
 from circuit_agent.slurm.launches.observe.unhooked import HookWatch
 from circuit_agent.slurm.ledger import Ledger
@@ -16,7 +17,8 @@ from circuit_agent.slurm.reading import LaunchNews, Reading
 
 
 class Observer:
-    def __init__(self, ledger: Ledger, platform: Platform) -> None:
+    def __init__(self, ledger: Ledger, platform: Platform, budget: Budget | None = None) -> None:
+        self.budget = budget
         self.ledger, self.platform, self.hook_watch = ledger, platform, HookWatch(ledger)
         self._read_at = 0.0  # After a restart every attempt is evidence again, which does no harm.
 
@@ -39,7 +41,9 @@ class Observer:
 
     def _follow(self, reading: Reading) -> LaunchNews:
         ledger, platform = self.ledger, self.platform
-        hours = accounting.add_hours(ledger, reading)
+        ledger.private = reading.snapshot.settings.hides_usage
+        strangers.notice_in_comments(ledger, reading.snapshot)
+        hours = charges.add_hours(ledger, reading)
         starts.follow(ledger, reading)
         said = [*slurms_word.gather(ledger, reading, platform), *registrations.refusals(ledger, reading)]
         evidence = list(accounting.from_attempts(ledger, reading, self._read_at))
@@ -50,7 +54,7 @@ class Observer:
         failures += accounting.told_failures(ledger, reading, self._read_at)
         stops.follow(ledger, reading.snapshot)
         budget.price_the_unpriced(ledger, reading)
-        budget.follow_jobs(ledger, reading.snapshot)
+        budget.follow_jobs(ledger, reading.snapshot, self.budget)
         trials.follow(ledger, reading)
         saved = list(accounting.saved_jobs(ledger, reading))
         return LaunchNews(

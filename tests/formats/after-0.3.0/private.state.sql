@@ -1,0 +1,10 @@
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE circuits (key TEXT PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE history (id TEXT PRIMARY KEY, time REAL NOT NULL, json TEXT NOT NULL);
+CREATE TABLE notes (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+INSERT INTO "notes" VALUES('history by end 1','{}');
+CREATE TABLE reports (cluster TEXT PRIMARY KEY, time REAL NOT NULL, json TEXT NOT NULL);
+INSERT INTO "reports" VALUES('hpc',1800000000.0,'{"format":1,"cluster":"hpc","time":1800000000.0,"ping":false,"version":"","observe_only":false,"problem":"","rows":[{"nodeset":{"name":"a","nodes":"","instance_prefix":"","machine_type":"","accelerators":"","local_ssds":0,"zones":[],"spot":false,"reservation":"","flex_start":false,"placement":false},"decision":{"state":"closed","allowance":null,"evidence":null,"since":null,"next_probe":null,"refused":null,"refused_until":null,"borrowed":false,"unknown_errors":0},"waiting":0,"wanted":false,"excluded":0,"note":"","alternatives":[{"alternative":{"name":"a on us-central1-a g2-standard-8","nodes":"","instance_prefix":"","machine_type":"g2-standard-8","accelerators":"","local_ssds":0,"zones":["us-central1-a"],"spot":false,"reservation":"","flex_start":false,"placement":false,"of":"a","number":1,"differs_in":["machine_type"],"after":0,"max_nodes":null,"features":[],"accounts":[],"qos":[],"machine":{"cpus":8,"cores":0,"memory":32768,"gpus":0,"gpu_type":"","like_own":true},"fault":"","derived":false,"price":null,"extra":null},"decision":{"state":"closed","allowance":null,"evidence":null,"since":null,"next_probe":null,"refused":null,"refused_until":null,"borrowed":false,"unknown_errors":0},"nodes":"","node_seconds":0.0,"unused_because":"","dollars":0.0,"queued":"","set_aside":true,"worked_at":1800000000.0}],"attempts":[],"preemptions":{},"saved":0,"unhooked":false,"held_back":null,"attempts_until":null}],"stranded":[],"spending":{"spent":0.0,"committed":0.0,"per_month":null,"holds_jobs_back":false,"accounts":{},"private":true,"unknown":true,"most_per_day":240.0}}');
+CREATE INDEX history_by_time ON history (time);
+COMMIT;
