@@ -203,9 +203,9 @@ def _open(path: Path) -> Database:
             path.parent
         )
     ledger = open_ledger(path.parent)
-    upgrade_launches(store, path.parent / "launches", ledger)
     recovery.reconcile(ledger, ledger.books, time.time())
     recovery.consult_the_report(ledger, next(iter(store.reports().values()), None), path.parent, time.time())
+    upgrade_launches(store, path.parent / "launches", ledger)
     database = Database(store, path.parent, ledger)
     database.takes_statements = True
     return database

@@ -12,6 +12,7 @@ from capacity_circuit.report import Report
 from circuit_agent.cli.costs import in_cents
 from circuit_agent.config import Budget
 from circuit_agent.daemon.database import open_database, read_database
+from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.launches.budget import purse, spending
 from circuit_agent.slurm.launches.charges import divide
 from circuit_agent.slurm.launches.menu import Bar
@@ -52,6 +53,7 @@ def state(tmp_path, monkeypatch):
         ]
     )
     ledger.note(read_at=now, blank_since=0)
+    database.remember(FailoverNotes())
     stop(database)
     return tmp_path / "state"
 
