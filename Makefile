@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,PYTHONHASHSEED,CAPACITY_CIRCUIT_LAB_CACHE,CAPACITY_CIRCUIT_LAB_SLURM,CAPACITY_CIRCUIT_LAB_TOOLKIT env PATH="$$PATH" PYTHONDONTWRITEBYTECODE=1)
+# For someone who may not use sudo, or who sets SUDO to nothing, the demo is simulated and the tests leave out the lab.
+SUDO ?= $(shell [ "$$(id -u)" != 0 ] && command -v sudo >/dev/null && { sudo -n true 2>/dev/null || { [ -t 0 ] && id -Gn | grep -qwE 'sudo|wheel|admin'; }; } && echo sudo)
+KEPT := CI,PYTHONHASHSEED,CAPACITY_CIRCUIT_LAB_CACHE,CAPACITY_CIRCUIT_LAB_SLURM,CAPACITY_CIRCUIT_LAB_TOOLKIT,CAPACITY_CIRCUIT_LAB_NO_SKIPS
+ROOT := $(if $(SUDO),$(SUDO) --preserve-env=$(KEPT) env PATH="$$PATH" PYTHONDONTWRITEBYTECODE=1)
 QUICK := not (slurm or htcondor or cloud or terraform or install or browser or slow)
 # Most of a test on real daemons is waiting, so there are far more workers than processors. The Toolkit's real scripts
 # need several times the processor time of their imitation.
@@ -12,7 +15,7 @@ export PYTHONHASHSEED := 0
 
 .PHONY: bundle toolkit demo test check quick-tests bench simulate soak lint compiled notice
 
-demo: notice compiled  ## A job meets a stockout on a real Slurm.
+demo: notice compiled  ## Two clusters meet a stockout: on a real Slurm, or else simulated.
 	@$(ROOT) $(BIN)/python -m lab.demo
 
 test: notice compiled  ## Every check, with the quick ones first. With ARGS, one run of pytest gets them.

@@ -3,10 +3,10 @@ locals {
   # Things that happen once, and are logged once.
   counts = {
     for name, query in {
-      failure      = { series = "failure", period = "300s", by = ["cause", "zone"] }
-      transition   = { series = "transition", period = "300s", by = ["circuit", "state"] }
-      probe        = { series = "probe", period = "300s", by = ["cluster", "nodeset"] }
-      heartbeat    = { series = "heartbeat", period = "300s", by = ["cluster"] }
+      failure    = { series = "failure", period = "300s", by = ["cause", "zone"] }
+      transition = { series = "transition", period = "300s", by = ["circuit", "state"] }
+      probe      = { series = "probe", period = "300s", by = ["cluster", "nodeset"] }
+      heartbeat  = { series = "heartbeat", period = "300s", by = ["cluster"] }
       } : name => {
       filter = local.series[query.series]
       aggregation = {

@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
-CACHE = Path(os.environ.get("CAPACITY_CIRCUIT_LAB_CACHE", "/var/cache/capacity-circuit-lab"))
+_CACHES = Path("/var/cache") if os.geteuid() == 0 else Path.home() / ".cache"
+CACHE = Path(os.environ.get("CAPACITY_CIRCUIT_LAB_CACHE", _CACHES / "capacity-circuit-lab"))
 _LIST = "lab-packages"  # In a root, what it was built with.
 _SLURM = "slurmctld,slurmd,slurm-client,munge,iproute2"
 # Debian 13 has Slurm 24.11 and HTCondor 23.9. Debian 12 has Slurm 22.05.
@@ -23,6 +25,7 @@ if not Path(SLURM_SUITE).is_absolute():
     PACKAGES.setdefault(SLURM_SUITE, _SLURM)
 
 
+@cache
 def obstacle() -> str:
     """Why this machine cannot run a lab, if it cannot."""
     if sys.platform != "linux" or not shutil.which("unshare") or not shutil.which("nsenter"):

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from lab.processes import OFFLINE
-from lab.roots import CACHE
+from lab.roots import CACHE, obstacle
 
 _PROVIDERS = ("terraform-provider-google=7", "terraform-provider-archive=2", "terraform-provider-time")
 _PACKAGES = ("terraform>=1.7", *_PROVIDERS, "tflint")
@@ -73,4 +73,10 @@ def missing() -> dict[str, str]:
     found = {} if emulator_jars() else {"cloud": f"for Google's emulators, {EMULATORS}"}
     if not _conda() and not (CACHE / "terraform/offline.tfrc").exists():
         found["terraform"] = "install micromamba or conda, and `make test` fetches Terraform with it"
+    if why_not := obstacle():
+        found |= dict.fromkeys(
+            ("slurm", "htcondor", "namespaces"), f"this machine cannot run the lab, since {why_not}"
+        )
+    if os.geteuid() and not shutil.which("chromium"):
+        found["browser"] = "install chromium"
     return found

@@ -87,7 +87,9 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and not tools.missing().keys() & {mark.name for mark in item.iter_markers()}:
+    if report.skipped and os.environ.get("CAPACITY_CIRCUIT_LAB_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"every test has to run here: {report.longrepr}"
+    elif report.skipped and not tools.missing().keys() & {mark.name for mark in item.iter_markers()}:
         report.outcome, report.longrepr = (
             "failed",
             f"skipped, though its tools are installed: {report.longrepr}",
@@ -99,7 +101,7 @@ def pytest_terminal_summary(terminalreporter):
     skipped = terminalreporter.stats.get("skipped", [])
     for marker, how in tools.missing().items():
         if number := sum(marker in report.keywords for report in skipped):
-            terminalreporter.write_line(f"{number} {marker} tests were skipped: {how}.", yellow=True)
+            terminalreporter.write_line(f"{number} {marker} tests could not run: {how}.", yellow=True)
 
 
 @pytest.fixture(autouse=True)

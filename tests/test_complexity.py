@@ -13,7 +13,6 @@ OLDER = {
     "agent/circuit_agent/base/instance_templates.py",
     "agent/circuit_agent/cli/doctor.py",
     "agent/circuit_agent/cli/init.py",
-    "agent/circuit_agent/cli/status.py",
     "agent/circuit_agent/cloud/sharing.py",
     "agent/circuit_agent/config.py",
     "agent/circuit_agent/htcondor/failover/plan.py",

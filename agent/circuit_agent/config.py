@@ -34,7 +34,7 @@ AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(valu
 Duration = Annotated[
     int,
     BeforeValidator(lambda value: parse_duration(value, 0) if isinstance(value, str) else value),
-    Field(ge=0),
+    Field(ge=0, le=10**9),
 ]
 Words = Annotated[
     tuple[Text, ...],
@@ -68,7 +68,7 @@ class AlternativeConfig(Section):
     flex_start: bool = False
     placement: Literal[False] | None = None
     after: Duration = 0
-    max_nodes: PositiveInt | None = None
+    max_nodes: Annotated[int, Field(gt=0, le=10**9)] | None = None
     features: Words = ()
     accounts: Words = ()
     qos: Words = ()
@@ -187,7 +187,7 @@ class Alternatives(Section):
 
     allow: Annotated[tuple[Way, ...], BeforeValidator(_ways)] = ()
     max_price: float = Field(default=1.25, gt=0, le=100)
-    after_preemptions: int = Field(default=2, ge=0)  # With 0, no job gets on-demand for that.
+    after_preemptions: int = Field(default=2, ge=0, le=10**9)  # With 0, no job gets on-demand for that.
     features: Words = ()  # Those of the nodes' features that every derived machine has too.
 
 
@@ -246,7 +246,7 @@ class Topology(Section):
 
 
 class Power(Section):
-    suspend_time: int = Field(default=-1, ge=-1)
+    suspend_time: int = Field(default=-1, ge=-1, le=10**10)
 
     @property
     def seconds(self) -> float:
@@ -254,7 +254,7 @@ class Power(Section):
 
 
 class Sizing(Section):
-    idle_time: int = Field(default=120, ge=0)
+    idle_time: int = Field(default=120, ge=0, le=10**10)
     token_dir: Path = paths.CONFIG.with_name("tokens")
 
 
@@ -408,3 +408,7 @@ def read(path: Path) -> dict[str, Any]:
         raise Problem(f"{path}: not UTF-8; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise Problem(f"{path}: not valid TOML: {error}") from None
+    except RecursionError:
+        raise Problem(f"{path}: its brackets are nested too deeply; is it the right file?") from None
+    except ValueError:  # Python refuses to convert thousands of digits.
+        raise Problem(f"{path}: a number in it is far too long") from None

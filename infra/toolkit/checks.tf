@@ -9,6 +9,17 @@ locals {
   config_has_webhook = anytrue([for pattern in local.webhook_patterns : can(regex(pattern, var.config))])
   config_has_cluster = can(regex("(?m)^[ \\t]*cluster[ \\t]*=", var.config))
 
+  # With its strings, comments, tables' headings, arrays and inline tables taken out, TOML is only `key = value` lines.
+  toml_string = "\"\"\"(?:[^\\\\]|\\\\(?s:.))*?\"{3,5}|'''(?s:.)*?'{3,5}|\"(?:[^\"\\\\\\n]|\\\\.)*\"|'[^'\\n]*'"
+  toml_words  = join("", [for token in regexall("${local.toml_string}|#.*|[^\"'#]+|.", var.config) : startswith(token, "#") ? "" : length(token) > 1 && can(regex("^[\"']", token)) ? "0" : token])
+  toml_keys   = replace(local.toml_words, "/(?m)^[\\s\\x{feff}]*(?:\\[[\\w .-]+\\]|\\[\\[[\\w .-]+\\]\\])[ \\t\\r]*$/", "")
+  toml_nest   = "/\\[(?:\\s*(?:${local.toml_value})\\s*,)*(?:\\s*(?:${local.toml_value}))?\\s*\\]|\\{[^\\[\\]{}]*\\}/"
+  toml_value  = "true|false|[+-]?(?:inf|nan|\\d[\\w:.+-]*)"
+  toml_flat   = replace(replace(replace(replace(local.toml_keys, local.toml_nest, "0"), local.toml_nest, "0"), local.toml_nest, "0"), local.toml_nest, "0")
+  config_is_not_toml = anytrue([
+    for line in split("\n", local.toml_flat) : !can(regex("^[\\s\\x{feff}]*(?:[\\w-]+(?:\\s*[.]\\s*[\\w-]+)*\\s*=\\s*(?:${local.toml_value}))?\\s*$", line))
+  ])
+
   secret_is_malformed        = var.webhook_secret != null && !local.has_secret
   config_clashes_with_secret = local.has_secret && can(regex("(?m)^[ \\t]*(?:webhook_file[ \\t]*=|notify[ \\t]*[.=])", var.config))
 }

@@ -13,6 +13,10 @@ output "controller_startup_script" {
     error_message = "config has a webhook's URL, and every node can read config. Remove the URL, even from a comment. Put it in Secret Manager, and name that secret in webhook_secret."
   }
   precondition {
+    condition     = !local.config_is_not_toml
+    error_message = "config is not TOML. Write each setting as key = value, with text in quotes and a comma between the items of a list."
+  }
+  precondition {
     condition     = !local.config_has_cluster
     error_message = "Remove cluster from config. The module fills it in from slurm_cluster_name."
   }

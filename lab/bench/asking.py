@@ -113,7 +113,10 @@ def _region_out(hook: bool) -> tuple[str, str, str]:
     """Measured in the third and fourth minutes, apart from the memory."""
     names = [f"n{number}" for number in range(20)]
     layout = Layout(
-        sizes=dict.fromkeys(names, 10), partitions={name: name for name in names}, spot=tuple(names)
+        sizes=dict.fromkeys(names, 10),
+        partitions={name: name for name in names},
+        spot=tuple(names),
+        zone_letters=dict.fromkeys(names, "a"),
     )
     with _cluster(layout, "zones", "machines", "on-demand", hook=hook) as (cluster, agent):
         asked, peak = _launches_asked(cluster), 0.0

@@ -140,7 +140,7 @@ class Cluster:
             self.slurm.jobs[job] = found._replace(reason="None")
             self.slurm.say(f"_update_job: setting begin, as JobId={job} is released")
 
-    def submit(self, arrival: Arrival) -> None:
+    def submit(self, arrival: Arrival) -> str:
         job, now = str(len(self._arrived) + 1), self.clock() // 1
         needs = Needs(
             reservations=arrival.reservation,
@@ -158,6 +158,7 @@ class Cluster:
             self.fate.after(arrival.hold[0], partial(self._hold, job, arrival.hold[1]))
         self.slurm.say("_slurm_rpc_submit_batch_job")
         self.fate.after(arrival.patience, partial(self._lose_patience, job))
+        return job
 
     def _lose_patience(self, job: str) -> None:
         if (

@@ -18,7 +18,7 @@ class Fate:
         self.seed, self.draw = seed, random.Random(seed)
         self.now, self.hostile = float(START), True
         self.tally = Counter[str]()
-        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = count()
 
     def broken(self, promise: int, what: str) -> Broken:
@@ -30,7 +30,7 @@ class Fate:
         self.tally[of] += happens
         return happens
 
-    def after(self, delay: float, event: Callable[[], None]) -> None:
+    def after(self, delay: float, event: Callable[[], object]) -> None:
         heapq.heappush(self._events, (self.now + delay, next(self._order), event))
 
     def advance(self, seconds: float) -> None:

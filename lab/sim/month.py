@@ -14,7 +14,7 @@ from lab.sim.cluster import Cluster
 from lab.sim.compute import Compute
 from lab.sim.fate import START, Fate
 from lab.sim.host import Host
-from lab.sim.scenario import OTHER_ZONE, PLENTY, Arrival, ClusterScenario, Scenario, Shortage
+from lab.sim.scenario import OTHER_ZONE, Arrival, Scenario, Shortage, calm_cluster
 
 DAY, STEP = 86400, 3
 HOME = "us-central1-a"
@@ -54,26 +54,7 @@ def live(
     """With `other_zone`, nodeset a may use nodeset b's."""
     fate, draw = Fate(seed), random.Random(seed)
     fate.hostile = False
-    ours = ClusterScenario(
-        "hpc",
-        exclusive=True,
-        later_toolkit=True,
-        accounting=True,
-        has_logs=True,
-        probe="node",
-        cut_off=True,
-        quota=PLENTY,
-        silent_until=0,
-        reservation_flags="",
-        skew=0,
-        clock_step=None,
-        first_sync=1,
-        arrivals=list(_arrivals(days, draw)),
-        drains=[],
-        alternatives=[],
-        hooked=True,
-        one_nodeset_each=True,
-    )
+    ours = replace(calm_cluster("hpc"), arrivals=list(_arrivals(days, draw)))
     if other_zone:
         ours = replace(ours, alternatives=[{"zones": [OTHER_ZONE]}])
     shortages = list(_shortages(days, draw)) if trouble else []

@@ -120,6 +120,30 @@ class Scenario:
     clusters: list[ClusterScenario]
 
 
+def calm_cluster(name: str) -> ClusterScenario:
+    """As the Toolkit builds one, with the hook, and with no job and no fault."""
+    return ClusterScenario(
+        name,
+        exclusive=True,
+        later_toolkit=True,
+        accounting=True,
+        has_logs=True,
+        probe="node",
+        cut_off=True,
+        quota=PLENTY,
+        silent_until=0,
+        reservation_flags="",
+        skew=0,
+        clock_step=None,
+        first_sync=1,
+        arrivals=[],
+        drains=[],
+        alternatives=[],
+        hooked=True,
+        one_nodeset_each=True,
+    )
+
+
 def draw_scenario(seed: int) -> Scenario:
     draw, kind = random.Random(f"scenario {seed}"), KINDS[seed % len(KINDS)]
     zones = {"a": ["us-central1-a", *["us-central1-c"] * (kind == "several zones")], "b": ["us-central1-b"]}

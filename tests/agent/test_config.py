@@ -7,6 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from circuit_agent.config import Config, load
+from circuit_agent.machines.prices import names_a_machine
 from circuit_agent.platforms import PLATFORMS
 from lab.product import COMMAND
 from tests.helpers import CONFIG, cli
@@ -134,3 +135,44 @@ def test_a_traceback_would_not_show_a_webhooks_url():
 
 def test_the_config_accepts_every_platform_and_no_other():
     assert set(get_args(Config.model_fields["platform"].annotation)) == set(PLATFORMS)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (f"a = {'[' * 5000}{']' * 5000}", "nested too deeply"),
+        (f"lease = {'9' * 5000}", "far too long"),
+        (f"[power]\nsuspend_time = {'9' * 400}", "power.suspend_time"),
+        ("[budget]\nper_month = true", "write a number of dollars"),
+        ('[budget]\nper_month = "lots"', "budget.per_month"),
+        ("[budget]\nper_month = 5\n[budget.accounts]\ngenomics = nan", "budget.accounts.genomics"),
+        ('[budget]\nper_month = 5\nassume_time_limit = "a day"', "budget.assume_time_limit"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_value_that_makes_no_sense_gets_a_message(tmp_path, text, said):
+    (path := tmp_path / "config.toml").write_text(f'cluster = "hpc"\n{text}\n')
+    result = cli("status", "--config", path)
+    assert (result.exit_code, said in result.output) == (1, True)
+
+
+def test_a_bad_date_in_the_toolkits_config_gets_a_message(tmp_path):
+    (path := tmp_path / "config.yaml").write_text(
+        "slurm_cluster_name: hpc\nwritten: 2027-13-45\nnodeset: {}\n"
+    )
+    result = cli("init", "--print", "--toolkit-config", path, "--config", tmp_path / "none")
+    assert (result.exit_code, "not valid YAML: month must be" in result.output) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("key", "known"),
+    [
+        ("g2-standard-4 spot", True),
+        ("g2-standard-5", False),
+        ("g2-standrd-4", False),
+        ("n2-highmem-8", True),
+        ("nvidia-tesla-t4", True),
+    ],
+)
+def test_a_price_has_to_name_a_machine(key, known):
+    assert names_a_machine(key, ["g2-standard-4"]) == known

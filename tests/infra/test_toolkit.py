@@ -68,6 +68,50 @@ def test_the_module_completes_the_config(startup_script):
     assert own.notify.command == ("tell", "--webhook=ops")
 
 
+TOML = [
+    "",
+    'a = "x # [y" # it\'s\r\n\r\n[b.c-d]\r\n"e f" = -1_000.5e3\r\n',
+    '\ufeff[[nodesets.a.alternatives]]\nzones = [\n  \'x\', # one\n  "y\\"",\n]\nspot = false',
+    'a = """\n[x\n"y"\n"""\nb = \'\'\'\nz = \'\'\'\nc = ""',
+    "a = { b = [1, [2]], c = { d = true } }\n  e.f = [{ g = 1 }]\n[ h ]\ni = []",
+]
+NOT_TOML = [
+    "a: 1",
+    "a = b",
+    "a =",
+    'a = "b',
+    "a = [1, 2",
+    "[a",
+    "a = True",
+    "a = 1 b = 2",
+    "a = [b]",
+    "a = [1 2]",
+]
+
+
+def test_the_plan_refuses_what_is_not_toml_and_nothing_that_is(toolkit_module, tmp_path):
+    for text in TOML:
+        tomllib.loads(text.removeprefix("\ufeff"))
+    checks = (toolkit_module / "checks.tf").read_text()
+    (tmp_path / "one").mkdir()
+    (tmp_path / "one/main.tf").write_text(
+        'variable "config" {}\noutput "refused" { value = local.config_is_not_toml }\n'
+        f"locals {{\n{checks[checks.index('  toml_string') : checks.index('  secret_is_malformed')]}}}"
+    )
+    root = {
+        "module": {
+            "one": {"source": "./one", "count": len(TOML + NOT_TOML), "config": "${local.texts[count.index]}"}
+        },
+        "locals": {"texts": TOML + NOT_TOML},
+        "output": {"refused": {"value": "${module.one[*].refused}"}},
+    }
+    (tmp_path / "main.tf.json").write_text(json.dumps(root))
+    run("terraform", "init", cwd=tmp_path)
+    run("terraform", "apply", "-auto-approve", cwd=tmp_path)
+    refused = json.loads(run("terraform", "output", "-json", "refused", cwd=tmp_path))
+    assert refused == [False] * len(TOML) + [True] * len(NOT_TOML)
+
+
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
@@ -79,6 +123,8 @@ def test_the_module_completes_the_config(startup_script):
         ({"config": f'[notify]\nwebhook_file = "{URL}"'}, "every node can read"),
         ({"config": '[notify]\ncommand = "tell hooks.slack.com/s3cret"'}, "every node can read"),
         ({"config": f'cluster = "other"\n[notify]\nwebhook = "{URL}"'}, "Remove cluster"),
+        ({"config": "observe_only: true"}, "not TOML"),
+        ({"config": '[alternatives]\nallow = ["zones" "machines"]'}, "not TOML"),
         ({"webhook_secret": URL}, "must name a secret"),
         ({"webhook_secret": "chat", "config": '[notify]\nwebhook_file = "/own"'}, "Remove your own"),
         ({"webhook_secret": "chat", "config": 'notify.command = "tell"'}, "under a [notify] line"),

@@ -1,5 +1,6 @@
 """A decision in plain sentences. Times are absolute, so the text holds wherever it is left."""
 
+from collections import defaultdict
 from typing import Any
 
 from capacity_circuit.classify import SHORTAGES, closed_reservation
@@ -76,6 +77,10 @@ def cause_of(decision: Decision) -> str:
     return _cause_and_advice(evidence)[0] + (f" in {evidence.zone}" if evidence.zone else "")
 
 
+def advice_on(evidence: Evidence) -> str:
+    return _cause_and_advice(evidence)[1]
+
+
 def _cause_and_advice(evidence: Evidence) -> tuple[str, str]:
     if evidence.of_useless_vm:
         return _REFUSED if evidence.text.startswith(REFUSED) else _SILENT
@@ -114,7 +119,7 @@ def explain(
         sentences = [
             f"{what} has been unavailable since {since}, because of {cause_of(decision)}{witness}.",
             f'The error was: "{evidence.text[:400]}".',
-            _cause_and_advice(evidence)[1],
+            advice_on(evidence),
         ]
         if lasting:
             sentences.append("It is tried again and again while a job wants it.")
@@ -151,17 +156,37 @@ def explain_alternatives(row: Row, *, lasting: bool = False) -> list[str]:
 
 
 def alternative_notes(row: Row) -> list[str]:
-    """Of those that were derived, only the few that there is most to say about are named."""
-    derived = [one for one in row.alternatives if one.alternative.derived]
-    notable = [one for one in derived if one.nodes or one.queued or one.unused_because or one.decision.out]
-    named = [one for one in row.alternatives if not one.alternative.derived]
-    named += sorted(notable, key=lambda one: (not (one.nodes or one.queued), not one.set_aside))[:MOST_NAMED]
-    usable = sum(not one.unused_because and not one.decision.out for one in derived)
-    whom = " by the jobs that wait" * bool(row.waiting)
-    summary = (
-        [f"{usable} of its {count(len(derived), 'derived alternative')} can be used{whom}"] if derived else []
-    )
-    return [*(f"alternative {one.alternative.key.label} {standing(one)}" for one in named), *summary]
+    """Those of which the same is to be said share a sentence. Those that are in use come first."""
+    labels = defaultdict(list)
+    for alternative in sorted(
+        row.alternatives, key=lambda found: (not (found.nodes or found.queued), not found.set_aside)
+    ):
+        if is_notable(alternative) or not alternative.alternative.derived or not _usable(alternative):
+            labels[standing(alternative)].append(alternative.alternative.key.label)
+    notes = [f"{_subject(names)} {said}" for said, names in list(labels.items())[:MOST_NAMED]]
+    if derived := [found for found in row.alternatives if found.alternative.derived]:
+        whom = " by the jobs that wait" if row.waiting else ""
+        notes.append(
+            f"{sum(map(_usable, derived))} of its {count(len(derived), 'derived alternative')} can be used{whom}"
+        )
+    return notes
+
+
+def is_notable(alternative: AlternativeRow) -> bool:
+    """Whether it is worth a word even while the nodeset's own choice is well."""
+    return bool(alternative.nodes or alternative.queued or alternative.set_aside)
+
+
+def _usable(alternative: AlternativeRow) -> bool:
+    return bool(alternative.queued) or not (alternative.unused_because or alternative.decision.out)
+
+
+def _subject(labels: list[str]) -> str:
+    if len(labels) == 1:
+        return f"alternative {labels[0]}"
+    if len(labels) > 3:
+        return f"each of {len(labels)} alternatives, such as {labels[0]},"
+    return f"each of the alternatives {', '.join(labels[:-1])} and {labels[-1]}"
 
 
 def explain_spending(spending: Spending) -> list[str]:
@@ -197,22 +222,20 @@ def explain_no_budget(most_per_day: float) -> str:
     )
 
 
-def standing(one: AlternativeRow) -> str:
-    evidence = one.decision.evidence
-    if one.unused_because:
-        said = f"is not used now ({one.unused_because})"
-    elif one.decision.out and evidence:
-        said = (
-            f'is out ({evidence.cause}: "{evidence.text[:200]}")'
-            if evidence.cause not in SHORTAGES
-            else f"is out ({evidence.cause})"
-        )
+def standing(alternative: AlternativeRow) -> str:
+    evidence, parts = alternative.decision.evidence, []
+    if alternative.queued:
+        parts.append(f"queues at Google for {brief(alternative.queued)}")
+    elif alternative.unused_because:
+        parts.append(f"is not used now ({alternative.unused_because})")
+    elif alternative.decision.out and evidence:
+        error = "" if evidence.cause in SHORTAGES else f': "{evidence.text[:200]}"'
+        parts.append(f"is out ({evidence.cause}{error})")
     else:
-        said = "can be used"
-    said += f"; it queues at Google for {brief(one.queued)}" if one.queued else ""
-    said += f"; it runs {brief(one.nodes)}" if one.nodes else ""
-    said += f"; {one.node_seconds / 3600:.1f} node-hours so far" if one.node_seconds or one.nodes else ""
-    return plain(said + f", and an estimated {dollars(one.dollars)} more" * bool(one.dollars))
+        parts.append("can be used")
+    if alternative.nodes:
+        parts.append(f"it runs {brief(alternative.nodes)}")
+    return plain("; ".join(parts))
 
 
 def explain_stranded(report: Report) -> dict[str, str]:

@@ -59,7 +59,7 @@ def main() -> None:
     \b
     Examples:
       capacity-circuit replay resume.log    what would it have done?
-      capacity-circuit status               which circuits are open?
+      capacity-circuit status               what is out, and who waits?
       capacity-circuit why 1234             why does my job wait?
 
     \b

@@ -32,6 +32,7 @@ class Listing(NamedTuple):
     usable: list[Offering]
     ruled_out: list[Offering]  # Each with its fault.
     set_aside: dict[str, str]  # Why, by the name of one that is otherwise usable.
+    proved: dict[str, float]  # By name, when a VM of each last registered, for `try` or for a job.
 
 
 def listings(config: Config, nodeset: str | None) -> list[Listing]:
@@ -56,7 +57,9 @@ def listings(config: Config, nodeset: str | None) -> list[Listing]:
         ]
         usable, ruled_out = [one for one in its if not one.fault], [one for one in its if one.fault]
         listed.append(
-            Listing(original.own, original.price(original.own), usable, ruled_out, _set_aside(rows))
+            Listing(
+                original.own, original.price(original.own), usable, ruled_out, _set_aside(rows), _proved(rows)
+            )
         )
     return listed
 
@@ -64,6 +67,15 @@ def listings(config: Config, nodeset: str | None) -> list[Listing]:
 def _set_aside(rows: list[Row]) -> dict[str, str]:
     everyone = (one for row in rows for one in row.alternatives)
     return {one.alternative.name: one.unused_because for one in everyone if one.set_aside}
+
+
+def _proved(rows: list[Row]) -> dict[str, float]:
+    return {
+        found.alternative.name: found.worked_at
+        for row in rows
+        for found in row.alternatives
+        if found.worked_at
+    }
 
 
 def _as_json(listing: Listing) -> dict[str, Any]:
@@ -93,7 +105,7 @@ def _rows(listing: Listing) -> Iterator[list[str]]:
         return "?" if amount is None else dollars(amount)
 
     own = listing.own
-    yield ["own", ",".join(own.zones), own.machine_type or "?", own.bought, money(listing.price), "", ""]
+    yield ["own", ",".join(own.zones), own.machine_type or "?", own.bought, money(listing.price), "", "", ""]
     for number, one in enumerate(listing.usable, 1):
         terms = [
             f"after {span(one.after)}" * bool(one.after),
@@ -107,13 +119,16 @@ def _rows(listing: Listing) -> Iterator[list[str]]:
             one.bought,
             money(one.price),
             f"+{money(one.extra)}",
+            f"{span(time.time() - listing.proved[one.name])} ago" if one.name in listing.proved else "never",
             ", ".join(filter(None, terms)),
         ]
 
 
 def _show(listing: Listing, config: Config) -> None:
     say(f"Nodeset {listing.own.name}")
-    console().print(table(("", "ZONE", "MACHINE", "BOUGHT", "AN HOUR", "EXTRA", ""), _rows(listing)))
+    console().print(
+        table(("", "ZONE", "MACHINE", "BOUGHT", "AN HOUR", "EXTRA", "PROVED", ""), _rows(listing))
+    )
     zones = defaultdict(list)
     for one in listing.ruled_out:
         zones[f"{one.machine_type} {one.bought}", one.fault].append(one.key.zone)

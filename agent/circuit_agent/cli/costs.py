@@ -31,6 +31,13 @@ def _row_of(payer: Payer, by: str) -> str:
     return IDLE if payer.nodeset else UNRECORDED
 
 
+def by_row(by_payer: Mapping[Payer, float], by: str) -> dict[str, int]:
+    amounts = defaultdict[str, float](float)
+    for payer, amount in by_payer.items():
+        amounts[_row_of(payer, by)] += amount
+    return in_cents(amounts)
+
+
 def in_cents(amounts: Mapping[str, float]) -> dict[str, int]:
     """The largest first. They are rounded so that they add up to their rounded total."""
     cents, exact, given = {}, 0.0, 0
@@ -69,10 +76,7 @@ def costs(by: str, since: int, as_json: bool) -> None:
             "Slurm's PrivateData hides other people's jobs, so only root and the agent's user may see this."
             " `status` has the total, and each job's AdminComment has its own rate"
         ) from None
-    amounts = defaultdict[str, float](float)
-    for payer, amount in by_payer.items():
-        amounts[_row_of(payer, by)] += amount
-    cents, report = in_cents(amounts), read_database(config.state_dir).last_report(config.cluster)
+    cents, report = by_row(by_payer, by), read_database(config.state_dir).last_report(config.cluster)
     total, unknown = sum(cents.values()) / 100, bool(report and report.spending.unknown)
     if as_json:
         rows = [{"name": name, "estimated_extra_dollars": amount / 100} for name, amount in cents.items()]
@@ -82,14 +86,16 @@ def costs(by: str, since: int, as_json: bool) -> None:
             )
         )
         return
-    if cents:
-        limits = config.budget.accounts if config.budget and by == "account" and not since else {}
-        console().print(_table(by, cents, limits))
-    say(
-        f"Since {when(start)}, alternatives have cost an estimated {dollars(total)} above the nodesets' own choices."
-    )
+    show(by, cents, start, config.budget.accounts if config.budget and by == "account" and not since else {})
     if unknown:
         say(SPENDING_UNKNOWN)
+
+
+def show(by: str, cents: Mapping[str, int], start: float, limits: Mapping[str, float]) -> None:
+    if cents:
+        console().print(_table(by, cents, limits))
+    total = dollars(sum(cents.values()) / 100)
+    say(f"Since {when(start)}, alternatives have cost an estimated {total} above the nodesets' own choices.")
 
 
 def _table(by: str, cents: Mapping[str, int], limits: Mapping[str, float]) -> Table:

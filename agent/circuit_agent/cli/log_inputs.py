@@ -1,7 +1,7 @@
 """The logs that `replay` and `report` are given."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import click
 
@@ -13,9 +13,22 @@ from circuit_agent.base import output
 from circuit_agent.replay.repeats import Repeats
 
 
+def _sources(
+    files: tuple[str, ...], project: str | None, since: int, warn: Callable[[str], None]
+) -> list[Iterator[Event | Tally]]:
+    from circuit_agent.replay.sources import from_file
+
+    sources = [from_file(name, warn) for name in files]
+    if project:
+        from circuit_agent.replay.cloud_logging import from_project
+
+        sources.append(from_project(project, time.time() - since, warn))
+    return sources
+
+
 def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[Event | Tally]:
     """Every event, with a count meanwhile. A bad input fails the command once the rest have been read."""
-    from circuit_agent.replay.sources import from_file
+    from circuit_agent.replay.sources import Empty
 
     ctx, errors = click.get_current_context(), output.console(stderr=True)
     if not project and ctx.get_parameter_source("since") is click.core.ParameterSource.COMMANDLINE:
@@ -25,12 +38,8 @@ def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[
         ctx.meta["skipped"] = True
         errors.print(plain(text), soft_wrap=True)
 
-    sources = [from_file(name, warn) for name in files]
-    if project:
-        from circuit_agent.replay.cloud_logging import from_project
-
-        sources.append(from_project(project, time.time() - since, warn))
-    number = 0
+    sources = _sources(files, project, since, warn)
+    number = empty = 0
     every, ending = (1000, "\r") if errors.is_terminal else (250_000, "\n")
     seen = Repeats()
     for source in sources:
@@ -40,6 +49,10 @@ def events(files: tuple[str, ...], project: str | None, since: int) -> Iterator[
                 if number % every == 0:
                     click.echo(f"Read {number:,} events{ending}", err=True, nl=False)
                 yield event
+        except Empty:
+            empty += 1
+            if empty == len(sources):
+                raise
         except Problem as problem:
             if source is sources[-1] and not number:
                 raise

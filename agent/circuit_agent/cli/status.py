@@ -1,4 +1,4 @@
-"""`status`: each nodeset's circuit, and the agent's own health."""
+"""`status`: what is out, who waits, and the agent's own health."""
 
 import json
 import time
@@ -6,22 +6,14 @@ from dataclasses import asdict
 from typing import Any
 
 import click
-from rich.console import Group, RenderableType
-from rich.text import Text
 
-from capacity_circuit.decision import Phase
 from capacity_circuit.errors import Problem
-from capacity_circuit.report import Report, Row
-from capacity_circuit.text import count, iso, plain, span
-from circuit_agent.base.explain import (
-    allowance_shown,
-    alternative_notes,
-    decision_json,
-    explain_spending,
-    explain_stranded,
-)
-from circuit_agent.base.output import console, table
+from capacity_circuit.report import Report
+from capacity_circuit.text import iso
+from circuit_agent.base.explain import decision_json
+from circuit_agent.base.output import say
 from circuit_agent.cli import options
+from circuit_agent.cli.status_text import ITEM, lines
 from circuit_agent.config import Config
 from circuit_agent.daemon.database import read_database
 from circuit_agent.daemon.last_report import health, local_report
@@ -72,55 +64,18 @@ def _as_json(report: Report, now: float) -> dict[str, Any]:
     }
 
 
-def _render(report: Report, now: float) -> RenderableType:
-    headings = ("NODESET", "STATE", "CAUSE", "AGE", "ALLOW", "PROBE", "WAITING", "WHERE")
-    notes = [f"{row.nodeset.name}: {note}" for row in report.rows for note in _notes(row)]
-    notes += explain_stranded(report).values()
-    notes += explain_spending(report.spending)
-    notes.append(f"The agent of {report.cluster} {health(report, now)}.")
-    return Group(
-        table(headings, [_cells(row, now, report.acting(now)) for row in report.rows]),
-        "",
-        *(Text(plain(n)) for n in notes),
-    )
+def show(report: Report, now: float) -> None:
+    for line in lines(report, now):
+        say(line.strip(), ITEM if line.startswith(ITEM) else "")
 
 
-def _cells(row: Row, now: float, acting: bool) -> list[str]:
-    decision, evidence = row.decision, row.decision.evidence
-    cause = where = probe = "-"
-    if evidence:
-        cause = "override" if decision.phase is Phase.OVERRIDDEN else evidence.cause.value
-        where = (
-            " ".join(filter(None, [evidence.zone or ",".join(row.nodeset.zones), row.nodeset.machine_type]))
-            or "-"
-        )
-        where += f", met by another nodeset in cluster {evidence.cluster}" if decision.borrowed else ""
-        where = f"opened by {evidence.source}" if decision.phase is Phase.OVERRIDDEN else where
-    allowance = allowance_shown(row.nodeset, decision)
-    if decision.next_probe and acting:
-        probe = f"in {span(decision.next_probe - now)}" if decision.next_probe > now else "due"
-    return [
-        row.nodeset.name,
-        decision.state.value,
-        cause,
-        span(now - decision.since) if decision.since else "-",
-        "all" if allowance is None else str(allowance),
-        probe,
-        str(row.waiting),
-        where,
-    ]
-
-
-def _notes(row: Row) -> list[str]:
-    unknown = row.decision.unknown_errors
-    errors = f"{count(unknown, 'unrecognised error')} in the last two hours" if unknown else ""
-    alternatives = alternative_notes(row)
-    preemptions = [
-        f"{count(n, 'preemption')} in the last day, in {pool}" for pool, n in row.preemptions.items()
-    ]
-    saved = f"{count(row.saved, 'job')} saved from a failed launch so far" if row.saved else ""
-    warned = "the audit log has a recent stockout of its machine type" if row.decision.warned else ""
-    return [note for note in (row.note, warned, errors, saved, *alternatives, *preemptions) if note]
+def _show_all(reports: list[Report], now: float, *, fleet: bool) -> None:
+    for report in reports:
+        if fleet:
+            click.echo(f"\nCluster {report.cluster}")
+        show(report, now)
+    if not reports:
+        say("No cluster has reported yet.")
 
 
 def _fleet(config: Config) -> list[Report]:
@@ -137,13 +92,13 @@ def _fleet(config: Config) -> list[Report]:
 )
 @options.config_option
 def status(as_json: bool, watch: bool, fleet: bool, alive: bool) -> None:
-    """Show each nodeset's circuit, and the agent's health.
+    """Show what is out, who waits, what to do, and the agent's health.
 
     \b
     Example:
       capacity-circuit status --json
     """
-    config, terminal = options.config_in_force(), console()
+    config = options.config_in_force()
     if alive:
         report = local_report(config, read_database(config.state_dir), time.time())
         if report.silent(time.time()) or report.stopped:
@@ -157,13 +112,8 @@ def status(as_json: bool, watch: bool, fleet: bool, alive: bool) -> None:
             click.echo(json.dumps({"clusters": found} if fleet else found[0], indent=None if watch else 2))
         else:
             if watch:
-                terminal.clear()
-            for report in reports:
-                if fleet:
-                    terminal.print(f"\nCluster {report.cluster}")
-                terminal.print(_render(report, now))
-            if not reports:
-                terminal.print("No cluster has reported yet.")
+                click.clear()
+            _show_all(reports, now, fleet=fleet)
         if not watch:
             return
         try:

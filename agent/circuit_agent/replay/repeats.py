@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import apsw
 
 from capacity_circuit.events import Event
-from capacity_circuit.history import Tally
+from capacity_circuit.history import Tally, What
 from capacity_circuit.launch_log import CONTROLLER_LOG
 from capacity_circuit.model import Cause
 from capacity_circuit.toolkit_log import OWN_CHOICE, RESUME_LOG
@@ -26,6 +26,7 @@ _BESIDE = """SELECT 1 FROM seen WHERE time BETWEEN :time - :near * 2 AND :time +
 
 class Repeats:
     def __init__(self) -> None:
+        self._has_controller_log = False
         self._db = apsw.Connection("")  # A file that removes itself, so that memory stays flat.
         self._db.execute(
             "BEGIN;"  # It is never committed, since a transaction for each row would be slow.
@@ -38,7 +39,12 @@ class Repeats:
         for one in found:
             if isinstance(one, Tally) or one.source not in _LOGS or one.diagnosis.cause is Cause.SUCCESS:
                 yield one
-            elif one.guessed or not (one.nodes or one.nodeset):
+                continue
+            if one.source == CONTROLLER_LOG and not self._has_controller_log:
+                # Its failures may all be repeats. It is still the log that counts jobs, even if it has none.
+                self._has_controller_log = True
+                yield Tally(one.subject, What.KILLED, 0)
+            if one.guessed or not (one.nodes or one.nodeset):
                 self._db.execute(
                     "INSERT OR IGNORE INTO held VALUES (?, ?)", (not one.nodes, pickle.dumps(one))
                 )

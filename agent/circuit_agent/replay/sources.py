@@ -19,6 +19,10 @@ _WHAT_IS_READ = (
 )
 
 
+class Empty(Problem):
+    """A log that has just been rotated is, so that is a fault only if there is nothing else to read."""
+
+
 def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Found]:
     shown = "standard input" if name == "-" else name
 
@@ -44,6 +48,6 @@ def from_file(name: str, warn: Callable[[str], None]) -> Iterator[Found]:
             f" from the file. {_WHAT_IS_READ}"
         )
     if not reader.recognised and not reader.bad:
-        raise Problem(f"{shown}: nothing recognisable, since it has no entries")
+        raise Empty(f"{shown}: nothing recognisable, since it has no entries")
     if not reader.recognised:
         raise Problem(f"{shown}: nothing recognisable. {_WHAT_IS_READ}")

@@ -69,6 +69,7 @@ class Timeline:
         for event in events:
             if isinstance(event, Tally):
                 self.tallies[event.circuit, event.what] += event.number
+                self.has_jobs = True
                 continue
             self.has_jobs |= event.source == CONTROLLER_LOG
             if event.preempted:

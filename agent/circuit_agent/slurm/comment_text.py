@@ -10,7 +10,7 @@ from math import inf
 from typing import NamedTuple
 
 from circuit_agent.slurm.actions import PREFIX, Comment, job_batches, split_comment
-from circuit_agent.slurm.launches.menu import Bar
+from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.snapshot import Job
 
 # How a sentence ends, if only a budget keeps the job from a VM.

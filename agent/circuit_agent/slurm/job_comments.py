@@ -15,8 +15,8 @@ from circuit_agent.base.notes import Notes
 from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
 from circuit_agent.slurm import waiters
 from circuit_agent.slurm.actions import TellOwner
+from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.comment_text import OVER_BUDGET, Topic, advice_on_time_limit, edits
-from circuit_agent.slurm.launches.menu import Bar
 from circuit_agent.slurm.launches.obstacles import budget_in_the_way
 from circuit_agent.slurm.launches.picture import Picture, PictureOf
 from circuit_agent.slurm.ledger.launch import Launch, Stage
@@ -131,7 +131,7 @@ def _holding(picture: Picture) -> Said:
     for job, nodeset, launches in waiters.on_their_nodes(picture):
         word = _for_a_holder(job, nodeset, launches, picture)
         # Slurm cannot move it, and no longer says which other partitions it named.
-        if not job.batch and (partitions := picture.room_for(job)):
+        if not job.batch and (partitions := picture.room_for(job, nodeset)):
             advice = f"Partition {partitions[0]} has room now: to use that, cancel this job and start it again there."
             word = word._replace(news=f"{word.news} {advice}")
         yield job, word

@@ -9,13 +9,18 @@ import time
 
 import pytest
 
+from capacity_circuit.decision import Decision
 from capacity_circuit.history import Record
 from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Circuit, Evidence
+from capacity_circuit.offering import Offering
+from capacity_circuit.policy import decide
+from capacity_circuit.report import AlternativeRow, Report, Row
 from circuit_agent.cli import COMMANDS
+from circuit_agent.cli.status_text import lines
 from circuit_agent.daemon.database import open_database
 from lab.product import COMMAND
-from tests.helpers import CONFIG, ZONE_A, ZONE_B, cli
+from tests.helpers import CONFIG, ZONE_A, ZONE_B, ZONE_C, T, cli, failed, nodeset
 
 HOSTILE = "<script>document.title='pwned'</script><img src=x> \x1b[31m[bold]\u202e"
 LONG = "a3-ultragpu-reserved-east"
@@ -51,12 +56,44 @@ def history(config):
     cli("open", "a", "--for", "1h", "--reason", HOSTILE)
 
 
-def test_status_fits_80_columns_and_is_plain_when_piped(history):
+def test_status_says_in_words_what_is_out_and_is_plain_when_piped(history):
     said = subprocess.run([COMMAND, "status"], capture_output=True, text=True, check=True).stdout
-    assert max(map(len, said.splitlines())) <= 80
     assert "\x1b" not in said
-    assert re.search(r"\na +open +override", said)
+    assert said.startswith("Nodeset a is out of use until ")
+    assert f"Nodeset {LONG} has been out for 6m" in said
+    assert "an administrator has to fix it" in said
     assert "has never run" in said
+
+
+def test_status_says_nothing_of_what_is_well_and_one_thing_of_alternatives_that_are_alike():
+    def alternative(zone, decision, **more):
+        offering = Offering(name=f"a on {zone}", of="a", zones=(zone,), differs_in={"zones"})
+        return AlternativeRow(offering, decision, **more)
+
+    def said(own, *alternatives):
+        row = Row(nodeset(), own, waiting=2, alternatives=alternatives, saved=5)
+        return list(lines(Report(cluster="hpc", time=T, rows=[row, Row(nodeset("b"), Decision())]), T + 5))[
+            :-1
+        ]
+
+    out = decide(Circuit.of(failed(zone=ZONE_A)), T)
+    unused = [
+        alternative(zone, Decision(), unused_because="it is only for a job") for zone in (ZONE_B, ZONE_C)
+    ]
+    assert said(Decision(), *unused) == ["No nodeset is out."]
+    queued = alternative(
+        "us-central1-f", Decision(), queued="hpc-a-0", unused_because="it is at its max_nodes"
+    )
+    found = said(out, *unused, queued)
+    assert found[:2] == [
+        f"Nodeset a has been out for 5s, because of a stockout in {ZONE_A}.",
+        "  2 jobs wait for it.",
+    ]
+    assert found[3:] == [
+        "  Alternative us-central1-f queues at Google for hpc-a-0.",
+        f"  Each of the alternatives {ZONE_B} and {ZONE_C} is not used now (it is only for a job).",
+        "  Waiting usually helps.",
+    ]
 
 
 def test_open_does_not_claim_an_effect_while_the_agent_only_observes(config):
@@ -159,7 +196,8 @@ def test_the_report_in_a_browser(history, tmp_path):
     assert (seen["errors"], seen["reasons"]) == ([shown] * 2, [shown])
     assert seen["figures"] == ["2", "10h00m", "7", "0"]
     assert seen["share"] == pytest.approx(0.5, abs=0.02)
-    assert seen["zones"][:4] == [ZONE_B, "0", "-", ZONE_A]
+    assert seen["zones"][::4] == [ZONE_A, ZONE_B]
+    assert seen["zones"][-1] == "unknown: it was not tried"
 
 
 def test_the_report_from_replayed_logs():

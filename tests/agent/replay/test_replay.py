@@ -67,7 +67,7 @@ def test_every_layout_gives_the_same_circuits(replay, content):
 
 
 def test_one_bad_file_of_several_is_an_error_and_the_rest_are_still_read(replay):
-    result = replay("[]", EXAMPLE)
+    result = replay("Nothing to do with Slurm", EXAMPLE)
     assert (result.exit_code, "nothing recognisable" in result.stderr) == (1, True)
     assert "excluded, in 3 outages" in result.stdout
 
@@ -207,3 +207,28 @@ def test_an_exclusions_comment_in_slurms_log_is_not_another_failure(replay):
     echo = f'[2026-07-01T10:05:00.000] set it here! The error was: "{STOCKOUT} resources available"\n'
     events = json.loads(replay(failure + echo, "--json").stdout)["events"]
     assert [one["time"] for one in events] == ["2026-07-01T10:00:00Z"]
+
+
+def test_an_empty_rotated_log_beside_others_is_no_error(tmp_path):
+    (empty := tmp_path / "resume.log.1").touch()
+    (zipped := tmp_path / "resume.log.2.gz").write_bytes(gzip.compress(b""))
+    alone, beside = (
+        CliRunner().invoke(main, ["replay", *map(str, files)])
+        for files in ([EXAMPLE], [empty, EXAMPLE, zipped])
+    )
+    assert (beside.exit_code, beside.output) == (0, alone.output)
+    assert CliRunner().invoke(main, ["replay", str(empty), str(zipped)]).exit_code == 1
+
+
+def test_both_logs_count_the_jobs_that_the_controllers_alone_does(tmp_path):
+    error = "GCP Error: ZONE_RESOURCE_POOL_EXHAUSTED: No room."
+    (script := tmp_path / "resume.log").write_text(
+        f"2026-07-01 10:00:00,000 ERROR: Marking nodes hpc-a-0 as DOWN, reason: {error}\n"
+    )
+    (controller := tmp_path / "slurmctld.log").write_text(
+        f"[2026-07-01T10:00:01.000] update_node: node hpc-a-0 reason set to: {error}\n"
+        "[2026-07-01T10:00:01.000] Killing JobId=7 on failed node hpc-a-0\n"
+    )
+    for files in ([controller], [script, controller], [controller, script]):
+        said = CliRunner().invoke(main, ["replay", "--json", *map(str, files)]).stdout
+        assert json.loads(said)["cost"]["counted"]["jobs_killed"] == 1, files

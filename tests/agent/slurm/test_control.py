@@ -43,7 +43,7 @@ def test_open_why_and_close(slurm, agent, request, where):
     assert all("alice took it out" in user("why", subject) for subject in ("a", "hpc-a-3"))
     assert "Nothing is excluded in b" in user("why", "b")
     assert "alice took it out" in cluster.run("scontrol", "show", "reservations", user=NOBODY)
-    assert "override" in product.ok("status", user=NOBODY)
+    assert "took it out" in product.ok("status", user=NOBODY)
     assert product.run("close", "a", user=NOBODY).returncode == 1
     a_pass(product)
     assert not cluster.allocated(job)

@@ -64,7 +64,7 @@ class GroupSizing(Reconciler[PoolReading]):
             if name not in self._conflicts:
                 nodeset, decision = self.config.nodesets[name], decisions[name]
                 need = needs[name] = sizing.need(nodeset, group, demand[name], decision, snapshot, notes)
-                problems += [f"{vm} is not in the pool: mend it, or delete it" for vm in need.lost[:1]]
+                problems += [f"{vm} is not in the pool: fix it, or delete it" for vm in need.lost[:1]]
                 actions += [Claim(nodeset=name)] if name in self._to_claim else []
                 actions += sizing.plan(nodeset, group, need, decision, snapshot, notes, self.idle_time)
         notes = replace(notes, spare_since=sizing.spare_since(notes, needs, now))

@@ -96,7 +96,11 @@ def _load(path: Path) -> Any:
         return yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except OSError as error:
         raise Problem(f"{path}: {error.strerror}") from None
-    except yaml.YAMLError as error:
+    except (
+        yaml.YAMLError,
+        ValueError,
+        RecursionError,
+    ) as error:  # A date such as 2027-13-45 gives the second.
         raise Problem(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
 
 

@@ -32,7 +32,7 @@ def _of_alternatives(facts: Facts) -> Closed:
     if not away or not snapshot.shared(facts.nodes):
         return Closed()
     retired = _retired(facts)
-    note = "its dearer VMs are given up as their jobs end" if retired else ""
+    note = "its more expensive VMs are given up as their jobs end" if retired else ""
     given_up = Closed(retired, (retired & snapshot.idle) - snapshot.static, note)
     rest = away - retired - ledger.at(Stage.ENDING)
     if not rest or _about_to_start(facts):

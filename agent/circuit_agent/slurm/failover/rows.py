@@ -7,9 +7,10 @@ from capacity_circuit.hostlist import fold
 from capacity_circuit.model import MAX_TEXT
 from capacity_circuit.offering import Offering
 from capacity_circuit.report import MAX_ATTEMPTS, AlternativeRow, Row, SentAttempt
+from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.failover.facts import Facts
 from circuit_agent.slurm.launches.accounting import nodes_away
-from circuit_agent.slurm.launches.menu import Bar, Need
+from circuit_agent.slurm.launches.menu import Need
 from circuit_agent.slurm.launches.obstacles import obstacle
 from circuit_agent.slurm.launches.picture import Picture
 

@@ -12,11 +12,12 @@ from capacity_circuit.model import Nodeset
 from capacity_circuit.report import Spending
 from circuit_agent.platforms.platform import Platform
 from circuit_agent.slurm import exclusions, reservation_text
+from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.demand import Demand, Want
 from circuit_agent.slurm.failover import bounces
 from circuit_agent.slurm.failover.notes import Bounce, FailoverNotes
 from circuit_agent.slurm.launches import budget
-from circuit_agent.slurm.launches.menu import Bar, Need
+from circuit_agent.slurm.launches.menu import Need
 from circuit_agent.slurm.launches.obstacles import budget_in_the_way
 from circuit_agent.slurm.launches.outlook import Outlook, outlook
 from circuit_agent.slurm.launches.picture import Picture

@@ -3,7 +3,8 @@
 import re
 
 from capacity_circuit.offering import OWN, Offering, OfferingKey
-from circuit_agent.slurm.launches.menu import Bar, Obstacle
+from circuit_agent.slurm.bars import Bar
+from circuit_agent.slurm.launches.menu import Obstacle
 from circuit_agent.slurm.matching import has_features
 from circuit_agent.slurm.snapshot import Needs, Wish
 

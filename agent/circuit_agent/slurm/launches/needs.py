@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from capacity_circuit.model import Nodeset
 from capacity_circuit.offering import OWN, Offering, OfferingKey
+from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.launches.accounting import for_an_old_zone
 from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why, choose, weigh
-from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle, Obstacles, Purse
+from circuit_agent.slurm.launches.menu import Menu, Need, Obstacle, Obstacles, Purse
 from circuit_agent.slurm.launches.parties import Party, parties, partners, place_in_line
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger

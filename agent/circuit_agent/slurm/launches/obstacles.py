@@ -7,7 +7,8 @@ from capacity_circuit.decision import Decision, Phase
 from capacity_circuit.model import Cause
 from capacity_circuit.offering import OWN, Offering
 from capacity_circuit.text import span
-from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle
+from circuit_agent.slurm.bars import Bar
+from circuit_agent.slurm.launches.menu import Menu, Need, Obstacle
 
 LONGEST_FLEX_START = 7 * 86400  # Seconds. It is Google's limit.
 

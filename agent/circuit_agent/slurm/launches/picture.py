@@ -16,13 +16,14 @@ from capacity_circuit.scope import counts
 from capacity_circuit.text import month_bounds
 from circuit_agent.config import Budget
 from circuit_agent.slurm import exclusions
+from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.demand import Demand
 from circuit_agent.slurm.launches.accounting import for_an_old_zone
 from circuit_agent.slurm.launches.budget import LONGEST, TAIL, counted_limit, purse
 from circuit_agent.slurm.launches.consent import objection
 from circuit_agent.slurm.launches.fit import misfit
 from circuit_agent.slurm.launches.job_record import JobRecord
-from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle, Obstacles
+from circuit_agent.slurm.launches.menu import Menu, Need, Obstacle, Obstacles
 from circuit_agent.slurm.launches.obstacles import obstacle
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Stage
@@ -184,9 +185,10 @@ class Picture:
         free = (self.free & want.usable) - (union(closed) - self.snapshot.idle)
         return free - self.excluded - self.by_name[nodeset].names
 
-    def room_for(self, job: Job) -> list[str]:
-        """The partitions in which a job like this could be given nodes now."""
-        return list(self.demand.partitions_with_room(job, self.free - self.excluded))
+    def room_for(self, job: Job, nodeset: str) -> list[str]:
+        """The partitions in which a job like this could be given nodes now, and fare better than in that nodeset."""
+        no_better = self.by_name[nodeset].names - self.snapshot.idle
+        return list(self.demand.partitions_with_room(job, self.free - self.excluded - no_better))
 
     def _gives_vms(self, nodeset: str, jobs: Sequence[Job] = ()) -> bool:
         """To any of these jobs, or else of those that wait. A place in Google's queue does not count."""

@@ -122,17 +122,17 @@ def open_books(state_dir: Path) -> Books:
     return books
 
 
+def costs_in(db: apsw.Connection, since: float) -> dict[Payer, float]:
+    query = (
+        "SELECT nodeset, job, user, account, sum(dollars) FROM charges WHERE hour >= ? GROUP BY 1, 2, 3, 4"
+    )
+    return {Payer(*row[:4]): row[4] for row in db.execute(query, (since // 3600,))} if _version(db) else {}
+
+
 def read_costs(state_dir: Path, since: float) -> dict[Payer, float]:
     """For a command. Raises OSError if this user may not."""
-
-    def read(db: apsw.Connection) -> dict[Payer, float]:
-        query = "SELECT nodeset, job, user, account, sum(dollars) FROM charges WHERE hour >= ? GROUP BY 1, 2, 3, 4"
-        return (
-            {Payer(*row[:4]): row[4] for row in db.execute(query, (since // 3600,))} if _version(db) else {}
-        )
-
     path = state_dir / FILE
     try:
-        return read_unlocked(path, read) if path.exists() else {}
+        return read_unlocked(path, lambda db: costs_in(db, since)) if path.exists() else {}
     except (apsw.Error, *DAMAGED) as error:
         raise Problem(f"{path}: {error}; restart the agent, which puts that right") from None

@@ -8,9 +8,9 @@ from itertools import islice
 from capacity_circuit.text import count
 from circuit_agent.slurm import comment_text
 from circuit_agent.slurm.actions import split_comment
+from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.comment_text import Topic
 from circuit_agent.slurm.demand import Demand
-from circuit_agent.slurm.launches.menu import Bar
 from circuit_agent.slurm.matching import lacks_only_nodes
 from circuit_agent.slurm.preemptions import Preemptions
 from circuit_agent.slurm.snapshot import Job, Nodes, Snapshot, Wish, names, union

@@ -94,7 +94,7 @@ def test_the_toolkits_nodesets_can_be_opened_before_the_agent_has_run(blueprint,
     path = tmp_path / "config.toml"
     path.write_text(f'cluster = "my-hpc"\nstate_dir = "{tmp_path}"\ntoolkit_config = "{blueprint("gpu")}"')
     assert cli("--config", path, "open", "gpu", "--for", "1h").exit_code == 0
-    assert re.search(r"gpu +open", cli("--config", path, "status").stdout)
+    assert re.search("Nodeset gpu is out of use", cli("--config", path, "status").stdout)
 
 
 def test_init_goes_on_without_the_templates(blueprint, compute):

@@ -14,8 +14,9 @@ from capacity_circuit.offering import Offering, OfferingKey
 from capacity_circuit.policy import decide
 from circuit_agent.config import AlternativeConfig
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
+from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.launches.choose import NoOffering, Why, choose, weigh
-from circuit_agent.slurm.launches.menu import Bar, Menu, Need
+from circuit_agent.slurm.launches.menu import Menu, Need
 from circuit_agent.slurm.launches.obstacles import obstacle
 from circuit_agent.slurm.launches.outlook import outlook
 from circuit_agent.slurm.ledger.records import Attempt

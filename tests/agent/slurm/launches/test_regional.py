@@ -19,9 +19,10 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     Progress,
     Recap,
 )
+from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.launches.choose import weigh
 from circuit_agent.slurm.launches.dispatch import Dispatcher
-from circuit_agent.slurm.launches.menu import Bar, Menu, Need, Obstacle
+from circuit_agent.slurm.launches.menu import Menu, Need, Obstacle
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.snapshot import Job, Snapshot

@@ -12,10 +12,10 @@ from capacity_circuit.report import Report
 from circuit_agent.cli.costs import in_cents
 from circuit_agent.config import Budget
 from circuit_agent.daemon.database import open_database, read_database
+from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.launches.budget import purse, spending
 from circuit_agent.slurm.launches.charges import divide
-from circuit_agent.slurm.launches.menu import Bar
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.ledger.records import Charge, Payer
 from circuit_agent.slurm.snapshot import Job, Needs
