@@ -29,3 +29,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The agent has a problem, which `capacity-circuit status` names
+      - alert: CapacityCircuitSpendingUnknown
+        expr: capacity_circuit_spending_unknown == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The record of this month's spending is lost, so no more expensive VM is bought until `capacity-circuit set-spent` is run

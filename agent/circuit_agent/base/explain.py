@@ -224,6 +224,10 @@ def explain_no_budget(most_per_day: float) -> str:
 
 def standing(alternative: AlternativeRow) -> str:
     evidence, parts = alternative.decision.evidence, []
+    if alternative.nodes and alternative.unused_because and not alternative.queued:
+        return plain(
+            f"runs {brief(alternative.nodes)}, and gets no more VMs now ({alternative.unused_because})"
+        )
     if alternative.queued:
         parts.append(f"queues at Google for {brief(alternative.queued)}")
     elif alternative.unused_because:

@@ -31,8 +31,10 @@ def pools(project: str, prefix: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({"pools": [_as_json(state) for state in states]}, indent=2))
     elif states:
-        headings = ("POOL", "STATE", "LAST WORKED", "LAST FAILED", "GOOGLE SAW ROOM IN")
-        console().print(table(headings, (_cells(state, now) for state in states)))
+        headings = ("POOL", "STATE", "LAST WORKED", "LAST FAILED", "ROOM IN")
+        terminal = console()
+        terminal.width = terminal.width if terminal.is_terminal else 200  # In a pipe, a row stays one line.
+        terminal.print(table(headings, (_cells(state, now) for state in states)))
     else:
         click.echo("No pool is known yet: no cluster has reported one, and no launch has met a stockout.")
 

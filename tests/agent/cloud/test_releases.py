@@ -13,7 +13,7 @@ from lab import released
 from lab.layout import WITH_FALLBACK
 from lab.product import Product
 from lab.wait import until
-from tests.helpers import NEVER, OWN, POOL, ZONE_A, a_pass, lands, push, reaches
+from tests.helpers import NEVER, OWN, POOL, ZONE_A, a_pass, exits, lands, push, reaches
 
 pytestmark = pytest.mark.slurm
 
@@ -90,6 +90,9 @@ def test_an_old_and_a_new_agent_share_evidence(slurm, compute, agent, deploy, ol
     assert {"moved", "requeued"} <= {one.what for one in cloud.store.history(0)}
 
 
+PRICES = '[prices]\n"a2-highgpu-1g" = 361\n"a2-highgpu-1g spot" = 1\n'
+
+
 def test_the_new_agent_takes_over_in_the_middle_of_an_outage(slurm, compute, agent, old):
     cluster = slurm(partitions=WITH_FALLBACK, sync_every=None)
     cluster.update("hpc-a-7", "state=drain", "reason=mine")
@@ -115,14 +118,12 @@ def test_the_new_agent_takes_over_in_the_middle_of_an_outage(slurm, compute, age
     assert cluster.job(job)["Restarts"] == "1"
 
 
-def test_an_upgrade_keeps_the_exclusion_the_cap_and_the_hours_of_vms_on_an_alternative(
-    slurm, compute, agent, old
-):
+def test_an_upgrade_loses_no_job_exclusion_cap_or_dollar(slurm, compute, agent, old, stack):
     cluster = slurm(sizes={"a": 8}, spot=["a"], extra=NEVER)
     cluster.toolkit.api.honours_nulls = (
         True  # The last release needs that to get on-demand from a spot template.
     )
-    config = cluster.toolkit_config("[[nodesets.a.alternatives]]\nspot = false\nmax_nodes = 2")
+    config = cluster.toolkit_config(f"{PRICES}[[nodesets.a.alternatives]]\nspot = false\nmax_nodes = 2")
     env = {"CAPACITY_CIRCUIT_GOOGLE_ENDPOINT": compute.url}
     install_hook(cluster, old)
     first = agent(cluster, config=config, env=env | old)
@@ -131,13 +132,19 @@ def test_an_upgrade_keeps_the_exclusion_the_cap_and_the_hours_of_vms_on_an_alter
     jobs = [cluster.submit(), cluster.submit()]
     for job in jobs:
         reaches(cluster, job, "RUNNING")
+    # The last release keeps them on their nodes, if they have been given any.
+    first.ok("close", "a")
+    until(lambda: not cluster.reserved(), "the nodeset to be open")
+    jobs.append(cluster.submit("--no-requeue"))
+    srun = stack.enter_context(cluster.spawn("srun", "true"))
+    until(lambda: "so it waits" in srun.output(), "the srun to wait")
     until(
-        lambda: nodeset_a(first)["alternatives"][0]["node_hours"] and len(cluster.reserved()) == 6,
+        lambda: nodeset_a(first)["alternatives"][0]["node_hours"] and cluster.reserved(),
         "the cap",
         every=2,
     )
-    waiting = cluster.submit()
     first.running.stop()
+    spent = json.loads(first.ok("status", "--json"))["estimated_spending"]["spent"]
     before, created = nodeset_a(first), cluster.run("scontrol", "show", "res").split()[2]
 
     install_hook(cluster)
@@ -145,11 +152,16 @@ def test_an_upgrade_keeps_the_exclusion_the_cap_and_the_hours_of_vms_on_an_alter
     a_pass(second)
     until(lambda: len(compute.failures()) > failures, "a probe of the spot pool")
     after = second.nodeset("a")
-    assert (after["since"], after["alternatives"][0]["nodes"]) == (before["since"], "hpc-a-[0-1]")
+    assert (after["since"], after["alternatives"][0]["nodes"]) == (
+        before["since"],
+        before["alternatives"][0]["nodes"],
+    )
+    assert json.loads(second.ok("costs", "--json"))["total"] > spent > 0
     assert after["alternatives"][0]["node_hours"] > before["alternatives"][0]["node_hours"]
     assert (len(compute.vms), cluster.run("scontrol", "show", "res").split()[2]) == (2, created)
-    cluster.run("scancel", jobs[0])
-    until(lambda: cluster.job(waiting)["JobState"] == "RUNNING", "the next job to have that VM's place", 240)
+    compute.restock(ZONE_A)
+    assert exits(srun) == 0
+    until(lambda: all(cluster.job(job)["JobState"] == "RUNNING" for job in jobs), "every job to run", 240)
 
 
 @pytest.mark.cloud
