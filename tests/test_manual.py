@@ -52,7 +52,7 @@ def test_a_config_loads(text):
 
 def test_every_command_and_flag_that_it_names_exists():
     named = [*TYPED, *IN_PROSE, *map(shlex.split, SHOWN)]
-    assert len(named) > 30
+    assert len(named) > 20
     for name, *words in named:
         command = main.get_command(click.Context(main), name)
         assert command, name

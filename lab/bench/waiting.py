@@ -27,6 +27,8 @@ def _defend(cluster: Cluster, stack: ExitStack, release: Mapping[str, str]) -> i
     """Returns the agent's process."""
     product = Product(cluster.box, cluster.toolkit_config(), release)
     product.ok("hook", "install")
+    if release:
+        cluster.toolkit.api.limits.stored_operations = 0  # That one lists them by a field with no index.
     pid = stack.enter_context(product.agent()).popen.pid
     until(lambda: product.status()["agent"]["healthy"], "the first pass", every=1)
     return pid

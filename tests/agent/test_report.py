@@ -117,6 +117,16 @@ def test_a_trial_is_told_what_acting_would_have_saved():
     assert (change.edit, change.saving) == ("observe_only = false", Saving(killed=3, requeues=40))
 
 
+def test_a_change_that_has_been_made_is_not_advised():
+    watches = [
+        Record(T, key("-"), What.OBSERVING, T + 3 * HOUR),
+        Record(T + 3 * HOUR, key("-"), What.ACTING, T + DAY),
+    ]
+    assert titles(*watches, *SHORTAGE, tally("a", What.KILLED, 60, 3)) == []
+    moved = {name: nodeset(name, zones=[ZONE_B]) for name in "ab"}
+    assert titles(*SHORTAGE, tally("b", What.WORKED, HOUR), **moved) == []
+
+
 def test_an_hours_tallies_are_read_as_one_and_nothing_else_is_merged(tmp_path):
     store = SqliteStore(tmp_path / "state.db")
     store.index_history_by_end()

@@ -13,7 +13,7 @@ from capacity_circuit.keys import CircuitKey
 from capacity_circuit.model import Cause, Nodeset, region_of
 from capacity_circuit.text import count, dollars
 from circuit_agent.history_page.history import HOUR, History, Shortage
-from circuit_agent.machines.prices import price, series
+from circuit_agent.machines.prices import price
 
 MOST = 5
 LEAST_WORTH = 0.25  # Hours of a job's waiting.
@@ -76,6 +76,12 @@ def _all(history: History) -> list[Shortage]:
 
 
 def _let_it_act(history: History) -> Iterator[Change]:
+    acted, observed_at = (
+        max((watch.end or 0 for watch in history.by_what[mode]), default=0)
+        for mode in (What.ACTING, What.OBSERVING)
+    )
+    if acted > observed_at:
+        return
     observed = [
         shortage
         for shortage in _all(history)
@@ -114,10 +120,9 @@ def _raise_quotas(history: History) -> Iterator[Change]:
         }
         worst = max(jobs, key=jobs.__getitem__)
         title, nodeset = f"Raise the quota {quota}".strip(), history.offerings.get(worst.outage.key)
-        if nodeset and (found := re.match(r"([^(]{1,200}) \(limit (\d{1,20})", quota)):
-            title += (
-                f" to at least {int(found[2]) + max(1, jobs[worst]) * _quota_of_a_vm(found[1], nodeset):,}"
-            )
+        found = re.match(r"([^(]{1,200}) \(limit (\d{1,20})", quota)
+        if nodeset and found and (each := _quota_of_a_vm(found[1], nodeset)):
+            title += f" to at least {int(found[2]) + max(1, jobs[worst]) * each:,}"
         evidence = (
             f"It was reached {count(len(shortages), 'time')}. At"
             f" the worst, about {count(jobs[worst], 'job')} waited for it."
@@ -128,11 +133,15 @@ def _raise_quotas(history: History) -> Iterator[Change]:
 
 
 def _quota_of_a_vm(quota: str, nodeset: Nodeset) -> int:
-    size, sized_by_gpus = series(nodeset.machine_type)[1], nodeset.machine_type.endswith("g")
+    """0, unless its machine type's name or its template says."""
+    found = None
     if "GPU" in quota.upper():
-        attached = re.search(r":(\d+)", nodeset.accelerators)
-        return size if sized_by_gpus else int(attached[1] if attached else 1)
-    return size if "CPU" in quota.upper() and not sized_by_gpus else 1
+        found = re.search(r":(\d+)", nodeset.accelerators) or re.search(r"-(\d+)g\b", nodeset.machine_type)
+    elif "CPU" in quota.upper():
+        found = re.search(r"-(\d+)\b", nodeset.machine_type)
+    elif "INSTANCES" in quota.upper():
+        return 1
+    return int(found[1]) if found else 0
 
 
 def _like(key: CircuitKey, history: History) -> dict[CircuitKey, Nodeset]:
@@ -143,6 +152,14 @@ def _like(key: CircuitKey, history: History) -> dict[CircuitKey, Nodeset]:
         for other_key, other in history.offerings.items()
         if own and other_key != key and len(other.zones) == 1 and other.pools
         if (other.machine_type, other.accelerators) == (own.machine_type, own.accelerators)
+    }
+
+
+def _bought_alike(key: CircuitKey, history: History) -> dict[CircuitKey, Nodeset]:
+    return {
+        other_key: other
+        for other_key, other in _like(key, history).items()
+        if other.spot == history.offerings[key].spot
     }
 
 
@@ -157,16 +174,14 @@ def _zones_with_room(shortage: Shortage, alike: dict[CircuitKey, Nodeset], histo
 
 
 def _use_another_zone(key: CircuitKey, history: History) -> Iterator[Change]:
-    own, name = history.offerings.get(key), history.label(key).name
-    alike = {
-        other_key: other for other_key, other in _like(key, history).items() if own and other.spot == own.spot
-    }
+    own, name, alike = history.offerings.get(key), history.label(key).name, _bought_alike(key, history)
     shortages, by_zone = (
         [shortage for shortage in history.shortages[key] if shortage.of_stock],
         defaultdict(list),
     )
     for shortage in shortages:
-        for zone in _zones_with_room(shortage, alike, history):
+        # It may have been moved to one of those zones since.
+        for zone in _zones_with_room(shortage, alike, history).difference(own.zones if own else ()):
             by_zone[zone].append(shortage)
     if not by_zone:
         return

@@ -154,6 +154,11 @@ def _of_budgets(report: Report) -> Iterator[Announcement]:
         yield Announcement(
             Topic.BUDGET, report.cluster, explain_share("This month alternatives have", spending), totals
         )
+    if spending.private:  # What people have been told is kept in a file that any user can read.
+        if any(share.holds_jobs_back for share in spending.accounts.values()):
+            text = "An account's part of the budget leaves too little for some of its jobs. See: sudo capacity-circuit costs"
+            yield Announcement(Topic.BUDGET, f"{report.cluster} account", text, totals)
+        return
     for name, share in spending.accounts.items():
         if share.holds_jobs_back:
             text = explain_share(f"This month the alternatives of account {name} have", share)

@@ -96,11 +96,11 @@ def test_a_gke_nodes_stockout_shows_in_pools_and_the_next_launch_goes_straight_t
     cloud.publish(
         compute.finish("lab-project", ZONE_A, "gke-prod-pool-1f2e-x9zq", shapes.error("stockout", ZONE_A))
     )
-    until(lambda: "the audit log has a recent stockout" in product.ok("status"), "the agent to hear", every=2)
+    until(lambda: "The audit log has a recent stockout" in product.ok("status"), "the agent to hear", every=2)
     anyone = Product(cluster.box, "", cloud.env, name="none")
     anyone.config.unlink()
     first = json.loads(anyone.ok("pools", "--project", cloud.project, "--json"))["pools"][0]
-    assert (first["pool"], first["state"]) == (f"{ZONE_A} {shapes.MACHINE_TYPE}", "out")
+    assert (first["pool"], first["state"]) == (POOL.label, "out")
     reaches(cluster, cluster.submit(), "RUNNING")
     assert ([one.zone for one in compute.launches], cluster.reserved()) == ([ZONE_C], set())
     until(

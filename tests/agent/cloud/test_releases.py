@@ -44,6 +44,8 @@ def taken(cloud, entry):
 
 def install_hook(cluster, release=None):
     """An agent talks only to the hook of its own release."""
+    if release:
+        cluster.toolkit.api.limits.stored_operations = 0  # That one lists them by a field with no index.
     Product(cluster.box, cluster.toolkit_config(), release, name="installer").ok("hook", "install")
 
 

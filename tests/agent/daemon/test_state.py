@@ -108,7 +108,7 @@ def test_an_agent_that_restarts_with_a_broken_config_has_the_last_good_one_and_i
     readable = [
         one for one in (cluster.dir / "agent-state").iterdir() if one.is_file() and one.stat().st_mode & 0o077
     ]
-    assert {one.name for one in readable} == {"state.db", "last-config.json", "agent.running"}
+    assert {one.name for one in readable} == {"state.db", "costs.db", "last-config.json", "agent.running"}
     said = [
         product.running.output(),
         json.dumps(product.status()),

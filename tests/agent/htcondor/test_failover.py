@@ -292,7 +292,7 @@ def test_init_and_doctor(pool, groups, compute, configure):
         "first": {"instance_prefix": "ep", "region": "us-central1", "zones": [ZONE_A], **shape},
         "second": {"instance_prefix": "second", "zones": [ZONE_B], **shape},
     }
-    assert "first" in product.ok("status")
+    assert product.nodeset("first")
 
 
 @pytest.mark.parametrize(

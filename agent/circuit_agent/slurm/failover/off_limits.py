@@ -93,6 +93,8 @@ class _Budget:
         }
 
     def covers(self, node: str, account: str, ends: float) -> bool:
+        if not self.vms[node].extra or self.left[""] == inf:
+            return True
         more = {
             payer: self.vms[node].extra
             * max(0, ends - max(self.now, self.counted_until.get((node, payer), 0)))

@@ -7,9 +7,12 @@ from itertools import pairwise
 from capacity_circuit.history import Tally, What
 from circuit_agent.slurm.launches.accounting import nodes_away
 from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Launch
 from circuit_agent.slurm.ledger.records import Charge, Payer
 from circuit_agent.slurm.reading import Reading
-from circuit_agent.slurm.snapshot import Job, names
+from circuit_agent.slurm.snapshot import Job, Needs, names
+
+LISTED_FOR = 300  # Seconds for which Slurm lists a job after its end, by default.
 
 
 def add_hours(ledger: Ledger, reading: Reading) -> list[Tally]:
@@ -36,13 +39,31 @@ def add_hours(ledger: Ledger, reading: Reading) -> list[Tally]:
                 seconds[name] += 0 if node in gone else max(0, now - start)
                 if launch.extra and end > start:
                     dollars[name] += launch.extra * (end - start) / 3600
-                    for payer, its_seconds in divide(nodeset.name, jobs_on[node], start, end):
+                    for payer, its_seconds in divide(
+                        nodeset.name,
+                        [*jobs_on[node], *_forgotten(launch, jobs_on[node], start, end)],
+                        start,
+                        end,
+                    ):
                         owed[payer] += launch.extra * its_seconds / 3600
     ledger.charge([Charge(now, payer, amount) for payer, amount in owed.items() if amount])
     ledger.note(node_seconds=dict(seconds), dollars=dict(dollars))
     return [
         *_growth(What.ALTERNATIVE, summary.node_seconds, seconds, 1),
         *_growth(What.EXTRA, summary.dollars, dollars, 100),
+    ]
+
+
+def _forgotten(launch: Launch, listed: Sequence[Job], start: float, end: float) -> list[Job]:
+    """Jobs that ended while the agent was away, and that Slurm no longer lists. Each is taken to have run to its limit."""
+    unlisted = (
+        launch.payers.keys() - {job.needs.account for job in listed} if end - start > LISTED_FOR else ()
+    )
+    return [
+        Job(
+            launch.job, "COMPLETED", started=start, ended=launch.payers[account], needs=Needs(account=account)
+        )
+        for account in sorted(unlisted)
     ]
 
 

@@ -97,6 +97,21 @@ def _version(db: apsw.Connection) -> int:
 def open_books(state_dir: Path) -> Books:
     """For the agent. Books that are corrupt are set aside."""
     path = state_dir / FILE
+    try:
+        return _open(path)
+    except (*DAMAGED, ValidationError):
+        log.error("%s is corrupt, and is kept as %s", path, set_aside(path))
+    except apsw.BusyError:
+        write_whole(path, path.read_bytes(), 0o600)  # Some user has locked it, and is left with the old file.
+    except (OSError, apsw.FullError, apsw.IOError):
+        log.error(
+            "%s cannot be written, so until the next start only the ledger has the month's spending", path
+        )
+        return Books(apsw.Connection(":memory:"))
+    return _open(path)
+
+
+def _open(path: Path) -> Books:
     path.touch(0o600)
     for_the_agent(path)
     db = apsw.Connection(str(path.absolute()), vfs="unix-excl")
@@ -105,20 +120,9 @@ def open_books(state_dir: Path) -> Books:
         if db.pragma("quick_check") != "ok":
             raise apsw.CorruptError("database disk image is malformed")
         books.vms()
-    except (*DAMAGED, ValidationError):
+    except BaseException:
         db.close()
-        log.error("%s is corrupt, and is kept as %s", path, set_aside(path))
-        return open_books(state_dir)
-    except apsw.BusyError:
-        db.close()
-        write_whole(path, path.read_bytes(), 0o600)  # Some user has locked it, and is left with the old file.
-        return open_books(state_dir)
-    except (apsw.FullError, apsw.IOError):
-        db.close()
-        log.error(
-            "%s cannot be written, so until the next start only the ledger has the month's spending", path
-        )
-        return Books(apsw.Connection(":memory:"))
+        raise
     return books
 
 
@@ -132,6 +136,8 @@ def costs_in(db: apsw.Connection, since: float) -> dict[Payer, float]:
 def read_costs(state_dir: Path, since: float) -> dict[Payer, float]:
     """For a command. Raises OSError if this user may not."""
     path = state_dir / FILE
+    if path.exists() and not path.stat().st_size:
+        raise Problem(f"the agent could not write {path}: free some space, and restart it")
     try:
         return read_unlocked(path, lambda db: costs_in(db, since)) if path.exists() else {}
     except (apsw.Error, *DAMAGED) as error:

@@ -1,6 +1,7 @@
 """The ledger on disk. An attempt is saved before it is sent, so this is a small file of its own."""
 
 import logging
+import time
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from capacity_circuit.errors import Problem
 from capacity_circuit.sqlite_store import DAMAGED
 from circuit_agent.base.files import for_the_agent, set_aside
 from circuit_agent.platforms.toolkit.requests import BulkInsert
-from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger import Ledger, recovery
 from circuit_agent.slurm.ledger.books import Books, open_books
 from circuit_agent.slurm.ledger.launch import Launch
 from circuit_agent.slurm.ledger.records import Attempt, Denial, Summary
@@ -66,6 +67,7 @@ class StoredLedger(Ledger):
     def __init__(self, db: apsw.Connection, books: Books) -> None:
         super().__init__()
         self.db, self.books = db, books
+        self._unbooked_nodes: set[str] = set()
         if (found := db.pragma("user_version")) > FORMAT:
             raise Problem(f"the ledger has format {found}, from a later release: upgrade capacity-circuit")
         if not found:  # Otherwise nothing is written, since the disk may be full.
@@ -97,7 +99,14 @@ class StoredLedger(Ledger):
     def save(self) -> None:
         """Raises apsw.Error, and then keeps what is unsaved for the next try."""
         with self.lock:
-            self._book()
+            self._unbooked_nodes.update(key for table, key in self.changed if table == "launches")
+            try:
+                self._write()
+            finally:  # Neither copy waits for the other.
+                self._book()
+
+    def _write(self) -> None:
+        if self.changed:
             texts, rows, gone = dict[int, str](), [], []
             for table, key in self.changed:
                 entry = self.summary if table == "summary" else getattr(self, table).get(key)
@@ -113,12 +122,25 @@ class StoredLedger(Ledger):
             self.changed.clear()
 
     def _book(self) -> None:
-        nodes = [key for table, key in self.changed if table == "launches"]
-        vms = {node: self.launches[node] if node in self.away else None for node in nodes}
-        self.books.enter(self.unbooked, vms, self.summary.unknown_month)
-        self.unbooked.clear()
+        try:
+            self._enter()
+        except (apsw.ReadOnlyError, *DAMAGED):  # The first is what a file that has been deleted gives.
+            if self.books.path is None:
+                raise
+            log.error("%s has been lost, and is made again from the ledger", self.books.path)
+            self.books.db.close()
+            self.books = open_books(self.books.path.parent)
+            self.unbooked = recovery.missing_from(self.books, self, time.time())
+            self._unbooked_nodes |= self.away
+            self._enter()
         if self.private is not None:
             self.books.show(to_everyone=not self.private)
+
+    def _enter(self) -> None:
+        vms = {node: self.launches[node] if node in self.away else None for node in self._unbooked_nodes}
+        self.books.enter(self.unbooked, vms, self.summary.unknown_month)
+        self.unbooked.clear()
+        self._unbooked_nodes.clear()
 
     def close(self) -> None:
         self.db.close()

@@ -38,18 +38,15 @@ class Statement(BaseModel, frozen=True):
 
 def reconcile(ledger: Ledger, books: Books, now: float) -> None:
     """At the agent's start, each is given what only the other has."""
-    counted, booked = _counted(ledger, now), books.by_account(*month_bounds(now))
-    surplus = sum(booked.values()) - sum(counted.values())
-    differences = [
-        Charge(now, Payer(account=account), booked.get(account, 0) - counted.get(account, 0))
-        for account in sorted(booked.keys() | counted.keys())
-    ]
-    if surplus > _NOTHING:
+    missing = missing_from(books, ledger, now)
+    if (surplus := -sum(charge.dollars for charge in missing)) > _NOTHING:
         log.warning("the ledger lacked %s of this month's spending, which the books had", dollars(surplus))
-        ledger.count(differences)
+        ledger.count(charge._replace(dollars=-charge.dollars) for charge in missing)
     elif surplus < -_NOTHING:
-        ledger.unbooked += [charge._replace(dollars=-charge.dollars) for charge in differences]
+        ledger.unbooked += missing
     if ledger.summary.read_at:
+        if surplus > _NOTHING:  # That time must not be charged twice.
+            ledger.note(read_at=max(ledger.summary.read_at, books.charged_until))
         ledger.changed.update(
             ("launches", node) for node in ledger.away | books.vms().keys() if node in ledger.launches
         )
@@ -59,6 +56,16 @@ def reconcile(ledger: Ledger, books: Books, now: float) -> None:
     ledger.note(unknown_month=books.unknown_month, read_at=books.charged_until if ledger.away else 0)
     if not books.charged_until and not ledger.away:
         ledger.note(blank_since=now)
+
+
+def missing_from(books: Books, ledger: Ledger, now: float) -> list[Charge]:
+    """What the ledger has of this month and the books have not. Where they have more, it is negative."""
+    counted, booked = _counted(ledger, now), books.by_account(*month_bounds(now))
+    gaps = {
+        account: counted.get(account, 0) - booked.get(account, 0)
+        for account in booked.keys() | counted.keys()
+    }
+    return [Charge(now, Payer(account=account), gap) for account, gap in sorted(gaps.items()) if gap]
 
 
 def _counted(ledger: Ledger, now: float) -> dict[str, float]:
@@ -82,7 +89,9 @@ def consult_the_report(ledger: Ledger, last: Report | None, state_dir: Path, now
             if (more := share.spent - _counted(ledger, now).get(account, 0)) > _NOTHING:
                 ledger.charge([Charge(now, Payer(account=account), more)])
         _raise_to(last.spending.spent, ledger, now)
-        ledger.note(unknown_month=month(now) if last.spending.unknown else "")
+        # With PrivateData, the stored report lacks each account's part.
+        incomplete = last.spending.unknown or (last.spending.private and last.spending.spent)
+        ledger.note(unknown_month=month(now) if incomplete else "")
     elif not last and any(state_dir.glob("**/*.corrupt-*")):
         ledger.note(unknown_month=month(now))
 

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from lab.sandbox import NOBODY
 from lab.wait import until
 from tests.helpers import ZONE_A, a_pass, made, reaches
 
@@ -44,7 +43,8 @@ def test_each_team_is_kept_to_its_part_and_told_why_and_a_new_controller_does_no
     assert len(made(compute)) == 2
     assert "for an estimated 360000 cents more an hour" in cluster.run("scontrol", "show", "job", first)
     assert all(word in product.run("doctor").stdout for word in ("DefaultTime", "assume_time_limit"))
-    assert "PrivateData" in product.run("costs", user=NOBODY).stderr
+    assert (cluster.state_dir / "costs.db").stat().st_mode & 0o077 == 0
+    assert product.status()["estimated_spending"]["accounts"] == {}
 
     product.running.stop()
     costs = json.loads(product.in_process("costs", "--json"))

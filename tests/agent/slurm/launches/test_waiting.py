@@ -232,6 +232,7 @@ def test_a_heterogeneous_job_of_two_nodesets_pays_for_neither_while_it_waits_and
 
 
 OTHER_MACHINE = f'{ELSEWHERE}\nmachine_type = "a2-ultragpu-1g"'
+RATE = " for an estimated 140 cents more an hour"
 RECORD = f"launched in {ZONE_C} on a2-ultragpu-1g (on-demand)"
 
 
@@ -246,7 +247,7 @@ def test_the_owner_is_told_where_a_job_ran_and_nobodys_comment_is_lost(defended,
     assert (exits(srun), f"This job is {RECORD}" in srun.output()) == (0, True)
     reaches(cluster, job, "COMPLETED")
     shown = cluster.run("scontrol", "show", "job", job)
-    assert f"AdminComment=capacity-circuit: {RECORD}. ticket 7." in shown
+    assert f"AdminComment=capacity-circuit: {RECORD}{RATE}. ticket 7." in shown
     assert "Comment=run 7" in shown
     assert f"It was {RECORD}" in " ".join(login_node(cluster)("why", job).split())
 
@@ -257,7 +258,10 @@ def test_sacct_and_why_have_the_record_when_slurmctld_has_forgotten_the_job(defe
     compute.boot_takes = 8
     job = cluster.submit(run="true")
     until(lambda: not cluster.run("squeue", "-h", "-t", "all"), "the job to be forgotten", 200, 2)
-    assert cluster.run("sacct", "-nXP", "-j", job, "-o", "AdminComment") == f"capacity-circuit: {RECORD}.\n"
+    assert (
+        cluster.run("sacct", "-nXP", "-j", job, "-o", "AdminComment")
+        == f"capacity-circuit: {RECORD}{RATE}.\n"
+    )
     assert f"is completed on hpc-a-0. It was {RECORD}" in " ".join(login_node(cluster, 0)("why", job).split())
 
 

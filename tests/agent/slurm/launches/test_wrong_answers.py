@@ -16,12 +16,12 @@ TWO_MORE = f'zones = ["{ZONE_C}", "{ZONE_B}"]'
 
 
 def lose_answers(cluster, part, times):
-    """Requests to zone c whose URL has this part are carried out, and answered with a 503."""
+    """Regional requests whose URL has this part are carried out, and answered with a 503."""
     lost = []
 
     def fault(request, answer):
         response = answer()
-        if part in request.url and ZONE_C in request.url and len(lost) < times:
+        if part in request.url and "/regions/" in request.url and len(lost) < times:
             lost.append(request)
             return UNAVAILABLE
         return response
@@ -39,12 +39,14 @@ def test_a_vm_that_was_made_is_kept_whatever_google_answered(defended, compute, 
     reaches(cluster, job, "RUNNING")
     assert lost
     assert ([one.zone for one in made(compute)], compute.doubled, cluster.toolkit.api.deleted) == (
-        [ZONE_C],
+        [ZONE_B],
         [],
         [],
     )
+    cluster.toolkit.sync()  # If the VMs registered before Google's answer came, its listing shows their zone.
     a_pass(product)
-    assert product.nodeset("a")["alternatives"][0]["nodes"] == "hpc-a-[0-1]"
+    assert "WARNING" not in cluster.toolkit.resume_log()
+    assert product.nodeset("a")["alternatives"][1]["nodes"] == "hpc-a-[0-1]"
 
 
 @pytest.mark.parametrize(("sort", "tries"), [("internal", 3), ("odd", 1)])
@@ -57,7 +59,9 @@ def test_an_error_that_is_no_shortage_does_not_kill_an_srun(defended, compute, s
 
 @pytest.mark.slow
 def test_a_third_zone_is_reached_though_failures_outlast_the_wait_for_a_probe(defended, compute):
-    cluster, _ = defended(TWO_MORE, timers="SuspendTime=300 SuspendTimeout=120 ResumeTimeout=80")
+    cluster, _ = defended(
+        ELSEWHERE, f'zones = ["{ZONE_B}"]', timers="SuspendTime=300 SuspendTimeout=120 ResumeTimeout=80"
+    )
     compute.failure_takes = 30
     compute.run_out(ZONE_A)
     compute.run_out(ZONE_C)

@@ -15,11 +15,13 @@ from circuit_agent.daemon.database import open_database, read_database
 from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.failover.notes import FailoverNotes
 from circuit_agent.slurm.launches.budget import purse, spending
-from circuit_agent.slurm.launches.charges import divide
+from circuit_agent.slurm.launches.charges import add_hours, divide
+from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.ledger.records import Charge, Payer
-from circuit_agent.slurm.snapshot import Job, Needs
-from tests.helpers import CONFIG, ZONE_A, T, cli
+from circuit_agent.slurm.reading import Reading
+from circuit_agent.slurm.snapshot import Group, Job, Needs, Snapshot
+from tests.helpers import CONFIG, ZONE_A, T, cli, nodeset
 
 BUDGET = Budget(per_month=500, accounts={"genomics": 100})
 LEDGER, BOOKS, STATE = "launches/ledger.db", "costs.db", "state.db"
@@ -111,6 +113,48 @@ def test_with_every_file_corrupt_nothing_more_expensive_is_bought_until_an_admin
     assert cli("set-spent", "$120.50").exit_code == 0
     ledger, found = after_a_restart(state)
     assert (found.spent, found.unknown, costs()) == (120.5, False, ({"(not recorded)": 120.5}, 120.5))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda path: path.unlink(), lambda path: path.write_bytes(b"\xff" * 8192)],
+    ids=["deleted", "corrupt"],
+)
+def test_books_that_are_lost_under_a_running_agent_are_made_again(state, damage):
+    database = open_database(state)
+    damage(state / BOOKS)
+    database.ledger.charge([Charge(time.time(), Payer("a", "9", "alice", "genomics"), 300)])
+    stop(database)
+    assert after_a_restart(state)[1].spent == costs()[1] == 340
+
+
+def test_a_ledger_that_is_behind_the_books_does_not_charge_that_time_again(state):
+    old, database, later = (state / LEDGER).read_bytes(), open_database(state), time.time() + 2
+    database.ledger.charge([Charge(later, Payer("a"), 10)])
+    stop(database)
+    (state / LEDGER).write_bytes(old)
+    ledger, found = after_a_restart(state)
+    assert (found.spent, ledger.summary.read_at) == (50, later)
+
+
+def test_a_job_that_ended_while_the_agent_was_away_is_charged_to_its_account():
+    ledger, own = Ledger(), nodeset()
+    ledger.load(
+        "hpc-a-0",
+        Launch(
+            T,
+            Stage.UP,
+            offering=ON_DEMAND,
+            created=T,
+            extra=10,
+            until=T + 3600,
+            payers={"genomics": T + 3600},
+        ),
+    )
+    ledger.note(read_at=T)
+    snapshot = Snapshot(T + 7200, [Group(own.names, frozenset({"idle", "powered_down"}))], {})
+    add_hours(ledger, Reading(snapshot, [], [own], own.names))
+    assert ledger.summary.by_account == {"2027-01": {"genomics": 10}}
 
 
 def test_a_new_install_has_spent_nothing(tmp_path):

@@ -82,7 +82,11 @@ class Client(Compute):
         headers = {key: value for key, value in theirs.original.headers.items() if key != "content-length"}
         http, text = self._shared.connection(theirs.original), None if body is None else json.dumps(body)
         try:
-            answer = dict(execute(HttpRequest(http, JsonModel().response, url, method, text, headers)))
+            answer = dict(
+                execute(
+                    HttpRequest(http, JsonModel().response, url, method=method, body=text, headers=headers)
+                )
+            )
         except Exception as error:  # Each of the client's layers has its own.
             raise as_failure(error) from None
         if body is not None:
