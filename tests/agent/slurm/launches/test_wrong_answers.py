@@ -43,7 +43,8 @@ def test_a_vm_that_was_made_is_kept_whatever_google_answered(defended, compute, 
         [],
         [],
     )
-    cluster.toolkit.sync()  # If the VMs registered before Google's answer came, its listing shows their zone.
+    # If the VMs registered before Google's answer came, the sync's listing shows their zone.
+    cluster.toolkit.run("slurmsync", env={"LAB_HAD_SPOT": "1"})
     a_pass(product)
     assert "WARNING" not in cluster.toolkit.resume_log()
     assert product.nodeset("a")["alternatives"][1]["nodes"] == "hpc-a-[0-1]"
