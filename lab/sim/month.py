@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from math import inf
 from typing import NamedTuple
+from unittest.mock import patch
 
 from circuit_agent.history_page.history import History
 from circuit_agent.history_page.sources import from_store
@@ -65,7 +66,8 @@ def live(
         host = Host(cluster, Cloud(fate))
         cleanup.callback(host.die)
         if observe_only and cluster.hook:
-            cluster.hook.dispatcher = None
+            cluster.hook.dispatcher, cluster.referee.acting = None, False
+            cleanup.enter_context(patch.object(cluster.referee, "passed"))  # It would expect exclusions.
         while fate.now < START + days * DAY:
             _step(cluster, host)
         assert host.agent

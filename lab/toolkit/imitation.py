@@ -194,7 +194,7 @@ class Scripts:
             self.scontrol("update", f"jobid={job}", f"starttime=now+{os.environ['LAB_JOB_DELAY']}")
 
     def _instances(self) -> dict[str, Json]:
-        """Google's client takes longer to import than all the rest, so the hook sees a listing only if there are spot VMs."""
+        """Google's client takes longer to import than all the rest, so the hook sees only listings of spot VMs."""
         listing = (
             listing_of_vms(self.config["project"]).execute()
             if os.environ.get("LAB_HAD_SPOT")

@@ -71,9 +71,9 @@ def _hours(seconds: float) -> str:
 def _in_a_sentence(history: History, outages: Sequence[Record], totals: Counter[str]) -> str:
     period = span(history.end - history.start)
     if not outages:
-        return f"In {period}, no shortage was seen."
+        return f"In {period}, no outage was seen."
     said = [
-        f"In {period}, {count(len(outages), 'shortage')} left some nodeset out for {span(covered(outages, history.start))}"
+        f"In {period}, {count(len(outages), 'outage')} left some nodeset out for {span(covered(outages, history.start))}"
     ]
     if totals[What.WAITED]:
         said.append(f"jobs waited {_hours(totals[What.WAITED])} hours in all")

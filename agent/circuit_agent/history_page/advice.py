@@ -89,13 +89,13 @@ def _let_it_act(history: History) -> Iterator[Change]:
     ]
     killed, requeued = round(_total(observed, What.KILLED)), round(_total(observed, What.REQUEUED))
     evidence = (
-        f"In {count(len(observed), 'shortage')}, failed launches killed"
+        f"In {count(len(observed), 'outage')}, failed launches killed"
         f" {count(killed, 'job')} and caused {count(requeued, 'requeue')}."
     )
     if not history.has_jobs:
         requeued = sum(shortage.outage.count for shortage in observed)
         evidence = (
-            f"In {count(len(observed), 'shortage')}, {count(requeued, 'launch', 'launches')}"
+            f"In {count(len(observed), 'outage')}, {count(requeued, 'launch', 'launches')}"
             " failed, and each is taken to have requeued a job."
         )
     saving = Saving(killed=killed, requeues=max(0, requeued - len(observed)))
@@ -194,7 +194,11 @@ def _use_another_zone(key: CircuitKey, history: History) -> Iterator[Change]:
     if not allowed:
         edit = '[alternatives]\nallow = ["zones"]'
         yield Change(
-            f"Let {name} use {zone} too", evidence, _without(by_zone[zone]), "In the agent's config:", edit
+            f"Let {name} use {zone} too",
+            evidence,
+            _without(by_zone[zone]),
+            "In the agent's config, add this to what is allowed:",
+            edit,
         )
     else:
         place = "In the blueprint, in the nodeset's settings:"
