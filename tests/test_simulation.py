@@ -20,7 +20,7 @@ from lab.sim.comparison import losses
 from lab.sim.fate import Broken
 from lab.sim.scenario import KINDS
 from lab.sim.slurm import SimulatedSlurm
-from lab.sim.world import simulate
+from lab.sim.world import World, simulate
 from lab.wait import until
 from tests.helpers import ZONE_A
 
@@ -118,21 +118,23 @@ BUGS = {
 }
 # Few seeds show these, so the search tries one that has done so first.
 SHOWN_BY = {
-    "ignores drains": [76],
-    "has no lease": [19],
+    "ignores drains": [23],
+    "has no lease": [86],
     "probes with no job in sight": [16],
     "moves a job that will come straight back": [67],
     "ignores max_nodes": [83],
     "ignores after": [70],
-    "lets a probe cost more": [47],
+    "lets a probe cost more": [70],
     "does not renew a waiter's timer": [36],
     "lets a job that cannot be requeued fail": [23],
-    "leaves a request queued": [59],
+    "leaves a request queued": [407],
+    "lets a later job overtake one that it has requeued": [611],
+    "goes on asking the zone of before a redeploy": [910],
     "ignores the budget": [227],
     "opens a VM to a job that refuses it": [418],
     "ignores an account's budget": [359],
     "forgets the month with its ledger": [574],
-    "ignores an owner's word": [23],
+    "ignores an owner's word": [130],
 }
 
 
@@ -145,7 +147,7 @@ def test_a_planted_bug_is_caught(monkeypatch, bug):
     seeds = with_alternatives if promise == 10 else with_flex_start if "queued" in bug else range(300)
     for seed in [*SHOWN_BY.get(bug, []), *seeds]:
         try:
-            simulate(seed)
+            World(seed, with_agent=True).run()
         except Broken as broken:
             if f"seed {seed}, " in str(broken) and f"promise {promise}:" in str(broken):
                 return
