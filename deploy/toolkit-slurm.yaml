@@ -20,7 +20,7 @@ deployment_groups:
             observe_only = true   # Remove this to let the agent act.
 
             [alternatives]
-            allow = ["zones", "machines"]
+            allow = ["zones", "machines", "on-demand"]
 
             [budget]
             per_month = 500

@@ -18,6 +18,7 @@ from pydantic import (
     Field,
     PositiveInt,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -151,14 +152,20 @@ def _notify_command(words: tuple[str, ...]) -> tuple[str, ...]:
 Way = Literal["zones", "machines", "flex-start", "on-demand", "no-placement"]
 
 
-def _not_a_switch(value: Any) -> Any:
+def _dollars(value: Any) -> Any:
     """`true` would be taken for one dollar."""
-    if isinstance(value, bool):
+    if isinstance(value, bool) or (isinstance(value, str) and not re.fullmatch(r"\s*[\d.]+\s*", value)):
         raise ValueError("write a number of dollars, like 500")
     return value
 
 
-Dollars = Annotated[float, BeforeValidator(_not_a_switch), Field(ge=0, le=1e9, allow_inf_nan=False)]
+def _with_its_unit(value: Any) -> Any:
+    if isinstance(value, int) and value < 60:
+        raise ValueError('write it with its unit, like "24h"')
+    return value
+
+
+Dollars = Annotated[float, BeforeValidator(_dollars), Field(ge=0, le=1e9, allow_inf_nan=False)]
 
 
 def _ways(words: Any) -> Any:
@@ -193,11 +200,22 @@ class Alternatives(Section):
 
 class Budget(Section):
     per_month: Dollars
-    assume_time_limit: Annotated[Duration, Field(ge=60, le=31 * 86400)] | None = (
-        None  # For a job that has none.
-    )
+    assume_time_limit: (
+        Annotated[Duration, Field(ge=60, le=31 * 86400), BeforeValidator(_with_its_unit)] | None
+    ) = None  # For a job that has none.
     # Slurm keeps accounts' names in lower case.
     accounts: dict[Annotated[Text, AnyCase], Dollars] = Field(default={}, max_length=MAX_ACCOUNTS)
+
+    @field_validator("accounts", mode="before")
+    @classmethod
+    def _only_accounts(cls, accounts: Any) -> Any:
+        """This table is often the file's last, so a key that is added at the end lands in it."""
+        for key, value in accounts.items() if isinstance(accounts, dict) else ():
+            if key in cls.model_fields:
+                raise ValueError(f"{key} belongs under [budget]: move it above [budget.accounts]")
+            if key in Config.model_fields and not isinstance(value, float) and type(value) is not int:
+                raise ValueError(f"{key} belongs at the top: move it above the first [table]")
+        return accounts
 
 
 class Cloud(Section):

@@ -155,7 +155,7 @@ def test_every_member_in_a_store_has_a_fixture(rows, reports):
     assert {record["what"] for record in rows("history")} == set(What), NO_FIXTURE
 
 
-@pytest.mark.parametrize(("stored_type", "file"), [(Report, "report.json"), (Override, "override.json")])
+@pytest.mark.parametrize(("stored_type", "file"), [(Report, "*report.json"), (Override, "override.json")])
 def test_every_member_of_a_message_has_a_fixture(stored_type, file):
     assert_every_member(Members(stored_type), in_files(file))
 
@@ -251,7 +251,7 @@ def assert_store_whole(store, circuits, reports, history):
     assert_whole(history, {record.id: as_json(Record, record) for record in store.history(0)})
 
 
-@each_fixture("report.json")
+@each_fixture("*report.json")
 def test_a_report_is_read_whole(path):
     sent = loads(path.read_text())
     sent.pop("later_records", None)  # No longer read. Only 0.2.0's agents filled it, and it was never stored.

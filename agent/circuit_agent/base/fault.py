@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Check = Literal[
-    "account", "agent", "alternatives", "budget", "cloud", "config", "dns", "fallback", "log", "notify", "platform", "power",
-    "read", "requeue", "restarts", "resume", "rights", "sizing", "topology", "version",
+    "account", "accounts", "agent", "alternatives", "budget", "cloud", "config", "dns", "fallback", "log", "notify",
+    "platform", "power", "read", "requeue", "restarts", "resume", "rights", "sizing", "time-limit", "topology", "version",
 ]  # fmt: skip
 
 

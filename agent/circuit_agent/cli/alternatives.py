@@ -105,7 +105,8 @@ def _rows(listing: Listing) -> Iterator[list[str]]:
         return "?" if amount is None else dollars(amount)
 
     own = listing.own
-    yield ["own", ",".join(own.zones), own.machine_type or "?", own.bought, money(listing.price), "", "", ""]
+    bought = own.bought if own.machine_type else "?"  # Its template is read only once there are alternatives.
+    yield ["own", ",".join(own.zones), own.machine_type or "?", bought, money(listing.price), "", "", ""]
     for number, one in enumerate(listing.usable, 1):
         terms = [
             f"after {span(one.after)}" * bool(one.after),
@@ -161,6 +162,6 @@ def alternatives(nodeset: str | None, as_json: bool) -> None:
     for listing in found:
         _show(listing, config)
     if not config.has_alternatives:
-        say('The config allows none. Add [alternatives], with allow = ["zones", "machines"].')
-        say("Another machine can cost more, so add [budget] too, with per_month = DOLLARS.")
+        say('The config allows none. Add [alternatives], with allow = ["zones", "machines", "on-demand"].')
+        say("Those can cost more, so add [budget] too, with per_month = DOLLARS.")
     say(f"Prices are estimates, in US dollars: list prices of {table_date()}, and those in [prices].")

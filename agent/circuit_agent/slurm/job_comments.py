@@ -177,7 +177,7 @@ def _away(picture: Picture) -> Said:
                 text += f" after {count(len(losses), 'preemption')}"
             news = f"This job is {text}, which is not its nodeset's own choice."
             # In cents, since a full stop ends our sentence.
-            if cents := round(100 * sum(launch.extra for _, launch in ledger.of(away))):
+            if cents := round(100 * round(sum(launch.extra for _, launch in ledger.of(away)), 2)):
                 text += f" for an estimated {cents} cents more an hour"
             yield job, Word(text, news)
 

@@ -84,8 +84,9 @@ if __name__ == "__main__":
     writing.write_json(folder / "spent.json", Statement(month="2027-01", spent=120.5).model_dump())
     # The agent stores no accounts' names where PrivateData hides them.
     private = REPORT.model_copy(update={"spending": replace(SPENDING, private=True)})
-    writing.write_report(folder, private)
-    writing.write_json(folder / "notification.json", writing.notification(private))
+    writing.write_report(folder, REPORT)
+    writing.write_json(folder / "private.report.json", private.model_dump(mode="json"))
+    writing.write_json(folder / "notification.json", writing.notification(REPORT))
     writing.write_last_config(folder, "features", {"cluster": "hpc", "alternatives": {"features": ["gpu"]}})
     writing.write_json(folder / "firestore.json", writing.firestore_documents(private, records=RECORDS))
     writing.write_state(folder, private, name="private.state.sql")

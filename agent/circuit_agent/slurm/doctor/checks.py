@@ -141,7 +141,11 @@ def _fallbacks(
             if config.alternatives.allow:
                 fix = f"See what is ruled out, with: capacity-circuit alternatives {members[0].name}"
             elif config.toolkit_config:
-                allow = ["zones", "machines", *["on-demand"] * bool(members[0].reservation)]
+                allow = [
+                    "zones",
+                    "machines",
+                    *["on-demand"] * bool(members[0].reservation or members[0].spot),
+                ]
                 fix = (
                     "Add [alternatives] to the config, with allow"
                     f" = {json.dumps(allow)}, and [budget], with per_month = 500"

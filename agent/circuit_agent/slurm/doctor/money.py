@@ -30,7 +30,13 @@ def examine(
         and "associations" not in snapshot.settings.values.get("AccountingStorageEnforce", "").lower()
     ):
         text = "Accounts have budgets of their own, but Slurm lets a job name any account."
-        yield Fault("budget", text, "Add associations to AccountingStorageEnforce.")
+        yield Fault("accounts", text, "Add associations to AccountingStorageEnforce.")
+    for account in (name for name, part in budget.accounts.items() if part > budget.per_month):
+        yield Fault(
+            "budget",
+            f"The part of account {account} is larger than the whole budget.",
+            "Correct one of them.",
+        )
     if not budget.assume_time_limit:
         yield from _untimed(budget, nodesets, alternatives, snapshot)
 
@@ -57,4 +63,4 @@ def _untimed(
                 f" {int(budget.per_month // each)} of them, and other jobs wait."
             )
             fix = 'Set DefaultTime in its partition_conf in the blueprint, or put assume_time_limit = "24h" under [budget].'
-            yield Fault("budget", text, fix)
+            yield Fault("time-limit", text, fix)

@@ -13,8 +13,10 @@ from circuit_agent.slurm.launches.accounting import nodes_away
 from circuit_agent.slurm.launches.menu import Need
 from circuit_agent.slurm.launches.obstacles import obstacle
 from circuit_agent.slurm.launches.picture import Picture
+from circuit_agent.slurm.ledger.launch import Stage
 
 UNHOOKED = "its launches do not go through the hook"
+FOR_NO_JOB = "no job that waits may have it, for reasons that `why JOB` gives"
 OBSERVING = "the agent launches nothing, as with observe_only"
 ONLY_GROUPS = (
     "single VMs can be had, but not several in a compact placement group; "
@@ -60,13 +62,14 @@ def _alternatives(facts: Facts) -> Iterator[AlternativeRow]:
     if not (menu := picture.menus.get(facts.name)):
         return
     away, needs = nodes_away(ledger, facts.nodeset), _needs(facts)
+    ending = ledger.at(Stage.ENDING)
     queued = {node: launch.offering for node, launch in ledger.of(facts.nodes & ledger.away) if launch.queued}
     for alternative in menu.offerings[1:]:
         ruled_out = menu.ruled_out.get(alternative.key)
         yield AlternativeRow(
             alternative,
             picture.decisions[alternative.name],
-            fold(away[alternative.name]),
+            fold([node for node in away[alternative.name] if node not in ending]),
             round(ledger.summary.node_seconds.get(alternative.name, 0)),
             _unused_because(alternative, needs, picture)[:MAX_TEXT],
             round(ledger.summary.dollars.get(alternative.name, 0), 4),
@@ -88,7 +91,9 @@ def _unused_because(alternative: Offering, needs: Sequence[Need], picture: Pictu
     if not picture.hooked(alternative.of):
         return UNHOOKED if picture.listening else OBSERVING
     obstacles = [obstacle(alternative, need, picture.menus[alternative.of]) for need in needs]
-    return min(map(str, obstacles), key=len) if all(obstacles) else ""
+    if not all(obstacles):
+        return ""
+    return str(obstacles[0]) if len(set(obstacles)) == 1 else FOR_NO_JOB
 
 
 def _attempts(facts: Facts) -> tuple[SentAttempt, ...]:
