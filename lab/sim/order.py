@@ -87,5 +87,6 @@ class Order:
 
 def _alike(job: Job, other: Job) -> bool:
     """A job in a reservation that ignores exclusions keeps Slurm's delay, which is all that slows it."""
-    same = (job.partitions, job.size, job.needs.wish) == (other.partitions, other.size, other.needs.wish)
+    same = (job.partitions, job.size) == (other.partitions, other.size)
+    same &= (job.needs.wish, job.needs.account) == (other.needs.wish, other.needs.account)
     return same and not job.needs.reservations and not other.needs.reservations

@@ -62,7 +62,7 @@ class Referee:
             set()
         )  # By an administrator. Slurm then waits for a VM that nobody asked for.
         self._wrongly_answered: dict[str, float] = {}  # By node.
-        self._own_first_failed = inf
+        self._first_failure = inf
         self._taken: dict[str, float] = {}  # By node, when its job was last ended from outside.
         self.order = Order(slurm, compute, self.broken)
         self._redeployed = -inf
@@ -114,7 +114,7 @@ class Referee:
             raise self.broken(10, f"{launch.nodes[0]} was launched in a way that is not listed")
         if "" in launch.jobs and any(self.fate.now - self._taken.get(one, -inf) < 10 for one in launch.nodes):
             return  # The agent cannot know yet that the job has gone.
-        denied = max(self._own_first_failed, min(self.arrived.get(job, inf) for job in launch.jobs))
+        denied = max(self._first_failure, min(self.arrived.get(job, inf) for job in launch.jobs))
         if listed[0].after and self.fate.now < denied + listed[0].after - 2:
             raise self.broken(10, f"{launch.nodes[0]} was launched on an alternative too soon")
         for job in (self.slurm.jobs[one] for one in launch.jobs if one):
@@ -181,8 +181,8 @@ class Referee:
 
     def _answered(self, launch: Launch) -> None:
         name = launch.nodeset.name
-        if launch.error and name == "a":
-            self._own_first_failed = min(self._own_first_failed, self.fate.now)
+        if launch.error:  # A job that another nodeset has failed has been without its nodes since then.
+            self._first_failure = min(self._first_failure, self.fate.now)
         if launch.error and not is_shortage(launch.error):
             self._wrongly_answered |= dict.fromkeys(launch.nodes, self.fate.now)
         self._shut.pop(name, None)
@@ -200,6 +200,7 @@ class Referee:
         if launch.cluster is self.scenario and not self.config.nodesets[name].alternatives:
             # The agent hears of a launch through its script, and only a shortage opens a circuit at once.
             heard = is_shortage(launch.error) and not (launch.hooked and launch.unheard())
+            heard &= self.compute.vms.keys().isdisjoint(launch.nodes)  # Or a later launch has overtaken it.
             heard &= launch.zone in self.config.nodesets[name].zones
             self._failed[name] = self.fate.now + launch.hooked * 4 if heard else -inf
 
@@ -217,6 +218,8 @@ class Referee:
             self._refused(name, job.size)
 
     def _killed(self, job: Job, node: str, by: str) -> None:
+        if by == PREEMPTION:  # A job that is due an on-demand VM has waited for one since then.
+            self._first_failure = min(self._first_failure, self.fate.now)
         if by == AGENT:
             raise self.broken(1, f"job {job.id} was killed")
         if by in (ADMIN, PREEMPTION):
@@ -410,6 +413,7 @@ class Referee:
         if self.config.probe == "job" or self._out_of_step:
             return inf
         if self._unanswered(name):
-            return UNANSWERED_PROBE_WITHIN
+            # The agent takes a node that was resumed as it booted for a new launch, once it has stayed so for a while.
+            return UNANSWERED_PROBE_WITHIN + (SEEN_WITHIN if self.resumed_too_soon else 0)
         was_silent = name == "a" and self.scenario.silent_until
         return SILENT_PROBE_WITHIN if was_silent else PROBE_WITHIN
