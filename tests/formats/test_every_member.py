@@ -27,6 +27,7 @@ from circuit_agent.daemon.overrides import Override
 from circuit_agent.last_good import last_good
 from circuit_agent.notify.news import Topic
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.asking import read_holders
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.pace import SharedPace
 from circuit_agent.slurm.ledger.books import Books, read_costs
 from circuit_agent.slurm.ledger.file import STORED, StoredLedger
 from circuit_agent.slurm.ledger.recovery import Statement
@@ -275,6 +276,11 @@ def test_the_books_are_read_whole(path, tmp_path):
 @each_fixture("spent.json")
 def test_an_administrators_figure_is_read_whole(path):
     assert Statement.model_validate_json(path.read_text()).model_dump() == loads(path.read_text())
+
+
+@each_fixture("pause-of-launches")
+def test_the_hooks_pause_is_read_whole(path):
+    assert vars(SharedPace(str(path.with_name("agent.sock")), "launches")._read()) == loads(path.read_text())
 
 
 @each_fixture("override.json")

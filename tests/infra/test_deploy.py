@@ -109,6 +109,7 @@ def on_a_scratch_machine(folder, script, **env):
 
 
 @pytest.mark.install
+@pytest.mark.namespaces
 def test_an_install_that_fails_has_written_nothing_and_can_be_uninstalled(tmp_path):
     assert on_a_scratch_machine(tmp_path, '"$0"', AGENT_USER="no-such-user").returncode == 1
     assert list(tmp_path.glob("**/up/*")) == []
@@ -124,6 +125,7 @@ def test_an_install_that_fails_has_written_nothing_and_can_be_uninstalled(tmp_pa
         ("/etc/capacity-circuit/resume", "--uninstall", 0),
     ],
 )
+@pytest.mark.namespaces
 def test_a_file_that_slurm_conf_names_is_never_removed(tmp_path, program, option, code):
     (conf := tmp_path / "slurm.conf").write_text(f"ResumeProgram={program}\n")
     script = f'install -D /dev/null {program}; ln -s true /usr/bin/scontrol; "$0" {option}'
@@ -133,6 +135,7 @@ def test_a_file_that_slurm_conf_names_is_never_removed(tmp_path, program, option
 
 
 @pytest.mark.install
+@pytest.mark.namespaces
 def test_promtool_accepts_the_alert_rules_and_each_fires_when_it_should(promtool):
     both = ROOT / "deploy/prometheus-rules.yaml", ROOT / "tests/infra/alerts.yaml"
     files = {path.name: path.read_text() for path in both}

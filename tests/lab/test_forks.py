@@ -28,6 +28,7 @@ def script(folder, code):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.namespaces
 def test_it_prints_and_ends_as_it_would_have(tmp_path, name):
     outcomes = {}
     for fork in (False, True):
@@ -38,6 +39,7 @@ def test_it_prints_and_ends_as_it_would_have(tmp_path, name):
     assert outcomes[True] == outcomes[False]
 
 
+@pytest.mark.namespaces
 def test_a_bug_shows_its_traceback(tmp_path):
     done = forks.run(script(tmp_path, "1 / 0"), os.environ, timeout=120)
     assert (done.returncode, done.stdout, done.stderr.splitlines()[-1]) == (

@@ -15,6 +15,7 @@ from capacity_circuit.report import AlternativeRow, Report, Row, Share, Spending
 from circuit_agent.daemon.circuits import LastCircumstances
 from circuit_agent.daemon.meters import Meters
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Holders
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.pace import Pause
 from circuit_agent.slurm.launches.unfit import Blame, UnfitNotes
 from circuit_agent.slurm.ledger.launch import Launch
 from circuit_agent.slurm.ledger.records import Attempt, Charge, Payer
@@ -85,6 +86,7 @@ if __name__ == "__main__":
     # The agent stores no accounts' names where PrivateData hides them.
     private = REPORT.model_copy(update={"spending": replace(SPENDING, private=True)})
     writing.write_report(folder, REPORT)
+    writing.write_json(folder / "pause-of-launches", vars(Pause(writing.T, 8, writing.T + 8)))
     writing.write_json(folder / "private.report.json", private.model_dump(mode="json"))
     writing.write_json(folder / "notification.json", writing.notification(REPORT))
     writing.write_last_config(folder, "features", {"cluster": "hpc", "alternatives": {"features": ["gpu"]}})
