@@ -113,6 +113,7 @@ def test_enabling_another_api_cannot_put_off_reading_the_project(before):
     assert before("data.google_project.this") == set()
 
 
+@pytest.mark.namespaces
 def test_an_agent_that_has_stopped_or_has_never_reported_raises_the_alert(made, promtool):
     """Prometheus stands in for Cloud Monitoring's PromQL."""
     (condition,) = [

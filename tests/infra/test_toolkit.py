@@ -237,6 +237,7 @@ def boot(startup_script, toolkit_module, tmp_path):
 
 
 @pytest.mark.install
+@pytest.mark.namespaces
 @pytest.mark.parametrize(
     ("machine", "fault", "logged"),
     [
@@ -257,12 +258,14 @@ def test_an_install_that_fails_does_not_stop_slurms_set_up_and_is_told_at_login(
 
 
 @pytest.mark.install
+@pytest.mark.namespaces
 def test_the_sites_own_script_runs_as_written_and_its_failure_still_stops_the_set_up(boot, tmp_path):
     assert boot("controller", SITE_STATUS="3") == 3
     assert (tmp_path / "var/lib/up/site-ran").read_text() == "the controller's $(own) `script`\n"
 
 
 @pytest.mark.install
+@pytest.mark.namespaces
 def test_a_login_node_says_when_another_script_has_displaced_the_controllers_install(
     boot, startup_script, tmp_path
 ):
@@ -277,6 +280,7 @@ def test_a_login_node_says_when_another_script_has_displaced_the_controllers_ins
 
 
 @pytest.mark.install
+@pytest.mark.namespaces
 def test_a_login_node_that_cannot_read_the_controllers_script_logs_that_and_goes_on(boot, tmp_path):
     assert boot("login") == 0
     log = (tmp_path / "var/log/up/capacity-circuit-install.log").read_text()
@@ -286,6 +290,7 @@ def test_a_login_node_that_cannot_read_the_controllers_script_logs_that_and_goes
 
 
 @pytest.mark.install
+@pytest.mark.namespaces
 def test_the_controller_keeps_the_secrets_url_in_one_private_file(boot, tmp_path):
     (tmp_path / "secret").write_text(URL)
     assert boot("controller", run="cloud") == 0
@@ -298,6 +303,7 @@ def test_the_controller_keeps_the_secrets_url_in_one_private_file(boot, tmp_path
 
 
 @pytest.mark.install
+@pytest.mark.namespaces
 def test_a_secret_that_cannot_be_read_is_told_at_login_with_a_command_that_fetches_it(boot, tmp_path):
     notice = tmp_path / "etc/up/motd.d/capacity-circuit-webhook"
     assert boot("controller", run="cloud") == 0
