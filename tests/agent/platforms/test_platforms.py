@@ -102,7 +102,8 @@ def test_refresh_follows_the_nodesets_keeps_observe_only_and_never_undoes_an_edi
     cluster = slurm(sync_every=None)
     product = Product(cluster.box, "")
     product.config.unlink()
-    product.ok("init", "--observe-only", "--cloud-project", "ops")
+    state = str(cluster.dir / "kept")
+    product.ok("init", "--observe-only", "--cloud-project", "ops", "--state-dir", state)
     conf = cluster.dir / "slurm.conf"
     conf.write_text(f"{conf.read_text()}NodeName=hpc-c-0 State=CLOUD\nPartitionName=c Nodes=hpc-c-0\n")
     cluster.stop_controller()
@@ -114,6 +115,7 @@ def test_refresh_follows_the_nodesets_keeps_observe_only_and_never_undoes_an_edi
         True,
         "ops",
     )
+    assert config["state_dir"] == state
     product.config.write_text(product.config.read_text().replace("observe_only = true\n", ""))
     assert "Wrote" in product.ok("init", "--refresh")
     assert "observe_only" not in tomllib.loads(product.config.read_text())
