@@ -26,9 +26,12 @@ def unwanted(facts: Facts) -> Nodes:
 
 
 def unanswered(facts: Facts) -> Nodes:
-    """An alternative can open the nodeset while another offering is being probed. A job would fail with that probe."""
-    in_force = facts.name in facts.situation.outlooks
-    return frozenset(node for node, spare in spares(facts).items() if in_force and not spare.created)
+    """An alternative, or another cluster's success, can open the nodeset during a probe. A job would fail with that.
+
+    Without the hook, nothing may say that a probe has its VM until that registers.
+    """
+    hooked = facts.situation.picture.hooked(facts.name)
+    return frozenset(node for node, spare in spares(facts).items() if hooked and not spare.created)
 
 
 def _would_take(want: Want, spare: Launch, facts: Facts) -> bool:
