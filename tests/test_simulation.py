@@ -39,7 +39,7 @@ def test_every_promise_holds_and_things_settle_no_worse_than_with_slurm_alone(ki
 
 RARE = [158, 683, 857, 1165, 1407, 1537, 2639, 2655, 4345, 4463, 4586, 4651, 4825, 5111, 5354, 5795, 5944]
 RARE += [634, 947, 1098, 1150, 6167, 6652, 7411, 7736, 7859, 7940, 8108, 9398, 9887]
-RARE += [695, 1633, 2009, 2398, 2867, 4245]
+RARE += [695, 1633, 2009, 2398, 2867, 4245, 4434]
 
 
 @pytest.mark.parametrize("seed", RARE)

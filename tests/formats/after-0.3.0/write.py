@@ -61,7 +61,15 @@ def fill(ledger):
     loose = OfferingKey("us-central1-a", loose=True)
     also = (loose.in_zone("us-central1-b"),)
     ledger.load(
-        "hpc-a-0", Launch(writing.T, offering=loose, also=also, extra=2, payers={"genomics": writing.T + 60})
+        "hpc-a-0",
+        Launch(
+            writing.T,
+            offering=loose,
+            also=also,
+            extra=2,
+            payers={"genomics": writing.T + 60},
+            last_zone="us-central1-c",
+        ),
     )
     ledger.set(
         "attempts",

@@ -62,7 +62,8 @@ def _with_launch(order: Order, ledger: Ledger, picture: Picture) -> Order:
 
 def _name_may_be_taken(launch: Launch, attempt: Attempt) -> bool:
     """Google itself refuses a name that is taken in the same zone."""
+    moved = bool(launch.last_zone and attempt.zone) and launch.last_zone != attempt.zone
     elsewhere = launch.leftover is not None and (
-        bool(attempt.also) or launch.leftover.zone != attempt.offering.zone
+        moved or bool(attempt.also) or launch.leftover.zone != attempt.offering.zone
     )
     return elsewhere or launch.may_have_unheard_vm

@@ -26,7 +26,9 @@ class Beginning(Event):
     def after(last: Launch, new: Launch) -> Launch:
         """Slurm frees a node after SuspendTimeout, whether or not its last VM has been deleted."""
         had_vm = last.created or last.stage in WITH_VM
-        return replace(new, leftover=last.whereabouts if had_vm else last.leftover)
+        if had_vm:
+            return replace(new, leftover=last.whereabouts, last_zone=last.zone)
+        return replace(new, leftover=last.leftover, last_zone=last.last_zone)
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,7 @@ class Launch:
     ending: Ending | None = None
     stray: Stray = Stray.NONE
     leftover: OfferingKey | None = None  # An earlier VM of this offering may still have the node's name.
+    last_zone: str = ""  # Where that was. A redeploy may have moved the own choice since.
 
     # What it costs.
     extra: float = 0  # Dollars for each hour, above the own choice.

@@ -36,6 +36,7 @@ class StoredLaunch:
     timer: float = 0
     recalled: float = 0
     leftover: OfferingKey | None = None
+    last_zone: str = ""
     unsure: bool = False
     given_back: bool = False
     owed: bool = False
