@@ -101,6 +101,7 @@ class DrainWatch(Reconciler[Reading]):
         super().__init__(notes, run)
         self.platform, self.claimed = platform, claimed
         self.contested: Nodes = frozenset()  # Nodes whose drain may have been cleared.
+        self._powering_down: Nodes = NO_NODES
 
     def observe(self, reading: Reading) -> None:
         notes = advance(self.notes.recall(WatchNotes), reading.snapshot, reading.lines, self.platform)
@@ -115,3 +116,13 @@ class DrainWatch(Reconciler[Reading]):
         nodes = [node for action in actions if isinstance(action, ClearsDrain) for node in action.nodes]
         new = {node: Change(snapshot.time, snapshot.reason(node)) for node in nodes}
         self.notes.remember(WatchNotes(self.notes.recall(WatchNotes).changes | new))
+        self._powering_down = snapshot.having("power_down") if actions else NO_NODES
+
+    def apply(self, action: Action) -> None:
+        """A drain that is back for good is forgotten at once, since its owner may end it before the next read."""
+        super().apply(action)
+        if isinstance(action, DrainAgain) and self._powering_down.isdisjoint(action.nodes):
+            changes = self.notes.recall(WatchNotes).changes
+            self.notes.remember(
+                WatchNotes({node: changes[node] for node in changes.keys() - set(action.nodes)})
+            )

@@ -169,11 +169,14 @@ def _shut_to(job: Job, bounce: Bounce, part: Part | None) -> bool:
 
 
 def _rested_after_our_requeue(job: Job, facts: Facts) -> bool:
-    """An alternative has opened the nodeset to it again. No node failed under it, and a delay would lose it its turn."""
+    """An alternative or a redeploy has opened the nodeset to it again.
+
+    No node failed under it, and a delay would lose it its turn.
+    """
     picture = facts.situation.picture
     denial = picture.ledger.denials.get(job.id)
     by_us = denial is not None and facts.name not in denial.bounced
-    return by_us and picture.decisions[facts.name].out and picture.now - job.submitted >= OWN_REQUEUE_REST
+    return by_us and picture.now - job.submitted >= OWN_REQUEUE_REST
 
 
 def _moves(parts: Mapping[str, Part], situation: Situation) -> Iterator[MoveJobs]:

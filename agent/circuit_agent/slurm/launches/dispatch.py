@@ -153,14 +153,7 @@ class Dispatcher:
         ledger.note(unhooked=tuple(name for name in ledger.summary.unhooked if name != nodeset.name))
         going_on = {node: launch for node, launch in ledger.of(kept.nodes) if _goes_on(launch, now)}
         for node, launch in going_on.items():
-            last = ledger.requests.get(launch.request)
-            outdated = last is not None and (
-                not last.asks_for_the_same(kept) or groups.never_made(launch, ledger)
-            )
-            picked_up = events.PickedUp(
-                request, self.has_script(launch, now), ledger.at_google(launch), outdated
-            )
-            ledger.advance([node], picked_up, now)
+            ledger.advance([node], self._picked_up(launch, request, now), now)
         fresh = [node for node in kept.nodes if node not in going_on]
         ledger.advance(fresh, events.Requested(request), now)
         if fresh and self._nothing_to_weigh(nodeset, fresh, picture):
@@ -168,6 +161,16 @@ class Dispatcher:
             _log_choice(fresh, (), Verdict(own, Why.HEALTHY))
             self._ask(nodeset, fresh, [own], (), picture, now)
         return True
+
+    def _picked_up(self, launch: Launch, request: str, now: float) -> events.PickedUp:
+        ledger = self.ledger
+        last = ledger.requests.get(launch.request)
+        outdated = last is not None and (
+            not last.asks_for_the_same(ledger.requests[request]) or groups.never_made(launch, ledger)
+        )
+        # A script that has not written since the agent started may have ended long ago.
+        last_script_runs = self.has_script(launch, now) and self._scripts.knows(launch.carrier)
+        return events.PickedUp(request, last_script_runs, ledger.at_google(launch), outdated)
 
     def _nothing_to_weigh(self, nodeset: Nodeset, nodes: Sequence[str], picture: Picture) -> bool:
         """A healthy launch does not wait for a pass to see its job."""

@@ -26,6 +26,9 @@ class Scripts:
         script = self._by_request.get(request)
         return script.heard if script else self._started
 
+    def knows(self, request: str) -> bool:
+        return request in self._by_request
+
     def hear(self, progress: Progress, now: float) -> Script | None:
         """None if it has to recap first."""
         self._tidy(now)

@@ -138,7 +138,9 @@ class Errand:
         else:
             name_taken = any(error.get("code") == "RESOURCE_ALREADY_EXISTS" for error in errors)
             may_be_taken = name_taken or not operations.gives_a_cause(errors)
-            self._has_to_look = resent or may_be_taken or any(made.values())
+            # Since an attempt that another run sent, a script that found no agent may have made the VMs.
+            picked_up = self.order.look and bool(self.order.operation)
+            self._has_to_look = resent or picked_up or may_be_taken or any(made.values())
         return operation
 
     def _wait(self, link: str) -> Steps[Json]:
