@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 from lab.bench.measure import cpu_seconds, megabytes, require, table
 from lab.compute import Compute
@@ -134,7 +135,7 @@ def _region_out(hook: bool) -> tuple[str, str, str]:
         return f"{(len(asked) - before) / 2:.0f}", share, f"{peak:.0f} MB"
 
 
-def _healthy_burst(hook: bool, tasks: int) -> str:
+def _healthy_burst(hook: bool, tasks: int) -> float:
     with _cluster(Layout(sizes={"a": tasks}, sync_every=None, extra=LARGE_ARRAYS), "zones", hook=hook) as (
         cluster,
         _,
@@ -144,7 +145,7 @@ def _healthy_burst(hook: bool, tasks: int) -> str:
         compute.mute_zones.update(ZONES)
         cluster.submit(f"--array=1-{tasks}")
         until(lambda: len(compute.vms) == tasks, "every VM", 300)
-        return f"{max(launch.time for launch in compute.launches) - asked[0]:.1f} s"
+        return max(launch.time for launch in compute.launches) - asked[0]
 
 
 def _cancelled_in_googles_queue() -> str:
@@ -181,5 +182,6 @@ def run() -> None:
         rows.append(("Cancelling 20 of 300 flex-start requests", cancelled.result(), ""))
     for tasks in (1000, 4000):
         name = f"{tasks:,} healthy tasks, from the first request to the last VM"
-        rows.append((name, _healthy_burst(True, tasks), _healthy_burst(False, tasks)))
+        rounds = [(_healthy_burst(True, tasks), _healthy_burst(False, tasks)) for _ in range(3)]
+        rows.append((name, *(f"{median(times):.1f} s" for times in zip(*rounds, strict=True))))
     table(("Case", "capacity-circuit", "Toolkit alone"), rows)

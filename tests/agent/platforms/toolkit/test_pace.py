@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook import operations
-from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.lanes import Lane
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.lanes import Backlog, Lane
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.pace import LAUNCHES, OTHER_CALLS, SharedPace
 from lab.toolkit.limits import Limits
 from lab.wait import until
@@ -60,3 +60,14 @@ def test_a_lane_has_few_threads_and_work_that_is_not_due_holds_none():
         lane.add(partial(work, number), after=3600 if number < 500 else 0)
     until(lambda: len(done) == 500, "the work that is due")
     assert (min(done), len(threads) <= 4) == (500, True)
+
+
+def test_answers_are_read_only_once_the_launches_have_been_sent_or_have_had_their_time():
+    backlog = Backlog(10)
+    assert backlog.give_way(0)
+    backlog.make_room("first")
+    backlog.make_room("second")
+    backlog.done(["first"])
+    assert not backlog.give_way(0)
+    backlog.done(["second"])
+    assert backlog.give_way(0)

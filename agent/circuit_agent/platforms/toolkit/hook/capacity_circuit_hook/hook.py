@@ -38,6 +38,8 @@ SENDERS, FOLLOWERS = 16, 48  # Threads: those that send launches, and those that
 MOST_UNSENT = 600
 # Seconds between two messages, so that in a burst each carries the news of many launches.
 REST_FOR_EACH_REQUEST, LONGEST_REST = 0.00005, 0.1
+# Seconds. While the script computes, a thread of ours waits this long after each read or write. Python's own is 0.005.
+LONGEST_TURN = 0.0002
 
 _add = BatchHttpRequest.add
 log = logging.getLogger()  # The script turns off every other when it starts.
@@ -111,6 +113,7 @@ class Hook:
                 self._keeper = threading.Thread(target=self._keep_in_touch)
                 self._keeper.start()
                 _leave_slurms_pipe()
+                sys.setswitchinterval(LONGEST_TURN)
         if request.promised:
             self._wake.set()
         return self._as_operation(request)
@@ -126,7 +129,7 @@ class Hook:
                     self._keeper = None
                     return
             with self._talking:
-                told = [request for request in conversation.open if request.accepted is None]
+                told = list(conversation.requests.values())
                 conversation.exchange()
                 self._unsent.done(request.id for request in told if not request.running)
             time.sleep(min(LONGEST_REST, REST_FOR_EACH_REQUEST * len(conversation.requests)))
@@ -135,14 +138,21 @@ class Hook:
         steps = Errand(order, Client(self._calls[request.id], self._shared), self._conversation).run()
         self._sending.add(partial(self._step, steps, order))
 
+    def _follow(self, steps: Steps[None], order: Order) -> None:
+        """In a burst, reading the first answers would take the processor from the last launches."""
+        self._unsent.give_way(1)
+        self._step(steps, order)
+
     def _step(self, steps: Steps[None], order: Order) -> None:
         conversation = self._conversation
         try:
             if not conversation.still_wants(order):
                 steps.close()
             elif wait := next(steps, None):
-                lane = self._following if wait.for_google else self._sending
-                lane.add(partial(self._step, steps, order), wait.seconds)
+                lane, step = (
+                    (self._following, self._follow) if wait.for_google else (self._sending, self._step)
+                )
+                lane.add(partial(step, steps, order), wait.seconds)
         except TimeoutError:
             conversation.given_up(order)
         except Exception:

@@ -45,15 +45,24 @@ class Backlog:
 
     def __init__(self, most: int) -> None:
         self._most, self._requests, self._changed = most, set[str](), threading.Condition()
+        self._emptied = threading.Event()
+        self._emptied.set()
 
     def make_room(self, request: str) -> None:
         with self._changed:
             if len(self._requests) >= self._most:
                 self._changed.wait_for(lambda: len(self._requests) <= self._most / 2, 1)
             self._requests.add(request)
+            self._emptied.clear()
+
+    def give_way(self, seconds: float) -> bool:
+        """Waits until all have been sent, for so long at most. Returns whether they have."""
+        return self._emptied.wait(seconds)
 
     def done(self, requests: Iterable[str]) -> None:
         with self._changed:
             self._requests.difference_update(requests)
             if len(self._requests) <= self._most / 2:
                 self._changed.notify_all()
+            if not self._requests:
+                self._emptied.set()
