@@ -76,6 +76,14 @@ def test_a_zone_is_advised_only_if_it_was_seen_to_have_room_meanwhile():
     assert titles(*SHORTAGE, tally("a on b", What.WORKED, HOUR), a_on_b=b) == [f"Move hpc/a to {ZONE_B}"]
 
 
+def test_a_stockout_in_which_nobody_tried_the_other_zone_counts_at_the_rate_of_the_rest():
+    b, seen = nodeset("b", zones=[ZONE_B]), [*SHORTAGE, tally("b", What.WORKED, HOUR)]
+    later = [outage("a", 9 * HOUR, 11 * HOUR), tally("a", What.WAITED, 10 * HOUR, 4 * HOUR)]
+    assert advise(history(*seen, *later, b=b))[0].saving == Saving(hours=5 + 4 / 2)
+    out_too = outage("b", 9 * HOUR, 10 * HOUR, ZONE_B)
+    assert advise(history(*seen, *later, out_too, b=b))[0].saving == Saving(hours=5)
+
+
 def test_on_demand_is_advised_with_a_budget():
     (change,) = advise(
         history(*SHORTAGE, tally("b", What.WORKED, HOUR), a=nodeset(spot=True), b=nodeset("b"))

@@ -173,6 +173,27 @@ def _zones_with_room(shortage: Shortage, alike: dict[CircuitKey, Nodeset], histo
     }
 
 
+def _saving_in(
+    zone: str,
+    helped: Sequence[Shortage],
+    shortages: Sequence[Shortage],
+    alike: dict[CircuitKey, Nodeset],
+    history: History,
+) -> tuple[Saving, int]:
+    """Also gives the number of shortages in which nobody tried the zone.
+
+    Those count at the rate at which it had room in the rest, with one more taken to have gone badly.
+    """
+    there = [key for key, other in alike.items() if other.zones == (zone,)]
+    unseen = [
+        shortage
+        for shortage in set(shortages).difference(helped)
+        if shortage.outage.zone != zone and not any(history.was_out_during(key, shortage) for key in there)
+    ]
+    rate, sure, likely = len(helped) / (len(shortages) - len(unseen) + 1), _without(helped), _without(unseen)
+    return Saving(sure.hours + rate * likely.hours, sure.dollars + rate * likely.dollars), len(unseen)
+
+
 def _use_another_zone(key: CircuitKey, history: History) -> Iterator[Change]:
     own, name, alike = history.offerings.get(key), history.label(key).name, _bought_alike(key, history)
     shortages, by_zone = (
@@ -190,19 +211,22 @@ def _use_another_zone(key: CircuitKey, history: History) -> Iterator[Change]:
         f"In {len(by_zone[zone])} of its {count(len(shortages), 'stockout')}, {zone} gave VMs of the same machine type,"
         " or Google said that it had room."
     )
+    saving, unseen = _saving_in(zone, by_zone[zone], shortages, alike, history)
+    if unseen:
+        evidence += f" Nothing was seen of it in {unseen}, which count at the rate of the rest."
     allowed = any(other.zones == (zone,) for other_key, other in alike.items() if other_key.own_choice == key)
     if not allowed:
         edit = '[alternatives]\nallow = ["zones"]'
         yield Change(
             f"Let {name} use {zone} too",
             evidence,
-            _without(by_zone[zone]),
+            saving,
             "In the agent's config, add this to what is allowed:",
             edit,
         )
     else:
         place = "In the blueprint, in the nodeset's settings:"
-        yield Change(f"Move {name} to {zone}", evidence, _without(by_zone[zone]), place, f"zone: {zone}")
+        yield Change(f"Move {name} to {zone}", evidence, saving, place, f"zone: {zone}")
 
 
 def _allow_on_demand(key: CircuitKey, history: History) -> Iterator[Change]:
