@@ -139,7 +139,7 @@ def test_a_file_that_slurm_conf_names_is_never_removed(tmp_path, program, option
 def test_promtool_accepts_the_alert_rules_and_each_fires_when_it_should(promtool):
     both = ROOT / "deploy/prometheus-rules.yaml", ROOT / "tests/infra/alerts.yaml"
     files = {path.name: path.read_text() for path in both}
-    assert "4 rules found" in promtool("check", "rules", "prometheus-rules.yaml", files=files)
+    assert "5 rules found" in promtool("check", "rules", "prometheus-rules.yaml", files=files)
     assert "SUCCESS" in promtool("test", "rules", "alerts.yaml", files=files)
 
 

@@ -106,6 +106,7 @@ def test_a_preemption_is_counted_told_to_its_job_and_opens_nothing(slurm, agent)
     product = agent(cluster, a={"spot": True})
     job = announcing(cluster)
     node = running_on(cluster, job)
+    cluster.run("scontrol", "update", "partitionname=a", "state=down")  # Or it would be back on a VM at once.
     cluster.toolkit.api.stop(node)
     cluster.update(node, "state=down", "reason=Preempted instance")
     until(lambda: "preempted the spot VM of its node hpc-a-0" in comment(cluster, job), "the comment")
