@@ -65,10 +65,12 @@ def turn(item):
     """
     marks = {mark.name for mark in item.iter_markers()}
     if marks.isdisjoint(DAEMONS):
-        return 4 if "slow" in marks else 0
-    if marks & {"slow", "cloud"}:
+        return 5 if "slow" in marks else 0
+    if marks >= {"slow", "install"}:
         return 1
-    return 2 if marks & {"slurm", "htcondor"} else 3
+    if marks & {"slow", "cloud"}:
+        return 2
+    return 3 if marks & {"slurm", "htcondor"} else 4
 
 
 @pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
