@@ -23,7 +23,7 @@ NAMES = (
     "advice",
     "replay",
     "htcondor",
-    "startup",
+    "commands",
 )
 OVER_TRACES = ("traces", "zones", "spot")
 

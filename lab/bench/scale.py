@@ -18,7 +18,7 @@ from lab.slurm import Cluster
 JOBS = 10_000
 IDLE_FOR = 120
 # Long intervals, so that Slurm's own scheduling of jobs that cannot start is not what is measured.
-_QUIET = "SchedulerParameters=defer,sched_interval=3600,bf_interval=3600,batch_sched_delay=3600"
+QUIET = "SchedulerParameters=defer,sched_interval=3600,bf_interval=3600,batch_sched_delay=3600"
 _SUBMIT = f"seq {JOBS} | xargs -P 4 -I N sbatch --quiet -p only-a -o /dev/null --wrap true"
 
 
@@ -27,7 +27,7 @@ def _pass(size: int) -> tuple[str, ...]:
     with (
         Compute() as compute,
         Cluster(
-            Layout(partitions=WITH_FALLBACK, sizes={"a": size - 4, "b": 4}, extra=_QUIET, sync_every=None),
+            Layout(partitions=WITH_FALLBACK, sizes={"a": size - 4, "b": 4}, extra=QUIET, sync_every=None),
             compute,
         ) as cluster,
     ):
