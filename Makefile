@@ -12,6 +12,8 @@ export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
 # The order of a set decides ties, so only with this does a seed of the simulation always run the same way.
 export PYTHONHASHSEED := 0
+# Containers often set this. Each worker would then compile every test, and each job its workflow engine.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bundle toolkit demo test check quick-tests bench simulate soak lint compiled notice
 
