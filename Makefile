@@ -7,7 +7,7 @@ ROOT := $(if $(SUDO),$(SUDO) --preserve-env=$(KEPT) env PATH="$$PATH" PYTHONDONT
 QUICK := not (slurm or htcondor or cloud or terraform or install or browser or slow)
 # Most of a test on real daemons is waiting, so there are far more workers than processors. The Toolkit's real scripts
 # need several times the processor time of their imitation.
-WORKERS ?= $(if $(CAPACITY_CIRCUIT_LAB_TOOLKIT),12,30)
+WORKERS ?= $(if $(CAPACITY_CIRCUIT_LAB_TOOLKIT),12,38)
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
 # The order of a set decides ties, so only with this does a seed of the simulation always run the same way.

@@ -195,8 +195,10 @@ def test_status_does_not_call_a_killed_agent_healthy(defended):
 def test_the_agent_stops_without_waiting_for_a_test_of_home(defended, compute):
     cluster, product = defended("spot = false", spot=["a"], exclusive=False)
     compute.run_out(ZONE_A, of=lambda shape: shape.spot)
-    reaches(cluster, cluster.submit("--exclusive"), "RUNNING")
+    job = cluster.submit("--exclusive")
+    until(compute.failures, "the stockout")
     compute.failure_takes = 600
+    reaches(cluster, job, "RUNNING")
     until(lambda: compute.under_way, "the test of home")
     product.running.popen.terminate()
     assert (exits(product.running), compute.under_way) == (0, [ZONE_A])
