@@ -95,7 +95,7 @@ def test_soperators_sidecar_moves_a_job_with_no_log_and_a_read_only_root(slurm, 
     (state / "config.toml").write_text(good)
     until(lambda: sidecar.output().count("watching") == 2, "the agent to start again")
     sidecar.stop()
-    assert sidecar.output().count("stopped;") == 2
+    assert sidecar.output().count("INFO stopped") == 2
 
 
 def test_refresh_follows_the_nodesets_keeps_observe_only_and_never_undoes_an_edit(slurm):

@@ -6,19 +6,24 @@ import pytest
 
 from capacity_circuit.decision import Decision
 from capacity_circuit.model import Cause
-from capacity_circuit.offering import OWN, Offering
+from capacity_circuit.offering import OWN, Offering, OfferingKey
 from capacity_circuit.text import month_bounds
 from circuit_agent.config import AlternativeConfig, Budget
 from circuit_agent.platforms.toolkit.alternatives import Original, resolve
-from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Telling
+from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import (
+    Insert,
+    Progress,
+    Recap,
+    Telling,
+)
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.needs import choices
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.ledger.records import Attempt
-from circuit_agent.slurm.snapshot import Job, Needs, Snapshot
-from tests.helpers import T, nodeset
+from circuit_agent.slurm.snapshot import Group, Job, Needs, Snapshot
+from tests.helpers import ZONE_A, ZONE_C, T, nodeset
 
 
 @pytest.mark.parametrize(("age", "answers"), [(80, True), (100, False), (-100, False)])
@@ -26,6 +31,30 @@ def test_an_agent_that_has_not_read_slurm_lately_leaves_the_toolkit_to_itself(ag
     dispatcher = Dispatcher(Ledger(), T)
     dispatcher.picture = Picture(Snapshot(T, [], {}), [nodeset()], {}, {})
     assert (dispatcher.answer(Telling("request"), T + age) is not None) == answers
+
+
+@pytest.mark.parametrize(
+    ("flags", "job", "at_once"),
+    [
+        ("idle powering_up", "", False),
+        ("idle", "", False),
+        ("allocated powering_up", "CONFIGURING", True),
+        ("allocated", "RUNNING", True),
+    ],
+)
+def test_a_healthy_launch_waits_for_a_pass_if_its_job_may_have_taken_a_vm_in_another_zone(
+    flags, job, at_once
+):
+    """The ledger is newer than the picture: a pass that is still under way has seen that the VM is no longer spare."""
+    own, ledger, other = nodeset(), Ledger(), "hpc-b-0"
+    ledger.load(other, Launch(T, Stage.CREATED, hooked=True, offering=OfferingKey(ZONE_C)))
+    jobs = [Job("1", job, "main", started=T, nodes=other)] if job else []
+    snapshot = Snapshot(T, [Group(nodes=frozenset([other]), flags=frozenset(flags.split()))], {}, jobs)
+    dispatcher = Dispatcher(ledger, T)
+    dispatcher.picture = Picture(snapshot, [own], {"a": [Offering.own_choice(own)]}, {"a": Decision()})
+    insert = Insert(f"zones/{ZONE_A}", {"perInstanceProperties": {"hpc-a-0": {}}})
+    reply = dispatcher.answer(Progress("script", recap=Recap(["r"], []), new={"r": insert}), T + 1)
+    assert bool(reply.orders) == at_once
 
 
 MONTH_LEFT = month_bounds(T)[1] - T
