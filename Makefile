@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# A distribution's Python is built with optimisations that pyenv's lacks, and the tests are bound by the processor.
+PYTHON ?= $(shell /usr/bin/python3 -c 'import sys, ensurepip; assert sys.version_info >= (3, 11); print(sys.executable)' 2>/dev/null || echo python3)
 BIN := .venv/bin
 # For someone who may not use sudo, or who sets SUDO to nothing, the demo is simulated and the tests leave out the lab.
 SUDO ?= $(shell [ "$$(id -u)" != 0 ] && command -v sudo >/dev/null && { sudo -n true 2>/dev/null || { [ -t 0 ] && id -Gn | grep -qwE 'sudo|wheel|admin'; }; } && echo sudo)
@@ -7,7 +8,7 @@ ROOT := $(if $(SUDO),$(SUDO) --preserve-env=$(KEPT) env PATH="$$PATH" PYTHONDONT
 QUICK := not (slurm or htcondor or cloud or terraform or install or browser or slow)
 # Most of a test on real daemons is waiting, so there are far more workers than processors. The Toolkit's real scripts
 # need several times the processor time of their imitation.
-WORKERS ?= $(if $(CAPACITY_CIRCUIT_LAB_TOOLKIT),12,38)
+WORKERS ?= $(if $(CAPACITY_CIRCUIT_LAB_TOOLKIT),12,32)
 export NO_GCE_CHECK := true
 export CHECKPOINT_DISABLE := 1
 # The order of a set decides ties, so only with this does a seed of the simulation always run the same way.
