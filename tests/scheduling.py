@@ -20,6 +20,12 @@ class Scheduling(LoadGroupScheduling):
         if not self.workqueue or self._pending_of(self.assigned_work[node]) < 2:
             super()._reschedule(node)
 
+    def _assign_work_unit(self, node):
+        """A worker's first test is one of the longest, so the one that waits behind it is from the queue's short end."""
+        if len(self.assigned_work.get(node, ())) == 1:
+            self.workqueue.move_to_end(next(reversed(self.workqueue)), last=False)
+        super()._assign_work_unit(node)
+
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config, log):
