@@ -187,12 +187,10 @@ class Dispatcher:
 
     def _may_join_a_vm_that_is_away(self, nodes: Sequence[str], picture: Picture) -> bool:
         """A job of several nodesets can be given one. Until a pass has seen the job, any that is free may be its."""
-        away, snapshot = self.ledger.away, picture.snapshot
-        if jobs := {job for node in nodes for job in picture.jobs_on.get(node, ())}:
-            return not away.isdisjoint(union(names(job.nodes) for job in jobs))
-        # A pass that sees a spare VM taken changes the ledger before it has made its picture.
-        jobless = (away & snapshot.booting).difference(picture.jobs_on)
-        return bool(jobless) or not away.isdisjoint(self.ledger.spare | snapshot.idle)
+        jobs = {job for node in nodes for job in picture.jobs_on.get(node, ())}
+        # The ledger alone will not do: a pass that sees a spare VM taken changes that before it has made its picture.
+        others = union(names(job.nodes) for job in jobs) if jobs else self.ledger.spare | picture.jobless_vms
+        return not self.ledger.away.isdisjoint(others)
 
     # Its nodes are chosen for
 

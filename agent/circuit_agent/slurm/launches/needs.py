@@ -50,7 +50,7 @@ class _Round:
         self._purse: Purse | None = None
 
     def choices(self, nodeset: Nodeset, nodes: Nodes) -> Iterator[Choice]:
-        unseen = {node for node, launch in self.ledger.of(nodes) if self._job_not_seen_yet(launch)}
+        unseen = {node for node, launch in self.ledger.of(nodes) if self._job_not_seen_yet(node, launch)}
         if unseen:
             yield Choice(nodeset, list(unseen), (), None)
         refused = self._menu(nodeset).own.refused or inf
@@ -65,9 +65,13 @@ class _Round:
                 self._take(choice, choice.outcome)
             yield choice
 
-    def _job_not_seen_yet(self, launch: Launch) -> bool:
+    def _job_not_seen_yet(self, node: str, launch: Launch) -> bool:
+        snapshot = self.picture.snapshot
+        # sinfo and squeue are asked at once, so a pass can see that a node is allocated, and miss its job.
+        if not launch.job and node in snapshot.busy:
+            return max(launch.began, launch.since) > snapshot.time
         is_probe = launch.probe and not launch.job
-        return max(launch.began, launch.job_seen) > self.picture.snapshot.time and not is_probe
+        return max(launch.began, launch.job_seen) > snapshot.time and not is_probe
 
     def _menu(self, nodeset: Nodeset) -> Menu:
         if nodeset.name not in self._menus:

@@ -232,6 +232,13 @@ class Picture:
                 found[node] += jobs
         return dict(found)
 
+    @cached_property
+    def jobless_vms(self) -> Nodes:
+        """Nodes that are up or boot, and on which no job has been seen."""
+        snapshot = self.snapshot
+        taken = union(names(job.nodes) for job in snapshot.jobs if job.booting or job.running)
+        return (snapshot.warm | snapshot.booting) - taken
+
     def record(self, job: Job, ledger: Ledger) -> JobRecord:
         losses = self.preemptions.by_job.get(job.id, ())
         return JobRecord(ledger.denials.get(job.id), losses, 0 < self.after_preemptions <= len(losses))

@@ -19,7 +19,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.needs import choices
 from circuit_agent.slurm.launches.picture import Picture
-from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Snapshot
@@ -38,6 +38,7 @@ def test_an_agent_that_has_not_read_slurm_lately_leaves_the_toolkit_to_itself(ag
     [
         ("idle powering_up", "", False),
         ("idle", "", False),
+        ("allocated", "", False),
         ("allocated powering_up", "CONFIGURING", True),
         ("allocated", "RUNNING", True),
     ],
@@ -55,6 +56,20 @@ def test_a_healthy_launch_waits_for_a_pass_if_its_job_may_have_taken_a_vm_in_ano
     insert = Insert(f"zones/{ZONE_A}", {"perInstanceProperties": {"hpc-a-0": {}}})
     reply = dispatcher.answer(Progress("script", recap=Recap(["r"], []), new={"r": insert}), T + 1)
     assert bool(reply.orders) == at_once
+
+
+@pytest.mark.parametrize(
+    ("flags", "read", "chosen"), [("allocated", T, False), ("allocated", T + 2, True), ("idle", T, True)]
+)
+def test_nothing_is_chosen_for_a_node_whose_job_started_between_sinfos_answer_and_squeues(
+    flags, read, chosen
+):
+    own, ledger, node = nodeset(), Ledger(), "hpc-a-0"
+    ledger.advance([node], events.PoweredUp(T - 5), T)
+    ledger.advance([node], events.Requested("r"), T + 1)
+    snapshot = Snapshot(read, [Group(frozenset([node]), frozenset([flags, "powering_up"]))], {})
+    picture = Picture(snapshot, [own], {"a": [Offering.own_choice(own)]}, {"a": Decision()})
+    assert [choice.verdict is not None for choice in choices(picture, ledger, T + 2)] == [chosen]
 
 
 MONTH_LEFT = month_bounds(T)[1] - T

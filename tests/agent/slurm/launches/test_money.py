@@ -31,8 +31,11 @@ def test_each_team_is_kept_to_its_part_and_told_why_and_a_new_controller_does_no
     first, second, other = (
         cluster.submit("-t10", f"--account={team}") for team in ("genomics", "Genomics", "vision")
     )
-    for job in (first, other):
-        reaches(cluster, job, "RUNNING")
+    reaches(cluster, other, "RUNNING")
+    until(lambda: len(made(compute)) == 2, "a VM for genomics")
+    if not cluster.allocated(first):  # Google has answered the second job's request sooner.
+        first, second = second, first
+    reaches(cluster, first, "RUNNING")
     with cluster.spawn("srun", "true") as untimed:
         until(lambda: "--time" in untimed.output(), "the owner of a job with no limit to be told")
     until(
