@@ -1,6 +1,7 @@
 """A checkout of Cluster Toolkit, if one is given, and a Python for its scripts."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,8 @@ _SCRIPTS = "community/modules/scheduler/schedmd-slurm-gcp-v6-controller/modules/
 _LIBRARIES = ("google-api-python-client==2.93.0", "google-auth==2.40.3", "addict", "pyyaml", "requests")
 SCRIPTS = Path(_GIVEN).resolve() / _SCRIPTS if _GIVEN else None
 IS_LATER = SCRIPTS is None or (SCRIPTS / "error_handler.py").exists()  # From v1.99.0.
-PYTHON = CACHE / "toolkit-python/bin/python"
+# Checkouts share the cache, and one Python cannot take over the environment that another made.
+PYTHON = CACHE / f"toolkit-python-{platform.python_version()}/bin/python"
 
 
 def prepare() -> None:
