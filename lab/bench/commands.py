@@ -3,7 +3,7 @@
 from functools import partial
 
 from lab.bench.measure import medians, require, table
-from lab.bench.scale import QUIET
+from lab.bench.scale import QUIET, fill_queue
 from lab.compute import Compute
 from lab.layout import Layout
 from lab.product import Product
@@ -25,7 +25,6 @@ COMMANDS = (
 )
 ONE_PASS = "agent --once"
 CONFIG = '[alternatives]\nallow = ["zones", "machines", "on-demand"]\n[budget]\nper_month = 1000'
-_SUBMIT = 'seq "$0" | xargs -P 4 -I N sbatch --quiet -p "$1" -t 60 -o /dev/null --wrap true'
 
 
 def _times(nodesets: int) -> list[str]:
@@ -55,7 +54,7 @@ def _times(nodesets: int) -> list[str]:
                 product.in_process("open", name, "--for", "2h")
             until(lambda: len(cluster.reserved()) == NODES * nodesets / 2, "the exclusions", 300, every=2)
             for name in names[::2]:
-                cluster.run("sh", "-c", _SUBMIT, str(2 * JOBS), name)
+                fill_queue(cluster, 2 * JOBS, f"--partition={name}", "--time=60")
             until(
                 lambda: sum(row["waiting_jobs"] for row in rows()) == JOBS * nodesets,
                 "the jobs",

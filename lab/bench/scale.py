@@ -19,7 +19,12 @@ JOBS = 10_000
 IDLE_FOR = 120
 # Long intervals, so that Slurm's own scheduling of jobs that cannot start is not what is measured.
 QUIET = "SchedulerParameters=defer,sched_interval=3600,bf_interval=3600,batch_sched_delay=3600"
-_SUBMIT = f"seq {JOBS} | xargs -P 4 -I N sbatch --quiet -p only-a -o /dev/null --wrap true"
+
+
+def fill_queue(cluster: Cluster, jobs: int, *options: str) -> None:
+    """Separate jobs, since Slurm would list an array's as one."""
+    script = 'seq "$0" | xargs -P 4 -I N sbatch --quiet -o /dev/null --wrap true "$@"'
+    cluster.run("sh", "-c", script, str(jobs), *options, timeout=1800)
 
 
 def _pass(size: int) -> tuple[str, ...]:
@@ -35,7 +40,7 @@ def _pass(size: int) -> tuple[str, ...]:
         agent = build_agent(config, open_database(config.state_dir))
         override(config, "a", "", time.time(), time.time() + 9000)
         agent.run_pass()
-        cluster.run("sh", "-c", _SUBMIT, timeout=1800)
+        fill_queue(cluster, JOBS, "--partition=only-a")
         agent.run_pass()
         ours, listing = medians(
             agent.run_pass, lambda: cluster.run("sh", "-c", "scontrol -o show nodes >/dev/null"), rounds=11
