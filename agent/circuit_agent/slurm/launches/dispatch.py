@@ -188,7 +188,7 @@ class Dispatcher:
     def _may_join_a_vm_that_is_away(self, nodes: Sequence[str], picture: Picture) -> bool:
         """A job of several nodesets can be given one. Until a pass has seen the job, any that is free may be its."""
         jobs = {job for node in nodes for job in picture.jobs_on.get(node, ())}
-        # The ledger alone will not do: a pass that sees a spare VM taken changes that before it has made its picture.
+        # A pass that sees a job take a spare VM updates the ledger first, while the picture still lacks that job.
         others = union(names(job.nodes) for job in jobs) if jobs else self.ledger.spare | picture.jobless_vms
         return not self.ledger.away.isdisjoint(others)
 
