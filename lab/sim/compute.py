@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from capacity_circuit.model import Nodeset
 from lab.sim.fate import START, Fate
@@ -22,6 +23,18 @@ class VM:
     preempted: bool = False  # It is stopped, and has not been restarted.
     ends: float = 0  # By itself, if it is flex-start.
     created: float = 0
+
+    @property
+    def status(self) -> str:
+        return "STOPPING" if self.stopping else "TERMINATED" if self.preempted else "RUNNING"
+
+
+class Listed(NamedTuple):
+    node: str
+    zone: str
+    status: str
+    created: float
+    dearer: bool
 
 
 @dataclass(eq=False)
@@ -50,6 +63,23 @@ class Compute:
         self.under_way: list[Launch] = []
         self.on_request: list[Callable[[Launch], None]] = []
         self.watchers: list[Callable[[Launch], None]] = []  # Told of each answer.
+
+    def listing(self) -> list[Listed]:
+        """Every VM, with those that have been asked for and not yet made."""
+        coming = [
+            Listed(
+                node,
+                launch.zone,
+                "PENDING" if launch.run_for else "PROVISIONING",
+                self.fate.now,
+                launch.dearer,
+            )
+            for launch in self.under_way
+            for node in launch.nodes
+        ]
+        return coming + [
+            Listed(node, vm.zone, vm.status, vm.created, vm.dearer) for node, vm in self.vms.items()
+        ]
 
     def launch(self, launch: Launch, answer: Callable[[Launch], None]) -> None:
         if launch.run_for:

@@ -56,9 +56,14 @@ class Hook:
     def read_holders(self) -> Holders:
         return self.holders if self.slurm.clock() < self.holders.until else Holders()
 
-    def _pass_on(self, statuses: dict[str, str]) -> None:
-        zones = {node: vm.zone for node, vm in self.toolkit.compute.vms.items()}
-        listing = Listing(statuses, list(statuses), self.slurm.clock(), zones=zones)
+    def _pass_on(self) -> None:
+        vms, a_is_spot = self.toolkit.compute.listing(), bool(self.toolkit.scenario.alternatives)
+        listing = Listing(
+            {vm.node: vm.status for vm in vms},
+            [vm.node for vm in vms if a_is_spot and "-a-" in vm.node and not vm.dearer],
+            self.slurm.clock(),
+            zones={vm.node: vm.zone for vm in vms},
+        )
         with suppress(ConnectionError):
             if ListingReply(**self.ask(listing)).questions:
                 self.ask(replace(listing, operations=[]))

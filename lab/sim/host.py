@@ -150,17 +150,15 @@ class Host:
         return answer
 
     def _lose_the_ledger(self) -> None:
-        """Only the ledger knows of a node that waits for its VM, so this happens when none does."""
+        """Only the ledger knows that a job has been lent a requeue, so this waits until none has."""
         ledger = self.agent.database.ledger if self.agent else None
-        if (
-            ledger is None
-            or ledger.at(Stage.WANTED, Stage.ASKED, Stage.FAILED)
-            or any(denial.lent_requeue for denial in ledger.denials.values())
-        ):
+        if ledger is None or any(denial.lent_requeue for denial in ledger.denials.values()):
             self.fate.after(10, self._lose_the_ledger)
             return
         self.fate.tally["ledgers lost"] += 1
         self.fate.tally["ledgers lost with money in them"] += bool(ledger.summary.spent)
+        self.fate.tally["ledgers lost while a node waited"] += bool(ledger.at(Stage.WANTED, Stage.ASKED))
+        self.referee.order.ledger_lost()
         self.die()
         self.ledger_file = apsw.Connection(":memory:")
         self.fate.after(5, self._start_agent)

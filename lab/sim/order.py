@@ -4,10 +4,12 @@ from collections.abc import Callable
 from math import inf
 
 from capacity_circuit.hostlist import expand
+from circuit_agent.slurm.launches.orphans import SENT_WITHIN
 from circuit_agent.slurm.snapshot import Job
 from lab.sim.compute import Compute
 from lab.sim.fate import Broken
 from lab.sim.slurm import RESUME_TIMEOUT, SimulatedSlurm
+from lab.sim.toolkit import SYNC_EVERY
 
 # In seconds.
 LETS_GO_WITHIN = 45  # For a batch job whose nodes have no VM, and no request for one.
@@ -37,6 +39,10 @@ class Order:
     def script_killed(self) -> None:
         """It may have made a VM, which is given its time to register before the node is tried again."""
         self.undisturbed_since = max(self.undisturbed_since, self.fate.now + RESUME_TIMEOUT)
+
+    def ledger_lost(self) -> None:
+        """The agent finds the nodes that waited in the first listing of VMs that is late enough to go by."""
+        self.undisturbed_since = max(self.undisturbed_since, self.fate.now + SENT_WITHIN + SYNC_EVERY)
 
     def _for(self, since: float) -> float:
         return self.fate.now - max(since, self.undisturbed_since)

@@ -10,7 +10,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.compute import C
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Json
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.pace import KINDS, Pace
 from lab.shapes import stamp
-from lab.sim.compute import VM, Launch
+from lab.sim.compute import Launch
 from lab.sim.toolkit import Toolkit
 
 WRONG_ANSWERS = (
@@ -110,22 +110,10 @@ class Rest(Compute):
     def _vms(self) -> list[dict[str, Any]]:
         """Their times are by the controller's clock, which in Google's cloud is Google's."""
         skew = self.toolkit.slurm.clock() - self.fate.now
-        coming = [
-            (node, launch.zone, "PROVISIONING", self.fate.now)
-            for launch in self.compute.under_way
-            for node in launch.nodes
-        ]
-        made = [(node, vm.zone, _status(vm), vm.created) for node, vm in self.compute.vms.items()]
         return [
             {"name": node, "zone": zone, "status": status, "creationTimestamp": stamp(created + skew)}
-            for node, zone, status, created in (*coming, *made)
+            for node, zone, status, created, _ in self.compute.listing()
         ]
-
-
-def _status(vm: VM) -> str:
-    if vm.stopping:
-        return "STOPPING"
-    return "TERMINATED" if vm.preempted else "RUNNING"
 
 
 def _suspend() -> None:

@@ -30,7 +30,7 @@ class Toolkit:
         self.scenario, self.nodesets, self.slurm, self.compute = scenario, nodesets, slurm, compute
         self.fate = compute.fate
         self.log: list[Line] = []
-        self.on_listing: Callable[[dict[str, str]], None] = lambda vms: None
+        self.on_listing: Callable[[], None] = lambda: None
         slurm.on_resume, slurm.on_suspend = self.resume, self._suspend
         self.fate.after(scenario.first_sync, self._sync)
 
@@ -38,17 +38,8 @@ class Toolkit:
         with suppress(CommandFailed):
             self.slurm.scontrol(TOOLKIT, "update", *terms)
 
-    def _list(self) -> None:
-        spot = {
-            node: vm
-            for node, vm in self.compute.vms.items()
-            if "-a-" in node and not vm.dearer and not vm.stopping
-        }
-        if self.scenario.preemptions:
-            self.on_listing({node: "TERMINATED" if vm.preempted else "RUNNING" for node, vm in spot.items()})
-
     def _suspend(self, node: str) -> None:
-        self._list()
+        self.on_listing()
         self.compute.delete(node)
 
     def resume(self, nodes: list[str]) -> None:
@@ -136,7 +127,7 @@ class Toolkit:
 
     def _sync(self) -> None:
         self.fate.after(SYNC_EVERY, self._sync)
-        self._list()
+        self.on_listing()
         for name, node in self.slurm.nodes.items():
             if vm := self.compute.vms.get(name):
                 if vm.preempted and not vm.stopping and not node.flags & {"powered_down", "powering_down"}:

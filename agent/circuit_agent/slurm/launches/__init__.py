@@ -7,6 +7,7 @@ What has happened
   accounting.py   evidence, and jobs saved
   charges.py      hours and dollars, and whose they are
   strangers.py    VMs that are found up, when every record has been lost
+  orphans.py      nodes that were waiting for a VM when the ledger was lost
   picture.py      what a pass knows, for every reconciler and for the hook's launches
 
 Which offering is tried

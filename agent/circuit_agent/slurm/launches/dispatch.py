@@ -25,7 +25,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     Telling,
 )
 from circuit_agent.platforms.toolkit.requests import BulkInsert
-from circuit_agent.slurm.launches import endings, groups, holders, strangers, telling, trials
+from circuit_agent.slurm.launches import endings, groups, holders, orphans, strangers, telling, trials
 from circuit_agent.slurm.launches.answers import explain, record
 from circuit_agent.slurm.launches.budget import TAIL
 from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why
@@ -90,6 +90,7 @@ class Dispatcher:
             case Listing():
                 self.news |= message.operations is not None
                 strangers.identify(message, self.ledger, picture, now)
+                self.news |= orphans.adopt(message, self.ledger, picture, now)
                 ended = endings.examine(message, self.ledger, picture, now)
                 stuck = self._restarts.examine(message, picture, now)
                 return ListingReply(

@@ -35,6 +35,11 @@ def needs_new_call(launch: Launch, timeout: float, redeployed_at: float, now: fl
     return now - launch.timer > _fresh_for(timeout) or launch.timer < redeployed_at <= now
 
 
+def last_moment_after(timeout: float) -> float:
+    """Seconds after its renewal at which a node has to be renewed, whatever it waits for."""
+    return timeout - min(timeout / 2, 120)
+
+
 def _fresh_for(timeout: float) -> float:
     """Seconds after its renewal for which ResumeTimeout still leaves a VM time to boot."""
     return max(15, min(60, timeout / 5))
@@ -70,7 +75,7 @@ class Timers:
         return due
 
     def _last_moment(self, launch: Launch) -> bool:
-        return self.now >= launch.timer + self.timeout - min(self.timeout / 2, 120)
+        return self.now >= launch.timer + last_moment_after(self.timeout)
 
     def _running_out(self, launch: Launch) -> bool:
         if launch.stage is Stage.WANTED and not launch.may_have_unheard_vm:

@@ -207,4 +207,5 @@ class Ledger:
             self.set("attempts", attempt.id, replace(attempt, began=began, answered=answered))
         for job, denial in list(self.denials.items()):
             self.set("denials", job, replace(denial, since=min(denial.since, now), bounced={}))
+        self.note(began=min(self.summary.began, now))
         self.note(read_at=now, vm_ended=0, cause_awaited={}, failed_at={}, made_at={}, registered_at={})

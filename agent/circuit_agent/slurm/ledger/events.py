@@ -134,6 +134,19 @@ class AgentStarted(Event):
         return replace(launch, stage=Stage.WANTED, stray=launch.stray | Stray.UNHEARD, owed=False)
 
 
+@dataclass(frozen=True)
+class Adopted(Event):
+    """The node has no VM, and no script is known to work on that. It was waiting when the last ledger was lost."""
+
+    timer: float
+    queued: bool = False  # It has a flex-start request at Google, which no script can follow any more.
+
+    def apply(self, launch: Launch, now: float) -> Launch:
+        stray = Stray.GIVEN_BACK if self.queued else Stray.UNHEARD
+        launch = replace(launch, hooked=True, timer=self.timer, stray=stray, leftover=launch.whereabouts)
+        return replace(launch, stage=Stage.WANTED, since=now)
+
+
 # Compute Engine is asked, and answers.
 
 

@@ -119,9 +119,9 @@ class Summary:
     set_aside: dict[str, Lesson] = field(default_factory=dict)
     spent: dict[str, float] = field(default_factory=dict)  # Those dollars, by month.
     by_account: dict[str, dict[str, float]] = field(default_factory=dict)  # Their part of that.
-    unknown_month: str = (
-        ""  # In which the record of spending was lost, until an administrator gives the figure.
-    )
-    blank_since: float = (
-        0  # When it began with no record at all, until a listing has shown which VMs there are.
-    )
+    # In which the record of spending was lost, until an administrator gives the figure.
+    unknown_month: str = ""
+    # When the ledger began: at the install, or after the last one was lost. 0 for one that an older release began.
+    began: float = 0
+    # The same if the books were lost too, until a listing has shown which VMs there are.
+    blank_since: float = 0

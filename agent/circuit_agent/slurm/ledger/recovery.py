@@ -54,6 +54,7 @@ def reconcile(ledger: Ledger, books: Books, now: float) -> None:
     for node, launch in books.vms().items():
         ledger.load(node, _without_its_script(launch))
     ledger.note(unknown_month=books.unknown_month, read_at=books.charged_until if ledger.away else 0)
+    ledger.note(began=now)
     if not books.charged_until and not ledger.away:
         ledger.note(blank_since=now)
 

@@ -60,7 +60,12 @@ def test_each_team_is_kept_to_its_part_and_told_why_and_a_new_controller_does_no
     a_pass(product)
     cluster.toolkit.sync()
     until(lambda: product.status()["estimated_spending"]["committed"], "the VMs to be found", every=1)
-    until(lambda: "set-spent" in product.ok("why", second), "the job to be told", every=2)
+
+    def told():
+        cluster.toolkit.sync()  # The job may have taken the node of a probe that was under way at the loss.
+        return "set-spent" in product.ok("why", second)
+
+    until(told, "the job to be told", every=2)
     assert len(made(compute)) == 2
     product.ok("set-spent", str(costs["total"]))
     reaches(cluster, cluster.submit("-t10", "--account=vision"), "RUNNING")

@@ -1,5 +1,6 @@
 """No job dies of a stockout, on a real Slurm."""
 
+import shutil
 import time
 
 import pytest
@@ -92,6 +93,30 @@ def test_a_holder_outlives_an_agent_that_dies_as_it_renews_it(defended, agent, c
     agent(cluster, config=product.config.read_text(), env=product.env)
     compute.restock(ZONE_A)
     assert exits(srun) == 0
+
+
+@pytest.mark.parametrize("in_flight", [False, True], ids=["between tries", "during a try"])
+def test_a_holder_outlives_the_loss_of_the_ledger(defended, agent, compute, stack, in_flight):
+    """The nodeset is spot, since otherwise the imitation of the Toolkit does not show the hook its listings."""
+    cluster, product = defended(spot=["a"], sync_every=None)
+    compute.run_out(ZONE_A)
+    srun = holder(cluster, stack)
+    holds_its_node(cluster)
+    if in_flight:
+        compute.failure_takes = 10
+        until(lambda: compute.under_way, "another try")
+    product.running.kill()
+    shutil.rmtree(cluster.state_dir)
+    product = agent(cluster, config=product.config.read_text(), env=product.env)
+    until(
+        lambda: cluster.toolkit.sync() or "for hpc-a-0 of job" in product.running.output(),
+        "a choice",
+        every=6,
+    )
+    compute.failure_takes = None
+    compute.restock(ZONE_A)
+    assert exits(srun) == 0
+    assert len(made(compute)) == 1
 
 
 def observe_only(product):

@@ -40,11 +40,13 @@ def _new_launches(
     snapshot, now, new = reading.snapshot, reading.snapshot.time, defaultdict(list)
     launching = (nodeset for nodeset in reading.nodesets if not nodeset.names.isdisjoint(booting))
     timeout = max(snapshot.resume_timeout(nodeset.names) for nodeset in launching)
+    # A new ledger reads the whole log, whose old lines must not be taken for the outcomes of these launches.
+    last_read = max(ledger.summary.read_at, min(ledger.summary.began, now))
     for node in booting:
         last, job = ledger.launches.get(node), jobs.get(node)
         if last and not _is_over(last, job, timeout, now):
             continue
-        new[min(job.started, now) if job else ledger.summary.read_at].append(node)
+        new[min(job.started, now) if job else last_read].append(node)
         if last and last.stage is not Stage.GONE:
             note_vm_ended(last, ledger, now)
     return new
