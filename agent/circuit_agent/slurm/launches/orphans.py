@@ -7,7 +7,7 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.launches.renewals import last_moment_after
 from circuit_agent.slurm.ledger import Ledger, events
-from circuit_agent.slurm.ledger.launch import Stage, State
+from circuit_agent.slurm.ledger.launch import Stage
 
 # Seconds from the ledger's beginning, by which a script that was running then has sent its request.
 SENT_WITHIN = 10
@@ -28,10 +28,11 @@ def _orphans(listing: Listing, ledger: Ledger, picture: Picture) -> dict[str, st
     began = ledger.summary.began
     if listing.listed_at < began + SENT_WITHIN:
         return {}
+    # Some seem to boot, since the platform's log tells of a VM that has been given back since.
     without_vm = [
         node
-        for node, launch in ledger.of(ledger.at(Stage.ASKED) & picture.snapshot.booting)
-        if launch.state is State.UNHOOKED and launch.asked <= began
+        for node, launch in ledger.of(ledger.at(Stage.ASKED, Stage.CREATED) & picture.snapshot.booting)
+        if not launch.hooked and max(launch.asked, launch.created) <= began
         if listing.statuses.get(node) in (None, "PENDING")
     ]
     return {

@@ -144,7 +144,7 @@ class Adopted(Event):
     def apply(self, launch: Launch, now: float) -> Launch:
         stray = Stray.GIVEN_BACK if self.queued else Stray.UNHEARD
         launch = replace(launch, hooked=True, timer=self.timer, stray=stray, leftover=launch.whereabouts)
-        return replace(launch, stage=Stage.WANTED, since=now)
+        return replace(launch, stage=Stage.WANTED, since=now, created=0)
 
 
 # Compute Engine is asked, and answers.

@@ -55,7 +55,7 @@ TABLE = (
     Row(events.AgentStarted, CHOOSING | PARKED | RECALLED | FAILING, LOOKING | DELETING, usual=False),
     Row(events.AgentStarted, LOOKING | DELETING, SAME),
     Row(events.HandedOver, WANTED | AWAITED, UNHOOKED, usual=False),
-    Row(events.Adopted, UNHOOKED, LOOKING | DELETING, usual=False),
+    Row(events.Adopted, UNHOOKED | BOOTING, LOOKING | DELETING, usual=False),
     # Compute Engine is asked, and answers.
     Row(events.Asked, CHOOSING, AWAITED),
     Row(events.Asked, RECALLED, AWAITED, usual=False),

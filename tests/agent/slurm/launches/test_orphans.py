@@ -52,3 +52,7 @@ def test_it_is_left_alone_while_a_script_may_be_about_to_ask_for_its_vm(case):
 )
 def test_with_no_job_to_date_it_an_old_line_of_the_log_is_not_its_outcome(line):
     assert state_after_a_listing(job_started=0, lines=[Line(T - 200, line)]) is State.LOOKING
+
+
+def test_it_is_taken_up_though_the_log_tells_of_an_earlier_vm_for_its_job():
+    assert state_after_a_listing(lines=[Line(T - 50, f"created 1 instances: nodes={NODE}")]) is State.LOOKING
