@@ -311,7 +311,7 @@ class LetStart(_AboutJobs):
 
 @dataclass(frozen=True)
 class EndWait(_AboutJobs):
-    """For jobs that have waited for as long as their owners said that they would."""
+    """For jobs that have waited for as long as their owners, or the budget, allow."""
 
     verb = "end the wait of"
 

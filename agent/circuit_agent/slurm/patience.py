@@ -1,4 +1,4 @@
-"""Ending a job whose comment has `wait=10m`, once a shortage has kept it waiting for that long."""
+"""Ending a job's wait for a VM. There are two limits: `wait=10m` in its comment, and the budget."""
 
 from collections.abc import Callable, Iterator, Mapping
 from math import inf
@@ -12,12 +12,14 @@ from circuit_agent.base.reconciler import ALERT, QUIET, Plan, Reconciler
 from circuit_agent.slurm import waiters
 from circuit_agent.slurm.actions import EndWait, TellOwner
 from circuit_agent.slurm.comment_text import Topic, edits
+from circuit_agent.slurm.launches.budget import purse
 from circuit_agent.slurm.launches.picture import Picture, PictureOf
-from circuit_agent.slurm.ledger.launch import State
+from circuit_agent.slurm.ledger.launch import Stage, State
 from circuit_agent.slurm.reading import Reading
-from circuit_agent.slurm.snapshot import Job
+from circuit_agent.slurm.snapshot import Job, accounts_of, names
 
 MOST_AT_ONCE = 50  # Jobs. Each takes two or three commands.
+OVER_BUDGET = "for some of its VMs, since the budget no longer covers the more expensive ones that it has"
 
 
 class Patience(Reconciler[Reading]):
@@ -28,19 +30,21 @@ class Patience(Reconciler[Reading]):
         self.picture = picture
 
     def plan(self, reading: Reading, decisions: Mapping[str, Decision], now: float) -> Plan:
-        if all(job.needs.patience == inf for job in reading.snapshot.jobs):
-            return Plan()
         picture = self.picture(reading, decisions, now)
-        waiting = [(job, nodeset) for job, nodeset in _cannot_begin(picture) if job.needs.patience < inf]
-        spent = [
-            (job, nodeset)
-            for job, nodeset in waiting
-            if now >= picture.denied_since(job, nodeset, picture.ledger) + job.needs.patience
-        ]
-        actions = [
-            action for job, nodeset in spent[:MOST_AT_ONCE] for action in _end(job, decisions[nodeset])
-        ]
+        waiting = _with_a_limit(picture)
+        to_end = dict.fromkeys(_over_budget(picture), OVER_BUDGET)
+        for job, nodeset in waiting:
+            if now >= picture.denied_since(job, nodeset, picture.ledger) + job.needs.patience:
+                waited, cause = span(job.needs.patience), cause_of(decisions[nodeset])
+                to_end[job] = f"{waited} for a VM as its comment asks, because of {cause}"
+        actions = [action for job, why in list(to_end.items())[:MOST_AT_ONCE] for action in _end(job, why)]
         return Plan(actions, ALERT if waiting else QUIET)
+
+
+def _with_a_limit(picture: Picture) -> list[tuple[Job, str]]:
+    if all(job.needs.patience == inf for job in picture.snapshot.jobs):
+        return []
+    return [(job, nodeset) for job, nodeset in _cannot_begin(picture) if job.needs.patience < inf]
 
 
 def _cannot_begin(picture: Picture) -> Iterator[tuple[Job, str]]:
@@ -51,9 +55,25 @@ def _cannot_begin(picture: Picture) -> Iterator[tuple[Job, str]]:
             yield job, nodeset
 
 
-def _end(job: Job, decision: Decision) -> Iterator[Action]:
-    waited, cause = span(job.needs.patience), cause_of(decision)
-    sentence = f"{Topic.ENDED.value} {waited} for a VM as its comment asks, because of {cause}"
+def _over_budget(picture: Picture) -> Iterator[Job]:
+    """An srun can be given a VM that is up, and wait for the rest. That VM is paid for, while no time limit runs."""
+    ledger = picture.ledger
+    parked = [node for node, launch in ledger.of(ledger.at(Stage.WANTED)) if launch.state is State.PARKED]
+    paid_for = {node for node, launch in ledger.of(ledger.away & ledger.at(Stage.UP)) if launch.extra}
+    if not (parked and paid_for):
+        return
+    money = purse(ledger, picture.budget, picture.now)
+    for job in sorted({job for node in parked for job in picture.jobs_on.get(node, ())}):
+        if (
+            not job.batch
+            and not paid_for.isdisjoint(names(job.nodes))
+            and money.overdrawn(accounts_of([job]))
+        ):
+            yield job
+
+
+def _end(job: Job, why: str) -> Iterator[Action]:
+    sentence = f"{Topic.ENDED.value} {why}"
     if not job.batch:
         yield TellOwner((job.id,), f"This job is {sentence}.")
     yield from edits([job], {job.id: sentence}, 1)

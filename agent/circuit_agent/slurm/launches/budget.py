@@ -1,7 +1,7 @@
 """The month's dollars above the nodesets' own choices: those spent, and those that VMs may yet spend.
 
-No job is stopped for the budget. So a VM is bought only if the budget covers its job's whole time limit, or the rest
-of the month if that is shorter. The same goes for its account's part of the budget.
+No job that has begun is stopped for the budget. So a VM is bought only if the budget covers its job's whole time
+limit, or the rest of the month if that is shorter. The same goes for its account's part of the budget.
 """
 
 from collections import defaultdict

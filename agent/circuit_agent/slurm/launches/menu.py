@@ -37,7 +37,7 @@ class Need:
     accounts: frozenset[str] = frozenset()  # Of its jobs.
     denied_since: float = inf  # When its job first could not get its nodes.
     beside: frozenset[str] = frozenset()  # The zones of VMs that it has to join.
-    beside_own: bool = True  # Whether all of those VMs are own choices.
+    beside_own: bool = True  # Whether its own choice may be used, whichever zones those are.
     barred: Obstacles = field(default_factory=dict)  # Alternatives that its job may not have.
     on_demand: bool = False  # Its job has been preempted too often.
     tried: Sequence[Attempt] = ()
@@ -68,6 +68,9 @@ class Purse:
         if any(dollars > self.by_account.get(account, inf) for account in accounts):
             return Bar.ACCOUNT_BUDGET
         return Bar.BUDGET if dollars > self.left else None
+
+    def overdrawn(self, accounts: Iterable[str]) -> bool:
+        return min([self.left, *(self.by_account.get(account, inf) for account in accounts)]) < 0
 
     def take(self, dollars: float, accounts: Iterable[str]) -> None:
         self.left -= dollars

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from lab.wait import until
-from tests.helpers import ZONE_A, a_pass, made, reaches
+from tests.helpers import ZONE_A, a_pass, exits, made, reaches
 
 pytestmark = pytest.mark.slurm
 BUDGET = """[prices]
@@ -69,3 +69,21 @@ def test_each_team_is_kept_to_its_part_and_told_why_and_a_new_controller_does_no
     assert len(made(compute)) == 2
     product.ok("set-spent", str(costs["total"]))
     reaches(cluster, cluster.submit("-t10", "--account=vision"), "RUNNING")
+
+
+def test_an_srun_that_keeps_a_more_expensive_vm_while_it_waits_for_another_ends_with_the_budget(
+    defended, compute, stack
+):
+    cluster, product = defended("spot = false", settings=BUDGET, spot=["a"], exclusive=False, sizes={"a": 2})
+    compute.run_out(ZONE_A, of=lambda shape: shape.spot)
+    reaches(cluster, first := cluster.submit("-t1", "--exclusive"), "RUNNING")
+    compute.run_out(ZONE_A)
+    srun = stack.enter_context(cluster.spawn("srun", "-N2", "-t1", "--exclusive", "true"))
+    srun.await_output("queued and waiting")
+    cluster.run("scancel", first)
+    srun.await_output("so it waits")
+    a_pass(product)
+    assert srun.popen.poll() is None
+    product.config.write_text(product.config.read_text().replace("9000", "100").replace("1500", "100"))
+    assert exits(srun) != 0
+    assert "since the budget no longer covers the more expensive ones that it has" in srun.output()
