@@ -8,7 +8,6 @@ from typing import cast
 
 import apsw
 
-from capacity_circuit.hostlist import expand
 from capacity_circuit.model import Nodeset
 from capacity_circuit.report import Report
 from capacity_circuit.sqlite_store import SqliteStore
@@ -31,7 +30,7 @@ from circuit_agent.slurm.snapshot import Settings, Snapshot
 from lab.sim.cloud import Cloud
 from lab.sim.cluster import Cluster
 from lab.sim.compute import Launch
-from lab.sim.promises import ADMIN, AGENT
+from lab.sim.promises import AGENT
 from lab.sim.scenario import TROUBLE
 from lab.sim.toolkit import TOOLKIT
 
@@ -84,9 +83,6 @@ class Host:
         self.on_command(argv)
         if self.fate.chance(0.02, "commands refused"):
             raise CommandFailed("Socket timed out")
-        if argv[0] == "scancel":
-            self._cancel(argv[-1])
-            return ""
         one_node = argv[-1].startswith("state=") and "[" not in argv[2]
         if one_node and self.following and self.fate.chance(0.05, "races"):
             self.cluster.drain(argv[2].removeprefix("nodename="), 20)
@@ -98,12 +94,6 @@ class Host:
         if self.fate.chance(0.02, "crashes"):
             raise Crash
         return ""
-
-    def _cancel(self, job_id: str) -> None:
-        """Its owner submits it again."""
-        job = self.slurm.jobs[job_id]
-        self.referee.cancelled(job)
-        self.slurm.requeue(min(expand(job.nodes)), ADMIN)
 
     # The link
 

@@ -173,13 +173,6 @@ class Referee:
         if not (wrong or unobeyed or drained or node in self.compute.vms or self.scenario.clock_step):
             raise self.broken(11, f"job {job.id} met the failure of {node}")
 
-    def cancelled(self, job: Job) -> None:
-        """By the agent. Promise 11 gives way only to the budget."""
-        vms = [self.compute.vms[node] for node in expand(job.nodes) if node in self.compute.vms]
-        if job.batch or not job.booting or not self.scenario.budget or not any(vm.dearer for vm in vms):
-            raise self.broken(11, f"job {job.id} was cancelled")
-        self.fate.tally["waits ended by the budget"] += 1
-
     def delivered(self, argv: Sequence[str]) -> None:
         """The agent may set a node DOWN only to pass on a failure that was held back from it."""
         for node in expand(argv[2].removeprefix("nodename=")) - self.unseen:
