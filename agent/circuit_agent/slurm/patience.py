@@ -16,7 +16,7 @@ from circuit_agent.slurm.launches.budget import purse
 from circuit_agent.slurm.launches.picture import Picture, PictureOf
 from circuit_agent.slurm.ledger.launch import Stage, State
 from circuit_agent.slurm.reading import Reading
-from circuit_agent.slurm.snapshot import Job, accounts_of, names
+from circuit_agent.slurm.snapshot import Job, accounts_of, names, union
 
 MOST_AT_ONCE = 50  # Jobs. Each takes two or three commands.
 OVER_BUDGET = "for some of its VMs, since the budget no longer covers the more expensive ones that it has"
@@ -58,18 +58,23 @@ def _cannot_begin(picture: Picture) -> Iterator[tuple[Job, str]]:
 def _over_budget(picture: Picture) -> Iterator[Job]:
     """An srun can be given a VM that is up, and wait for the rest. That VM is paid for, while no time limit runs."""
     ledger = picture.ledger
-    parked = [node for node, launch in ledger.of(ledger.at(Stage.WANTED)) if launch.state is State.PARKED]
-    paid_for = {node for node, launch in ledger.of(ledger.away & ledger.at(Stage.UP)) if launch.extra}
-    if not (parked and paid_for):
+    parked = {node for node, launch in ledger.of(ledger.at(Stage.WANTED)) if launch.state is State.PARKED}
+    if not (parked and picture.budget):
         return
     money = purse(ledger, picture.budget, picture.now)
-    for job in sorted({job for node in parked for job in picture.jobs_on.get(node, ())}):
-        if (
-            not job.batch
-            and not paid_for.isdisjoint(names(job.nodes))
-            and money.overdrawn(accounts_of([job]))
-        ):
+    for job in sorted({job for node in _paid_for_and_idle(picture) for job in picture.jobs_on.get(node, ())}):
+        waits = not job.batch and job.id in ledger.denials and not parked.isdisjoint(names(job.nodes))
+        if waits and money.overdrawn(accounts_of([job])):
             yield job
+
+
+def _paid_for_and_idle(picture: Picture) -> set[str]:
+    """A VM that another job runs on would be paid for anyway."""
+    ledger = picture.ledger
+    paid_for = {node for node, launch in ledger.of(ledger.away & ledger.at(Stage.UP)) if launch.extra}
+    if not paid_for:
+        return paid_for
+    return paid_for - union(names(job.nodes) for job in picture.snapshot.jobs if job.running)
 
 
 def _end(job: Job, why: str) -> Iterator[Action]:

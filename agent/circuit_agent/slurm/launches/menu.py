@@ -37,7 +37,7 @@ class Need:
     accounts: frozenset[str] = frozenset()  # Of its jobs.
     denied_since: float = inf  # When its job first could not get its nodes.
     beside: frozenset[str] = frozenset()  # The zones of VMs that it has to join.
-    beside_own: bool = True  # Whether its own choice may be used, whichever zones those are.
+    beside_own: bool = True  # Whether all of those VMs are own choices.
     barred: Obstacles = field(default_factory=dict)  # Alternatives that its job may not have.
     on_demand: bool = False  # Its job has been preempted too often.
     tried: Sequence[Attempt] = ()

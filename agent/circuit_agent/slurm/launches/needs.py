@@ -11,7 +11,13 @@ from circuit_agent.slurm.bars import Bar
 from circuit_agent.slurm.launches.accounting import for_an_old_zone
 from circuit_agent.slurm.launches.choose import NoOffering, Verdict, Why, choose, weigh
 from circuit_agent.slurm.launches.menu import Menu, Need, Obstacle, Obstacles, Purse
-from circuit_agent.slurm.launches.parties import Party, parties, partners, place_in_line
+from circuit_agent.slurm.launches.parties import (
+    Party,
+    cannot_be_in_one_zone,
+    parties,
+    partners,
+    place_in_line,
+)
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger
 from circuit_agent.slurm.ledger.launch import Launch, Purpose, Stage, State
@@ -96,6 +102,8 @@ class _Round:
 
         if verdict := self._unwanted(party):
             return decided(verdict)
+        if cannot_be_in_one_zone(party, self.picture, self.ledger):
+            party = party._replace(others=party.others & party.nodeset.names)
         if self._unsettled(party):
             return decided(Verdict(NoOffering.LATER, Why.OTHER_NODES))
         # A VM that has registered cannot be given back: Slurm would take its loss for a node's failure.
@@ -181,8 +189,7 @@ class _Round:
             accounts=accounts_of(jobs),
             denied_since=self._denied_since(party, tried),
             beside=self._zones_to_join(party, fixed, others, vms),
-            beside_own=all(self._at_home(node, launch) for node, launch in vms.items())
-            or self._can_never_join(party, vms, barred),
+            beside_own=all(launch.offering == OWN for launch in vms.values()),
             barred=barred,
             on_demand=any(picture.record(job, self.ledger).due_on_demand for job in jobs),
             tried=tried,
@@ -206,30 +213,10 @@ class _Round:
     ) -> frozenset[str]:
         # A node of another nodeset that the hook has not brought will have its own choice.
         unknown = fixed.difference(party.nodeset.names, vms, *(partner.nodes for partner in others))
-        return self._zones_of(vms).union(map(self._only_zone, unknown))
-
-    def _zones_of(self, vms: Mapping[str, Launch]) -> frozenset[str]:
-        return frozenset(
+        zones = frozenset(
             launch.zone or launch.whereabouts.zone or self._only_zone(node) for node, launch in vms.items()
         )
-
-    def _at_home(self, node: str, launch: Launch) -> bool:
-        """Whether its VM is in a zone where the Toolkit alone could have made it."""
-        nodeset = self.picture.nodeset_of(node)
-        return launch.offering == OWN or (nodeset is not None and launch.offering.zone in nodeset.zones)
-
-    def _can_never_join(self, party: Party, vms: Mapping[str, Launch], barred: Obstacles) -> bool:
-        """Slurm has given the job a VM that was up, in a zone where these nodes have no offering.
-
-        That VM cannot be given back, so the job would wait for ever. It is better off in two zones.
-        """
-        if not party.jobs or any(launch.stage is not Stage.UP for launch in vms.values()):
-            return False
-        if all(job.batch for job in party.jobs) and not self.picture.snapshot.shared(vms.keys()):
-            return False  # A requeue frees that VM, and the job starts afresh.
-        menu, zones = self._menu(party.nodeset), self._zones_of(vms)
-        usable = (offering for offering in menu.offerings if offering.key not in {*barred, *menu.ruled_out})
-        return not any(zones <= set(offering.zones) for offering in usable)
+        return zones.union(map(self._only_zone, unknown))
 
     def _only_zone(self, node: str) -> str:
         """Of the node's own choice. Where that has several, or the node is not ours, no alternative can join it."""

@@ -1,7 +1,7 @@
 """Which nodes are chosen for together. A job's VMs have to be in one zone, so its nodes cannot be taken one by one."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from capacity_circuit.hostlist import ordered
 from capacity_circuit.model import Nodeset
 from circuit_agent.slurm.launches.picture import Picture
 from circuit_agent.slurm.ledger import Ledger
+from circuit_agent.slurm.ledger.launch import Stage
 from circuit_agent.slurm.snapshot import NO_NODES, Job, Nodes, names, union
 
 
@@ -56,6 +57,40 @@ def partners(party: Party, without_vm: Nodes, picture: Picture) -> list[Party]:
         for nodeset in picture.nodesets
         if not nodeset.names.isdisjoint(nodes)
     ]
+
+
+def cannot_be_in_one_zone(party: Party, picture: Picture, ledger: Ledger) -> bool:
+    """Slurm has given a job of several nodesets an alternative's VM that was up, and the rest can never join it.
+
+    That VM cannot be given back, so the job would wait for ever. Each of its nodesets then goes its own way.
+    Nothing that passes, such as a stockout, counts here: the answer has to be the same for every part of the job.
+    """
+    if party.others <= party.nodeset.names:
+        return False
+    up = {node: launch for node, launch in ledger.of(party.others) if launch.stage is Stage.UP}
+    if ledger.away.isdisjoint(up) or _requeue_frees(up.keys(), party.jobs, picture):
+        return False
+    zones = {launch.zone or launch.offering.zone for launch in up.values()} - {""}
+    to_come = _nodesets_of(party.others.union(party.nodes).difference(up), picture)
+    return len(zones) > 1 or any(zones - _zones_open_to(party.jobs, nodeset, picture) for nodeset in to_come)
+
+
+def _requeue_frees(nodes: Collection[str], jobs: Sequence[Job], picture: Picture) -> bool:
+    """The job then starts afresh, and can have all its VMs in one zone."""
+    return all(job.batch for job in jobs) and not picture.snapshot.shared(nodes)
+
+
+def _nodesets_of(nodes: Iterable[str], picture: Picture) -> Iterable[Nodeset | None]:
+    """None stands for nodes that are not ours."""
+    return {nodeset and nodeset.name: nodeset for nodeset in map(picture.nodeset_of, nodes)}.values()
+
+
+def _zones_open_to(jobs: Sequence[Job], nodeset: Nodeset | None, picture: Picture) -> set[str]:
+    if nodeset is None:
+        return set()
+    barred = {key for job in jobs for key in picture.barred(nodeset.name, job.needs)}
+    usable = (offering for offering in picture.offerings[nodeset.name] if not offering.fault)
+    return {zone for offering in usable if offering.key not in barred for zone in offering.zones}
 
 
 def place_in_line(party: Party, picture: Picture, ledger: Ledger) -> tuple[float, float]:

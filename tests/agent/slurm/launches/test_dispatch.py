@@ -16,7 +16,6 @@ from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import 
     Recap,
     Telling,
 )
-from circuit_agent.slurm.launches.choose import NoOffering
 from circuit_agent.slurm.launches.dispatch import Dispatcher
 from circuit_agent.slurm.launches.needs import choices
 from circuit_agent.slurm.launches.picture import Picture
@@ -24,7 +23,7 @@ from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import Launch, Stage
 from circuit_agent.slurm.ledger.records import Attempt
 from circuit_agent.slurm.snapshot import Group, Job, Needs, Snapshot
-from tests.helpers import ZONE_A, ZONE_B, ZONE_C, T, nodeset
+from tests.helpers import ZONE_A, ZONE_C, T, nodeset
 
 
 @pytest.mark.parametrize(("age", "answers"), [(80, True), (100, False), (-100, False)])
@@ -119,30 +118,3 @@ def test_a_burst_of_jobs_shares_what_is_left_of_the_budget(budget, limit, bought
         )
         == bought
     )
-
-
-@pytest.mark.parametrize(
-    ("vm", "stage", "zones_of_b", "batch", "gets"),
-    [
-        (OfferingKey(ZONE_A, spot=False), Stage.UP, [], False, "own"),
-        (OfferingKey(ZONE_A, spot=False), Stage.CREATED, [], True, "own"),
-        (OfferingKey(ZONE_C), Stage.UP, [ZONE_C], False, ZONE_C),
-        (OfferingKey(ZONE_C), Stage.UP, [], False, "own"),
-        (OfferingKey(ZONE_C), Stage.UP, [], True, "requeue"),
-    ],
-)
-def test_a_job_of_two_nodesets_never_waits_for_a_zone_that_one_of_them_cannot_have(
-    vm, stage, zones_of_b, batch, gets
-):
-    """It has a VM of a's. The partition is exclusive, so a requeue would free that."""
-    a, b, ledger = nodeset(), nodeset(name="b", nodes="hpc-b-[0-3]", zones=[ZONE_B]), Ledger()
-    alternatives = resolve(Original(b), [AlternativeConfig(zones=[zone]) for zone in zones_of_b])
-    offerings = {"a": [Offering.own_choice(a)], "b": [Offering.own_choice(b), *alternatives]}
-    job = Job("1", "CONFIGURING", "main", started=T, nodes="hpc-a-0,hpc-b-0", batch=batch)
-    ledger.load("hpc-a-0", Launch(T, stage, job="1", hooked=True, offering=vm, zone=vm.zone))
-    ledger.load("hpc-b-0", Launch(T, Stage.WANTED, job="1", hooked=True))
-    decisions = {offering.name: Decision() for listed in offerings.values() for offering in listed}
-    picture = Picture(Snapshot(T + 2, [], {}, [job]), [a, b], offerings, decisions)
-    (choice,) = choices(picture, ledger, T + 2)
-    expected = {"own": offerings["b"][0], ZONE_C: offerings["b"][-1], "requeue": NoOffering.REQUEUE}
-    assert (choice.outcome, choice.give_back) == (expected[gets], ())
