@@ -4,7 +4,6 @@ from collections.abc import Callable
 from math import inf
 
 from capacity_circuit.hostlist import expand
-from circuit_agent.slurm.launches.orphans import SENT_WITHIN
 from circuit_agent.slurm.snapshot import Job
 from lab.sim.compute import Compute
 from lab.sim.fate import Broken
@@ -13,6 +12,7 @@ from lab.sim.toolkit import SYNC_EVERY
 
 # In seconds.
 LETS_GO_WITHIN = 45  # For a batch job whose nodes have no VM, and no request for one.
+FINDS_WAITING_NODES_WITHIN = SYNC_EVERY + 10  # From the loss of the ledger.
 BACK_IN_LINE_WITHIN = 20  # From the agent's requeue until the job is eligible again.
 
 
@@ -41,8 +41,8 @@ class Order:
         self.undisturbed_since = max(self.undisturbed_since, self.fate.now + RESUME_TIMEOUT)
 
     def ledger_lost(self) -> None:
-        """The agent finds the nodes that waited in the first listing of VMs that is late enough to go by."""
-        self.undisturbed_since = max(self.undisturbed_since, self.fate.now + SENT_WITHIN + SYNC_EVERY)
+        """The agent finds the nodes that waited when the sync next lists the VMs."""
+        self.undisturbed_since = max(self.undisturbed_since, self.fate.now + FINDS_WAITING_NODES_WITHIN)
 
     def _for(self, since: float) -> float:
         return self.fate.now - max(since, self.undisturbed_since)

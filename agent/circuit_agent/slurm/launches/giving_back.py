@@ -18,6 +18,7 @@ from circuit_agent.slurm.actions import PowerDown
 from circuit_agent.slurm.launches.consent import owners_objection
 from circuit_agent.slurm.launches.obstacles import allowed
 from circuit_agent.slurm.launches.picture import Picture
+from circuit_agent.slurm.launches.scripts import SENT_WITHIN
 from circuit_agent.slurm.ledger import Ledger, events
 from circuit_agent.slurm.ledger.launch import Launch, Purpose, Stage, State
 from circuit_agent.slurm.ledger.records import Attempt
@@ -25,7 +26,6 @@ from circuit_agent.slurm.snapshot import Job, names
 
 # In seconds.
 MARGIN = 20  # Before ResumeTimeout, in which to renew it.
-SENT_WITHIN = 10  # Of Slurm's call to a script that picks a request up.
 USUAL_BOOT, LONGEST_PATIENCE = 60, 120
 
 

@@ -1,7 +1,7 @@
 """Which nodes are chosen for together. A job's VMs have to be in one zone, so its nodes cannot be taken one by one."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -62,8 +62,8 @@ def partners(party: Party, without_vm: Nodes, picture: Picture) -> list[Party]:
 def cannot_be_in_one_zone(party: Party, picture: Picture, ledger: Ledger) -> bool:
     """Slurm has given a job of several nodesets an alternative's VM that was up, and the rest can never join it.
 
-    That VM cannot be given back, so the job would wait for ever. Each of its nodesets then goes its own way.
-    Nothing that passes, such as a stockout, counts here: the answer has to be the same for every part of the job.
+    That VM cannot be given back, so the job would wait for ever. Instead, each of its nodesets gets its own zone.
+    A stockout does not count, since it comes and goes, and every part of the job has to get the same answer.
     """
     if party.others <= party.nodeset.names:
         return False
@@ -71,8 +71,12 @@ def cannot_be_in_one_zone(party: Party, picture: Picture, ledger: Ledger) -> boo
     if ledger.away.isdisjoint(up) or _requeue_frees(up.keys(), party.jobs, picture):
         return False
     zones = {launch.zone or launch.offering.zone for launch in up.values()} - {""}
-    to_come = _nodesets_of(party.others.union(party.nodes).difference(up), picture)
-    return len(zones) > 1 or any(zones - _zones_open_to(party.jobs, nodeset, picture) for nodeset in to_come)
+    to_come = party.others.union(party.nodes).difference(up)
+    nodesets = [nodeset for nodeset in picture.nodesets if not nodeset.names.isdisjoint(to_come)]
+    not_ours = to_come.difference(*(nodeset.names for nodeset in nodesets))
+    if len(zones) > 1 or not_ours:
+        return True
+    return any(zones - _zones_open_to(party.jobs, nodeset, picture) for nodeset in nodesets)
 
 
 def _requeue_frees(nodes: Collection[str], jobs: Sequence[Job], picture: Picture) -> bool:
@@ -80,14 +84,7 @@ def _requeue_frees(nodes: Collection[str], jobs: Sequence[Job], picture: Picture
     return all(job.batch for job in jobs) and not picture.snapshot.shared(nodes)
 
 
-def _nodesets_of(nodes: Iterable[str], picture: Picture) -> Iterable[Nodeset | None]:
-    """None stands for nodes that are not ours."""
-    return {nodeset and nodeset.name: nodeset for nodeset in map(picture.nodeset_of, nodes)}.values()
-
-
-def _zones_open_to(jobs: Sequence[Job], nodeset: Nodeset | None, picture: Picture) -> set[str]:
-    if nodeset is None:
-        return set()
+def _zones_open_to(jobs: Sequence[Job], nodeset: Nodeset, picture: Picture) -> set[str]:
     barred = {key for job in jobs for key in picture.barred(nodeset.name, job.needs)}
     usable = (offering for offering in picture.offerings[nodeset.name] if not offering.fault)
     return {zone for offering in usable if offering.key not in barred for zone in offering.zones}

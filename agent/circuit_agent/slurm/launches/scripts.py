@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from circuit_agent.platforms.toolkit.hook.capacity_circuit_hook.messages import Order, Progress
 
 FORGOTTEN_AFTER = 60  # Seconds of silence.
+SENT_WITHIN = 10  # Seconds after which a script that has begun is taken to have sent its request.
 
 
 @dataclass

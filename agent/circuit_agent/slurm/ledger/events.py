@@ -136,7 +136,7 @@ class AgentStarted(Event):
 
 @dataclass(frozen=True)
 class Adopted(Event):
-    """The node has no VM, and no script is known to work on that. It was waiting when the last ledger was lost."""
+    """The node was waiting for a VM when the last ledger was lost, and a listing shows that it still has none."""
 
     timer: float
     queued: bool = False  # It has a flex-start request at Google, which no script can follow any more.

@@ -53,8 +53,9 @@ def reconcile(ledger: Ledger, books: Books, now: float) -> None:
         return
     for node, launch in books.vms().items():
         ledger.load(node, _without_its_script(launch))
-    ledger.note(unknown_month=books.unknown_month, read_at=books.charged_until if ledger.away else 0)
-    ledger.note(began=now)
+    ledger.note(
+        began=now, unknown_month=books.unknown_month, read_at=books.charged_until if ledger.away else 0
+    )
     if not books.charged_until and not ledger.away:
         ledger.note(blank_since=now)
 

@@ -76,6 +76,11 @@ def test_its_own_nodeset_joins_it_however_far_the_other_has_got_in_its_own_zone(
     assert chosen(picture)["hpc-a-1"] == ZONE_C
 
 
+def test_its_own_nodeset_joins_it_though_the_job_also_has_a_node_that_is_not_ours():
+    picture = pictured({"hpc-a-0": with_vm(IN_C), "hpc-a-1": WANTED, "login-0": Launch(T, Stage.GONE)})
+    assert chosen(picture) == {"hpc-a-1": ZONE_C}
+
+
 RUNS_THERE = Job("2", "RUNNING", "main", started=T, nodes="hpc-a-0")
 
 

@@ -108,11 +108,12 @@ def test_a_holder_outlives_the_loss_of_the_ledger(defended, agent, compute, stac
     product.running.kill()
     shutil.rmtree(cluster.state_dir)
     product = agent(cluster, config=product.config.read_text(), env=product.env)
-    until(
-        lambda: cluster.toolkit.sync() or "for hpc-a-0 of job" in product.running.output(),
-        "a choice",
-        every=6,
-    )
+
+    def chosen_for():
+        cluster.toolkit.sync()
+        return "for hpc-a-0 of job" in product.running.output()
+
+    until(chosen_for, "a choice", every=6)
     compute.failure_takes = None
     compute.restock(ZONE_A)
     assert exits(srun) == 0
